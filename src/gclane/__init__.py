@@ -1,0 +1,51 @@
+"""gclane: one gc at a time for the whole box. The names here are the library's whole public surface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gclane.api.client import Client as Client
+    from gclane.errors import ErrorCode as ErrorCode
+    from gclane.errors import JobFailure as JobFailure
+    from gclane.errors import Refused as Refused
+    from gclane.gc_queue import Gc as Gc
+    from gclane.gc_queue import GcQueue as GcQueue
+    from gclane.maintenance.gc import gc_one as gc_one
+    from gclane.maintenance.order import GcOrder as GcOrder
+    from gclane.maintenance.order import GcPolicy as GcPolicy
+    from gclane.maintenance.order import GcReport as GcReport
+    from gclane.queue.boxlock import BoxLock as BoxLock
+    from gclane.queue.job import Job as Job
+    from gclane.queue.job import JobState as JobState
+    from gclane.queue.jobqueue import JobQueue as JobQueue
+    from gclane.queue.kind import Context as Context
+    from gclane.queue.kind import JobKind as JobKind
+    from gclane.queue.sqlite import SqliteDatabase as SqliteDatabase
+    from gclane.queue.store import FINISHED_KEPT as FINISHED_KEPT
+    from gclane.queue.store import FINISHED_RETENTION as FINISHED_RETENTION
+
+# Imported on first use, so that `gclane --help` loads none of them.
+_HOMES = {
+    name: module
+    for module, names in {
+        "api.client": "Client",
+        "errors": "ErrorCode JobFailure Refused",
+        "gc_queue": "Gc GcQueue",
+        "maintenance.gc": "gc_one",
+        "maintenance.order": "GcOrder GcPolicy GcReport",
+        "queue.boxlock": "BoxLock",
+        "queue.job": "Job JobState",
+        "queue.jobqueue": "JobQueue",
+        "queue.kind": "Context JobKind",
+        "queue.sqlite": "SqliteDatabase",
+        "queue.store": "FINISHED_KEPT FINISHED_RETENTION",
+    }.items()
+    for name in names.split()
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gclane' has no attribute {name!r}")
+    return getattr(import_module(f"gclane.{_HOMES[name]}"), name)

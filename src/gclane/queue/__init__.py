@@ -1,0 +1,1 @@
+"""Jobs, kinds, the worker and the stores. Knows nothing of Git or HTTP."""

@@ -1,0 +1,67 @@
+"""What a caller sees of the queue: snapshots, never live objects."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Generic, TypeVar
+
+from gclane.errors import ErrorCode
+
+Order = TypeVar("Order")
+Report = TypeVar("Report")
+
+
+class JobState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: str
+    done: int | None = None
+    total: int | None = None
+
+
+@dataclass(frozen=True)
+class Job(Generic[Order, Report]):
+    id: str
+    kind: str
+    subject: str
+    state: JobState
+    position: int | None  # queued jobs ahead of this one; None unless queued
+    order: Order
+    progress: Progress | None
+    error: str | None
+    error_code: ErrorCode | None
+    enqueued_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    report: Report | None
+    asked_by: tuple[str, ...]
+    waiting_for: str | None  # who holds the box lock, while that keeps the first in line queued
+
+    @property
+    def finished(self) -> bool:
+        return self.state not in (JobState.QUEUED, JobState.RUNNING)
+
+    @property
+    def seconds(self) -> float | None:
+        """How long the job ran, once it has."""
+        if self.started_at is None or self.finished_at is None:
+            return None
+        return (self.finished_at - self.started_at).total_seconds()
+
+
+@dataclass(frozen=True)
+class QueueStatus:
+    kind: str
+    queued: int
+    running: int
+    paused: bool
+    oldest_queued_at: datetime | None
+    runs: int  # this and the peak are counted by one process, since it started
+    peak_in_flight: int

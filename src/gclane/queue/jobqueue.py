@@ -1,0 +1,131 @@
+"""JobQueue: one line of jobs of one kind.
+
+- Jobs run one at a time, in the order they were first asked for.
+- A subject has at most one live job; asking again returns it.
+- No call waits for a running job, except `wait` and `close`.
+- Whatever a runner raises fails its own job, and the next one runs.
+- A finished job stays readable until it is both older than FINISHED_RETENTION and not among
+  the FINISHED_KEPT most recent.
+- Given a durable database, an accepted job survives a crash, and processes may share the line.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Generic, Self
+
+from gclane.errors import NotFound, Unavailable
+from gclane.queue.boxlock import BoxLock
+from gclane.queue.database import Database
+from gclane.queue.job import Job, JobState, Order, QueueStatus, Report
+from gclane.queue.kind import JobKind
+from gclane.queue.sqlite import SqliteDatabase
+from gclane.queue.store import JobStore, number_of
+from gclane.queue.worker import Worker
+
+# Twenty jobs for each repository of a large box, in about 50 MB of state. More means a runaway script.
+QUEUED_CAP = 200_000
+
+
+class JobQueue(Generic[Order, Report]):
+    def __init__(
+        self,
+        kind: JobKind[Order, Report],
+        *,
+        database: Database | None = None,
+        box_lock: BoxLock | None = None,
+        clock: Callable[[], float] = time.time,
+        cap: int = QUEUED_CAP,
+        visiting: bool = False,
+    ) -> None:
+        """A `visiting` queue, as in a short-lived command, runs no job behind the last one it asked for."""
+        self.kind = kind
+        self._database = database or SqliteDatabase()
+        self._cap = cap
+        self._store = JobStore(kind, self._database, clock)
+        self._worker = Worker(self._store, box_lock, last_number=0 if visiting else math.inf)
+
+    @property
+    def runs(self) -> int:
+        return self._worker.instruments.runs
+
+    @property
+    def peak_in_flight(self) -> int:
+        return self._worker.instruments.peak_in_flight
+
+    def submit(
+        self, order: Order, *, asked_by: str = "anonymous", only_if_idle: bool = False
+    ) -> tuple[Job[Order, Report], bool]:
+        """The live job for this order's subject, and whether this call made it."""
+        if self._worker.stopping.is_set():
+            raise Unavailable("The queue has been closed, so the job was not accepted.")
+        job, is_new = self._store.add(order, asked_by, self._cap, only_if_idle)
+        self._worker.run_through(number_of(job.id))
+        return job, is_new
+
+    def enqueue(self, order: Order, *, asked_by: str = "anonymous") -> Job[Order, Report]:
+        return self.submit(order, asked_by=asked_by)[0]
+
+    def get(self, job_id: str) -> Job[Order, Report] | None:
+        return self._store.get(job_id)
+
+    def status(self, subject: str) -> Job[Order, Report] | None:
+        return self._store.newest(subject)
+
+    def jobs(
+        self, *, prefix: str = "", live: bool | None = None, limit: int = 100, offset: int = 0
+    ) -> list[Job[Order, Report]]:
+        """Jobs whose subject starts with `prefix`: live ones in running order, others newest first."""
+        return self._store.page(prefix, live, limit, offset)
+
+    def summary(self) -> QueueStatus:
+        return QueueStatus(self.kind.name, *self._store.counts(), self.runs, self.peak_in_flight)
+
+    def wait(self, job_id: str, timeout: float | None = None) -> Job[Order, Report]:
+        """The job once it has finished. Raises TimeoutError, or NotFound for an unknown id."""
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        while True:
+            seen = self._database.changes.version
+            job = self._known(job_id)
+            if job.finished:
+                return job
+            if (remaining := deadline - time.monotonic()) <= 0:
+                raise TimeoutError(f"{job_id} is still {job.state}")
+            self._database.changes.wait(seen, None if timeout is None else remaining)
+
+    def cancel(self, job_id: str, *, sole_asker: str | None = None) -> Job[Order, Report]:
+        """End a queued job now, or tell a running one to stop; given `sole_asker`, only if it is theirs."""
+        self._known(job_id)
+        marked = self._store.ask_to_cancel(job_id, sole_asker)
+        if marked and marked.state is JobState.QUEUED:
+            self._worker.end_queued(marked)
+        return self._known(job_id)
+
+    def pause(self) -> None:
+        """Start no more jobs. The running one goes on, and new ones are still accepted."""
+        self._store.set_paused(True)
+
+    def resume(self) -> None:
+        self._store.set_paused(False)
+
+    def observe(self, observer: Callable[[Job[Order, Report]], None]) -> None:
+        """Have a quick function called with each job that this process ends."""
+        self._worker.observers.append(observer)
+
+    def close(self) -> None:
+        """Interrupt the running job and wait for it. Queued jobs stay, or are cancelled if only in memory."""
+        self._worker.stop()
+        while not self._database.durable and (left := self.jobs(live=True)):
+            for job in left:
+                self.cancel(job.id)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _known(self, job_id: str) -> Job[Order, Report]:
+        if (job := self.get(job_id)) is None:
+            raise NotFound(f"There is no job {job_id!r}.")
+        return job

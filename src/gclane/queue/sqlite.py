@@ -1,0 +1,135 @@
+"""The default database: one SQLite file that several processes may share, or memory."""
+
+import fcntl
+import os
+import shutil
+import sqlite3
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from gclane.errors import Unavailable
+from gclane.queue.database import Database, Lease, Query, Result, Row, migrate
+from gclane.units import MIB
+
+# Room for the write-ahead log at its largest (1 MiB, set below) and some thousands of jobs.
+RESERVE_BYTES = 4 * MIB
+# SQLite cannot tell one process of another's commit. Asking costs microseconds.
+WATCH_SECONDS = 0.25
+# Another process holds the write lock for one commit; only a stalled disk makes that long.
+BUSY_SECONDS = 30
+
+
+class _LocalLease:
+    held_fds = ()  # children must not keep it, or nobody could take over from a killed server
+
+    def lost(self) -> bool:
+        return False
+
+
+class SqliteDatabase(Database):
+    lane = ""  # a file serves one box, whatever that is called today
+
+    def __init__(self, path: Path | str | None = None) -> None:
+        super().__init__()
+        self._path = Path(path) if path else None
+        self.durable = self._path is not None
+        self._closed = threading.Event()
+        self._writing = self._reading = threading.Lock()
+        self._writer = self._reader = self._with_reserve(self._connect)
+        self.write(migrate)
+        if self._path:
+            # With a connection of their own, readers never wait for a commit's fsync.
+            self._reading, self._reader = threading.Lock(), self._with_reserve(self._connect)
+            self.keep_reserve()
+            threading.Thread(target=self._watch, args=[self._data_version()], daemon=True).start()
+
+    def read(self, sql: str, /, **parameters: object) -> Sequence[Row]:
+        with self._reading:
+            return self._with_reserve(lambda: self._query(self._reader, sql, **parameters))
+
+    def write(self, work: Callable[[Query], Result], *, announce: bool = False) -> Result:
+        def transaction() -> Result:
+            with self._writer:
+                self._writer.execute("BEGIN IMMEDIATE")
+                return work(partial(self._query, self._writer))
+
+        with self._writing:
+            result = self._with_reserve(transaction)
+        if announce:
+            self.changes.announce()
+        return result
+
+    @contextmanager
+    def lease(self, kind: str) -> Iterator[Lease | None]:
+        if self._path is None:
+            yield _LocalLease()
+            return
+        with open(f"{self._path}.{kind}.worker", "a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                yield None
+            else:
+                yield _LocalLease()
+
+    def keep_reserve(self) -> None:
+        """Set space aside for a full disk, which is when a gc is needed most."""
+        if self._path and shutil.disk_usage(self._path.parent).free > 2 * RESERVE_BYTES:
+            with suppress(OSError), open(f"{self._path}.reserve", "ab") as reserve:
+                os.posix_fallocate(reserve.fileno(), 0, RESERVE_BYTES)
+
+    def close(self) -> None:
+        self._closed.set()
+        for lock, connection in ((self._reading, self._reader), (self._writing, self._writer)):
+            with lock:
+                connection.close()
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self._path or ":memory:", timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        weakref.finalize(self, connection.close)
+        connection.row_factory = sqlite3.Row
+        if self._path:
+            # Switching to WAL ignores the busy timeout, so processes that start together take turns.
+            with open(f"{self._path}.opening", "a") as turn:
+                fcntl.flock(turn, fcntl.LOCK_EX)
+                connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA wal_autocheckpoint = 256")
+        return connection
+
+    def _query(self, connection: sqlite3.Connection, sql: str, /, **parameters: object) -> Sequence[Row]:
+        parameters.setdefault("lane", self.lane)
+        # BEGIN IMMEDIATE has locked every row already.
+        return connection.execute(sql.removesuffix(" FOR UPDATE"), parameters).fetchall()
+
+    def _with_reserve(self, action: Callable[[], Result]) -> Result:
+        try:
+            return action()
+        except (sqlite3.DatabaseError, OSError) as error:
+            if isinstance(error, sqlite3.IntegrityError):
+                raise
+            reserve = Path(f"{self._path}.reserve")
+            if self._path and "disk" in str(error) and reserve.exists():  # "is full", "I/O error"
+                reserve.unlink(missing_ok=True)
+                return self._with_reserve(action)
+            raise Unavailable(
+                f"The state cannot be read or written ({error}). "
+                "Check the free space and the permissions of the state folder."
+            ) from error
+
+    def _data_version(self) -> int:
+        with self._writing:
+            return int(self._writer.execute("PRAGMA data_version").fetchone()[0])
+
+    def _watch(self, seen: int) -> None:
+        while not self._closed.wait(WATCH_SECONDS):
+            with suppress(sqlite3.Error):
+                if (version := self._data_version()) != seen:
+                    seen = version
+                    self.changes.announce()

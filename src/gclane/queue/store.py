@@ -1,0 +1,284 @@
+"""One line of jobs in a database. Each method is one statement or one transaction."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+from functools import cache, partial
+from typing import Any, Generic
+
+from pydantic import TypeAdapter
+
+from gclane.errors import Conflict, ErrorCode, Forbidden, TooMany
+from gclane.queue.database import Database, Query, Result, Row
+from gclane.queue.job import Job, JobState, Order, Progress, Report
+from gclane.queue.kind import JobKind
+
+# Long enough for a poller that was away to read its job; the count keeps a quiet box's last jobs.
+FINISHED_RETENTION = timedelta(minutes=10)
+FINISHED_KEPT = 256
+
+HISTORY_COLUMNS = (
+    "lane, kind, number, subject, state, order_json, asked_by_json, report_json, error, error_code, "
+    "enqueued_at, started_at, finished_at"
+)
+_LINE = "lane = :lane AND kind = :kind"
+_JOB = f"{_LINE} AND number = :number"
+_QUEUED = f"{_LINE} AND ticket IS NOT NULL"
+_HEAD = f"(SELECT min(ticket) FROM jobs WHERE {_QUEUED})"
+_TAIL = f"(SELECT max(ticket) FROM jobs WHERE {_QUEUED})"
+_RUNNING = f"(SELECT count(*) FROM jobs WHERE {_LINE} AND state = 'running')"
+_FORGOTTEN = (
+    "finish IS NOT NULL AND finished_at < :horizon "
+    f"AND finish <= (SELECT last_finish FROM lines WHERE {_LINE}) - {FINISHED_KEPT}"
+)
+_SELECT = f"SELECT *, ticket - {_HEAD} AS position FROM jobs WHERE {_LINE}"
+_MATCHES = "substr(subject, 1, length(CAST(:prefix AS TEXT))) = :prefix"
+
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+class JobStore(Generic[Order, Report]):
+    def __init__(self, kind: JobKind[Order, Report], database: Database, clock: Callable[[], float]) -> None:
+        self.kind, self.database, self._clock = kind, database, clock
+        self._orders: TypeAdapter[Order] = _adapter(kind.order_type)
+        self._reports: TypeAdapter[Report] = _adapter(kind.report_type)
+        if not self._read(f"SELECT 1 FROM lines WHERE {_LINE}"):
+            database.execute(
+                "INSERT INTO lines (lane, kind) VALUES (:lane, :kind) ON CONFLICT DO NOTHING", kind=kind.name
+            )
+
+    def add(self, order: Order, asker: str, cap: int, only_if_idle: bool) -> tuple[Job[Order, Report], bool]:
+        """The live job for the order's subject, and whether it is new."""
+        subject = self.kind.subject(order)
+
+        def insert(query: Query, line: Row) -> tuple[Job[Order, Report], bool]:
+            ahead = _queued(line)
+            if only_if_idle and (ahead or line["running"]):
+                raise Conflict("Background work joins the line only when it is empty; try again then.")
+            inserted = query(
+                "INSERT INTO jobs (lane, kind, number, subject, state, ticket, order_json, asked_by_json, "
+                "enqueued_at) VALUES (:lane, :kind, :number, :subject, 'queued', :ticket, :order, :asked_by, "
+                ":now) ON CONFLICT (lane, kind, subject) WHERE finish IS NULL DO NOTHING RETURNING *",
+                number=line["last_number"] + 1,
+                subject=subject,
+                ticket=(line["tail"] or 0) + 1,
+                order=self._orders.dump_json(order).decode(),
+                asked_by=json.dumps([asker]),
+                now=self._clock(),
+            )
+            if not inserted:
+                return self._join(query, subject, order, asker), False
+            if ahead >= cap:
+                raise TooMany(f"The line is full with {cap:,} jobs queued. Ask again when some have run.")
+            query(f"UPDATE lines SET last_number = last_number + 1 WHERE {_LINE}")
+            return decode(self.kind, {**inserted[0], "position": ahead}), True
+
+        return self._change(insert)
+
+    def _join(self, query: Query, subject: str, order: Order, asker: str) -> Job[Order, Report]:
+        select = partial(query, f"{_SELECT} AND subject = :subject AND finish IS NULL", subject=subject)
+        live = decode(self.kind, select()[0])
+        merged = self.kind.merge(live, order)
+        if live.state is JobState.RUNNING:
+            merged = live.order
+        if merged == live.order and asker in live.asked_by:
+            return live
+        query(
+            f"UPDATE jobs SET order_json = :order, asked_by_json = :asked_by WHERE {_JOB}",
+            number=number_of(live.id),
+            order=self._orders.dump_json(merged).decode(),
+            asked_by=json.dumps(list(dict.fromkeys([*live.asked_by, asker]))),
+        )
+        return decode(self.kind, select()[0])
+
+    def get(self, job_id: str) -> Job[Order, Report] | None:
+        # Eighteen digits fit a BIGINT.
+        if not re.fullmatch(rf"{re.escape(self.kind.name)}-[1-9][0-9]{{0,17}}", job_id):
+            return None
+        return self._first(f"AND number = :number AND NOT ({_FORGOTTEN})", number=number_of(job_id))
+
+    def newest(self, subject: str) -> Job[Order, Report] | None:
+        return self._first("AND subject = :subject AND finish IS NULL", subject=subject) or self._first(
+            f"AND subject = :subject AND finish IS NOT NULL AND NOT ({_FORGOTTEN}) "
+            "ORDER BY number DESC LIMIT 1",
+            subject=subject,
+        )
+
+    def page(self, prefix: str, live: bool | None, limit: int, offset: int) -> list[Job[Order, Report]]:
+        """Live jobs in the order they run; finished ones, or all, newest first."""
+        which = {
+            True: "AND finish IS NULL ORDER BY number",
+            False: "AND finish IS NOT NULL ORDER BY finished_at DESC, finish DESC",
+            None: "ORDER BY number DESC",
+        }[live]
+        clause = f"AND {_MATCHES} AND NOT ({_FORGOTTEN}) {which} LIMIT :limit OFFSET :offset"
+        return self._select(clause, prefix=prefix, limit=limit, offset=offset)
+
+    def counts(self) -> tuple[int, int, bool, datetime | None]:
+        """Queued, running, paused, and when the first in line was asked for."""
+        (line,) = self._read(
+            f"SELECT paused, {_HEAD} AS head, {_TAIL} AS tail, {_RUNNING} AS running, (SELECT enqueued_at "
+            f"FROM jobs WHERE {_QUEUED} ORDER BY ticket LIMIT 1) AS oldest FROM lines WHERE {_LINE}"
+        )
+        return _queued(line), line["running"], bool(line["paused"]), moment(line["oldest"])
+
+    def set_paused(self, paused: bool) -> None:
+        self._change(lambda query, _: query(f"UPDATE lines SET paused = :on WHERE {_LINE}", on=int(paused)))
+
+    def running(self) -> Job[Order, Report] | None:
+        return self._first("AND state = 'running'")
+
+    def cancelling(self) -> list[Job[Order, Report]]:
+        return self._select("AND cancelling = 1")
+
+    def next_up(self) -> Job[Order, Report] | None:
+        return self._first(
+            f"AND ticket IS NOT NULL AND cancelling = 0 AND (SELECT paused FROM lines WHERE {_LINE}) = 0 "
+            "ORDER BY ticket LIMIT 1"
+        )
+
+    def start(self, job_id: str) -> Job[Order, Report] | None:
+        """Turn a queued job into the running one, unless it was cancelled or the line paused meanwhile."""
+
+        def claim(query: Query, line: Row) -> Job[Order, Report] | None:
+            rows = query(f"SELECT ticket FROM jobs WHERE {_JOB} AND ticket IS NOT NULL AND cancelling = 0")
+            if line["paused"] or not rows:
+                return None
+            started = query(
+                "UPDATE jobs SET state = 'running', ticket = NULL, waiting_for = NULL, started_at = :now "
+                f"WHERE {_JOB} RETURNING *",
+                now=self._clock(),
+            )
+            _close_gap(query, line, rows[0]["ticket"])
+            return decode(self.kind, started[0])
+
+        return self._change(claim, number=number_of(job_id))
+
+    def note(self, job_id: str, *, progress: Progress | None = None, waiting_for: str | None = None) -> None:
+        self.database.execute(
+            f"UPDATE jobs SET progress_json = :progress, waiting_for = :waiting_for WHERE {_JOB} "
+            "AND finish IS NULL",
+            kind=self.kind.name,
+            number=number_of(job_id),
+            progress=progress and json.dumps(asdict(progress)),
+            waiting_for=waiting_for,
+        )
+
+    def ask_to_cancel(self, job_id: str, sole_asker: str | None) -> Job[Order, Report] | None:
+        """Mark a live job, and return it if this call was the one that marked it."""
+
+        def mark(query: Query, _: Row) -> Job[Order, Report] | None:
+            rows = query(
+                f"UPDATE jobs SET cancelling = 1 WHERE {_JOB} AND finish IS NULL AND cancelling = 0 "
+                "RETURNING *"
+            )
+            job = decode(self.kind, rows[0]) if rows else None
+            if job and sole_asker is not None and job.asked_by != (sole_asker,):
+                raise Forbidden(f"Somebody else asked for {job_id} too, so only an admin can cancel it.")
+            return job
+
+        return self._change(mark, number=number_of(job_id))
+
+    def encode_report(self, report: Report) -> str:
+        return self._reports.dump_json(self._reports.validate_python(report), warnings="error").decode()
+
+    def finish(
+        self, job_id: str, state: JobState, report_json: str | None, error: str | None, code: ErrorCode | None
+    ) -> Job[Order, Report] | None:
+        """End a live job. None if somebody else has ended it."""
+
+        def end(query: Query, line: Row) -> Job[Order, Report] | None:
+            live = query(f"SELECT ticket FROM jobs WHERE {_JOB} AND finish IS NULL")
+            if not live:
+                return None
+            ended = query(
+                "UPDATE jobs SET state = :state, ticket = NULL, cancelling = 0, progress_json = NULL, "
+                "waiting_for = NULL, report_json = :report, error = :error, error_code = :code, "
+                f"finished_at = :now, finish = :finish WHERE {_JOB} RETURNING *",
+                state=state.value,
+                report=report_json,
+                error=error,
+                code=code and code.value,
+                now=self._clock(),
+                finish=line["last_finish"] + 1,
+            )
+            if live[0]["ticket"] is not None:
+                _close_gap(query, line, live[0]["ticket"])
+            query(f"UPDATE lines SET last_finish = last_finish + 1 WHERE {_LINE}")
+            if self.database.durable:
+                query(
+                    f"INSERT INTO history ({HISTORY_COLUMNS}) SELECT {HISTORY_COLUMNS} FROM jobs WHERE {_JOB}"
+                )
+            query(f"DELETE FROM jobs WHERE {_LINE} AND {_FORGOTTEN}", horizon=self._horizon())
+            return decode(self.kind, ended[0])
+
+        return self._change(end, number=number_of(job_id))
+
+    def _horizon(self) -> float:
+        return self._clock() - FINISHED_RETENTION.total_seconds()
+
+    def _read(self, sql: str, **parameters: object) -> list[Row]:
+        return list(self.database.read(sql, kind=self.kind.name, horizon=self._horizon(), **parameters))
+
+    def _select(self, clause: str, **parameters: object) -> list[Job[Order, Report]]:
+        return [decode(self.kind, row) for row in self._read(f"{_SELECT} {clause}", **parameters)]
+
+    def _first(self, clause: str, **parameters: object) -> Job[Order, Report] | None:
+        return next(iter(self._select(clause, **parameters)), None)
+
+    def _change(self, work: Callable[[Query, Row], Result], **bound: object) -> Result:
+        def locked(unbound: Query) -> Result:
+            query = partial(unbound, kind=self.kind.name, **bound)
+            # Lock, then read: PostgreSQL's statements see only what was committed when they began.
+            query(f"SELECT 1 FROM lines WHERE {_LINE} FOR UPDATE")
+            (line,) = query(
+                f"SELECT *, {_HEAD} AS head, {_TAIL} AS tail, {_RUNNING} AS running FROM lines WHERE {_LINE}"
+            )
+            return work(query, line)
+
+        return self.database.write(locked, announce=True)
+
+
+def decode(kind: JobKind[Order, Report], stored: Row) -> Job[Order, Report]:
+    """A job from a row of `jobs` or of `history`."""
+    row = dict(stored)
+    progress, report = row.get("progress_json"), row["report_json"]
+    return Job(
+        id=f"{kind.name}-{row['number']}",
+        kind=kind.name,
+        subject=row["subject"],
+        state=JobState(row["state"]),
+        position=row.get("position"),
+        order=_adapter(kind.order_type).validate_json(row["order_json"]),
+        progress=Progress(**json.loads(progress)) if progress else None,
+        error=row["error"],
+        error_code=row["error_code"] and ErrorCode(row["error_code"]),
+        enqueued_at=datetime.fromtimestamp(row["enqueued_at"], UTC),
+        started_at=moment(row["started_at"]),
+        finished_at=moment(row["finished_at"]),
+        report=_adapter(kind.report_type).validate_json(report) if report else None,
+        asked_by=tuple(json.loads(row["asked_by_json"])),
+        waiting_for=row.get("waiting_for"),
+    )
+
+
+def number_of(job_id: str) -> int:
+    return int(job_id.rpartition("-")[2])
+
+
+def moment(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+def _queued(line: Row) -> int:
+    return 0 if line["head"] is None else int(line["tail"] - line["head"] + 1)
+
+
+def _close_gap(query: Query, line: Row, ticket: int) -> None:
+    """Keep tickets consecutive after one left the line, by moving the shorter side."""
+    if ticket - line["head"] <= line["tail"] - ticket:
+        query(f"UPDATE jobs SET ticket = ticket + 1 WHERE {_QUEUED} AND ticket < :gap", gap=ticket)
+    else:
+        query(f"UPDATE jobs SET ticket = ticket - 1 WHERE {_QUEUED} AND ticket > :gap", gap=ticket)

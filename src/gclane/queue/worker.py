@@ -1,0 +1,222 @@
+"""The one thread that takes a line's jobs, in order, and sees each to its end."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from typing import Generic
+
+from gclane.errors import ErrorCode, JobFailure, Refused, Unavailable
+from gclane.queue.boxlock import BoxLock
+from gclane.queue.database import Lease
+from gclane.queue.job import Job, JobState, Order, Report
+from gclane.queue.kind import Cancelled, Context
+from gclane.queue.store import JobStore, number_of
+from gclane.units import printable
+
+log = logging.getLogger("gclane")
+
+# How often progress is saved, and how often a lease that another process holds is tried.
+TICK_SECONDS = 0.25
+# A database that is away or full is not helped by being asked faster.
+RETRY_SECONDS = 1.0
+# An error is a sentence or two; a runaway message must not fill the state.
+ERROR_LENGTH = 2000
+
+
+class Instruments:
+    """Counts what really runs: wrap each call to a runner in `flight`."""
+
+    def __init__(self) -> None:
+        self.runs = self.in_flight = self.peak_in_flight = 0
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def flight(self) -> Iterator[None]:
+        with self._lock:
+            self.runs += 1
+            self.in_flight += 1
+            self.peak_in_flight = max(self.peak_in_flight, self.in_flight)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self.in_flight -= 1
+
+
+class Worker(Generic[Order, Report]):
+    def __init__(self, store: JobStore[Order, Report], box_lock: BoxLock | None, last_number: float) -> None:
+        self.instruments = Instruments()
+        self.observers: list[Callable[[Job[Order, Report]], None]] = []
+        self._last_number = last_number  # later jobs are left to other processes
+        self.stopping = threading.Event()
+        self._store, self._box_lock, self._changes = store, box_lock, store.database.changes
+        self._settling, self._extending = threading.RLock(), threading.Lock()
+        self._thread = threading.Thread(target=self._serve, name=f"{store.kind.name} worker", daemon=True)
+        self._thread.start()
+
+    def run_through(self, number: int) -> None:
+        with self._extending:
+            if number > self._last_number:
+                self._last_number = number
+                self._changes.announce()
+
+    def stop(self) -> None:
+        self.stopping.set()
+        self._changes.announce()
+        self._thread.join()
+
+    def end_queued(self, job: Job[Order, Report]) -> None:
+        """End a queued job that is marked as cancelled. The canceller and the worker may both get here."""
+        with self._settling:
+            if (current := self._store.get(job.id)) and not current.finished:
+                self._end(job, Cancelled(), patient=False)
+
+    def _serve(self) -> None:
+        complained = False
+        while True:
+            seen = self._changes.version
+            if self.stopping.is_set():
+                return
+            try:
+                self._changes.wait(seen, self._work())
+                complained = False
+            except Exception as error:  # nothing may end the worker
+                if not complained:
+                    log.error("the line waits: %s", error, exc_info=not isinstance(error, Refused))
+                complained = True
+                self.stopping.wait(RETRY_SECONDS)
+
+    def _work(self) -> float | None:
+        """Run what can be run. Returns how long to sleep if nothing changes."""
+        store = self._store
+        if not (store.running() or store.cancelling() or self._next()):
+            return None
+        with store.database.lease(store.kind.name) as lease:
+            if lease is None:
+                return TICK_SECONDS
+            if abandoned := store.running():
+                if self.stopping.wait(store.database.handover):
+                    return None
+                why = "The process that ran this job stopped before it ended. Ask for it again."
+                self._end(abandoned, JobFailure(ErrorCode.INTERRUPTED, why))
+            while not self.stopping.is_set() and not lease.lost():
+                for cancelled in store.cancelling():
+                    self.end_queued(cancelled)
+                if (job := self._next()) is None:
+                    break
+                self._take(job, lease)
+        return 0
+
+    def _next(self) -> Job[Order, Report] | None:
+        job = self._store.next_up()
+        return job if job and number_of(job.id) <= self._last_number else None
+
+    def _take(self, job: Job[Order, Report], lease: Lease) -> None:
+        def keep_waiting(holder: str) -> bool:
+            first = self._next()
+            waiting = bool(first and first.id == job.id and not self.stopping.is_set() and not lease.lost())
+            if not waiting or (first and first.waiting_for != holder):
+                self._store.note(job.id, waiting_for=holder if waiting else None)
+            return waiting
+
+        def guard() -> None:
+            if self.stopping.is_set():
+                raise JobFailure(
+                    ErrorCode.INTERRUPTED, "gclane was stopped during this job. Ask for it again."
+                )
+            if lease.lost():
+                raise JobFailure(ErrorCode.INTERRUPTED, "The database was lost during this job. Ask again.")
+
+        lock_fds: tuple[int, ...] = ()
+        if self._box_lock:
+            try:
+                fd = self._box_lock.acquire(keep_waiting)
+            except Unavailable:
+                raise
+            except Refused as unusable:
+                self._end(job, unusable)
+                return
+            if fd is None:
+                return
+            lock_fds = (fd,)
+        try:
+            if (started := self._store.start(job.id)) is None:
+                return
+            outcome = self._run(started, Context(lock_fds + lease.held_fds, guard))
+        finally:
+            for fd in lock_fds:
+                os.close(fd)
+        self._end(started, outcome)
+
+    def _run(self, job: Job[Order, Report], context: Context) -> str | BaseException:
+        """The report as JSON, or what was raised. The runner has its own thread; this one keeps the books."""
+        outcome: Future[str | BaseException] = Future()
+
+        def call_runner() -> None:
+            try:
+                with self.instruments.flight():
+                    context.check()
+                    report = self._store.kind.run(job.order, context)
+                outcome.set_result(self._store.encode_report(report))
+            except BaseException as error:
+                outcome.set_result(error)
+            self._changes.announce()
+
+        log.info("%s started: %s", job.id, job.subject)
+        threading.Thread(target=call_runner, name=job.id, daemon=True).start()
+        saved = None
+        while True:
+            seen = self._changes.version
+            if outcome.done():
+                return outcome.result()
+            with suppress(Exception):  # the job goes on without its books, and is never left unwatched
+                if any(marked.id == job.id for marked in self._store.cancelling()):
+                    context.cancelled = True
+                if (latest := context.latest) != saved:
+                    self._store.note(job.id, progress=latest)
+                    saved = latest
+            self._changes.wait(seen, TICK_SECONDS)
+
+    def _end(self, job: Job[Order, Report], outcome: str | BaseException, patient: bool = True) -> None:
+        """Settle, then record: a crash in between settles twice rather than never."""
+        try:
+            aftermath = self._store.kind.settle(job.order)
+        except BaseException as error:
+            aftermath = None if isinstance(outcome, str) else _describe(error)[2]
+            outcome = error if isinstance(outcome, str) else outcome
+        state, code, message = (JobState.DONE, None, None) if isinstance(outcome, str) else _describe(outcome)
+        if state is not JobState.DONE:
+            message = printable(" ".join(filter(None, (message, aftermath)))[:ERROR_LENGTH]) or None
+        while True:
+            try:
+                report = outcome if isinstance(outcome, str) else None
+                ended = self._store.finish(job.id, state, report, message, code)
+                break
+            except Unavailable:
+                if not patient or self.stopping.wait(RETRY_SECONDS):
+                    raise
+        if ended is None:
+            return
+        for observer in self.observers:
+            try:
+                observer(ended)
+            except Exception:
+                log.exception("an observer of %s failed", job.id)
+
+
+def _describe(error: BaseException) -> tuple[JobState, ErrorCode | None, str | None]:
+    if isinstance(error, Cancelled):
+        return JobState.CANCELLED, None, None
+    if isinstance(error, JobFailure):
+        return JobState.FAILED, error.code, str(error)
+    if isinstance(error, Refused):
+        return JobState.FAILED, ErrorCode.CRASHED, str(error)
+    log.error("a job crashed", exc_info=error)
+    try:
+        text = str(error)
+    except Exception:
+        text = "(no message)"
+    return JobState.FAILED, ErrorCode.CRASHED, f"{type(error).__name__}: {text}"
