@@ -1,0 +1,174 @@
+"""Child processes that yield the box to its users, and that end whole when told to."""
+
+import os
+import re
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, Protocol
+
+import psutil
+
+from gclane.git.owner import Owner, acting_as
+from gclane.units import MINUTE
+
+IDLE = ("chrt", "--idle", "0", "ionice", "-c", "3")
+# How soon a cancel, a timeout or a filling disk is noticed.
+POLL_SECONDS = 0.05
+# Git needs milliseconds to remove its lock files on SIGTERM, but at idle priority it may wait for a CPU.
+TERM_SECONDS = 3
+# Below this share of one CPU, a child is starving and not merely polite.
+STARVING_SHARE = 0.1
+# The end of stderr holds the reason for a failure; the rest is progress.
+STDERR_KEPT = 8192
+_COUNT = re.compile(rb"\((\d+)/(\d+)\)")
+
+
+class Supervisor(Protocol):
+    """What long work needs from whoever runs it. The queue's `Context` is one."""
+
+    held_fds: tuple[int, ...]
+
+    def check(self) -> None: ...
+
+    def progress(self, step: str, done: int | None = None, total: int | None = None) -> None: ...
+
+
+class Finished(NamedTuple):
+    status: int
+    stdout: BinaryIO
+    stderr: str
+
+
+class _Starved(Exception):
+    pass
+
+
+@dataclass
+class Launcher:
+    """Starts one job's children: in one folder, as its owner, holding the job's locks."""
+
+    folder: str
+    check: Callable[[], None] = lambda: None
+    on_count: Callable[[int, int], None] = lambda done, total: None
+    held_fds: tuple[int, ...] = ()
+    patience: float = 5 * MINUTE
+    starved: bool = field(default=False, init=False)
+
+    def run(
+        self,
+        command: Sequence[str],
+        stdin: Iterable[bytes] = (),
+        *,
+        idle: bool = True,
+        env: Mapping[str, str] | None = None,
+    ) -> Finished:
+        """Run a command that is safe to run twice: one that starves starts again at normal priority."""
+        # Files in memory, so that no pipe can fill and a full disk does not matter.
+        with open(os.memfd_create("stdin"), "w+b") as source:
+            source.writelines(stdin)
+            while True:
+                source.seek(0)
+                try:
+                    return self._attempt(command, source, idle and not self.starved, env or {})
+                except _Starved:
+                    self.starved = True
+
+    def _attempt(
+        self, command: Sequence[str], stdin: BinaryIO, idle: bool, env: Mapping[str, str]
+    ) -> Finished:
+        self.check()
+        owner = Owner.of(self.folder)
+        switching = os.geteuid() == 0 and (owner.uid, owner.gid) != (0, os.getegid())
+        stdout = open(os.memfd_create("stdout"), "w+b")  # noqa: SIM115 (the caller reads it)
+        with subprocess.Popen(
+            [*IDLE, *command] if idle else command,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=subprocess.PIPE,
+            cwd=self.folder,
+            env={"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C", **env},
+            pass_fds=self.held_fds,
+            start_new_session=True,
+            umask=owner.umask,
+            user=owner.uid if switching else None,
+            group=owner.gid if switching else None,
+            extra_groups=() if switching else None,
+        ) as child:
+            assert child.stderr
+            try:
+                stderr = self._watch(child.pid, child.stderr.fileno(), idle)
+            except BaseException:
+                stdout.close()
+                _signal_group(child.pid, signal.SIGTERM, child.stderr.fileno())
+                raise
+            finally:
+                _signal_group(child.pid, signal.SIGKILL, child.stderr.fileno())
+        stdout.seek(0)
+        return Finished(child.returncode, stdout, stderr.decode(errors="backslashreplace"))
+
+    def _watch(self, pid: int, stderr_fd: int, idle: bool) -> bytes:
+        """Follow a child until it exits. It is left unreaped, so that its group id stays its own."""
+        stderr, polite = b"", not idle
+        window_start, window_cpu = time.monotonic(), 0.0
+        while True:
+            polite = polite or _make_polite(pid)
+            if _readable(stderr_fd, POLL_SECONDS):
+                if not (chunk := os.read(stderr_fd, STDERR_KEPT)):
+                    os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+                    return stderr
+                stderr = (stderr + chunk)[-STDERR_KEPT:]
+                if counts := _COUNT.findall(chunk):
+                    self.on_count(*map(int, counts[-1]))
+            elif os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT | os.WNOHANG):
+                if not _readable(stderr_fd, 0):
+                    return stderr
+            self.check()
+            if idle and (elapsed := time.monotonic() - window_start) > self.patience:
+                cpu = _cpu_seconds(pid)
+                if cpu - window_cpu < STARVING_SHARE * elapsed:
+                    raise _Starved
+                window_start, window_cpu = time.monotonic(), cpu
+
+
+def _readable(fd: int, seconds: float) -> bool:
+    poll = select.poll()
+    poll.register(fd, select.POLLIN)
+    return bool(poll.poll(max(seconds, 0) * 1000))
+
+
+def _make_polite(pid: int) -> bool:
+    """A new session gets a full share of the CPU whatever its priority, unless its autogroup is niced."""
+    try:
+        with acting_as(None):
+            Path(f"/proc/{pid}/oom_score_adj").write_text("500")  # short of memory, lose the gc first
+            Path(f"/proc/{pid}/autogroup").write_text("19")
+    except BlockingIOError:  # allowed ten times a second, box-wide
+        return False
+    except OSError:  # no autogroups in this kernel, or the child has gone
+        pass
+    return True
+
+
+def _signal_group(pid: int, signal_number: int, stderr_fd: int) -> None:
+    """Signal the whole group, and wait until its last member has closed stderr."""
+    with suppress(ProcessLookupError):
+        os.killpg(pid, signal_number)
+    deadline = time.monotonic() + TERM_SECONDS
+    while _readable(stderr_fd, deadline - time.monotonic()) and os.read(stderr_fd, STDERR_KEPT):
+        if time.monotonic() > deadline:
+            return
+
+
+def _cpu_seconds(pid: int) -> float:
+    total = 0.0
+    with suppress(psutil.Error):
+        leader = psutil.Process(pid)
+        for process in (leader, *leader.children(recursive=True)):
+            total += sum(process.cpu_times()[:4])
+    return total
