@@ -1,0 +1,1 @@
+"""The HTTP door onto the service, and its client."""

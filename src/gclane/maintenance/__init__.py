@@ -1,0 +1,1 @@
+"""What a gc is: inspect, plan, act. Knows no queue."""

@@ -1,0 +1,1 @@
+"""One box put together: settings, catalogue, schedule, history, tokens."""

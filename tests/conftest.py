@@ -1,0 +1,14 @@
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def home():
+    """A scratch folder that other users can enter, which pytest's own does not allow."""
+    folder = Path(tempfile.mkdtemp(prefix="gclane-test-")).resolve()
+    folder.chmod(0o755)
+    yield folder
+    shutil.rmtree(folder, ignore_errors=True)

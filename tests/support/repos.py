@@ -1,0 +1,69 @@
+"""Real repositories for tests, made with the Git under test."""
+
+import os
+import random
+import shutil
+import subprocess
+import time
+
+GIT = shutil.which(os.environ.get("GCLANE_GIT", "git"))
+SETTINGS = {
+    "safe.directory": "*",
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+    "user.name": "Test",
+    "user.email": "test@example.invalid",
+    "init.defaultBranch": "main",
+}
+GIT_COMMAND = [GIT, *(word for key, value in SETTINGS.items() for word in ("-c", f"{key}={value}"))]
+GIT_ENV = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+
+
+def try_git(folder, *arguments, stdin=b""):
+    return subprocess.run(
+        [*GIT_COMMAND, *arguments], cwd=folder, input=stdin, env=GIT_ENV, capture_output=True
+    )
+
+
+def git(folder, *arguments, stdin=b""):
+    result = try_git(folder, *arguments, stdin=stdin)
+    assert result.returncode == 0, result.stderr
+    return os.fsdecode(result.stdout).strip()
+
+
+def make_repo(path, commits=2, options=("--bare",)):
+    """A repository whose few commits are all loose."""
+    path.mkdir(parents=True)
+    git(path, "init", "--quiet", "--template=", *options)
+    for _ in range(commits):
+        add_commit(path)
+    return path
+
+
+def add_commit(repo, branch="main", size=100):
+    ref = branch if branch.startswith("refs/") else f"refs/heads/{branch}"
+    parents = git(repo, "for-each-ref", "--format=-p %(objectname)", ref).split()
+    content = git(repo, "hash-object", "--stdin", "-w", stdin=random.randbytes(size))
+    tree = git(repo, "mktree", stdin=f"100644 blob {content}\tdata".encode())
+    tip = git(repo, "commit-tree", *parents, tree, stdin=b"More data")
+    git(repo, "update-ref", ref, tip)
+    return tip
+
+
+def is_whole(repo, tip):
+    """Whether the commit and all that it needs can be read."""
+    return try_git(repo, "rev-list", "--quiet", "--objects", tip).returncode == 0
+
+
+def count_loose(repo):
+    return len(list(repo.glob("objects/??/*")))
+
+
+def backdate(path, days):
+    moment = time.time() - days * 86400
+    for file in (*path.rglob("*"), path):
+        os.utime(file, (moment, moment), follow_symlinks=False)
+
+
+def du(path):
+    return int(subprocess.run(["du", "-s", "--block-size=1", path], capture_output=True).stdout.split()[0])
