@@ -1,0 +1,1 @@
+"""gclane beside its peers. Each module has `run() -> list[Figure]`."""
