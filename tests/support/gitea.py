@@ -1,0 +1,158 @@
+"""A real Gitea on loopback, offline, with its files in a scratch folder."""
+
+import os
+import pwd
+import signal
+import socket
+import subprocess
+from contextlib import suppress
+
+import httpx
+
+from tests.support.programs import need
+from tests.support.waiting import eventually
+
+ADMIN = "keeper"
+PASSWORD = "only-for-tests"
+APP_INI = """\
+WORK_PATH = {folder}
+[server]
+HTTP_ADDR = 127.0.0.1
+HTTP_PORT = {port}
+ROOT_URL = http://127.0.0.1:{port}/
+OFFLINE_MODE = true
+DISABLE_SSH = true
+[database]
+DB_TYPE = sqlite3
+PATH = {folder}/data/gitea.db
+SQLITE_JOURNAL_MODE = WAL
+SQLITE_TIMEOUT = 20000
+[repository]
+ROOT = {folder}/repositories
+[security]
+INSTALL_LOCK = true
+PASSWORD_HASH_ALGO = pbkdf2_v1
+[picture]
+DISABLE_GRAVATAR = true
+ENABLE_FEDERATED_AVATAR = false
+[api]
+MAX_RESPONSE_ITEMS = {page_size}
+[indexer]
+ISSUE_INDEXER_TYPE = db
+[cron.update_checker]
+ENABLED = false
+[mailer]
+ENABLED = false
+[federation]
+ENABLED = false
+[mirror]
+ENABLED = false
+[actions]
+ENABLED = false
+[log]
+LEVEL = Warn
+"""
+
+
+class Gitea:
+    """`with Gitea(home / "gitea") as gitea`, in a folder that other users can reach.
+
+    Gitea refuses to run as root, so under root it runs as `nobody`. Every user's password is PASSWORD.
+    """
+
+    def __init__(self, folder, page_size=50):
+        self.program = need("gitea")
+        self.folder, self.root = folder, folder / "repositories"
+        self.app_ini, self.gitconfig = folder / "custom/conf/app.ini", folder / "data/home/.gitconfig"
+        self.token_file, self.log = folder / "token", folder / "gitea.log"
+        self.user = pwd.getpwnam("nobody") if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
+        self.process = None
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            self.port = probe.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
+        for made in (self.app_ini.parent, self.root, folder / "data"):
+            made.mkdir(parents=True)
+        self.app_ini.write_text(APP_INI.format(folder=folder, port=self.port, page_size=page_size))
+        for path in (folder, *folder.rglob("*")):
+            os.chown(path, self.user.pw_uid, self.user.pw_gid)
+        self.command("migrate")
+        account = ("--username", ADMIN, "--password", PASSWORD, "--email", f"{ADMIN}@example.invalid")
+        self.command("admin", "user", "create", "--admin", "--must-change-password=false", *account)
+        self.token = self.new_token(ADMIN)
+        self.token_file.write_text(self.token + "\n")
+        self._client = httpx.Client(base_url=self.url, trust_env=False, timeout=60)
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *exception):
+        self.stop()
+        self._client.close()
+
+    def start(self):
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                **self._invocation("web"), stdout=log, stderr=log, start_new_session=True
+            )
+        try:
+            eventually(self._answers)
+        except BaseException:
+            self.stop()
+            raise
+
+    def stop(self):
+        """As a power cut would: a graceful stop takes seconds."""
+        if self.process and self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+
+    def command(self, *arguments):
+        done = subprocess.run(**self._invocation(*arguments), capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout.strip()
+
+    def new_token(self, user, scopes="all"):
+        options = ("--username", user, "--token-name", os.urandom(4).hex(), "--scopes", scopes, "--raw")
+        return self.command("admin", "user", "generate-access-token", *options).split()[-1]
+
+    def try_api(self, method, path, user=None, **body):
+        """The response to a call below /api/v1, made as the admin or with a user's password."""
+        auth = (user, PASSWORD) if user else (ADMIN, self.token)
+        return self._client.request(method, "/api/v1" + path, json=body or None, auth=auth)
+
+    def api(self, method, path, user=None, **body):
+        response = self.try_api(method, path, user, **body)
+        assert response.is_success, f"{method} {path}: {response.status_code} {response.text}"
+        return response.json() if response.content else None
+
+    def create_user(self, name):
+        details = {"email": f"{name}@example.invalid", "password": PASSWORD, "must_change_password": False}
+        return self.api("POST", "/admin/users", username=name, **details)
+
+    def create_organisation(self, name, owner=ADMIN):
+        return self.api("POST", f"/admin/users/{owner}/orgs", username=name)
+
+    def create_repo(self, owner, name, **options):
+        """The new repository's folder. With `auto_init=True` it has a commit on main."""
+        self.api("POST", f"/admin/users/{owner}/repos", name=name, default_branch="main", **options)
+        return self.root / f"{owner}/{name}.git".lower()
+
+    def push_url(self, owner, name, user=None):
+        return f"http://{user or owner}:{PASSWORD}@127.0.0.1:{self.port}/{owner}/{name}.git"
+
+    def _answers(self):
+        assert self.process.poll() is None, self.log.read_text()
+        with suppress(httpx.TransportError):
+            return self._client.get("/api/healthz").is_success
+
+    def _invocation(self, *arguments):
+        switch = {"user": self.user.pw_uid, "group": self.user.pw_gid, "extra_groups": ()}
+        return {
+            "args": [self.program, "--work-path", self.folder, "--config", self.app_ini, *arguments],
+            "cwd": self.folder,
+            "stdin": subprocess.DEVNULL,
+            "env": {"PATH": os.environ["PATH"], "HOME": str(self.folder), "USER": self.user.pw_name},
+            **(switch if os.geteuid() == 0 else {}),
+        }
