@@ -1,0 +1,75 @@
+"""Measuring and unlinking an account's folder, in children that yield the box to its users."""
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from gclane.errors import Unavailable
+from gclane.git.process import Launcher
+from gclane.git.repos import is_within, name_of
+from gclane.maintenance.order import Note
+from gclane.units import show_size
+
+# A Launcher acts as its folder's owner. An account may hold files of several, so these run as gclane does.
+_AS_OURSELVES = "/"
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY
+
+
+class Space(NamedTuple):
+    entries: int = 0
+    freed: int = 0
+    linked_elsewhere: int = 0
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        size = show_size(self.linked_elsewhere)
+        note = Note("hard-linked", f"{size} stay on the disk, because forks or backups hard-link them.")
+        return (note,) if self.linked_elsewhere else ()
+
+
+def measure(folder: str, check: Callable[[], None] = lambda: None, *, idle: bool = True) -> Space:
+    if not os.path.isdir(folder):
+        return Space()
+    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("tally.py")), folder]
+    finished = Launcher(_AS_OURSELVES, check).run(command, idle=idle)
+    with finished.stdout as counts:
+        if finished.status != 0:
+            raise Unavailable(f"{name_of(folder)} could not be measured ({_last_words(finished.stderr)}).")
+        return Space(*map(int, counts.read().split()))
+
+
+def mounts_in(folder: str) -> list[str]:
+    """Mount points at or below a folder. A bind mount has no device of its own, so only the kernel knows."""
+    escaped = (line.split(b" ")[4] for line in Path("/proc/self/mountinfo").read_bytes().split(b"\n")[:-1])
+    points = (re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), point) for point in escaped)
+    return sorted(name_of(point) for point in map(os.fsdecode, points) if is_within(point, folder))
+
+
+def unlink(root: str, path: str, check: Callable[[], None]) -> str | None:
+    """Delete a path below the root, following no symlink on the way to it. Returns what went wrong."""
+    *parents, name = os.path.relpath(path, root).split("/")
+    fd = os.open(root, _FOLDER)
+    try:
+        for parent in parents:
+            fd, above = os.open(parent, _FOLDER | os.O_NOFOLLOW, dir_fd=fd), fd
+            os.close(above)
+        via = f"/proc/self/fd/{fd}/"
+        command = ["rm", "-rf", "--one-file-system", "--", via + name]
+        finished = Launcher(_AS_OURSELVES, check, held_fds=(fd,)).run(command)
+    except FileNotFoundError:
+        if os.path.lexists(path):
+            raise
+        return None  # what a killed server left running got there first
+    except (NotADirectoryError, PermissionError) as error:
+        return str(error)
+    finally:
+        os.close(fd)
+    finished.stdout.close()
+    return _last_words(finished.stderr).replace(via, "") if finished.status else None
+
+
+def _last_words(stderr: str) -> str:
+    return stderr.strip().rpartition("\n")[2] or "it was killed"
