@@ -1,5 +1,6 @@
 """Who depends on whose objects, through alternates or a shared folder."""
 
+import codecs
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -9,6 +10,8 @@ from gclane.git.repos import is_git_dir, is_within, listing, name_of
 
 # A Git folder's own bulky parts, in which nobody keeps another repository.
 _INTERNAL = frozenset({"objects", "refs", "logs", "lfs", "hooks", "info", "rr-cache"})
+# Loaded now: a thread that acts as another user may not be able to import it.
+_unescape = codecs.getdecoder("unicode_escape")
 
 
 class Loan(NamedTuple):
@@ -26,7 +29,7 @@ def lenders_of(objects: str) -> list[str]:
                 lines = (file.read() or b"").replace(b"\0", b"\n").splitlines()
             for line in lines:
                 if line.startswith(b'"') and line.endswith(b'"'):  # quoted as in C
-                    line = line[1:-1].decode("unicode_escape", "replace").encode("latin-1", "replace")
+                    line = _unescape(line[1:-1], "replace")[0].encode("latin-1", "replace")
                 elif not line or line.startswith(b"#"):
                     continue
                 if (lender := os.path.realpath(os.path.join(folder, os.fsdecode(line)))) not in found:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 from collections.abc import Iterable, Mapping
 from typing import BinaryIO
 
@@ -68,6 +67,8 @@ class Git:
                 config[key] = value if has_value else "true"
             if hook := re.fullmatch(r"(hook\..*)\.(command|event)", key):
                 self._overrides[f"{hook[1]}.enabled"] = "false"
+        if not config:  # which is also what Git answers for a folder that it does not take for a repository
+            self("rev-parse", "--git-dir", idle=False)
         return config
 
     def __call__(
@@ -94,7 +95,7 @@ def is_on(config: Mapping[str, str], key: str, default: bool) -> bool:
 
 
 def failure(command: str, finished: Finished) -> JobFailure:
-    if finished.status < 0 or finished.status == 128 + signal.SIGKILL:
+    if finished.killed:
         return JobFailure(
             ErrorCode.CRASHED,
             f"{command} was killed by signal {abs(finished.status) % 128}. If the kernel did it for lack of "

@@ -44,6 +44,10 @@ class Finished(NamedTuple):
     stdout: BinaryIO
     stderr: str
 
+    @property
+    def killed(self) -> bool:
+        return self.status < 0 or self.status == 128 + signal.SIGKILL
+
 
 class _Starved(Exception):
     pass
@@ -125,9 +129,10 @@ class Launcher:
                 stderr = (stderr + chunk)[-STDERR_KEPT:]
                 if counts := _COUNT.findall(chunk):
                     self.on_count(*map(int, counts[-1]))
-            elif os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT | os.WNOHANG):
-                if not _readable(stderr_fd, 0):
-                    return stderr
+            elif os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT | os.WNOHANG) and not _readable(
+                stderr_fd, 0
+            ):
+                return stderr
             self.check()
             if idle and (elapsed := time.monotonic() - window_start) > self.patience:
                 cpu = _cpu_seconds(pid)

@@ -18,6 +18,7 @@ STALE_KEEP = 7 * DAY
 # Git makes a ref's folder a moment before it writes the ref.
 STALE_REF_FOLDER = DAY
 
+STAGED = ".tmp-gclane-"  # our own, so whoever holds the gc locks knows them to be dead
 QUARANTINE = re.compile(r"tmp_objdir-.*|incoming-.{6}")
 SIDECARS = (".idx", ".rev", ".bitmap", ".mtimes", ".promisor")
 
@@ -34,7 +35,11 @@ _RULES = {
         "objects": {QUARANTINE.pattern: STALE_QUARANTINE, r"tmp_obj_.*": STALE_TEMPORARY},
         "objects/info": {r"commit-graph\.lock": STALE_LOCK, r"tmp_.*|packs_.{6}": STALE_TEMPORARY},
         "objects/info/commit-graphs": {r".*\.lock": STALE_LOCK, r"tmp_.*": STALE_TEMPORARY},
-        "objects/pack": {r"multi-pack-index\.lock": STALE_LOCK, r"tmp_.*|\.tmp-.*": STALE_TEMPORARY},
+        "objects/pack": {
+            re.escape(STAGED) + ".*": -DAY,
+            r"multi-pack-index\.lock": STALE_LOCK,
+            r"tmp_.*|\.tmp-.*": STALE_TEMPORARY,
+        },
     }.items()
 }
 _SUSPECT = {
@@ -57,6 +62,8 @@ def debris_in(folder: str, entries: Listing, now: float) -> Iterator[str]:
 
 def is_abandoned_keep(path: str, now: float) -> bool:
     """An operator's .keep stays for ever; only a transfer's own goes stale."""
-    return is_stale(path, STALE_KEEP, now) and bool(
-        re.match(rb"(receive|fetch)-pack \d+ on ", head(path, 64))
-    )
+    return is_stale(path, STALE_KEEP, now) and is_transfer_keep(path)
+
+
+def is_transfer_keep(path: str) -> bool:
+    return bool(re.match(rb"(receive|fetch)-pack \d+ on ", head(path, 64)))

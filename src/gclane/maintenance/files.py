@@ -82,10 +82,14 @@ def walk(path: str) -> Iterator[os.stat_result]:
         yield top
         pending += [path] if stat.S_ISDIR(top.st_mode) else []
     while pending:
-        for entry in listing(pending.pop()).values():
+        try:
+            entries = listing(pending.pop())
+        except PermissionError:  # such as a folder of hooks that only root may read
+            continue
+        for entry in entries.values():
             try:
                 yield entry.stat(follow_symlinks=False)
-            except FileNotFoundError:
+            except (FileNotFoundError, PermissionError):
                 continue
             if entry.is_dir(follow_symlinks=False):
                 pending.append(entry.path)
@@ -108,6 +112,11 @@ class Usage:
                     links_unseen[status.st_ino] = links_unseen.get(status.st_ino, status.st_nlink) - 1
         elsewhere = {inode: size for inode, size in linked.items() if links_unseen[inode] > 0}
         return cls(total + sum(linked.values()), elsewhere)
+
+    @classmethod
+    def of_repository(cls, git_dir: str) -> "Usage":
+        folders = (git_dir + "/objects", git_dir + "/objects/pack")
+        return cls.of(git_dir, *(os.path.realpath(folder) for folder in folders if os.path.islink(folder)))
 
     def freed_by(self, after: "Usage") -> int:
         gone = self.linked_elsewhere.keys() - after.linked_elsewhere.keys()

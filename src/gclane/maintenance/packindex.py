@@ -3,6 +3,7 @@
 import hashlib
 import os
 import struct
+from bisect import bisect_right
 from collections.abc import Sequence
 
 from gclane.errors import ErrorCode, JobFailure
@@ -10,6 +11,8 @@ from gclane.maintenance.files import reading
 
 _VERSION_2 = b"\xfftOc\0\0\0\2"
 _AGES_HEADER = struct.Struct(">4sII")
+# A binary search for one id takes about as long as listing this many.
+_SEARCH_COST = 16
 HASHES = {20: "sha1", 32: "sha256"}
 
 
@@ -23,23 +26,37 @@ class PackIndex:
             size = os.fstat(file.fileno()).st_size
         # Version 1 has no signature, and puts each object's offset before its id.
         table, self._gap = (8, 0) if header.startswith(_VERSION_2) else (0, 4)
-        self._fan_outs = bytes(4) + header[table : table + 1024]
         self._ids_at = table + 1024
-        if len(self._fan_outs) < 1028 or size < self._ids_at + self.span(255).stop * (id_length + 4):
+        self._bounds = [0, *struct.unpack_from(">256I", header.ljust(8 + 1024, b"\xff"), table)]
+        self.count: int = self._bounds[-1]
+        if self._bounds != sorted(self._bounds) or size < self._ids_at + self.count * (id_length + 4):
             raise damaged_pack(stem, "has a truncated or corrupt index")
 
     def span(self, fan_out: int) -> range:
-        return range(*struct.unpack_from(">II", self._fan_outs, 4 * fan_out))
+        return range(self._bounds[fan_out], self._bounds[fan_out + 1])
 
     def ids(self, fan_out: int) -> Sequence[bytes]:
+        table, starts = self._table(fan_out)
+        return [table[at : at + self._id_length] for at in starts]
+
+    def holding(self, fan_out: int, wanted: set[bytes]) -> set[bytes]:
+        """Those of the wanted ids that are in this pack."""
+        if len(wanted) * _SEARCH_COST >= len(self.span(fan_out)):
+            return wanted.intersection(self.ids(fan_out))
+        table, starts = self._table(fan_out)
+
+        def id_at(start: int) -> bytes:
+            return table[start : start + self._id_length]
+
+        return {id for id in wanted if id_at(starts[bisect_right(starts, id, key=id_at) - 1]) == id}
+
+    def _table(self, fan_out: int) -> tuple[bytes, range]:
         if not (span := self.span(fan_out)):
-            return ()
+            return b"", span
         stride = self._gap + self._id_length
         with reading(self.stem + ".idx") as file:
-            table = os.pread(
-                file.fileno(), min(len(span) * stride, 1 << 30), self._ids_at + span.start * stride
-            )
-        return [table[at : at + self._id_length] for at in range(self._gap, len(table), stride)]
+            table = os.pread(file.fileno(), len(span) * stride, self._ids_at + span.start * stride)
+        return table, range(self._gap, len(table), stride)
 
 
 def read_ages(stem: str) -> Sequence[int]:
@@ -48,7 +65,7 @@ def read_ages(stem: str) -> Sequence[int]:
         table = file.read() or b""
     id_length = 32 if table[11:12] == b"\2" else 20
     body, checksum = table[:-id_length], table[-id_length:]
-    if hashlib.new(HASHES[id_length], body).digest() != checksum:
+    if len(body) < _AGES_HEADER.size + id_length or hashlib.new(HASHES[id_length], body).digest() != checksum:
         return ()
     return struct.unpack_from(
         f">{(len(body) - _AGES_HEADER.size - id_length) // 4}I", body, _AGES_HEADER.size
@@ -74,5 +91,5 @@ def tail(path: str, length: int) -> bytes:
 def damaged_pack(stem: str, how: str) -> JobFailure:
     return JobFailure(
         ErrorCode.DAMAGED,
-        f"{os.path.basename(stem)}.pack {how}. Every other copy of its objects was kept; see git fsck --full.",
+        f"{os.path.basename(stem)}.pack {how}. No other copy was deleted; see git fsck --full.",
     )

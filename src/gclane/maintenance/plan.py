@@ -125,6 +125,8 @@ def _wanted(situation: Situation) -> Iterator[tuple[Step, str]]:
         yield Step.CHECK_LIMBO, "a gc was stopped before it had checked what it moved to limbo"
     if (writing_packs or measuring) and survey.oldest_reflog < now - REFLOG_AGE:
         yield Step.EXPIRE_REFLOGS, f"the reflogs go back to {show_day(survey.oldest_reflog)}"
+    elif survey.reftable and (full or measuring):
+        yield Step.EXPIRE_REFLOGS, "a reftable does not show how old its reflogs are"
     if survey.loose and survey.packs:
         yield Step.UNLINK_COPIES, "a pack may already hold some of the loose objects"
     if measuring:

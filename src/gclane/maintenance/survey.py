@@ -4,6 +4,7 @@ import math
 import os
 import re
 import struct
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -49,6 +50,10 @@ class Pack(NamedTuple):
     def cruft(self) -> bool:
         return self.ages is not None
 
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.stem) + ".pack"
+
 
 class Parked(NamedTuple):
     """A pack in limbo."""
@@ -72,8 +77,8 @@ class Survey:
     empty_ref_folders: list[str] = field(default_factory=list)
     unindexed: list[str] = field(default_factory=list)  # packs that lost their index
     young_ref_locks: list[str] = field(default_factory=list)
-    gc_locked: bool = False
-    pushing: bool = False
+    gc_locked: bool = field(default=False, compare=False)
+    reftable: bool = False
     midx_bitmap: bool = False
     graph_written: float = 0
     server_info_written: float | None = None  # None unless it is served over dumb HTTP
@@ -111,7 +116,7 @@ def take_survey(git_dir: str, now: float, *, thorough: bool = True) -> Survey:
             if name.endswith(".pack") and (status := status_of(parked[name].path)):
                 survey.limbo.append(Parked(parked[name].path[:-5], status.st_size, status.st_mtime))
     if thorough:
-        survey.pushing = is_pushing(objects, now)
+        survey.reftable = "reftable" in top
         survey.borrows = "alternates" in info and bool(head(info["alternates"].path, 4096).strip())
         survey.cut_history = "shallow" in top or "grafts" in folders["info"]
         survey.graph_written = max(map(modified, graph_files(git_dir)))
@@ -120,9 +125,12 @@ def take_survey(git_dir: str, now: float, *, thorough: bool = True) -> Survey:
     return survey
 
 
-def is_pushing(objects: Listing, now: float) -> bool:
-    quarantines = (entry.path for name, entry in objects.items() if debris.QUARANTINE.fullmatch(name))
-    return not all(debris.is_stale(path, PUSH_SECONDS, now) for path in quarantines)
+def is_pushing(objects_dir: str) -> bool:
+    """A push shows as a quarantine, and then, if it came as a pack, as a .keep until its refs have moved."""
+    signs = [entry.path for name, entry in listing(objects_dir).items() if debris.QUARANTINE.fullmatch(name)]
+    keeps = (entry.path for name, entry in listing(objects_dir + "/pack").items() if name.endswith(".keep"))
+    signs += filter(debris.is_transfer_keep, keeps)
+    return not all(debris.is_stale(path, PUSH_SECONDS, time.time()) for path in signs)
 
 
 def graph_files(git_dir: str) -> tuple[str, str]:
@@ -146,7 +154,7 @@ def loose_ids(objects_dir: str, fan_out: int) -> set[bytes]:
 
 
 def _survey_packs(survey: Survey, files: Listing, now: float) -> None:
-    midx = _midx_packs(files["multi-pack-index"].path) if "multi-pack-index" in files else frozenset()
+    midx = midx_packs(files["multi-pack-index"].path) if "multi-pack-index" in files else frozenset()
     for name in sorted(files):
         stem, dot, suffix = name.rpartition(".")
         path = files[name].path
@@ -182,7 +190,7 @@ def _survey_packs(survey: Survey, files: Listing, now: float) -> None:
                 )
 
 
-def _midx_packs(path: str) -> frozenset[str]:
+def midx_packs(path: str) -> frozenset[str]:
     """The names in the file's first chunk, PNAM; see gitformat-pack(5)."""
     header = head(path, 36)
     if len(header) < 36 or header[12:16] != b"PNAM":

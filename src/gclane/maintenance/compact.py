@@ -1,0 +1,206 @@
+"""The steps that move objects between files. None of them lets go of an object."""
+
+import os
+import time
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+
+from gclane.git.borrowers import lenders_of
+from gclane.maintenance import refs
+from gclane.maintenance.files import modified, stamp, status_of
+from gclane.maintenance.packindex import PackIndex, damaged_pack, read_ages, write_ages
+from gclane.maintenance.packs import (
+    Holders,
+    Loose,
+    install,
+    loose_path,
+    pack_objects,
+    retire,
+    staging,
+    unlink_loose,
+)
+from gclane.maintenance.plan import Situation, own_bytes, packs_to_merge
+from gclane.maintenance.survey import FAN_OUTS, LOOKED, Pack, packs_in
+from gclane.maintenance.work import Work
+from gclane.units import MIB
+
+# Verifying this much of a pack costs about what packing one loose copy again does.
+VERIFIED_PER_COPY = MIB
+# Past this many objects, finding their names here would take more memory than a server should.
+MOST_NAMED = 200_000
+
+
+def unlink_copies(work: Work, situation: Situation) -> None:
+    loose, holders = Loose(work), []
+    newest = min(situation.now, max(modified(f"{work.objects}/{name}") for name in FAN_OUTS))
+    indexes = {
+        pack: PackIndex(pack.stem, work.shape.id_length) for pack in situation.survey.packs if not pack.cruft
+    }
+    copies = dict.fromkeys(indexes, 0)
+    for fan_out in range(256):
+        undecided = [pack for pack in indexes if copies[pack] * VERIFIED_PER_COPY < pack.size]
+        if undecided and (ids := set(loose.ids(fan_out))):
+            for pack in undecided:
+                copies[pack] += len(indexes[pack].holding(fan_out, ids))
+    for pack in filter(copies.get, indexes):
+        with suppress(PermissionError):
+            if modified(pack.stem + ".pack") < newest:  # the pack inherits the grace of the fresher copy
+                os.utime(pack.stem + ".pack", (newest, newest))
+            if copies[pack] * VERIFIED_PER_COPY >= pack.size:
+                holders.append(pack.stem)
+    if holders:
+        unlink_loose(work, loose, Holders(work, holders))
+
+
+def pack_loose(work: Work, situation: Situation) -> None:
+    loose = Loose(work)
+    lines = id_lines([loose])
+    if loose.count <= MOST_NAMED:
+        lines = _with_names(work, situation, lines)
+    with staging(work) as prefix:
+        if staged := pack_objects(work, prefix, (), lines, size=0):  # how far they shrink is anybody's guess
+            unlink_loose(work, loose, Holders(work, [install(work, staged)]))
+
+
+def merge_packs(work: Work, situation: Situation) -> None:
+    packs = packs_to_merge(situation)
+    lines: Iterable[bytes]
+    if sum(pack.objects for pack in packs) <= MOST_NAMED:
+        indexes = [PackIndex(pack.stem, work.shape.id_length) for pack in packs]
+        options, lines = [], _with_names(work, situation, id_lines(indexes))
+    else:
+        options, lines = ["--stdin-packs"], [os.fsencode(pack.name) + b"\n" for pack in packs]
+    with staging(work) as prefix:
+        if staged := pack_objects(work, prefix, options, lines, sum(pack.size for pack in packs)):
+            retire(work, [pack.stem for pack in packs], Holders(work, [install(work, staged)]))
+
+
+def id_lines(sources: Sequence[Loose | PackIndex]) -> Iterator[bytes]:
+    for fan_out in range(256):
+        for source in sources:
+            yield from (id.hex().encode() + b"\n" for id in source.ids(fan_out))
+
+
+def _with_names(work: Work, situation: Situation, lines: Iterable[bytes]) -> Iterator[bytes]:
+    """The same ids in history's order and with their paths, by which Git finds good deltas."""
+    wanted = dict.fromkeys(line[:-1] for line in lines)
+    types = work.git.attempt(
+        "cat-file",
+        "--buffer",
+        "--batch-check=%(objectname) %(objecttype)",
+        stdin=(id + b"\n" for id in wanted),
+    )
+    commits = (line[:-8] + b"\n" for line in types.stdout if line.endswith(b" commit\n"))
+    walk = work.git.attempt("rev-list", "--objects", "--no-walk", "--missing=print", "--stdin", stdin=commits)
+    whole, width = walk.status == 0, 2 * work.shape.id_length
+    for line in walk.stdout:
+        whole = whole and not line.startswith(b"?")
+        if (id := line[:width]) in wanted:
+            del wanted[id]
+            yield id + b" " + line[width + 1 : -1][-200:] + b"\n"  # only the end of a path counts
+    if not whole and not situation.partial:  # harmless if the gap is in unreachable history
+        refs.check_connectivity(work)
+    yield from (id + b"\n" for id in wanted)
+
+
+def measure_garbage(work: Work, situation: Situation) -> None:
+    stamp(f"{work.git_dir}/{LOOKED}", time.time())  # first, so that a look which fails is not tried in a loop
+    survey = situation.survey
+    own = own_bytes(survey) + loose_bytes(work)
+    if survey.borrows:  # Git would count the lender's bytes too; a borrower's own are few
+        work.garbage = 0 if any(pack.shared for pack in survey.packs) else own
+        return
+    arguments = ("rev-list", "--objects", "--disk-usage", "--use-bitmap-index", *refs.ROOTS, "--stdin", "--")
+    reachable = int(work.git(*arguments, stdin=refs.extra_tips(work)).read())
+    kept = sum(pack.size for pack in survey.packs if pack.kept)
+    framing = len(survey.packs) * (12 + work.shape.id_length)
+    work.garbage = max(0, min(own, own + kept - framing - reachable))
+
+
+def loose_bytes(work: Work) -> int:
+    loose = Loose(work)
+    paths = (f"{work.git_dir}/{loose_path(id)}" for fan_out in range(256) for id in loose.ids(fan_out))
+    return sum(status.st_size for status in map(status_of, paths) if status)
+
+
+def repack_full(work: Work, situation: Situation) -> None:
+    stamp(f"{work.git_dir}/{LOOKED}", time.time())
+    sources = [pack for pack in situation.survey.packs if not pack.kept]
+    split(work, situation, sources, ["--write-bitmap-index"] if situation.bitmappable else [])
+
+
+def split(work: Work, situation: Situation, sources: list[Pack], options: list[str]) -> None:
+    """Turn these packs and the loose objects into one pack of the reachable and one of cruft."""
+    loose, stems = Loose(work), [pack.stem for pack in sources]
+    staying = [pack for pack in situation.survey.packs if pack.stem not in stems and not pack.cruft]
+    borrowed = [pack for folder in lenders_of(work.objects) for pack in packs_in(folder, situation.now)]
+    options = [*options, *refs.ROOTS, "--keep-true-parents", "--local", "--honor-pack-keep"]
+    options += (f"--keep-pack={pack.name}" for pack in staying if not pack.kept)
+    with staging(work) as prefix:
+        staged = pack_objects(
+            work, prefix, options, refs.extra_tips(work), sum(pack.size for pack in sources)
+        )
+        holders = [install(work, staged)] if staged else []
+    holders += (pack.stem for pack in staying + borrowed if not pack.cruft)
+
+    # Read only now: a ref that went while Git was walking has moved the clock.
+    leftovers = _Leftovers(work, sources, loose, work.look().survey.refs_changed)
+    lines = list(leftovers.find(Holders(work, holders)))
+    if leftovers.ages:
+        with staging(work) as prefix:
+            staged = pack_objects(work, prefix, (), lines, size=0)
+            if not staged or PackIndex(staged, work.shape.id_length).count != len(leftovers.ages):
+                raise damaged_pack(prefix, "lacks objects that Git was told to put in it")
+            write_ages(staged, leftovers.ages, work.shape.id_length)
+            holders.insert(0, install(work, staged))
+    # Git raises a file's mtime in place of writing an object again. Such a file stays, and protects it.
+    freshened = {pack for pack, mtime in leftovers.pack_mtimes.items() if modified(pack + ".pack") != mtime}
+    spared = [id for id, mtime in leftovers.loose_mtimes.items() if leftovers.loose_mtime(id) != mtime]
+    final = Holders(work, holders)
+    retire(work, [stem for stem in stems if stem not in freshened], final)
+    unlink_loose(work, loose, final, spared)
+    work.sorted_out = not (freshened - final.stems or spared)
+
+
+class _Leftovers:
+    """What only the sources hold, with the latest time at which each object can have been wanted."""
+
+    def __init__(self, work: Work, sources: list[Pack], loose: Loose, refs_changed: float) -> None:
+        self._work, self._sources, self._loose, self._refs_changed = work, sources, loose, refs_changed
+        self.ages = array("I")  # in the order of the ids, which is that of a pack's index
+        self.pack_mtimes: dict[str, float] = {}
+        self.loose_mtimes: dict[bytes, float] = {}
+
+    def loose_mtime(self, id: bytes) -> float:
+        return modified(f"{self._work.git_dir}/{loose_path(id)}")
+
+    def find(self, holders: Holders) -> Iterator[bytes]:
+        """Their ids as lines for Git, a fan-out at a time."""
+        now = time.time()
+        indexes = [PackIndex(pack.stem, self._work.shape.id_length) for pack in self._sources]
+        tables = {pack.stem: read_ages(pack.stem) for pack in self._sources if pack.cruft}
+        for fan_out in range(256):
+            self._work.check()
+            contents, loose = [index.ids(fan_out) for index in indexes], self._loose.ids(fan_out)
+            ages = dict.fromkeys(
+                holders.unheld(fan_out, (id for ids in (loose, *contents) for id in ids)), 1.0
+            )
+            for id in filter(ages.__contains__, loose):
+                self.loose_mtimes[id] = self.loose_mtime(id)
+                ages[id] = max(self.loose_mtimes[id], self._refs_changed, 1)
+            for index, ids in zip(indexes, contents, strict=True):
+                table = tables.get(index.stem)
+                for position, id in zip(index.span(fan_out), ids, strict=True) if ages else ():
+                    if id not in ages:
+                        continue
+                    if table is not None:
+                        age = table[position] if len(table) == index.count else now
+                    else:
+                        if index.stem not in self.pack_mtimes:
+                            self.pack_mtimes[index.stem] = modified(index.stem + ".pack")
+                        age = max(self.pack_mtimes[index.stem], self._refs_changed)
+                    ages[id] = max(ages[id], age)
+            ordered = sorted(ages)
+            self.ages.extend(int(min(ages[id], now)) for id in ordered)
+            yield b"".join(id.hex().encode() + b"\n" for id in ordered)

@@ -1,0 +1,177 @@
+"""Git's own two gc locks, held so that a successor can tell ours from Git's and tidy up after a crash.
+
+Ours carry a mark and an `flock` that our children inherit: marked and not flocked means dead.
+"""
+
+import fcntl
+import os
+import re
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+
+import psutil
+
+from gclane.errors import ErrorCode, JobFailure
+from gclane.git.repos import listing
+from gclane.maintenance.debris import STALE_LOCK
+from gclane.maintenance.files import head, is_open, modified, reading, remove, status_of
+from gclane.maintenance.plan import Step
+from gclane.maintenance.survey import take_survey
+from gclane.units import HOUR
+
+# Git's own rule for gc.pid.
+LIVE_FOR = 12 * HOUR
+# Every push starts `git maintenance run --auto`, which holds a lock for some milliseconds.
+BRIEF_SECONDS = 2.0
+_MARK = re.compile(rb"\d+ \S+\ngclane (\S*)")
+_INDEX_FOLDERS = ("objects/pack", "objects/info", "objects/info/commit-graphs")
+_REF_STEPS = (Step.PACK_REFS, Step.EXPIRE_REFLOGS)
+
+
+@dataclass
+class Locks:
+    git_dir: str
+    fds: tuple[int, ...]  # gc.pid comes first
+    cleared: bool  # whether a dead holder's lock was in the way
+
+    def begin(self, step: str) -> None:
+        """The mark names the step, and its mtime says when the step began."""
+        _mark(self.fds[0], step)
+
+    def mop_up(self, step: str) -> None:
+        _mop_up(self.git_dir, step, os.fstat(self.fds[0]).st_mtime)
+
+
+@contextmanager
+def holding(git_dir: str, check: Callable[[], None]) -> Iterator[Locks]:
+    pid_file, maintenance = git_dir + "/gc.pid", git_dir + "/objects/maintenance.lock"
+    gate = pid_file + ".lock"
+    cleared = any(map(os.path.lexists, (pid_file, gate, maintenance)))
+    give_up = time.monotonic() + BRIEF_SECONDS
+    with ExitStack() as stack:
+        while True:
+            check()
+            waited = time.monotonic() > give_up
+            try:
+                pid_fd = _take_pid_file(git_dir, waited)
+                stack.callback(_release, pid_file, pid_fd)
+                if _is_dead_maintenance_lock(maintenance):
+                    remove(maintenance)
+                maintenance_fd = _create(
+                    maintenance, "Another git maintenance holds objects/maintenance.lock"
+                )
+                stack.callback(_release, maintenance, maintenance_fd)
+                break
+            except JobFailure:
+                stack.close()
+                if waited:
+                    raise
+                time.sleep(0.05)
+        yield Locks(git_dir, (pid_fd, maintenance_fd), cleared)
+
+
+def _take_pid_file(git_dir: str, waited: bool) -> int:
+    """As Git does it: whoever creates gc.pid.lock may judge gc.pid and replace it."""
+    pid_file, gate = git_dir + "/gc.pid", git_dir + "/gc.pid.lock"
+    if waited and modified(gate) < time.time() - BRIEF_SECONDS / 2 and not is_open(gate):
+        remove(gate)
+    fd = _create(gate, "Another gc holds gc.pid.lock")
+    try:
+        text, since = head(pid_file, 512), modified(pid_file)
+        holder = re.match(rb"(\d{1,9}) (\S+)", text)
+        pid, host = (int(holder[1]), os.fsdecode(holder[2])) if holder else (0, "")
+        mark = _MARK.match(text)
+        if mark or not text:  # on a full disk ours is empty, which Git's never is
+            live = _is_flocked(pid_file)
+        else:
+            alive = host != socket.gethostname() or psutil.pid_exists(pid)
+            live = bool(pid) and alive and since > time.time() - LIVE_FOR
+        if live:
+            raise _busy("Another gc is at work here" + (f" (pid {pid} on {host})" if pid else ""))
+        if since and (mark or not text):
+            _mop_up(git_dir, os.fsdecode(mark[1]) if mark else "", since)
+            # We may have died between creating this one and marking it.
+            maintenance = git_dir + "/objects/maintenance.lock"
+            if not head(maintenance, 1) and is_open(maintenance) is False:
+                remove(maintenance)
+        os.rename(gate, pid_file)
+    except BaseException:
+        _release(gate, fd)
+        raise
+    return fd
+
+
+def _is_dead_maintenance_lock(path: str) -> bool:
+    if not (status := status_of(path)):
+        return False
+    if _MARK.match(head(path, 512)):
+        return not _is_flocked(path)
+    age, opened = time.time() - status.st_mtime, is_open(path)
+    return not opened and age > (STALE_LOCK if opened is False else LIVE_FOR)
+
+
+def _create(path: str, if_taken: str) -> int:
+    try:
+        fd = os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600)
+    except FileExistsError:
+        raise _busy(if_taken) from None
+    fcntl.flock(fd, fcntl.LOCK_EX)
+    os.fchmod(fd, os.stat(os.path.dirname(path)).st_mode & 0o666)
+    _mark(fd, "")
+    return fd
+
+
+def _mark(fd: int, step: str) -> None:
+    with suppress(OSError):  # a full disk must not keep a gc out
+        os.pwrite(fd, f"{os.getpid()} {socket.gethostname()}\ngclane {step:24}\n".encode(), 0)
+    os.utime(fd)
+
+
+def _release(path: str, fd: int) -> None:
+    try:
+        if (status := status_of(path)) and os.path.samestat(status, os.fstat(fd)):
+            remove(path)
+    finally:
+        os.close(fd)
+
+
+def _is_flocked(path: str) -> bool:
+    try:
+        with suppress(FileNotFoundError), reading(path) as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    return False
+
+
+def _busy(who: str) -> JobFailure:
+    return JobFailure(ErrorCode.BUSY, f"{who}. Ask again when it has ended.")
+
+
+def _mop_up(git_dir: str, step: str, since: float) -> None:
+    """Remove what a step that began at `since` left when it was cut short."""
+    locks = []
+    for folder in _INDEX_FOLDERS:
+        for name, entry in listing(f"{git_dir}/{folder}").items():
+            if name.endswith(".lock") and step in (Step.WRITE_BITMAP, Step.WRITE_COMMIT_GRAPH):
+                locks.append(entry.path)
+            elif name.startswith("tmp_") and modified(entry.path) >= since and is_open(entry.path) is False:
+                remove(entry.path)
+    if step in _REF_STEPS:
+        locks += take_survey(git_dir, time.time()).young_ref_locks
+        locks += (f"{git_dir}/{name}" for name in ("packed-refs.new", "packed-refs.lock", "HEAD.lock"))
+        for pattern in ("reftable", *(f"worktrees/{name}" for name in listing(git_dir + "/worktrees"))):
+            entries = listing(f"{git_dir}/{pattern}")
+            locks += (
+                entries[name].path for name in entries if name.endswith(".lock") and name != "index.lock"
+            )
+    # A push's lock looks the same, but does not last.
+    suspects = {path: born for path in locks if (born := modified(path)) >= since}
+    if suspects:
+        time.sleep(min(BRIEF_SECONDS, max(0, max(suspects.values()) + BRIEF_SECONDS - time.time())))
+    for path, born in suspects.items():
+        if modified(path) == born and not is_open(path):
+            remove(path)

@@ -1,0 +1,176 @@
+"""Writing packs, and the only code that deletes a pack or a loose object.
+
+The rule: a file goes only when every id in it is in a pack that stays, and that this job wrote or verified.
+"""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from gclane.git.command import failure
+from gclane.git.repos import listing
+from gclane.maintenance.debris import SIDECARS, STAGED
+from gclane.maintenance.files import remove, sync_folder
+from gclane.maintenance.packindex import HASHES, PackIndex, damaged_pack, tail
+from gclane.maintenance.survey import FAN_OUTS, is_pushing, loose_ids, midx_packs
+from gclane.maintenance.work import Work
+
+# Unlinking waits on the file system more than on a CPU, so it gains from more workers than cores.
+UNLINKERS = 16
+# Files between two reports of progress.
+UNLINK_BATCH = 40_000
+
+
+class Loose:
+    """The loose objects at one moment, read like a pack's index."""
+
+    def __init__(self, work: Work) -> None:
+        self._length = length = work.shape.id_length
+        self._ids = {}
+        for fan_out in (int(name, 16) for name in FAN_OUTS.intersection(listing(work.objects))):
+            work.check()
+            self._ids[fan_out] = b"".join(id for id in loose_ids(work.objects, fan_out) if len(id) == length)
+        self.count = sum(map(len, self._ids.values())) // length
+
+    def ids(self, fan_out: int) -> Sequence[bytes]:
+        joined = self._ids.get(fan_out, b"")
+        return [joined[at : at + self._length] for at in range(0, len(joined), self._length)]
+
+    def holding(self, fan_out: int, wanted: set[bytes]) -> set[bytes]:
+        return wanted.intersection(self.ids(fan_out))
+
+
+def loose_path(id: bytes) -> str:
+    return f"objects/{id[0]:02x}/{id[1:].hex()}"
+
+
+class Holders:
+    """Packs that stay. Each is verified the first time that something depends on it."""
+
+    def __init__(self, work: Work, stems: Iterable[str]) -> None:
+        self._work = work
+        self._indexes = [PackIndex(stem, work.shape.id_length) for stem in stems]
+        self.stems = {index.stem for index in self._indexes}
+
+    def unheld(self, fan_out: int, ids: Iterable[bytes]) -> set[bytes]:
+        rest = set(ids)
+        for index in self._indexes:
+            if rest and (held := index.holding(fan_out, rest)):
+                if not is_sound(self._work, index.stem):
+                    raise damaged_pack(index.stem, "does not match its checksum")
+                rest -= held
+        return rest
+
+
+def is_sound(work: Work, stem: str) -> bool:
+    """Both files match their checksums, and belong together. Hashed by children, at idle priority."""
+    if stem not in work.sound:
+        length = work.shape.id_length
+        script = f'for file; do head -c -{length} -- "$file" | {HASHES[length]}sum || exit; done'
+        finished = work.launcher.run(["sh", "-c", script, "sh", stem + ".pack", stem + ".idx"])
+        if finished.status != 0:
+            raise failure("Verifying a pack", finished)
+        sums = b"".join(line[: 2 * length] for line in finished.stdout).decode()
+        if sums == tail(stem + ".idx", 2 * length).hex() and sums.startswith(
+            tail(stem + ".pack", length).hex()
+        ):
+            work.sound.add(stem)
+    return stem in work.sound
+
+
+@contextmanager
+def staging(work: Work) -> Iterator[str]:
+    """A prefix for files that are not yet packs of the repository. Whatever is left of them is removed."""
+    folder, prefix = work.objects + "/pack", STAGED + os.urandom(4).hex()
+    try:
+        yield f"{folder}/{prefix}"
+    finally:
+        for name in listing(folder):
+            if name.startswith(prefix):
+                remove(f"{folder}/{name}")
+
+
+def pack_objects(
+    work: Work, prefix: str, options: Iterable[str], stdin: Iterable[bytes], size: int
+) -> str | None:
+    """Write a pack of about that size under a staging prefix. Its stem, or None if it would be empty."""
+    with work.room_for(size):
+        written = work.git(
+            *("pack-objects", "--delta-base-offset", "--non-empty", "--progress", *options, prefix),
+            stdin=stdin,
+            config={"core.commitGraph": "false"},  # it can vouch for a commit that is gone
+        )
+    checksum = written.read().decode().strip()
+    return f"{prefix}-{checksum}" if checksum else None
+
+
+def install(work: Work, staged: str) -> str:
+    """Give a sound pack its real name. The .pack comes last, so it appears whole or not at all."""
+    folder = os.path.dirname(staged)
+    stem = f"{folder}/pack-{tail(staged + '.pack', work.shape.id_length).hex()}"
+    suffixes = [suffix for suffix in (*SIDECARS, ".pack") if os.path.exists(staged + suffix)]
+    # The same name means the same bytes. Keeping the old file keeps it shared with forks.
+    if os.path.exists(stem + ".pack") and os.path.exists(stem + ".idx") and is_sound(work, stem):
+        with suppress(PermissionError):
+            os.utime(stem + ".pack")
+            suffixes = [each for each in suffixes if each == ".mtimes" or not os.path.exists(stem + each)]
+    remove(stem + (".bitmap" if ".mtimes" in suffixes else ".mtimes"))
+    for suffix in suffixes:
+        os.rename(staged + suffix, stem + suffix)
+    sync_folder(folder)
+    work.sound.add(stem)
+    return stem
+
+
+def _redundant(work: Work, stems: Iterable[str], holders: Holders) -> list[str]:
+    """Those of the packs that hold nothing which the holders lack."""
+    indexes = [PackIndex(stem, work.shape.id_length) for stem in stems if stem not in holders.stems]
+    for fan_out in range(256):
+        work.check()
+        contents = [index.ids(fan_out) for index in indexes]
+        if unheld := holders.unheld(fan_out, (id for ids in contents for id in ids)):
+            indexes = [index for index, ids in zip(indexes, contents, strict=True) if unheld.isdisjoint(ids)]
+    return [index.stem for index in indexes]
+
+
+def retire(work: Work, stems: Iterable[str], holders: Holders) -> None:
+    doomed = _redundant(work, stems, holders)
+    named = midx_packs(work.objects + "/pack/multi-pack-index")
+    if doomed and (not named or any(os.path.basename(stem) + ".idx" in named for stem in doomed)):
+        drop_midx(work)
+    for stem in doomed:
+        if not os.path.lexists(stem + ".keep"):
+            remove_pack(stem)
+            work.sound.discard(stem)
+
+
+def remove_pack(stem: str) -> None:
+    for suffix in (".pack", *SIDECARS):
+        remove(stem + suffix)
+
+
+def drop_midx(work: Work) -> None:
+    for name, entry in sorted(listing(work.objects + "/pack").items()):
+        if name.startswith("multi-pack-index") and not name.endswith(".lock"):
+            remove(entry.path)
+
+
+def unlink_loose(work: Work, loose: Loose, holders: Holders, spared: Iterable[bytes] = ()) -> None:
+    spared, paths, done = set(spared), list[bytes](), 0
+    for fan_out in range(256):
+        ids = loose.ids(fan_out)
+        staying = holders.unheld(fan_out, ids)
+        paths += (loose_path(id).encode() + b"\n" for id in ids if id not in staying and id not in spared)
+        done += len(ids)
+        if paths and (len(paths) >= UNLINK_BATCH or fan_out == 255):
+            share = max(250, len(paths) // UNLINKERS + 1)  # fewer files are not worth a process
+            finished = work.launcher.run(["xargs", f"-P{UNLINKERS}", f"-n{share}", "rm", "-f"], paths)
+            if finished.status != 0:
+                raise failure("Unlinking loose objects", finished)
+            paths.clear()
+            work.count(done, loose.count)
+    # A push makes a fan-out folder a moment before it moves its objects in.
+    if not is_pushing(work.objects):
+        for name in FAN_OUTS.intersection(listing(work.objects)):
+            with suppress(OSError):
+                os.rmdir(f"{work.objects}/{name}")

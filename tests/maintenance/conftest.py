@@ -1,0 +1,90 @@
+import os
+import shlex
+from dataclasses import replace
+
+import pytest
+
+from gclane.errors import JobFailure
+from gclane.maintenance.expiry import restore
+from gclane.maintenance.gc import gc_one
+from gclane.maintenance.order import GcOrder, GcPolicy
+from gclane.queue.kind import Context
+from tests.support.repos import GIT, GIT_COMMAND, GIT_ENV, add_commit, backdate, git, make_repo
+
+
+class Site:
+    """A root full of scratch repositories, and gcs of them."""
+
+    def __init__(self, home):
+        self.home, self.root = home, home / "root"
+        self.root.mkdir()
+        self.policy = GcPolicy(root=str(self.root), git=GIT)
+
+    def repo(self, name="alice/app.git", **options):
+        return make_repo(self.root / name, **options)
+
+    def run(self, repo, *, full=False, grace=None, context=None, **policy):
+        order = GcOrder(str(repo), full, grace)
+        return gc_one(order, context or Context(), replace(self.policy, **policy))
+
+    def gc(self, repo, **options):
+        """A gc that has to succeed, and to leave the repository whole and unlocked."""
+        report = self.run(repo, **options)
+        git(repo, "fsck", "--full", "--no-dangling")
+        assert not [
+            *repo.glob("**/gc.pid*"),
+            *repo.glob("**/maintenance.lock"),
+            *repo.glob("**/.tmp-gclane*"),
+        ]
+        return report
+
+    def notes(self, repo, **options):
+        return {note.code: note.message for note in self.gc(repo, **options).notes}
+
+    def failure(self, repo, **options):
+        with pytest.raises(JobFailure) as raised:
+            self.run(repo, **options)
+        return raised.value
+
+    def restore(self, repo):
+        return restore(str(repo), self.policy)
+
+    def packed_branch(self, repo, size=200_000):
+        tip = add_commit(repo, "doomed", size)
+        git(repo, "repack", "-adq")
+        return tip
+
+    def abandon(self, repo, days=30):
+        git(repo, "update-ref", "-d", "refs/heads/doomed")
+        backdate(repo, days)
+
+    def with_garbage(self, days=30, **options):
+        """A repository, and the tip of a packed branch that was deleted so many days ago."""
+        repo = self.repo(**options)
+        tip = self.packed_branch(repo)
+        self.abandon(repo, days)
+        return repo, tip
+
+    def intercept(self, words, before="", after=""):
+        """Run shell code, once, around the first Git command that has these words. `$git` is a plain Git."""
+        plain = shlex.join(["env", "-i", *(f"{key}={value}" for key, value in GIT_ENV.items()), *GIT_COMMAND])
+        script = self.home / f"git-{os.urandom(4).hex()}"
+        script.write_text(
+            f'#!/bin/sh\ngit="{plain}"\nset -f\n'
+            f'case "$*" in *"{words}"*) mkdir {script}.done 2>/dev/null || exec {GIT} "$@";;\n'
+            f'*) exec {GIT} "$@";; esac\n'
+            f'{{ :\n{before}\n}} </dev/null >&2\n{GIT} "$@" || exit\n{{ :\n{after}\n}} </dev/null >&2\n'
+        )
+        script.chmod(0o755)
+        self.policy = replace(self.policy, git=str(script))
+        return script.with_suffix(".done")
+
+
+@pytest.fixture
+def site(home):
+    return Site(home)
+
+
+@pytest.fixture(params=[False, True], ids=["ordinary", "full"])
+def full(request):
+    return request.param
