@@ -1,0 +1,95 @@
+"""The long record of finished jobs. The queue writes it; this reads and bounds it."""
+
+import re
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from gclane.queue.database import Database
+from gclane.queue.job import Job, JobState
+from gclane.queue.kind import JobKind
+from gclane.queue.store import decode
+
+# About 250 MB. Only a script in a loop gets here within the age limit.
+MOST_JOBS = 500_000
+# Rows read at a time, so that a long record does not raise the server's memory.
+BATCH = 2000
+
+
+class Record(NamedTuple):
+    """How a repository's gcs have gone."""
+
+    number: int = 0
+    ended: float = 0
+    state: JobState | None = None
+    done: float | None = None
+    failures: int = 0
+    error: str | None = None
+
+
+class History:
+    def __init__(
+        self,
+        database: Database,
+        kinds: Mapping[str, JobKind[Any, Any]],
+        kept_seconds: float,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._database, self._kinds, self._kept_seconds, self._clock = database, kinds, kept_seconds, clock
+        self._records: dict[str, Record] = {}
+        self._read_up_to, self._folding = (0.0, 0), threading.Lock()
+
+    def page(
+        self, limit: int, offset: int = 0, *, prefix: str = "", **equal: str | int | None
+    ) -> list[Job[Any, Any]]:
+        """Newest first. `equal` names columns and the values that they must have."""
+        wanted = {column: value for column, value in equal.items() if value is not None}
+        rows = self._database.read(
+            "SELECT * FROM history WHERE lane = :lane AND finished_at >= :horizon "
+            "AND substr(subject, 1, length(CAST(:prefix AS TEXT))) = :prefix "
+            + "".join(f"AND {column} = :{column} " for column in wanted)
+            # One subject's numbers are in order of time, and have an index.
+            + f"ORDER BY {'number' if wanted.keys() & {'subject', 'number'} else 'finished_at'} DESC "
+            "LIMIT :limit OFFSET :offset",
+            horizon=self._clock() - self._kept_seconds,
+            prefix=prefix,
+            limit=limit,
+            offset=offset,
+            **wanted,
+        )
+        return [decode(self._kinds[row["kind"]], row) for row in rows if row["kind"] in self._kinds]
+
+    def get(self, job_id: str) -> Job[Any, Any] | None:
+        match = re.fullmatch(r"([a-z]+)-([1-9][0-9]{0,17})", job_id)
+        return next(iter(self.page(1, kind=match[1], number=int(match[2]))), None) if match else None
+
+    def records(self) -> Mapping[str, Record]:
+        """By repository. Each call reads only the gcs that ended since the last."""
+        with self._folding:
+            while rows := self._database.read(
+                "SELECT subject, number, state, error, finished_at FROM history WHERE lane = :lane "
+                "AND kind = 'gc' AND finished_at >= :at AND (finished_at > :at OR number > :number) "
+                f"ORDER BY finished_at, number LIMIT {BATCH}",
+                at=self._read_up_to[0],
+                number=self._read_up_to[1],
+            ):
+                for row in rows:
+                    state, ended = JobState(row["state"]), row["finished_at"]
+                    record = self._records.get(row["subject"], Record())
+                    record = record._replace(number=row["number"], ended=ended, state=state)
+                    if state is JobState.DONE:
+                        record = record._replace(done=ended, failures=0, error=None)
+                    elif state is JobState.FAILED:
+                        record = record._replace(failures=record.failures + 1, error=row["error"])
+                    self._records[row["subject"]] = record
+                self._read_up_to = rows[-1]["finished_at"], rows[-1]["number"]
+            return self._records
+
+    def trim(self) -> None:
+        self._database.execute(
+            "DELETE FROM history WHERE lane = :lane AND (finished_at < :horizon OR finished_at < (SELECT "
+            "finished_at FROM history WHERE lane = :lane ORDER BY finished_at DESC LIMIT 1 OFFSET :most))",
+            most=MOST_JOBS,
+            horizon=self._clock() - self._kept_seconds,
+        )
