@@ -1,0 +1,26 @@
+"""The web application of one box: the API, health, metrics and the console."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from gclane.api.problems import answer_with_problems
+from gclane.api.routes import router
+from gclane.api.waiting import Waiters
+from gclane.service.box import Box
+
+
+def create_app(box: Box) -> FastAPI:
+    # The interactive pages would load scripts from another host.
+    app = FastAPI(
+        title="gclane", version=version("gclane"), docs_url=None, redoc_url=None, redirect_slashes=False
+    )
+    app.state.box, app.state.waiters = box, Waiters(box.database.changes)
+    answer_with_problems(app)
+    app.include_router(router)
+
+    @app.get("/healthz", operation_id="Health.Get")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    return app

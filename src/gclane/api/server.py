@@ -1,0 +1,95 @@
+"""Running a box as a server, on a TCP address and on the admin's Unix socket."""
+
+import asyncio
+import logging
+import signal
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+import uvicorn
+from fastapi import FastAPI
+from starlette.types import Receive, Scope, Send
+
+from gclane.api.access import LOCAL_CALLER
+from gclane.api.app import create_app
+from gclane.errors import Refused
+from gclane.git.program import find_git
+from gclane.service.box import Box
+from gclane.service.schedule import Schedule
+from gclane.service.settings import Address, Settings
+from gclane.service.state import listening, state_folder
+
+log = logging.getLogger("gclane")
+
+# Answers take milliseconds once waiters are released; only a stalled client needs longer.
+DRAIN_SECONDS = 3
+
+
+class _Listener(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # one handler stops both listeners
+
+
+def serve(settings: Settings, local_caller: str, ready: Callable[[Box], None]) -> None:
+    """Serve until SIGTERM or SIGINT. `ready` must return promptly."""
+    assert settings.root
+    find_git(settings.git)
+    with ExitStack() as stack:
+        public = stack.enter_context(_bind(settings.listen))
+        address = Address(settings.listen.host, public.getsockname()[1])
+        box = stack.enter_context(Box(settings, visiting=False))
+        box.url = (settings.public_url or f"http://{address}").rstrip("/")
+        local = stack.enter_context(listening(state_folder(settings.state, settings.root)))
+        app = create_app(box)
+        box.purging.recover()
+        schedule = Schedule(box)
+        schedule.start()
+        stack.callback(schedule.stop)
+        log.info("serving %s at http://%s", settings.root, address)
+        asyncio.run(_listen(app, public, local, local_caller, lambda: ready(box)))
+    log.info("stopped; queued jobs are kept")
+
+
+async def _listen(
+    app: FastAPI, public: socket.socket, local: socket.socket, local_caller: str, ready: Callable[[], None]
+) -> None:
+    async def as_admin(scope: Scope, receive: Receive, send: Send) -> None:
+        await app({**scope, LOCAL_CALLER: local_caller}, receive, send)
+
+    listeners = {
+        _Listener(
+            uvicorn.Config(
+                application,
+                log_config=None,
+                access_log=False,
+                lifespan="off",
+                ws="none",
+                server_header=False,
+                timeout_graceful_shutdown=DRAIN_SECONDS,
+            )
+        ): bound
+        for application, bound in ((app, public), (as_admin, local))
+    }
+
+    def stop() -> None:
+        app.state.waiters.release()
+        for listener in listeners:
+            listener.should_exit = True
+
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(signal_number, stop)
+    ready()
+    await asyncio.gather(*(listener.serve([bound]) for listener, bound in listeners.items()))
+
+
+def _bind(address: Address) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        bound = socket.create_server(address, family=family, backlog=1024)
+    except (OSError, UnicodeError) as error:
+        why = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise Refused(f"Cannot listen on {address} ({why}). Choose another address with --listen.") from None
+    bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # inherited; without it answers wait 40 ms
+    return bound
