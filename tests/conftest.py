@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.servers import Site
+
 
 @pytest.fixture
 def home():
@@ -12,3 +14,10 @@ def home():
     folder.chmod(0o755)
     yield folder
     shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def site(home):
+    site = Site(home)
+    yield site
+    site.close()

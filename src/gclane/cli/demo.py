@@ -1,0 +1,130 @@
+"""The demo: a scratch box of real, untidy repositories, and ten owners who all press gc twice."""
+
+import os
+import random
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import typer
+
+from gclane.api import server
+from gclane.api.client import Client
+from gclane.cli.door import local_caller
+from gclane.cli.follow import Follower
+from gclane.cli.show import say
+from gclane.git.program import find_git
+from gclane.service.box import Box
+from gclane.service.settings import Address, Settings, load_settings
+from gclane.units import DAY
+
+PRESSED = [
+    "apps/android",
+    "apps/ios",
+    "data/models",
+    "data/pipeline",
+    "docs/handbook",
+    "infra/ansible",
+    "infra/terraform",
+    "platform/api",
+    "platform/billing",
+    "web/storefront",
+]
+LEFT_FOR_THE_CONSOLE = ["docs/blog", "platform/search", "web/design-system"]
+
+
+def run_demo(listen: str | None, stay: bool) -> None:
+    yours = load_settings(listen=listen)
+    git = find_git(yours.git)[0]
+    with tempfile.TemporaryDirectory(prefix="gclane-demo-") as scratch:
+        root = Path(scratch, "git").resolve()
+        say(f"Making untidy repositories in {root}")
+        for name in (*PRESSED, *LEFT_FOR_THE_CONSOLE):
+            _make_untidy(git, root / f"{name}.git", random.Random(name))
+        # Little is taken from the user's settings, so that no real database or webhook hears of the demo.
+        address = yours.listen if listen else Address("127.0.0.1", 0)
+        settings = Settings(
+            root=str(root), state=f"{scratch}/state", git=git, lock=yours.lock, listen=address, auto=False
+        )
+        shown: Future[None] = Future()
+
+        def show(box: Box) -> None:
+            try:
+                _press_twice(box)
+                if stay:
+                    say(f"\nThe console is up, with three repositories left to press: {box.sign_in_link()}")
+                    say("Ctrl-C ends the demo and removes the scratch box.")
+                shown.set_result(None)
+            except BaseException as error:
+                shown.set_exception(error)
+            if not stay or shown.exception():
+                os.kill(os.getpid(), signal.SIGTERM)
+
+        server.serve(
+            settings,
+            local_caller(),
+            lambda box: threading.Thread(target=show, args=[box], daemon=True).start(),
+        )
+        if not shown.done():
+            raise typer.Exit(128 + signal.SIGINT)
+        shown.result()
+
+
+def _press_twice(box: Box) -> None:
+    tokens = {name: box.tokens.create(name.partition("/")[0]).secret for name in PRESSED}
+
+    def press(name: str) -> str:
+        with Client(box.url, tokens[name]) as owner:
+            return owner.gc(name).id
+
+    say("Ten owners press gc at once, and each presses twice.\n")
+    with Client(box.url, box.tokens.create(None, "demo").secret) as admin:
+        admin.pause()  # these gcs are so short that one could end between its two presses
+        with ThreadPoolExecutor(2 * len(PRESSED)) as crowd:
+            ids = list(crowd.map(press, PRESSED * 2))
+        jobs = admin.jobs(live=True).items
+        admin.resume()
+        with Follower(admin, local=False, as_json=False) as follower:
+            for job in jobs:
+                follower.add(job)
+            follower.wait()
+            follower.total()
+        line = admin.queue()
+    say(f"{len(ids)} presses made {len(set(ids))} jobs. {line.runs} ran, {line.peak_in_flight} at a time.")
+
+
+def _make_untidy(git: str, repo: Path, chance: random.Random) -> None:
+    """Loose history, loose tags, a branch deleted a month ago, and the remains of a killed repack."""
+
+    def run(*arguments: str, stdin: bytes = b"") -> None:
+        env = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+        subprocess.run([git, *arguments], cwd=repo, input=stdin, env=env, check=True, capture_output=True)
+
+    def commit(branch: str, path: str, content: bytes) -> bytes:
+        header = f"commit refs/heads/{branch}\ncommitter Demo <demo@example.invalid> now\ndata 7\nChange\n"
+        return f"{header}M 644 inline {path}\ndata {len(content)}\n".encode() + content + b"\n"
+
+    repo.mkdir(parents=True)
+    run("init", "--bare", "--initial-branch=main", "--template=")
+    for key, value in (("receive.autogc", "false"), ("gc.auto", "0"), ("maintenance.auto", "false")):
+        run("config", key, value)
+    stream, text = b"", b""
+    for number in range(chance.randrange(60, 400)):
+        text += f"line {number}: {chance.random()}\n".encode()
+        stream += commit("main", f"src/part{number % 7}.txt", text)
+        if number % 25 == 0:
+            stream += f"reset refs/tags/v{number}\nfrom refs/heads/main\n".encode()
+    run("-c", "fastimport.unpackLimit=10000", "fast-import", "--date-format=now", stdin=stream)
+    if chance.random() < 0.6:
+        mistake = commit("mistake", "dump.bin", chance.randbytes(chance.randrange(2, 9) * 10**6))
+        run("-c", "fastimport.unpackLimit=0", "fast-import", "--date-format=now", stdin=mistake)
+        run("update-ref", "-d", "refs/heads/mistake")
+    if chance.random() < 0.4:
+        (repo / "objects/pack/tmp_pack_killed").write_bytes(chance.randbytes(1_500_000))
+    then = time.time() - chance.choice((8, 30, 30)) * DAY
+    for path in repo.rglob("*"):
+        os.utime(path, (then, then))

@@ -1,0 +1,127 @@
+"""Watching jobs to their end: a live line on a terminal, plain lines anywhere else."""
+
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import TracebackType
+from typing import Any, Self
+
+import typer
+
+from gclane.cli.door import Door
+from gclane.cli.show import complain, say, show_job, show_json
+from gclane.errors import Conflict, NotFound
+from gclane.queue.job import Job, JobState
+from gclane.service.words import outcome, reclaimed
+from gclane.units import plural, printable
+
+# Often enough for a progress line to look alive.
+REDRAW_SECONDS = 0.2
+INTERRUPTED_STATUS = 128 + signal.SIGINT
+
+
+class Follower:
+    """Leaving it ends the command with status 1 if a job did not end DONE."""
+
+    def __init__(self, door: Door, *, local: bool, as_json: bool) -> None:
+        """`local` jobs are run by this process, so they end with it."""
+        self._door, self._local, self._as_json = door, local, as_json
+        self._pending: dict[str, Job[Any, Any]] = {}
+        self._ended: list[Job[Any, Any]] = []
+        self._told: set[str] = set()
+        self.incomplete = False
+
+    def add(self, job: Job[Any, Any]) -> None:
+        self._pending[job.id] = job
+
+    def add_when_idle(self, submit: Callable[[], Job[Any, Any]]) -> None:
+        """Join the line only once it is empty, so that a person waits behind one such job at most."""
+        while True:
+            try:
+                return self.add(submit())
+            except NotFound:
+                return None  # removed since the scan
+            except Conflict as conflict:
+                if ahead := self._door.jobs(kind="gc", live=True, limit=1).items:
+                    self._help_along(ahead[0])
+                elif "Background work" not in str(conflict):
+                    self.incomplete = True
+                    return complain(str(conflict))
+
+    def wait(self) -> list[Job[Any, Any]]:
+        """Print each pending job as it ends."""
+        start = len(self._ended)
+        for job in list(self._pending.values()):
+            self._record(self._watch(job))
+        return self._ended[start:]
+
+    def total(self) -> None:
+        if len(self._ended) > 1 and not self._as_json:
+            done = [job for job in self._ended if job.state is JobState.DONE and job.report]
+            size = sum(job.report.bytes_reclaimed for job in done if job.report)
+            missed = (
+                f"; {len(self._ended) - len(done)} did not finish" if len(done) < len(self._ended) else ""
+            )
+            say(f"Total: {plural(len(done), 'repository')} done, {reclaimed(size)}{missed}.")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            self._give_up()
+            raise typer.Exit(INTERRUPTED_STATUS)
+        if error is None and (self.incomplete or any(job.state is not JobState.DONE for job in self._ended)):
+            raise typer.Exit(1)
+
+    def _help_along(self, job: Job[Any, Any]) -> None:
+        """With no server, a job that an earlier command left queued runs only if somebody asks for it."""
+        if self._local and job.state is JobState.QUEUED:
+            try:
+                job = self._door.gc(job.subject, grace=job.order.grace, force=True)
+            except (NotFound, Conflict):
+                job = self._door.cancel(job.id)
+        self._watch(job)
+
+    def _watch(self, job: Job[Any, Any]) -> Job[Any, Any]:
+        with ExitStack() as stack:
+            spinner, checked = None, 0.0
+            while not job.finished and not (job := self._door.job(job.id, wait=REDRAW_SECONDS)).finished:
+                state = outcome(job)
+                if job.state is JobState.QUEUED and time.monotonic() - checked > 1:
+                    checked = time.monotonic()
+                    if self._door.queue(job.kind).paused:  # type: ignore[arg-type]
+                        self._tell("The line is paused; gclane resume starts it again.")
+                if sys.stderr.isatty():
+                    from rich.console import Console
+                    from rich.text import Text
+
+                    spinner = spinner or stack.enter_context(Console(stderr=True).status(""))
+                    spinner.update(Text(printable(f"{job.id}  {job.subject}  {state}"), no_wrap=True))
+                elif job.waiting_for:
+                    self._tell(f"{job.id} is {state}.")
+        return job
+
+    def _tell(self, news: str) -> None:
+        if news not in self._told:
+            self._told.add(news)
+            complain(news)
+
+    def _record(self, job: Job[Any, Any]) -> None:
+        del self._pending[job.id]
+        self._ended.append(job)
+        show_json(job) if self._as_json else show_job(job)
+
+    def _give_up(self) -> None:
+        if not self._local:
+            if self._pending:
+                ids = ", ".join(self._pending)
+                complain(f"Stopped watching. The server goes on with {ids}; gclane cancel ID ends a job.")
+            return
+        for signal_number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(signal_number, signal.SIG_IGN)  # the clean-up is short, and must finish
+        for job in reversed(self._pending.values()):
+            self._door.cancel(job.id)
+        self.wait()

@@ -1,0 +1,240 @@
+"""The verbs about jobs and the line."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Annotated, TypeVar
+
+import typer
+
+from gclane.cli.door import Config, Door, Json, Place, Root
+from gclane.cli.follow import Follower
+from gclane.cli.show import complain, say, show_job, show_json, show_table, when
+from gclane.errors import NotFound, Refused
+from gclane.git.program import find_git
+from gclane.git.repos import discover, name_of, no_such_repo, resolve
+from gclane.queue.job import JobState
+from gclane.service.views import Kind, Page
+from gclane.service.words import outcome
+from gclane.units import parse_duration, plural, show_duration
+
+Item = TypeVar("Item")
+Line = Annotated[Kind, typer.Option(help="Which line.")]
+Limit = Annotated[int, typer.Option(min=0, help="How many to show; 0 shows all.")]
+
+
+def gc(
+    repos: Annotated[list[str] | None, typer.Argument(metavar="[REPO]...")] = None,
+    full: Annotated[bool, typer.Option("--full", help="Repack everything.")] = False,
+    grace: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Keep unreachable objects this long, such as 2d.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Allow a grace under an hour.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and change nothing.")] = False,
+    no_wait: Annotated[bool, typer.Option("--no-wait", help="Leave the jobs to the server.")] = False,
+    as_json: Json = False,
+    root: Root = None,
+    config: Config = None,
+) -> None:
+    """Maintain repositories, one at a time.
+
+    With no REPO, takes all that need work; with --full or --grace too, all there are.
+    """
+    place = Place(root, config, repos or ())
+    if grace not in (None, "now"):
+        try:
+            parse_duration(grace or "")
+        except ValueError as error:
+            raise Refused(f"--grace is wrong: {error}.") from None
+    if no_wait and not dry_run and not (place.server and repos):
+        raise Refused("--no-wait needs a running server (gclane serve) and the names of the repositories.")
+    names, missed = (_named(place, repos), []) if repos else _sweep(place, everything=full or bool(grace))
+    for why in missed:
+        complain(f"{why}, so it was left out.")
+    if not names:
+        if not as_json:
+            say("No repository needs work.")
+        raise typer.Exit(1 if missed else 0)
+    with (
+        place.door(rootless=True) as door,
+        Follower(door, local=not place.server, as_json=as_json) as follower,
+    ):
+        follower.incomplete = bool(missed)
+        for name in names:
+            submit = partial(door.gc, name, full=full, grace=grace, force=force)
+            if dry_run:
+                follower.incomplete |= not _show_plan(door, name, full, grace, as_json)
+            elif not repos:
+                follower.add_when_idle(partial(submit, only_if_idle=True))
+                follower.wait()
+            else:
+                job = submit()
+                if full and not job.order.full:
+                    complain(f"{job.id} is already running, and is not full. Ask again when it has ended.")
+                    follower.incomplete = True
+                (show_json if as_json else show_job)(job) if no_wait else follower.add(job)
+        follower.wait()
+        follower.total()
+
+
+def _named(place: Place, typed: list[str]) -> list[str]:
+    """Every name is checked before any job is made."""
+    names, root = [], place.settings.root
+    for each in typed:
+        try:
+            names.append(resolve(root, place.name(each)).name)
+        except NotFound:
+            folder = os.path.realpath(each)
+            found = [] if root or not each else list(discover(folder, lambda error: complain(str(error))))
+            if not found:
+                hint = Refused(f"There is no repository at or below {each!r}. Give a path, or --root.")
+                raise no_such_repo(each) if root else hint from None
+            names += [name_of(repo.git_dir.removesuffix("/.git")) for repo in found]
+    return list(dict.fromkeys(names))
+
+
+def _sweep(place: Place, everything: bool) -> tuple[list[str], list[str]]:
+    """What needs work, and what could not be read. A sweep that finds nothing opens no state."""
+    from gclane.service.catalogue import Catalogue
+
+    if place.server:
+        with place.door() as door:
+            names = door.scan(everything=everything)
+            return names, [alert.message.rstrip(".") for alert in door.alerts() if alert.code == "unreadable"]
+    place.require_root()
+    find_git(place.settings.git)
+    catalogue = Catalogue(place.settings)
+    return catalogue.neediest(everything=everything), catalogue.unreadable
+
+
+def _show_plan(door: Door, name: str, full: bool, grace: str | None, as_json: bool) -> bool:
+    try:
+        plan = door.plan(name, full=full, grace=grace)
+    except Refused as refusal:
+        complain(f"{name}: {refusal}")
+        return False
+    if as_json:
+        show_json(plan)
+        return True
+    say(plan.repo if plan.steps else f"{plan.repo}  nothing to do")
+    for step in plan.steps:
+        say(f"    {step.step:<20}{step.reason}")
+    for note in plan.notes:
+        say(f"    note: {note.message}")
+    return True
+
+
+def status(
+    repo: Annotated[str | None, typer.Argument(metavar="[REPO]")] = None,
+    job: Annotated[str | None, typer.Option(metavar="ID", help="Show this job.")] = None,
+    as_json: Json = False,
+    root: Root = None,
+    config: Config = None,
+) -> None:
+    """Show the line, a repository's newest gc, or one job."""
+    if repo is not None and job is not None:
+        raise Refused("Give a repository or --job, not both.")
+    place = Place(root, config, [repo] if repo else ())
+    with place.door() as door:
+        if repo is not None or job:
+            (show_json if as_json else show_job)(
+                door.job(job) if job else door.gc_status(place.name(repo or ""))
+            )
+        elif as_json:
+            for live in paged(partial(door.jobs, live=True), 10_000):
+                show_json(live)
+        else:
+            _show_line(door, place)
+
+
+def _show_line(door: Door, place: Place) -> None:
+    line = door.queue()
+    state = f"{line.running} running, {line.queued:,} queued" if line.running or line.queued else "idle"
+    server = "" if place.server else " (no server is running)"
+    say(f"{place.settings.root}: {state}{', paused' if line.paused else ''}{server}")
+    live, ended = door.jobs(live=True, limit=20), door.history(limit=5).items
+    if jobs := [*reversed(ended), *live.items]:
+        say()
+        show_table(("JOB", "SUBJECT", "STATE"), ((job.id, job.subject, outcome(job)) for job in jobs))
+    if live.next_offset:
+        say("... and more; --json lists them.")
+    if lanes := [
+        lane for lane in door.lanes() if lane.lane and (lane.kind == "gc" or lane.running or lane.queued)
+    ]:
+        say()
+        rows = (
+            (lane.lane, lane.kind + ", paused" * lane.paused, f"{lane.queued:,}", lane.running or "")
+            for lane in lanes
+        )
+        show_table(("LANE", "LINE", "QUEUED", "RUNNING"), rows, right=[2])
+    for alert in door.alerts():
+        say(f"warning: {alert.message}")
+
+
+def cancel(
+    job: Annotated[str, typer.Argument(metavar="ID")],
+    as_json: Json = False,
+    root: Root = None,
+    config: Config = None,
+) -> None:
+    """End a queued or running job."""
+    with Place(root, config).door() as door:
+        door.cancel(job)
+        (show_json if as_json else show_job)(door.job(job, wait=30))  # Git is given a few seconds to stop
+
+
+def pause(kind: Line = "gc", as_json: Json = False, root: Root = None, config: Config = None) -> None:
+    """Start no more jobs. The running one goes on."""
+    with Place(root, config).door() as door:
+        line = door.pause(kind)
+    show_json(line) if as_json else say(f"Paused, with {line.running} running and {line.queued:,} queued.")
+
+
+def resume(kind: Line = "gc", as_json: Json = False, root: Root = None, config: Config = None) -> None:
+    """Start jobs again after a pause."""
+    with Place(root, config).door() as door:
+        line = door.resume(kind)
+    show_json(line) if as_json else say(f"Resumed, with {plural(line.queued, 'job')} queued.")
+
+
+def history(
+    repo: Annotated[str | None, typer.Argument(metavar="[REPO]")] = None,
+    failed: Annotated[bool, typer.Option("--failed", help="Only jobs that failed.")] = False,
+    limit: Limit = 50,
+    as_json: Json = False,
+    root: Root = None,
+    config: Config = None,
+) -> None:
+    """Show what ran, newest first."""
+    place = Place(root, config, [repo] if repo else ())
+    with place.door() as door:
+        read = partial(
+            door.history, repo=repo and place.name(repo), state=JobState.FAILED if failed else None
+        )
+        jobs = list(paged(read, limit))
+    if as_json:
+        for job in jobs:
+            show_json(job)
+    elif not jobs:
+        say("No job has failed." if failed else "No job has run yet.")
+    else:
+        rows = (
+            (
+                when(job.finished_at),
+                job.id,
+                job.subject,
+                ", ".join(job.asked_by),
+                "" if job.seconds is None else show_duration(job.seconds),
+                outcome(job),
+            )
+            for job in jobs
+        )
+        show_table(("ENDED", "JOB", "SUBJECT", "ASKED BY", "TOOK", "OUTCOME"), rows, right=[4])
+
+
+def paged(read: Callable[..., Page[Item]], limit: int) -> Iterator[Item]:
+    offset: int | None = 0
+    while offset is not None and (not limit or offset < limit):
+        page = read(limit=min(1000, limit - offset) if limit else 1000, offset=offset)
+        yield from page.items
+        offset = page.next_offset

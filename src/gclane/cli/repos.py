@@ -1,0 +1,122 @@
+"""The verbs about repositories and accounts."""
+
+import sys
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from gclane.cli.door import Config, Json, Place, Root
+from gclane.cli.follow import Follower
+from gclane.cli.jobs import Limit, paged
+from gclane.cli.show import say, show_json, show_table, when
+from gclane.errors import Conflict, Refused
+from gclane.service.views import RepoSort, RepoSummary
+from gclane.units import plural, printable, show_size
+
+Repo = Annotated[str, typer.Argument(metavar="REPO")]
+
+
+def repos(
+    search: Annotated[str, typer.Argument(metavar="[TEXT]", help="Only names that contain this.")] = "",
+    sort: RepoSort = "reclaimable",
+    limit: Limit = 0,
+    as_json: Json = False,
+    root: Root = None,
+    config: Config = None,
+) -> None:
+    """Rank repositories by what a gc would give back."""
+    place = Place(root, config)
+    with place.door() as door:
+        if place.server:
+            door.scan()
+        found = list(paged(partial(door.repos, search=search, sort=sort), limit))
+    if as_json:
+        for repo in found:
+            show_json(repo)
+        return
+    rows = (
+        (repo.name, show_size(repo.size), show_size(repo.reclaimable), when(repo.maintained_at), _need(repo))
+        for repo in found
+    )
+    if found:
+        show_table(("REPOSITORY", "SIZE", "GIVES BACK (ESTIMATE)", "LAST GC", "NEEDS"), rows, right=[1, 2])
+    size, back = sum(repo.size for repo in found), sum(repo.reclaimable for repo in found)
+    say(f"{plural(len(found), 'repository')}, {show_size(size)}; gc would give back about {show_size(back)}.")
+
+
+def _need(repo: RepoSummary) -> str:
+    if repo.error:
+        return f"failing: {repo.error}"
+    return "excluded" if repo.excluded else ", ".join(repo.need)
+
+
+def inspect(repo: Repo, as_json: Json = False, root: Root = None, config: Config = None) -> None:
+    """Show where a repository's bytes are."""
+    place = Place(root, config, [repo])
+    with (
+        place.door(rootless=True) as door,
+        Follower(door, local=not place.server, as_json=as_json) as follower,
+    ):
+        follower.add(door.inspect(place.name(repo)))
+        (job,) = follower.wait()
+        if job.report and not as_json:
+            rows = (
+                (
+                    part.label,
+                    show_size(part.size),
+                    f"{part.size / (job.report.total or 1):.0%}",
+                    part.note or "",
+                )
+                for part in job.report.parts
+            )
+            show_table(("PART", "SIZE", "SHARE", ""), rows, right=[1, 2])
+
+
+def restore(repo: Repo, as_json: Json = False, root: Root = None, config: Config = None) -> None:
+    """Put back the expired objects that are still in limbo."""
+    place = Place(root, config, [repo])
+    with place.door(rootless=True) as door:
+        restored = door.restore(place.name(repo))
+    if as_json:
+        show_json(restored)
+    elif not restored.bytes_restored:
+        say("Limbo is empty, so there is nothing to restore.")
+    else:
+        say(f"Restored {show_size(restored.bytes_restored)}. Give what you need a ref, or it expires again.")
+        for tip in restored.tips:
+            say(f"    git branch restored-{tip[:8]} {tip}")
+
+
+def purge(
+    account: Annotated[str, typer.Argument(metavar="ACCOUNT")],
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would go, and change nothing.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask for the name again.")] = False,
+    as_json: Json = False,
+    root: Root = None,
+    config: Config = None,
+) -> None:
+    """Delete an account and all its repositories, for good."""
+    place = Place(root, config)
+    with place.door() as door, Follower(door, local=not place.server, as_json=as_json) as follower:
+        confirm = account
+        if dry_run or not yes:
+            preview = door.purge_preview(account)
+            if not dry_run and (as_json or not sys.stdin.isatty()):
+                raise Refused("A purge must be confirmed. Run it on a terminal, or add --yes.")
+            if as_json:
+                show_json(preview)
+            else:
+                count, size = plural(len(preview.repos), "repository"), show_size(preview.bytes_reclaimable)
+                say(f"Purging {preview.account} deletes {count} and frees {size}.")
+                for line in (*preview.repos, *(f"note: {note.message}" for note in preview.notes)):
+                    say(f"    {line}")
+            if preview.obstacles:
+                raise Conflict(" ".join(preview.obstacles))
+            if dry_run:
+                return
+            confirm = typer.prompt(f"This cannot be undone. Type {printable(account)} to go on").strip()
+        follower.add(door.purge(account, confirm))
+        follower.wait()

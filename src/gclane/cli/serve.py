@@ -1,0 +1,93 @@
+"""The verbs that run or move a server."""
+
+import logging
+import os
+import sys
+from contextlib import closing
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from gclane.cli.door import Config, Place, Root, local_caller
+from gclane.cli.show import say
+from gclane.errors import Refused
+from gclane.service.settings import load_settings
+from gclane.units import printable
+
+Listen = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Default: 127.0.0.1:7420.")]
+_SYSLOG_LEVELS = {logging.INFO: 6, logging.WARNING: 4}
+
+
+class _LogLine(logging.Formatter):
+    """One line for each event. A journal adds the time itself, and reads the priority from a prefix."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        text = printable(record.message)
+        if os.environ.get("JOURNAL_STREAM"):
+            return f"<{_SYSLOG_LEVELS.get(record.levelno, 3)}>{text}"
+        level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        return f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {level}{text}"
+
+
+def _start_logging(level: int) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_LogLine())
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("gclane").setLevel(level)
+
+
+def serve(
+    folder: Annotated[str | None, typer.Argument(metavar="[ROOT]")] = None,
+    listen: Listen = None,
+    root: Root = None,
+    config: Config = None,
+) -> None:
+    """Serve the API and the console, and find work in the root."""
+    settings = load_settings(config, root=root if folder is None else folder, listen=listen)
+    if settings.root is None:
+        raise Refused("Name the folder that holds the repositories: gclane serve /srv/git")
+    from gclane.api import server
+    from gclane.service.box import Box
+
+    def ready(box: Box) -> None:
+        if sys.stdout.isatty():  # so that the link reaches no log
+            say(f"Sign in to the console, once, within 15 minutes: {box.sign_in_link()}")
+
+    _start_logging(logging.INFO)
+    server.serve(settings, local_caller(), ready)
+
+
+def demo(
+    listen: Listen = None,
+    stay: Annotated[
+        bool | None, typer.Option("--stay/--exit", help="Keep the console up. Default: on a terminal.")
+    ] = None,
+) -> None:
+    """Make a scratch box of untidy repositories, serve it, and press gc."""
+    from gclane.cli.demo import run_demo
+
+    _start_logging(logging.ERROR)
+    run_demo(listen, sys.stdout.isatty() if stay is None else stay)
+
+
+def copy_state(root: Root = None, config: Config = None) -> None:
+    """Copy this box's SQLite state into PostgreSQL."""
+    from gclane.service.box import open_database
+    from gclane.service.fleet import copy_state
+
+    place = Place(root, config)
+    place.require_root()
+    if place.settings.database_url is None:
+        raise Refused("Set GCLANE_DATABASE_URL to the PostgreSQL database to copy into.")
+    if place.server:
+        raise Refused("A server is running for this root. Stop it first, so that the copy misses nothing.")
+    with (
+        closing(open_database(replace(place.settings, database_url=None))) as source,
+        closing(open_database(place.settings)) as target,
+    ):
+        copied = copy_state(source, target)
+    say(
+        f"Copied into lane {place.settings.lane}: "
+        + ", ".join(f"{table} {rows:,}" for table, rows in copied.items())
+    )

@@ -1,0 +1,55 @@
+"""Output. Whatever a user or a repository wrote passes through `printable`."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from gclane.queue.job import Job, JobState
+from gclane.service.words import outcome
+from gclane.units import printable, show_duration
+
+
+def say(text: str = "") -> None:
+    print(printable(text))
+
+
+def complain(text: str) -> None:
+    print(f"gclane: {printable(text)}", file=sys.stderr)
+
+
+def show_json(value: object) -> None:
+    import json
+
+    from pydantic_core import to_jsonable_python
+
+    print(json.dumps(to_jsonable_python(value)))
+
+
+def show_job(job: Job[Any, Any]) -> None:
+    steps = getattr(job.report, "steps", ())
+    took = (
+        f" in {show_duration(job.seconds)}" if job.seconds is not None and job.state is JobState.DONE else ""
+    )
+    say(f"{job.id}  {job.subject}  {outcome(job)}{took}" + (f" ({', '.join(steps)})" if steps else ""))
+    for note in getattr(job.report, "notes", ()):
+        say(f"    note: {note.message}")
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[int] = ()) -> None:
+    """Plain columns that are never cut or wrapped, so that grep and cron mail get whole names."""
+    from rich.cells import cell_len
+
+    lines = [list(header), *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        gaps = (" " * (width - cell_len(cell)) for width, cell in zip(widths, line, strict=True))
+        cells = (
+            gap + cell if at in right else cell + gap
+            for at, (gap, cell) in enumerate(zip(gaps, line, strict=True))
+        )
+        print("  ".join(cells).rstrip())
+
+
+def when(moment: datetime | None) -> str:
+    return moment.astimezone().strftime("%Y-%m-%d %H:%M") if moment else "never"

@@ -1,0 +1,97 @@
+"""The verbs about who may ask. They open the state directly, so they work with or without a server."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gclane.cli.door import Config, Json, Place, Root
+from gclane.cli.show import complain, say, show_json, show_table, when
+from gclane.errors import Refused
+from gclane.git.repos import name_of
+from gclane.units import parse_duration
+
+if TYPE_CHECKING:
+    from gclane.service.tokens import Tokens
+
+app = typer.Typer(help="Create, list and revoke tokens.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@contextmanager
+def _tokens(place: Place) -> Iterator["Tokens"]:
+    from gclane.service.box import open_database
+    from gclane.service.tokens import Tokens
+
+    place.require_root()
+    with closing(open_database(place.settings)) as database:
+        yield Tokens(database)
+
+
+@app.command()
+def create(
+    admin: Annotated[bool, typer.Option("--admin", help="May do everything.")] = False,
+    account: Annotated[str | None, typer.Option(metavar="NAME", help="Reaches this account only.")] = None,
+    expires: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Such as 90d. Default: never.")
+    ] = None,
+    label: Annotated[str, typer.Option(metavar="TEXT", help="What it is for.")] = "",
+    root: Root = None,
+    config: Config = None,
+) -> None:
+    """Print a new token. It cannot be shown again."""
+    if admin == (account is not None):
+        raise Refused("Give either --admin or --account NAME.")
+    try:
+        lifetime = None if expires is None else parse_duration(expires)
+    except ValueError as error:
+        raise Refused(f"--expires is wrong: {error}.") from None
+    with _tokens(Place(root, config)) as tokens:
+        issued = tokens.create(account and name_of(account.rstrip("/")), label, lifetime)
+    print(issued.secret)
+    if sys.stderr.isatty():
+        complain(f"This is token {issued.id}. Keep it now, since it cannot be shown again.")
+
+
+@app.command("list")
+def list_tokens(as_json: Json = False, root: Root = None, config: Config = None) -> None:
+    """List tokens by id."""
+    with _tokens(Place(root, config)) as tokens:
+        found = tokens.all()
+    if as_json:
+        for token in found:
+            show_json(token)
+        return
+    rows = (
+        (
+            t.id,
+            f"owner {t.account}" if t.account else "admin",
+            when(t.created_at),
+            when(t.expires_at),
+            t.label,
+        )
+        for t in found
+    )
+    show_table(("ID", "ACCESS", "CREATED", "EXPIRES", "LABEL"), rows) if found else say(
+        "There are no tokens."
+    )
+
+
+@app.command()
+def revoke(
+    token: Annotated[str, typer.Argument(metavar="ID")], root: Root = None, config: Config = None
+) -> None:
+    """End a token, and the console sessions that were opened with it."""
+    with _tokens(Place(root, config)) as tokens:
+        tokens.revoke(token)
+    say(f"Revoked {token}.")
+
+
+def sign_in(root: Root = None, config: Config = None) -> None:
+    """Print a one-time link that signs an admin in to the console."""
+    place = Place(root, config)
+    if not place.server:
+        raise Refused("No server of yours is running for this root. Start one with gclane serve.")
+    with place.door() as door:
+        print(door.sign_in_link())
