@@ -6,6 +6,8 @@ from gclane.errors import Conflict, ErrorCode, JobFailure
 from gclane.forges.disk import measure
 from gclane.forges.forge import PurgeOrder, PurgeReport
 from gclane.forges.lockouts import Lockouts
+from gclane.git.repos import name_of
+from gclane.maintenance.order import Note
 from gclane.queue.database import Database
 from gclane.queue.job import Job
 from gclane.queue.jobqueue import JobQueue
@@ -52,9 +54,11 @@ class Purge(JobKind[PurgeOrder, PurgeReport]):
         context.progress("measure", 0, len(holdings.repos))
         before = measure(holdings.folder, context.check)
         removed = forge.remove(lockout, holdings, context, deleting)
-        after = measure(holdings.folder)  # Gitea only logs a folder that it could not remove
+        after, notes = measure(holdings.folder), before.notes + holdings.notes
+        if after.entries:  # Gitea only logs a folder that it could not remove
+            notes += (Note("left-behind", f"The host left {name_of(holdings.folder)}. Delete it by hand."),)
         lockouts.forget(account)
-        return PurgeReport(before.freed - after.freed, removed, before.notes + holdings.notes)
+        return PurgeReport(before.freed - after.freed, removed, notes)
 
 
 class PurgeQueue(JobQueue[PurgeOrder, PurgeReport]):

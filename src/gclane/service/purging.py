@@ -73,7 +73,7 @@ class Purging:
     def close(self) -> None:
         self._closed.set()
         self.queue.close()
-        if self._mender.is_alive():
+        if self._mender.ident:  # a server
             self._mender.join()
             with suppress(Unavailable):
                 for job in self.queue.jobs(live=True):
