@@ -12,6 +12,7 @@ from gclane.errors import Refused
 Row = Mapping[str, Any]
 Result = TypeVar("Result")
 MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
+UNSTORABLE = "A name cannot be stored: it is too long, holds a NUL, or is not valid Unicode."
 
 
 class Query(Protocol):
@@ -55,6 +56,7 @@ class Database(ABC):
 
     lane: str
     durable = True
+    locks_rows = False  # if not, a transaction excludes every other writer
     # Seconds that a new holder gives the last one to notice its loss and end its children.
     handover = 0.0
 

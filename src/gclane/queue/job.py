@@ -34,15 +34,15 @@ class Job(Generic[Order, Report]):
     state: JobState
     position: int | None  # queued jobs ahead of this one; None unless queued
     order: Order
-    progress: Progress | None
-    error: str | None
-    error_code: ErrorCode | None
     enqueued_at: datetime
-    started_at: datetime | None
-    finished_at: datetime | None
-    report: Report | None
     asked_by: tuple[str, ...]
-    waiting_for: str | None  # who holds the box lock, while that keeps the first in line queued
+    progress: Progress | None = None
+    error: str | None = None
+    error_code: ErrorCode | None = None
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    report: Report | None = None
+    waiting_for: str | None = None  # who holds the box lock, while that keeps the first in line queued
 
     @property
     def finished(self) -> bool:

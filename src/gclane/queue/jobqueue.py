@@ -10,6 +10,7 @@
 """
 
 import math
+import threading
 import time
 from collections.abc import Callable
 from typing import Generic, Self
@@ -91,7 +92,7 @@ class JobQueue(Generic[Order, Report]):
                 return job
             if (remaining := deadline - time.monotonic()) <= 0:
                 raise TimeoutError(f"{job_id} is still {job.state}")
-            self._database.changes.wait(seen, None if timeout is None else remaining)
+            self._database.changes.wait(seen, min(remaining, threading.TIMEOUT_MAX))
 
     def cancel(self, job_id: str, *, sole_asker: str | None = None) -> Job[Order, Report]:
         """End a queued job now, or tell a running one to stop; given `sole_asker`, only if it is theirs."""
@@ -99,7 +100,13 @@ class JobQueue(Generic[Order, Report]):
         marked = self._store.ask_to_cancel(job_id, sole_asker)
         if marked and marked.state is JobState.QUEUED:
             self._worker.end_queued(marked)
+        elif marked:
+            self._worker.nudge.set()
         return self._known(job_id)
+
+    def take_charge(self) -> None:
+        """Stop visiting: run every job of the line from now on."""
+        self._worker.run_through(math.inf)
 
     def pause(self) -> None:
         """Start no more jobs. The running one goes on, and new ones are still accepted."""

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shutil
 import sqlite3
 import threading
@@ -11,8 +12,8 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from gclane.errors import Unavailable
-from gclane.queue.database import Database, Lease, Query, Result, Row, migrate
+from gclane.errors import Refused, Unavailable
+from gclane.queue.database import UNSTORABLE, Database, Lease, Query, Result, Row, migrate
 from gclane.units import MIB
 
 # Room for the write-ahead log at its largest (1 MiB, set below) and some thousands of jobs.
@@ -21,6 +22,7 @@ RESERVE_BYTES = 4 * MIB
 WATCH_SECONDS = 0.25
 # Another process holds the write lock for one commit; only a stalled disk makes that long.
 BUSY_SECONDS = 30
+_MAYBE_FULL = re.compile("disk is full|disk I/O|unable to open|No space|quota")
 
 
 class _LocalLease:
@@ -68,7 +70,7 @@ class SqliteDatabase(Database):
         if self._path is None:
             yield _LocalLease()
             return
-        with open(f"{self._path}.{kind}.worker", "a") as file:
+        with self._with_reserve(partial(open, f"{self._path}.{kind}.worker", "a")) as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -78,9 +80,10 @@ class SqliteDatabase(Database):
 
     def keep_reserve(self) -> None:
         """Set space aside for a full disk, which is when a gc is needed most."""
-        if self._path and shutil.disk_usage(self._path.parent).free > 2 * RESERVE_BYTES:
-            with suppress(OSError), open(f"{self._path}.reserve", "ab") as reserve:
-                os.posix_fallocate(reserve.fileno(), 0, RESERVE_BYTES)
+        with suppress(OSError):
+            if self._path and shutil.disk_usage(self._path.parent).free > 2 * RESERVE_BYTES:
+                with open(f"{self._path}.reserve", "ab") as reserve:
+                    os.posix_fallocate(reserve.fileno(), 0, RESERVE_BYTES)
 
     def close(self) -> None:
         self._closed.set()
@@ -98,24 +101,27 @@ class SqliteDatabase(Database):
             # Switching to WAL ignores the busy timeout, so processes that start together take turns.
             with open(f"{self._path}.opening", "a") as turn:
                 fcntl.flock(turn, fcntl.LOCK_EX)
+                # A commit changes a few dozen bytes in each of four pages, and writes the pages whole.
+                connection.execute("PRAGMA page_size = 1024")
                 connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = FULL")
-            connection.execute("PRAGMA wal_autocheckpoint = 256")
+            connection.execute("PRAGMA wal_autocheckpoint = 1024")
         return connection
 
     def _query(self, connection: sqlite3.Connection, sql: str, /, **parameters: object) -> Sequence[Row]:
         parameters.setdefault("lane", self.lane)
-        # BEGIN IMMEDIATE has locked every row already.
-        return connection.execute(sql.removesuffix(" FOR UPDATE"), parameters).fetchall()
+        return connection.execute(sql, parameters).fetchall()
 
     def _with_reserve(self, action: Callable[[], Result]) -> Result:
         try:
             return action()
+        except UnicodeEncodeError as error:
+            raise Refused(UNSTORABLE) from error
         except (sqlite3.DatabaseError, OSError) as error:
             if isinstance(error, sqlite3.IntegrityError):
                 raise
             reserve = Path(f"{self._path}.reserve")
-            if self._path and "disk" in str(error) and reserve.exists():  # "is full", "I/O error"
+            if self._path and _MAYBE_FULL.search(str(error)) and os.path.exists(reserve):
                 reserve.unlink(missing_ok=True)
                 return self._with_reserve(action)
             raise Unavailable(
@@ -129,6 +135,8 @@ class SqliteDatabase(Database):
 
     def _watch(self, seen: int) -> None:
         while not self._closed.wait(WATCH_SECONDS):
+            if not os.path.exists(f"{self._path}.reserve"):
+                self.keep_reserve()
             with suppress(sqlite3.Error):
                 if (version := self._data_version()) != seen:
                     seen = version

@@ -10,7 +10,7 @@ from typing import Any, Generic
 
 from pydantic import TypeAdapter
 
-from gclane.errors import Conflict, ErrorCode, Forbidden, TooMany
+from gclane.errors import Conflict, ErrorCode, Forbidden, Refused, TooMany
 from gclane.queue.database import Database, Query, Result, Row
 from gclane.queue.job import Job, JobState, Order, Progress, Report
 from gclane.queue.kind import JobKind
@@ -31,12 +31,23 @@ _TAIL = f"(SELECT max(ticket) FROM jobs WHERE {_QUEUED})"
 _RUNNING = f"(SELECT count(*) FROM jobs WHERE {_LINE} AND state = 'running')"
 _FORGOTTEN = (
     "finish IS NOT NULL AND finished_at < :horizon "
-    f"AND finish <= (SELECT last_finish FROM lines WHERE {_LINE}) - {FINISHED_KEPT}"
+    f"AND finish <= (SELECT last_finish FROM lines WHERE {_LINE}) - :kept"
 )
 _SELECT = f"SELECT *, ticket - {_HEAD} AS position FROM jobs WHERE {_LINE}"
+_ANY_RUNNING = f"SELECT 1 FROM jobs WHERE {_LINE} AND state = 'running'"
+_READ_LINE = (
+    f"SELECT *, {_HEAD} AS head, {_TAIL} AS tail, (SELECT max(number) FROM jobs WHERE {_LINE}) AS newest "
+    f"FROM lines WHERE {_LINE}"
+)
+_INSERT = (
+    "INSERT INTO jobs (lane, kind, number, subject, state, ticket, order_json, asked_by_json, enqueued_at) "
+    "VALUES (:lane, :kind, :number, :subject, 'queued', :ticket, :order, :asked_by, :now) "
+    "ON CONFLICT (lane, kind, subject) WHERE finish IS NULL DO NOTHING RETURNING 1"
+)
 _MATCHES = "substr(subject, 1, length(CAST(:prefix AS TEXT))) = :prefix"
 
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
+_askers = TypeAdapter(tuple[str, ...])
 
 
 class JobStore(Generic[Order, Report]):
@@ -51,31 +62,36 @@ class JobStore(Generic[Order, Report]):
 
     def add(self, order: Order, asker: str, cap: int, only_if_idle: bool) -> tuple[Job[Order, Report], bool]:
         """The live job for the order's subject, and whether it is new."""
+        kind = self.kind.name
+        try:  # an order that could not be read back would block the line
+            order_json = self._orders.serializer.to_json(order, warnings=False).decode()
+            order = self._orders.validator.validate_json(order_json)
+        except ValueError as error:
+            raise Refused(f"That is not a valid {self.kind.order_type.__name__}: {error}") from error
         subject = self.kind.subject(order)
 
-        def insert(query: Query, line: Row) -> tuple[Job[Order, Report], bool]:
-            ahead = _queued(line)
-            if only_if_idle and (ahead or line["running"]):
+        def insert(query: Query) -> tuple[Job[Order, Report], bool]:
+            line, now = self._lock_line(query), self._clock()
+            ahead, number = _queued(line), max(line["newest"] or 0, line["last_number"]) + 1
+            if only_if_idle and (ahead or query(_ANY_RUNNING, kind=kind)):
                 raise Conflict("Background work joins the line only when it is empty; try again then.")
-            inserted = query(
-                "INSERT INTO jobs (lane, kind, number, subject, state, ticket, order_json, asked_by_json, "
-                "enqueued_at) VALUES (:lane, :kind, :number, :subject, 'queued', :ticket, :order, :asked_by, "
-                ":now) ON CONFLICT (lane, kind, subject) WHERE finish IS NULL DO NOTHING RETURNING *",
-                number=line["last_number"] + 1,
+            if not query(
+                _INSERT,
+                kind=kind,
+                number=number,
                 subject=subject,
                 ticket=(line["tail"] or 0) + 1,
-                order=self._orders.dump_json(order).decode(),
-                asked_by=json.dumps([asker]),
-                now=self._clock(),
-            )
-            if not inserted:
-                return self._join(query, subject, order, asker), False
+                order=order_json,
+                asked_by=_askers.serializer.to_json((asker,)).decode(),
+                now=now,
+            ):
+                return self._join(partial(query, kind=kind), subject, order, asker), False
             if ahead >= cap:
                 raise TooMany(f"The line is full with {cap:,} jobs queued. Ask again when some have run.")
-            query(f"UPDATE lines SET last_number = last_number + 1 WHERE {_LINE}")
-            return decode(self.kind, {**inserted[0], "position": ahead}), True
+            at = datetime.fromtimestamp(now, UTC)
+            return Job(f"{kind}-{number}", kind, subject, JobState.QUEUED, ahead, order, at, (asker,)), True
 
-        return self._change(insert)
+        return self.database.write(insert, announce=True)
 
     def _join(self, query: Query, subject: str, order: Order, asker: str) -> Job[Order, Report]:
         select = partial(query, f"{_SELECT} AND subject = :subject AND finish IS NULL", subject=subject)
@@ -89,7 +105,7 @@ class JobStore(Generic[Order, Report]):
             f"UPDATE jobs SET order_json = :order, asked_by_json = :asked_by WHERE {_JOB}",
             number=number_of(live.id),
             order=self._orders.dump_json(merged).decode(),
-            asked_by=json.dumps(list(dict.fromkeys([*live.asked_by, asker]))),
+            asked_by=_askers.dump_json(tuple(dict.fromkeys([*live.asked_by, asker]))).decode(),
         )
         return decode(self.kind, select()[0])
 
@@ -127,6 +143,15 @@ class JobStore(Generic[Order, Report]):
     def set_paused(self, paused: bool) -> None:
         self._change(lambda query, _: query(f"UPDATE lines SET paused = :on WHERE {_LINE}", on=int(paused)))
 
+    def has_work(self, last_number: float) -> bool:
+        """Whether a job is running, being cancelled, or ready to start. One look, since it is taken often."""
+        (line,) = self._read(
+            f"SELECT paused, {_RUNNING} + (SELECT count(*) FROM jobs WHERE {_LINE} AND cancelling = 1) "
+            f"AS begun, (SELECT number FROM jobs WHERE {_QUEUED} ORDER BY ticket LIMIT 1) AS head "
+            f"FROM lines WHERE {_LINE}"
+        )
+        return bool(line["begun"] or (not line["paused"] and line["head"] and line["head"] <= last_number))
+
     def running(self) -> Job[Order, Report] | None:
         return self._first("AND state = 'running'")
 
@@ -144,7 +169,7 @@ class JobStore(Generic[Order, Report]):
 
         def claim(query: Query, line: Row) -> Job[Order, Report] | None:
             rows = query(f"SELECT ticket FROM jobs WHERE {_JOB} AND ticket IS NOT NULL AND cancelling = 0")
-            if line["paused"] or not rows:
+            if line["paused"] or not rows or query(_ANY_RUNNING):
                 return None
             started = query(
                 "UPDATE jobs SET state = 'running', ticket = NULL, waiting_for = NULL, started_at = :now "
@@ -206,21 +231,24 @@ class JobStore(Generic[Order, Report]):
             )
             if live[0]["ticket"] is not None:
                 _close_gap(query, line, live[0]["ticket"])
-            query(f"UPDATE lines SET last_finish = last_finish + 1 WHERE {_LINE}")
+            query(
+                f"UPDATE lines SET last_finish = last_finish + 1, last_number = :last WHERE {_LINE}",
+                last=max(line["newest"], line["last_number"]),
+            )
             if self.database.durable:
                 query(
                     f"INSERT INTO history ({HISTORY_COLUMNS}) SELECT {HISTORY_COLUMNS} FROM jobs WHERE {_JOB}"
                 )
-            query(f"DELETE FROM jobs WHERE {_LINE} AND {_FORGOTTEN}", horizon=self._horizon())
+            query(f"DELETE FROM jobs WHERE {_LINE} AND {_FORGOTTEN}", **self._retention())
             return decode(self.kind, ended[0])
 
         return self._change(end, number=number_of(job_id))
 
-    def _horizon(self) -> float:
-        return self._clock() - FINISHED_RETENTION.total_seconds()
+    def _retention(self) -> dict[str, float]:
+        return {"horizon": self._clock() - FINISHED_RETENTION.total_seconds(), "kept": FINISHED_KEPT}
 
     def _read(self, sql: str, **parameters: object) -> list[Row]:
-        return list(self.database.read(sql, kind=self.kind.name, horizon=self._horizon(), **parameters))
+        return list(self.database.read(sql, kind=self.kind.name, **self._retention(), **parameters))
 
     def _select(self, clause: str, **parameters: object) -> list[Job[Order, Report]]:
         return [decode(self.kind, row) for row in self._read(f"{_SELECT} {clause}", **parameters)]
@@ -229,16 +257,16 @@ class JobStore(Generic[Order, Report]):
         return next(iter(self._select(clause, **parameters)), None)
 
     def _change(self, work: Callable[[Query, Row], Result], **bound: object) -> Result:
-        def locked(unbound: Query) -> Result:
-            query = partial(unbound, kind=self.kind.name, **bound)
-            # Lock, then read: PostgreSQL's statements see only what was committed when they began.
-            query(f"SELECT 1 FROM lines WHERE {_LINE} FOR UPDATE")
-            (line,) = query(
-                f"SELECT *, {_HEAD} AS head, {_TAIL} AS tail, {_RUNNING} AS running FROM lines WHERE {_LINE}"
-            )
-            return work(query, line)
+        return self.database.write(
+            lambda query: work(partial(query, kind=self.kind.name, **bound), self._lock_line(query)),
+            announce=True,
+        )
 
-        return self.database.write(locked, announce=True)
+    def _lock_line(self, query: Query) -> Row:
+        # Lock, then read: PostgreSQL's statements see only what was committed when they began.
+        if self.database.locks_rows:
+            query(f"SELECT 1 FROM lines WHERE {_LINE} FOR UPDATE", kind=self.kind.name)
+        return query(_READ_LINE, kind=self.kind.name)[0]
 
 
 def decode(kind: JobKind[Order, Report], stored: Row) -> Job[Order, Report]:
@@ -259,7 +287,7 @@ def decode(kind: JobKind[Order, Report], stored: Row) -> Job[Order, Report]:
         started_at=moment(row["started_at"]),
         finished_at=moment(row["finished_at"]),
         report=_adapter(kind.report_type).validate_json(report) if report else None,
-        asked_by=tuple(json.loads(row["asked_by_json"])),
+        asked_by=_askers.validate_json(row["asked_by_json"]),
         waiting_for=row.get("waiting_for"),
     )
 

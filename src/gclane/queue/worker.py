@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -22,6 +23,8 @@ log = logging.getLogger("gclane")
 TICK_SECONDS = 0.25
 # A database that is away or full is not helped by being asked faster.
 RETRY_SECONDS = 1.0
+# Whoever cancels a queued job settles it. One that has not done so by now is taken to have died.
+CANCELLER_SECONDS = 5.0
 # An error is a sentence or two; a runaway message must not fill the state.
 ERROR_LENGTH = 2000
 
@@ -52,12 +55,14 @@ class Worker(Generic[Order, Report]):
         self.observers: list[Callable[[Job[Order, Report]], None]] = []
         self._last_number = last_number  # later jobs are left to other processes
         self.stopping = threading.Event()
+        self.nudge = threading.Event()  # has the running job looked at before the next tick
+        self._marked_at: dict[str, float] = {}  # when each job that is being cancelled was first seen so
         self._store, self._box_lock, self._changes = store, box_lock, store.database.changes
         self._settling, self._extending = threading.RLock(), threading.Lock()
         self._thread = threading.Thread(target=self._serve, name=f"{store.kind.name} worker", daemon=True)
         self._thread.start()
 
-    def run_through(self, number: int) -> None:
+    def run_through(self, number: float) -> None:
         with self._extending:
             if number > self._last_number:
                 self._last_number = number
@@ -92,23 +97,34 @@ class Worker(Generic[Order, Report]):
     def _work(self) -> float | None:
         """Run what can be run. Returns how long to sleep if nothing changes."""
         store = self._store
-        if not (store.running() or store.cancelling() or self._next()):
+        if not store.has_work(self._last_number):
             return None
         with store.database.lease(store.kind.name) as lease:
             if lease is None:
                 return TICK_SECONDS
-            if abandoned := store.running():
-                if self.stopping.wait(store.database.handover):
-                    return None
-                why = "The process that ran this job stopped before it ended. Ask for it again."
-                self._end(abandoned, JobFailure(ErrorCode.INTERRUPTED, why))
             while not self.stopping.is_set() and not lease.lost():
-                for cancelled in store.cancelling():
-                    self.end_queued(cancelled)
-                if (job := self._next()) is None:
-                    break
-                self._take(job, lease)
+                self._finish_cancels()
+                if abandoned := store.running():
+                    self._take_over(abandoned, lease)
+                elif job := self._next():
+                    self._take(job, lease)
+                else:
+                    return TICK_SECONDS if self._marked_at else None
         return 0
+
+    def _take_over(self, job: Job[Order, Report], lease: Lease) -> None:
+        if self.stopping.wait(self._store.database.handover) or lease.lost():
+            return
+        if (current := self._store.running()) and current.id == job.id:  # or its own server has ended it
+            why = "The process that ran this job stopped before it ended. Ask for it again."
+            self._end(job, JobFailure(ErrorCode.INTERRUPTED, why))
+
+    def _finish_cancels(self) -> None:
+        now, marked = time.monotonic(), self._store.cancelling()
+        self._marked_at = {job.id: self._marked_at.get(job.id, now) for job in marked}
+        for job in marked:
+            if job.state is JobState.QUEUED and now - self._marked_at[job.id] >= CANCELLER_SECONDS:
+                self.end_queued(job)
 
     def _next(self) -> Job[Order, Report] | None:
         job = self._store.next_up()
@@ -163,13 +179,14 @@ class Worker(Generic[Order, Report]):
                 outcome.set_result(self._store.encode_report(report))
             except BaseException as error:
                 outcome.set_result(error)
-            self._changes.announce()
+            self.nudge.set()
 
-        log.info("%s started: %s", job.id, job.subject)
+        log.info("%s started: %s", job.id, printable(job.subject))
         threading.Thread(target=call_runner, name=job.id, daemon=True).start()
         saved = None
         while True:
-            seen = self._changes.version
+            self.nudge.wait(TICK_SECONDS)
+            self.nudge.clear()
             if outcome.done():
                 return outcome.result()
             with suppress(Exception):  # the job goes on without its books, and is never left unwatched
@@ -178,7 +195,6 @@ class Worker(Generic[Order, Report]):
                 if (latest := context.latest) != saved:
                     self._store.note(job.id, progress=latest)
                     saved = latest
-            self._changes.wait(seen, TICK_SECONDS)
 
     def _end(self, job: Job[Order, Report], outcome: str | BaseException, patient: bool = True) -> None:
         """Settle, then record: a crash in between settles twice rather than never."""

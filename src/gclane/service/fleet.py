@@ -44,7 +44,9 @@ def copy_state(source: Database, target: Database) -> dict[str, int]:
                 "server first; if it was killed, start and stop it once without GCLANE_DATABASE_URL."
             )
         # A server that has only been started has left empty lines, which the copied ones replace.
-        if any(line["last_number"] for line in write("DELETE FROM lines WHERE lane = :lane RETURNING *")):
+        for line in read("SELECT kind FROM lines"):
+            write("DELETE FROM lines WHERE lane = :lane AND kind = :kind", kind=line["kind"])
+        if write("SELECT 1 FROM jobs WHERE lane = :lane LIMIT 1"):
             raise Conflict(
                 f"The lane {target.lane!r} already has jobs, so nothing was copied. "
                 "Set GCLANE_LANE to a name that has not been used."

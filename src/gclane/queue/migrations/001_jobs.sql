@@ -3,6 +3,7 @@ CREATE TABLE lines (
     lane TEXT NOT NULL,
     kind TEXT NOT NULL,
     paused INTEGER NOT NULL DEFAULT 0,
+    -- The highest number in use when a job last ended, so that forgetting a job frees no number.
     last_number BIGINT NOT NULL DEFAULT 0,
     last_finish BIGINT NOT NULL DEFAULT 0,
     PRIMARY KEY (lane, kind)
