@@ -1,0 +1,89 @@
+"""What the benchmarks share: a scratch box, Git with its defaults, and fair timing."""
+
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from gclane.git.program import find_git
+from tests.support.repos import GIT, GIT_ENV
+from tests.support.servers import Server, Site
+
+Pairs = Sequence[tuple[float, float]]
+GEOMETRIC_GIT = (2, 54)
+
+
+@contextmanager
+def scratch() -> Iterator[Site]:
+    # Not /tmp, which is often memory, where a write is free.
+    with (
+        tempfile.TemporaryDirectory(prefix="gclane-bench-", dir=os.getenv("TMPDIR", "/var/tmp")) as folder,
+        closing(Site(Path(folder).resolve())) as site,
+    ):
+        yield site
+
+
+def git(folder: Path, *arguments: str | Path, stdin: bytes = b"") -> str:
+    """Nothing is switched off, so that a peer does what it does for its users."""
+    result = subprocess.run([GIT, *arguments], cwd=folder, input=stdin, env=GIT_ENV, capture_output=True)
+    if result.returncode:
+        raise RuntimeError(f"git {arguments[0]} failed in {folder}: {os.fsdecode(result.stderr)}")
+    return os.fsdecode(result.stdout).strip()
+
+
+def gclane(site: Site, *arguments: str, **env: str) -> subprocess.CompletedProcess[str]:
+    result = site.run(*arguments, **env)
+    if result.returncode:
+        raise RuntimeError(f"gclane {arguments[0]} failed: {result.stdout}{result.stderr}")
+    return result
+
+
+def finish(server: Server, job: dict) -> dict:
+    """A job that did not end well gives no figure."""
+    while job["state"] in ("queued", "running"):
+        job = server.wait(job)
+    if job["state"] != "done":
+        raise RuntimeError(f"{job['id']} is {job['state']}: {job['error']}")
+    return job
+
+
+def maintenance_peer() -> str:
+    if find_git(GIT)[1] >= GEOMETRIC_GIT:
+        return "git maintenance run"
+    return "git maintenance run (OLDER THAN 2.54, so a full gc and too easy a peer; set GCLANE_GIT)"
+
+
+def timed(work: Callable[..., object], *arguments: object) -> float:
+    start = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - start
+
+
+def in_turns(rounds: int, *sides: Callable[[], object]) -> list[tuple]:
+    """What each side returns, round by round. Every other round runs backwards."""
+    results = []
+    for turn in range(rounds):
+        step = -1 if turn % 2 else 1
+        results.append(tuple([side() for side in sides[::step]][::step]))
+    return results
+
+
+def median_ratio(pairs: Pairs) -> float:
+    return statistics.median(ours / peer for ours, peer in pairs)
+
+
+def described(pairs: Pairs, unit: str = "s", scale: float = 1) -> str:
+    ours, peer = (statistics.median(side) * scale for side in zip(*pairs, strict=True))
+    ratios = [one / other for one, other in pairs]
+    return (
+        f"{ours:,.2f} against {peer:,.2f} {unit}; "
+        f"{len(pairs)} rounds, from {min(ratios):.2f}x to {max(ratios):.2f}x"
+    )
+
+
+def percentile(samples: Sequence[float], share: int) -> float:
+    return sorted(samples)[len(samples) * share // 100]
