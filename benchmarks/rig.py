@@ -27,12 +27,19 @@ def scratch() -> Iterator[Site]:
         yield site
 
 
-def git(folder: Path, *arguments: str | Path, stdin: bytes = b"") -> str:
+def git(folder: Path, *arguments: str | Path, stdin: bytes = b"", discard: bool = False) -> str:
     """Nothing is switched off, so that a peer does what it does for its users."""
-    result = subprocess.run([GIT, *arguments], cwd=folder, input=stdin, env=GIT_ENV, capture_output=True)
+    result = subprocess.run(
+        [GIT, *arguments],
+        cwd=folder,
+        input=stdin,
+        env=GIT_ENV,
+        stdout=subprocess.DEVNULL if discard else subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    )
     if result.returncode:
         raise RuntimeError(f"git {arguments[0]} failed in {folder}: {os.fsdecode(result.stderr)}")
-    return os.fsdecode(result.stdout).strip()
+    return os.fsdecode(result.stdout or b"").strip()
 
 
 def gclane(site: Site, *arguments: str, **env: str) -> subprocess.CompletedProcess[str]:

@@ -1,0 +1,184 @@
+"""A month of a box of 1,000 repositories, beside a nightly `git gc` on each.
+
+Scaled down: a few repositories of each sort live through every day, with real pushes, and their cost is
+multiplied by how many the box has. gclane takes what needs work once a day. A day passes by moving every
+time on disk back. The server's scans and its idling are measured on 1,000 repositories, and multiplied up.
+"""
+
+import hashlib
+import os
+import resource
+import statistics
+import struct
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+from benchmarks.figures import Figure
+from benchmarks.histories import copy, generate, push, rewound, tidy_repositories
+from benchmarks.rig import git, scratch
+from gclane.maintenance import survey
+from gclane.maintenance.survey import Pack
+from gclane.queue.job import JobState
+from gclane.service.box import Box
+from gclane.service.catalogue import RESURVEY_SECONDS
+from gclane.service.schedule import Schedule
+from gclane.service.settings import Settings
+from gclane.units import DAY
+from tests.support.repos import GIT, add_commit
+from tests.support.servers import Site
+
+
+class Sort(NamedTuple):
+    name: str
+    on_the_box: int
+    measured: int
+    commits: int
+    pushes_a_day: int
+    draft_bytes: int  # force-pushed away every day, so that there is garbage
+
+
+SORTS = (
+    Sort("hot", 5, 1, 5000, 20, 200_000),
+    Sort("warm", 95, 2, 500, 1, 0),
+    Sort("cold", 900, 4, 200, 0, 0),
+)
+
+
+class Bill:
+    """CPU seconds and bytes written, of this process and of its children."""
+
+    def __init__(self) -> None:
+        self.cpu = self.written = 0.0
+
+    def charge(self, work: Callable[[], object], times: float = 1) -> None:
+        os.sync()  # the kernel counts a page when it becomes dirty, so not one that still is
+        self._read(-times)
+        work()
+        self._read(times)
+
+    def _read(self, times: float) -> None:
+        for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN):
+            usage = resource.getrusage(who)
+            self.cpu += times * (usage.ru_utime + usage.ru_stime)
+            self.written += times * usage.ru_oublock * 512
+
+
+def pass_a_day(folder: Path) -> None:
+    for path in list(folder.rglob("*")):
+        moment = path.stat().st_mtime_ns - DAY * 10**9
+        if path.suffix == ".mtimes":  # a header, an age an object, two checksums; see gitformat-pack(5)
+            old = path.read_bytes()
+            ages = (struct.pack(">I", age - DAY) for (age,) in struct.iter_unpack(">I", old[12:-40]))
+            new = old[:12] + b"".join(ages) + old[-40:-20]
+            path.chmod(0o644)
+            path.write_bytes(new + hashlib.sha1(new).digest())
+        os.utime(path, ns=(moment, moment))
+
+
+def never_relinked(**facts: object) -> Pack:
+    """A ctime cannot be moved back. On a box with no hard links it is when the pack was written."""
+    return Pack(**facts | {"relinked": facts["written"]})
+
+
+def open_box(site: Site) -> Box:
+    paths = {key: site.env[f"GCLANE_{key.upper()}"] for key in ("root", "state", "lock")}
+    return Box(Settings(git=GIT, **paths), visiting=False)
+
+
+def live(sort: Sort, days: int, ours: Bill, peer: Bill) -> int:
+    """Charge both for all the repositories of one sort. Returns how many gcs gclane ran on each."""
+    with scratch() as site, open_box(site) as box, mock.patch.object(survey, "Pack", never_relinked):
+        source, start = generate(site.home / "source.git", sort.commits), site.home / "start.git"
+        coming = rewound(source, start, days * sort.pushes_a_day)
+        mine, theirs = (
+            [copy(start, root / f"alice/repo{number}.git") for number in range(sort.measured)]
+            for root in (site.root, site.home / "peer")
+        )
+
+        def work_off() -> None:
+            for name in box.catalogue.neediest():
+                if (job := box.gcs.wait(box.gcs.enqueue(name).id)).state is not JobState.DONE:
+                    raise RuntimeError(f"{job.id} is {job.state}: {job.error}")
+
+        for day in range(days):
+            today = coming[day * sort.pushes_a_day :][: sort.pushes_a_day]
+            draft = sort.draft_bytes and add_commit(source, f"draft{day}", sort.draft_bytes)
+            for repo in (*mine, *theirs):
+                for commit in today:
+                    push(source, repo, commit)
+                if draft:
+                    push(source, repo, draft, "draft")
+            box.catalogue.scan()  # charged with the other scans
+            weight = sort.on_the_box / sort.measured
+            ours.charge(work_off, weight)
+            peer.charge(lambda: [git(repo, "gc", "--quiet") for repo in theirs], weight)
+            for repo in (*mine, *theirs):
+                pass_a_day(repo)
+        git(mine[0], "fsck", "--connectivity-only", "--no-dangling")
+        return box.gcs.runs // sort.measured
+
+
+def cpu_of(work: Callable[[], object]) -> float:
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
+def watching(repos: int, days: int, idle_seconds: float) -> tuple[float, str]:
+    """The CPU seconds of a server that finds nothing to do."""
+    with scratch() as site:
+        tidy_repositories(site.root, repos)
+        with open_box(site) as box:
+            schedule, every = Schedule(box), box.settings.scan_every
+
+            def scan(trusting: bool) -> float:
+                def once() -> None:
+                    box.catalogue.scan(trusting=trusting)
+                    schedule.feed()
+
+                return statistics.median(cpu_of(once) for _ in range(9))
+
+            thorough, light = scan(trusting=False), scan(trusting=True)
+        server = site.serve(GCLANE_AUTO="true")
+        server.http.get("/v1/repos").raise_for_status()  # answers once the first scan is over
+        time.sleep(1)
+        clock = ~server.process.pid << 3 | 2  # what clock_getcpuclockid(3) gives; psutil counts whole ticks
+        start = time.clock_gettime(clock)
+        time.sleep(idle_seconds)
+        idling = (time.clock_gettime(clock) - start) / idle_seconds * days * DAY
+    resurveys = days * DAY // max(every, RESURVEY_SECONDS)
+    glances = days * DAY // every - resurveys
+    detail = (
+        f"{glances:,} scans of {light * 1000:.1f} ms, {resurveys:,} of {thorough * 1000:.0f} ms "
+        f"and {idling:,.0f} s of idling between them"
+    )
+    return glances * light + resurveys * thorough + idling, detail
+
+
+def run(quick: bool = False) -> list[Figure]:
+    days, ours, peer, parts = 7 if quick else 30, Bill(), Bill(), []
+    for sort in SORTS:
+        sort = sort._replace(measured=1, commits=200) if quick else sort
+        before = ours.cpu, peer.cpu
+        gcs = live(sort, days, ours, peer)
+        parts.append(
+            f"{sort.on_the_box} {sort.name} ({sort.measured} measured, {sort.commits:,} commits, "
+            f"{sort.pushes_a_day} pushes a day, {gcs} gcs each): "
+            f"{ours.cpu - before[0]:,.0f} against {peer.cpu - before[1]:,.0f} s"
+        )
+    repos = sum(sort.on_the_box for sort in SORTS)
+    watch, watched = watching(repos, days, 2 if quick else 15)
+    total = f"{ours.cpu + watch:,.0f} against {peer.cpu:,.0f} s, with {watched}"
+    written = f"{ours.written / 1e6:,.0f} against {peer.written / 1e6:,.0f} MB, with the queue's own writes"
+    rows = (
+        ("total CPU", (ours.cpu + watch) / peer.cpu, 0.1, 0.02, total),
+        ("CPU of the gcs alone", ours.cpu / peer.cpu, None, None, "; ".join(parts)),
+        ("bytes written", ours.written / peer.written, 0.1, 0.02, written),
+    )
+    return [
+        Figure(f"{days} days of {repos:,} repositories: {work}", "nightly git gc on each", ratio, "x", *rest)
+        for work, ratio, *rest in rows
+    ]
