@@ -7,6 +7,7 @@ from fastapi import FastAPI
 from gclane.api.problems import answer_with_problems
 from gclane.api.routes import router
 from gclane.api.waiting import Waiters
+from gclane.console.pages import add_console
 from gclane.service.box import Box
 
 
@@ -18,6 +19,7 @@ def create_app(box: Box) -> FastAPI:
     app.state.box, app.state.waiters = box, Waiters(box.database.changes)
     answer_with_problems(app)
     app.include_router(router)
+    add_console(app)
 
     @app.get("/healthz", operation_id="Health.Get")
     async def health() -> dict[str, str]:
