@@ -17,6 +17,7 @@ import psutil
 
 import benchmarks
 from benchmarks.figures import show
+from benchmarks.rig import figures_of
 from gclane.errors import Refused
 from gclane.git.program import find_git
 
@@ -67,9 +68,9 @@ def main() -> int:
                 continue
             # A process each, so that none inherits the memory or the threads of another.
             with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                figures = pool.submit(run, **taken).result()
+                figures = pool.submit(figures_of, name, taken).result()
         except Exception as error:
-            print(f"FAILED: {type(error).__name__}: {error}")
+            print(f"FAILED: {error}")
             broken.append(name)
             continue
         show(figures)

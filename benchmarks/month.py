@@ -18,12 +18,13 @@ from unittest import mock
 
 from benchmarks.figures import Figure
 from benchmarks.histories import copy, generate, push, rewound, tidy_repositories
-from benchmarks.rig import git, scratch
+from benchmarks.rig import git, scratch, timed
 from gclane.maintenance import survey
 from gclane.maintenance.survey import Pack
 from gclane.queue.job import JobState
 from gclane.service.box import Box
 from gclane.service.catalogue import RESURVEY_SECONDS
+from gclane.service.lookout import CHECK_EVERY_SCANS, CHECK_SHARE, Lookout
 from gclane.service.schedule import Schedule
 from gclane.service.settings import Settings
 from gclane.units import DAY
@@ -142,9 +143,12 @@ def watching(repos: int, days: int, idle_seconds: float) -> tuple[float, str]:
                 return statistics.median(cpu_of(once) for _ in range(9))
 
             thorough, light = scan(trusting=False), scan(trusting=True)
+            configs, lookout = Bill(), Lookout(box.settings)
+            check_every = max(CHECK_EVERY_SCANS * every, timed(lookout.check_configs) / CHECK_SHARE)
+            configs.charge(lookout.check_configs, days * DAY / check_every)
         server = site.serve(GCLANE_AUTO="true")
         server.http.get("/v1/repos").raise_for_status()  # answers once the first scan is over
-        time.sleep(1)
+        time.sleep(3)  # and the first check of the configs
         clock = ~server.process.pid << 3 | 2  # what clock_getcpuclockid(3) gives; psutil counts whole ticks
         start = time.clock_gettime(clock)
         time.sleep(idle_seconds)
@@ -152,10 +156,10 @@ def watching(repos: int, days: int, idle_seconds: float) -> tuple[float, str]:
     resurveys = days * DAY // max(every, RESURVEY_SECONDS)
     glances = days * DAY // every - resurveys
     detail = (
-        f"{glances:,} scans of {light * 1000:.1f} ms, {resurveys:,} of {thorough * 1000:.0f} ms "
-        f"and {idling:,.0f} s of idling between them"
+        f"{glances:,} scans of {light * 1000:.1f} ms, {resurveys:,} of {thorough * 1000:.0f} ms, "
+        f"{configs.cpu:,.0f} s of checking configs and {idling:,.0f} s of idling between them"
     )
-    return glances * light + resurveys * thorough + idling, detail
+    return glances * light + resurveys * thorough + configs.cpu + idling, detail
 
 
 def run(quick: bool = False) -> list[Figure]:

@@ -5,10 +5,13 @@ import statistics
 import subprocess
 import tempfile
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from importlib import import_module
 from pathlib import Path
 
+from benchmarks.figures import Figure
 from gclane.git.program import find_git
 from tests.support.repos import GIT, GIT_ENV
 from tests.support.servers import Server, Site
@@ -25,6 +28,14 @@ def scratch() -> Iterator[Site]:
         closing(Site(Path(folder).resolve())) as site,
     ):
         yield site
+
+
+def figures_of(name: str, options: dict) -> list[Figure]:
+    """Run one benchmark in a worker process. An error leaves as text, since not all survive pickling."""
+    try:
+        return import_module(f"benchmarks.{name}").run(**options)
+    except Exception:
+        raise RuntimeError(traceback.format_exc()) from None
 
 
 def git(folder: Path, *arguments: str | Path, stdin: bytes = b"", discard: bool = False) -> str:
