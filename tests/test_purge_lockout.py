@@ -5,14 +5,17 @@ import shutil
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 from gclane.errors import Conflict, ErrorCode, Refused, Unavailable
 from gclane.forges.plain import PlainForge
 from gclane.queue.job import JobState, Progress
+from gclane.queue.postgres import PostgresDatabase
 from gclane.service import purging as purging_module
 from tests.forges.rig import before_deleting, doomed_process, purge, purging_with, until_stopped
+from tests.support.postgres import Cluster
 from tests.support.repos import git, make_repo
 from tests.support.waiting import eventually
 
@@ -234,3 +237,17 @@ def test_a_gc_that_will_not_stop_refuses_the_purge(root, purging, monkeypatch):
         purging.request("bob", asked_by="root")
     release.set()
     assert is_back(root, purging)
+
+
+def test_in_a_fleet_a_lockout_is_its_own_lanes(root, forge, home):
+    with (
+        closing(Cluster(fsync="off")) as postgres,
+        purging_with(forge, home, database=PostgresDatabase(postgres.url(), "east")) as east,
+        purging_with(None, home, database=PostgresDatabase(postgres.url(), "west")) as west,
+    ):
+        job = queued(east)
+        assert east.is_locked("bob") and not west.is_locked("bob")
+        east.queue.cancel(job.id)
+        assert is_back(root, east)
+        east.queue.resume()
+        assert purge(east, "bob").state is JobState.DONE and is_gone(root, east)

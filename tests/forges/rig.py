@@ -35,8 +35,8 @@ def gc_until_cancelled(order, context):
 
 
 @contextmanager
-def purging_with(forge, home, *, visiting=False):
-    database = SqliteDatabase(home / "state.db")
+def purging_with(forge, home, *, visiting=False, database=None):
+    database = database or SqliteDatabase(home / "state.db")
     with GcQueue(gc_until_cancelled, database=database) as gcs:
         purging = Purging(forge, database, gcs, visiting=visiting)
         purging.gcs = gcs

@@ -9,6 +9,7 @@ from gclane.errors import Conflict, Refused
 from gclane.forges.disk import mounts_in, unlink
 from gclane.forges.plain import PlainForge
 from gclane.forges.tally import tally
+from gclane.git.process import Launcher
 from gclane.queue.job import JobState
 from tests.forges.rig import purge, purging_with
 from tests.support.programs import lacking, need
@@ -113,7 +114,7 @@ def test_no_symlink_is_followed(root, home, purging):
     (root / "bob/link.git").symlink_to(outside)
     (root / "bob/lib.git/elsewhere").symlink_to(outside.parent)
     (root / "bob/group").symlink_to(outside.parent)
-    assert unlink(str(root), str(root / "bob/group/app.git"), lambda: None)
+    assert unlink(str(root), str(root / "bob/group/app.git"), Launcher("/"))
     assert purge(purging, "bob").report.repos_removed == 1
     git(outside, "fsck")
 

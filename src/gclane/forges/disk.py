@@ -14,7 +14,7 @@ from gclane.maintenance.order import Note
 from gclane.units import show_size
 
 # A Launcher acts as its folder's owner. An account may hold files of several, so these run as gclane does.
-_AS_OURSELVES = "/"
+AS_OURSELVES = "/"
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
@@ -34,7 +34,7 @@ def measure(folder: str, check: Callable[[], None] = lambda: None, *, idle: bool
     if not os.path.isdir(folder):
         return Space()
     command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("tally.py")), folder]
-    finished = Launcher(_AS_OURSELVES, check).run(command, idle=idle)
+    finished = Launcher(AS_OURSELVES, check).run(command, idle=idle)
     with finished.stdout as counts:
         if finished.status != 0:
             raise Unavailable(f"{name_of(folder)} could not be measured ({_last_words(finished.stderr)}).")
@@ -48,7 +48,7 @@ def mounts_in(folder: str) -> list[str]:
     return sorted(name_of(point) for point in map(os.fsdecode, points) if is_within(point, folder))
 
 
-def unlink(root: str, path: str, check: Callable[[], None]) -> str | None:
+def unlink(root: str, path: str, launcher: Launcher) -> str | None:
     """Delete a path below the root, following no symlink on the way to it. Returns what went wrong."""
     *parents, name = os.path.relpath(path, root).split("/")
     fd = os.open(root, _FOLDER)
@@ -58,7 +58,8 @@ def unlink(root: str, path: str, check: Callable[[], None]) -> str | None:
             os.close(above)
         via = f"/proc/self/fd/{fd}/"
         command = ["rm", "-rf", "--one-file-system", "--", via + name]
-        finished = Launcher(_AS_OURSELVES, check, held_fds=(fd,)).run(command)
+        launcher.held_fds = (fd,)
+        finished = launcher.run(command)
     except FileNotFoundError:
         if os.path.lexists(path):
             raise

@@ -7,9 +7,9 @@ from contextlib import suppress
 from itertools import chain, islice
 
 from gclane.errors import Conflict, Refused
-from gclane.forges.disk import measure, mounts_in, unlink
+from gclane.forges.disk import AS_OURSELVES, measure, mounts_in, unlink
 from gclane.forges.forge import Changes, Forge, Holdings, Lockout, no_such_account, some_of
-from gclane.git.process import Supervisor
+from gclane.git.process import Launcher, Supervisor
 from gclane.git.repos import TRASH_PREFIX, Repo, discover, is_git_dir, listing, name_of, path_of
 from gclane.maintenance.files import sync_folder
 from gclane.maintenance.order import Note
@@ -87,13 +87,14 @@ class PlainForge(Forge):
             raise Conflict(f"{lockout.account} was moved back out of the trash, so it is left alone.")
         repos = [repo.git_dir.removesuffix("/.git") for repo in self._repos(trash)]
         entries = measure((*repos, trash)[0], job.check).entries
+        launcher = Launcher(AS_OURSELVES, job.check)  # one for all, so that the job starves at most once
         job.check()
         deleting(True)
         for done, path in enumerate((*repos, trash)):
             job.progress("delete", done, len(repos))
             if mounted := _mounted(trash):
                 raise Conflict(mounted[0])
-            if complaint := unlink(self.root, path, job.check):
+            if complaint := unlink(self.root, path, launcher):
                 if done == 0 and measure(path, idle=False).entries == entries:
                     deleting(False)
                 raise Refused(f"Deleting failed ({complaint}). Check who owns the account's files.")
