@@ -3,12 +3,15 @@
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from fastapi.responses import PlainTextResponse
 
+from gclane.api.access import CallersDesk
 from gclane.api.problems import answer_with_problems
 from gclane.api.routes import router
 from gclane.api.waiting import Waiters
 from gclane.console.pages import add_console
 from gclane.service.box import Box
+from gclane.service.metrics import CONTENT_TYPE, Metrics
 
 
 def create_app(box: Box) -> FastAPI:
@@ -24,5 +27,12 @@ def create_app(box: Box) -> FastAPI:
     @app.get("/healthz", operation_id="Health.Get")
     async def health() -> dict[str, str]:
         return {"status": "ok"}
+
+    metrics = Metrics(box)
+
+    @app.get("/metrics", operation_id="Metrics.Get", response_class=PlainTextResponse)
+    def scrape(desk: CallersDesk) -> PlainTextResponse:
+        desk.require_admin("read the metrics")
+        return PlainTextResponse(metrics.render(), media_type=CONTENT_TYPE)
 
     return app
