@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from gclane.cli import jobs, repos, serve, tokens
+from gclane.cli import doctor, jobs, repos, serve, tokens
 from gclane.cli.show import complain
 from gclane.errors import Refused
 
@@ -30,6 +30,7 @@ for verb in (
     repos.inspect,
     repos.restore,
     repos.purge,
+    doctor.doctor,
     serve.demo,
     serve.copy_state,
     tokens.sign_in,

@@ -1,0 +1,65 @@
+"""The verb that checks a box, and turns Git's own gc off."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from gclane.cli.door import Config, Json, Place, Root
+from gclane.cli.show import say, show_json
+from gclane.errors import Refused
+from gclane.units import plural
+
+# Enough to recognise the pattern. --json has them all.
+EXAMPLES = 5
+
+
+def doctor(
+    fix: Annotated[bool, typer.Option("--fix", help="Turn Git's own gc off for this root.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Take back what --fix changed.")] = False,
+    as_json: Json = False,
+    root: Root = None,
+    config: Config = None,
+) -> None:
+    """Find what keeps gclane from doing its job. Exits 1 on a finding."""
+    from gclane.git.repos import name_of
+    from gclane.service.doctor import Doctor, Finding
+
+    if fix and undo:
+        raise Refused("--fix and --undo are opposites. Give one of them.")
+    place = Place(root, config)
+    place.require_root()
+    doctor, findings = Doctor(place.settings), list[Finding]()
+    if fix or undo:
+        changed, troubles = doctor.fix() if fix else doctor.undo()
+        files = [name_of(path) for path in dict.fromkeys(changed)]
+        if as_json:
+            show_json({"changed" if fix else "restored": files})
+        elif files:
+            say(f"{'Changed' if fix else 'Restored'} {plural(len(files), 'file')}:")
+            _show_some(files)
+        else:
+            say("No file was changed." if fix or troubles else "There is nothing to undo.")
+        remedy = "Remove the cause, or become their owner or root, and run this again."
+        findings += Finding.about(troubles, "unchanged", "Some files could not be changed.", remedy)
+    if not undo:  # after which Git's own gc is on, as was asked
+        findings += doctor.findings()
+    for finding in findings:
+        if as_json:
+            show_json(finding)
+        else:
+            say(f"{finding.code}: {finding.message}")
+            _show_some(finding.subjects)
+            say(f"  To do: {finding.remedy}")
+    if not (as_json or undo):
+        count = plural(len(findings), "finding") if findings else "Nothing is wrong"
+        say(f"{count} in {plural(len(doctor.repos), 'repository')}.")
+    if findings:
+        raise typer.Exit(1)
+
+
+def _show_some(subjects: Sequence[str]) -> None:
+    for subject in subjects[:EXAMPLES]:
+        say(f"    {subject}")
+    if len(subjects) > EXAMPLES:
+        say(f"    and {len(subjects) - EXAMPLES:,} more (--json lists them)")
