@@ -16,6 +16,7 @@ from gclane.api.app import create_app
 from gclane.errors import Refused
 from gclane.git.program import find_git
 from gclane.service.box import Box
+from gclane.service.lookout import Lookout
 from gclane.service.schedule import Schedule
 from gclane.service.settings import Address, Settings
 from gclane.service.state import listening, state_folder
@@ -47,6 +48,9 @@ def serve(settings: Settings, local_caller: str, ready: Callable[[Box], None]) -
         schedule = Schedule(box)
         schedule.start()
         stack.callback(schedule.stop)
+        box.lookout = Lookout(box.settings)
+        box.lookout.start()
+        stack.callback(box.lookout.stop)
         log.info("serving %s at http://%s", settings.root, address)
         asyncio.run(_listen(app, public, local, local_caller, lambda: ready(box)))
     log.info("stopped; queued jobs are kept")
