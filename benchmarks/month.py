@@ -6,6 +6,7 @@ time on disk back. The server's scans and its idling are measured on 1,000 repos
 """
 
 import hashlib
+import logging
 import os
 import resource
 import statistics
@@ -130,6 +131,7 @@ def cpu_of(work: Callable[[], object]) -> float:
 
 def watching(repos: int, days: int, idle_seconds: float) -> tuple[float, str]:
     """The CPU seconds of a server that finds nothing to do."""
+    logging.getLogger("gclane").setLevel(logging.ERROR)  # it would warn that Git's own gc is on
     with scratch() as site:
         tidy_repositories(site.root, repos)
         with open_box(site) as box:
