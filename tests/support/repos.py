@@ -67,3 +67,11 @@ def backdate(path, days):
 
 def du(path):
     return int(subprocess.run(["du", "-s", "--block-size=1", path], capture_output=True).stdout.split()[0])
+
+
+def make_needy(repo, refs=300):
+    """Enough loose refs for a sweep to pick it."""
+    tip = git(repo, "rev-parse", "main")
+    for number in range(refs):
+        (repo / f"refs/tags/{tip[:8]}-{number}").write_text(tip + "\n")
+    return repo

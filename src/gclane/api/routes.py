@@ -1,6 +1,7 @@
 """The HTTP API: one thin route for each thing that a desk does."""
 
-from typing import Annotated, Any
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
@@ -22,6 +23,7 @@ from gclane.service.views import Kind, Page, RepoPlan, RepoSort, RepoSummary
 # Below the 60 seconds after which nginx gives up on an answer. A longer wait is cut to this.
 LONGEST_WAIT = 55
 
+Route = TypeVar("Route", bound=Callable[..., Any])
 Name = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME)]
 Grace = Annotated[str, Field(max_length=40)] | int | None
 Limit = Annotated[int, Query(ge=1, le=1000)]  # a page of jobs is then under a megabyte
@@ -68,11 +70,11 @@ router = APIRouter(
 )
 
 
-def _get(path: str, operation: str, model: Any) -> Any:
+def _get(path: str, operation: str, model: Any) -> Callable[[Route], Route]:
     return router.get(path, operation_id=operation, response_model=model)
 
 
-def _post(path: str, operation: str, model: Any, *, queues: bool = False) -> Any:
+def _post(path: str, operation: str, model: Any, *, queues: bool = False) -> Callable[[Route], Route]:
     new_job: dict[int | str, dict[str, Any]] = {202: {"description": "A new job", "model": model}}
     return router.post(
         path, operation_id=operation, response_model=model, responses=new_job if queues else None

@@ -56,7 +56,7 @@ def run_demo(listen: str | None, stay: bool) -> None:
             try:
                 _press_twice(box)
                 if stay:
-                    say(f"\nThe console is up, with three repositories left to press: {box.sign_in_link()}")
+                    say(f"The console is up, with three repositories left to press: {box.sign_in_link()}")
                     say("Ctrl-C ends the demo and removes the scratch box.")
                 shown.set_result(None)
             except BaseException as error:
@@ -81,7 +81,7 @@ def _press_twice(box: Box) -> None:
         with Client(box.url, tokens[name]) as owner:
             return owner.gc(name).id
 
-    say("Ten owners press gc at once, and each presses twice.\n")
+    say("Ten owners press gc at once, and each presses twice.")
     with Client(box.url, box.tokens.create(None, "demo").secret) as admin:
         admin.pause()  # these gcs are so short that one could end between its two presses
         with ThreadPoolExecutor(2 * len(PRESSED)) as crowd:

@@ -90,6 +90,6 @@ class History:
         self._database.execute(
             "DELETE FROM history WHERE lane = :lane AND (finished_at < :horizon OR finished_at < (SELECT "
             "finished_at FROM history WHERE lane = :lane ORDER BY finished_at DESC LIMIT 1 OFFSET :most))",
-            most=MOST_JOBS,
+            most=MOST_JOBS - 1,
             horizon=self._clock() - self._kept_seconds,
         )

@@ -137,8 +137,8 @@ class Tokens:
         issued = Issued(secrets.token_hex(6), f"gclane_{secrets.token_hex(24)}")
         query("DELETE FROM credentials WHERE kind <> 'token' AND expires_at < :now", now=self._clock())
         query(
-            "INSERT INTO credentials (id, kind, digest, lane, account, label, parent, created_at, expires_at) "
-            "VALUES (:id, :kind, :digest, :lane, :account, :label, :parent, :now, :expires)",
+            "INSERT INTO credentials (id, kind, digest, lane, account, label, parent, created_at, "
+            "expires_at) VALUES (:id, :kind, :digest, :lane, :account, :label, :parent, :now, :expires)",
             id=issued.id,
             kind=kind,
             digest=_digest(issued.secret),

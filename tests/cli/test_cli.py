@@ -1,0 +1,200 @@
+import fcntl
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.repos import add_commit, backdate, count_loose, du, git, is_whole, make_needy
+from tests.support.servers import GCLANE
+from tests.support.waiting import eventually
+
+
+@pytest.fixture(params=["alone", "with a server"])
+def either(site, request):
+    """With a server, the command is given no root and has to find it."""
+    if request.param == "with a server":
+        site.serve()
+        del site.env["GCLANE_ROOT"]
+    return site
+
+
+def test_a_day_with_the_verbs(either):
+    site = either
+    good, bad = site.repo("alice/app.git", commits=8), site.repo("bob/bad.git")
+    (bad / "refs/heads/empty").touch()
+    assert "pack-loose" in site.run("gc", "--dry-run", "alice/app").stdout and count_loose(good)
+    before = du(good)
+    ran = site.run("gc", "alice/app", "bob/bad", "alice/app.git/")
+    first, second, total = ran.stdout.splitlines()
+    assert ran.returncode == 1 and first.startswith("gc-1  alice/app.git  reclaimed")
+    assert "failed" in second and "refs/heads/empty" in second and "1 did not finish" in total
+    (job,) = site.json("status", ".", cwd=good)
+    assert job["report"]["bytes_reclaimed"] == before - du(good)
+    assert site.json("status", "--job", "gc-1") == site.json("history", "alice/app") == [job]
+    assert [job["id"] for job in site.json("history", "--failed")] == ["gc-2"]
+    assert "failing:" in site.run("repos", "bob").stdout and "idle" in site.run("status").stdout
+    assert "Branches and tags" in site.run("inspect", "alice/app").stdout
+    assert "nothing to restore" in site.run("restore", "alice/app").stdout
+
+
+def test_a_sweep_takes_the_needy_and_full_takes_all(either):
+    site = either
+    needy, tidy = make_needy(site.repo("a/needy.git")), site.repo("a/tidy.git")
+    assert [job["subject"] for job in site.json("gc")] == ["a/needy.git"]
+    assert (count_loose(needy), count_loose(tidy)) == (0, 6)
+    assert site.run("gc").stdout == "No repository needs work.\n"
+    assert len(site.json("gc", "--full")) == 2
+
+
+def test_a_short_grace_takes_force(either):
+    site, repo = either, either.repo()
+    tip = add_commit(repo, "mistake")
+    git(repo, "update-ref", "-d", "refs/heads/mistake")
+    backdate(repo, 0.01)
+    refused = site.run("gc", "alice/app", "--grace", "0")
+    assert refused.returncode == 2 and "--force" in refused.stderr and is_whole(repo, tip)
+    assert site.run("gc", "alice/app", "--grace", "0", "--force").returncode == 0 and not is_whole(repo, tip)
+
+
+def test_a_name_that_is_not_utf8_can_be_typed_both_ways(either):
+    name = os.fsdecode(b"alice/caf\xe9.git")
+    either.repo(name)
+    for spelling in (name, "alice/caf\\xe9"):
+        assert [job["subject"] for job in either.json("gc", spelling)] == ["alice/caf\\xe9.git"]
+
+
+def test_pause_holds_the_line_and_cancel_reaches_another_commands_job(either):
+    site, repo = either, either.repo()
+    site.run("pause")
+    waiting = site.start("gc", "alice/app")
+    assert "paused" in waiting.stderr.readline()
+    assert "cancelled" in site.run("cancel", "gc-1").stdout
+    assert waiting.wait(60) == 1 and count_loose(repo)
+    site.run("resume")
+    assert site.run("gc", "alice/app").returncode == 0
+
+
+def test_with_no_root_a_folder_of_repositories_is_maintained_and_says_what_it_kept(site):
+    repos = site.repo("a/one.git"), site.repo("a/two.git")
+    del site.env["GCLANE_ROOT"]
+    ran = site.run("gc", "root/a")
+    assert ran.returncode == 0 and ran.stdout.count("no unreachable object is deleted") == 2
+    assert not any(map(count_loose, repos)) and not (site.home / "state").exists()
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_cancels_the_commands_own_jobs_and_leaves_nothing_behind(site, how):
+    site.repo("a/one.git"), site.repo("a/two.git")
+    files, gate = set(site.root.rglob("*")), site.gate()
+    command = site.start("gc", "a/one", "a/two")
+    eventually(gate.entered)
+    command.send_signal(how)
+    assert command.wait(60) == 130
+    assert [job["state"] for job in site.json("history")] == ["cancelled"] * 2
+    assert set(site.root.rglob("*")) == files
+
+
+def test_ctrl_c_leaves_a_servers_job_running(site):
+    site.repo()
+    gate, server = site.gate(), site.serve()
+    command = site.start("gc", "alice/app")
+    eventually(gate.entered)
+    command.send_signal(signal.SIGINT)
+    assert command.wait(60) == 130
+    gate.open()
+    assert server.wait({"id": "gc-1"})["state"] == "done"
+
+
+def test_a_sweep_gets_past_what_a_killed_command_left_queued(site):
+    site.repo("a/one.git"), site.repo("a/two.git"), make_needy(site.repo("b/needy.git"))
+    gate = site.gate()
+    command = site.start("gc", "a/one", "a/two")
+    eventually(lambda: gate.entered() and len(site.json("status")) == 2)
+    command.kill()
+    command.wait()
+    gate.open()
+    assert site.run("gc").returncode == 0
+    states = {job["subject"]: job["state"] for job in reversed(site.json("history"))}
+    assert (states["a/two.git"], states["b/needy.git"]) == ("done", "done")
+
+
+def test_a_command_says_who_holds_the_box_lock(site):
+    site.repo()
+    with open(site.env["GCLANE_LOCK"], "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        command = site.start("gc", "alice/app")
+        assert f"process {os.getpid()}" in command.stderr.readline()
+    assert command.wait(120) == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env", "cause"),
+    [
+        (["gc", "alice/app", "alice/typo"], {}, "alice/typo"),
+        (["gc", "../outside.git"], {}, "no repository"),
+        (["gc", ""], {}, "no repository"),
+        (["gc", "alice/app", "--no-wait"], {}, "running server"),
+        (["gc", "alice/app", "--grace", "7"], {}, "--grace"),
+        (["gc", "alice/app"], {"GCLANE_GRACE": "soon"}, "GCLANE_GRACE"),
+        (["gc", "alice/app"], {"GCLANE_GIT": "no-such-git"}, "Git was not found"),
+        (["gc", "alice/app"], {"GCLANE_GIT": "./old-git"}, "too old"),
+        (["gc", "alice/app"], {"GCLANE_STATE": "config.toml/state"}, "cannot be written"),
+        (["gc", "alice/app"], {"GCLANE_STATE": "root/state"}, "inside the root"),
+        (["gc", "alice/app"], {"GCLANE_LOCK": "missing/lock"}, "box lock"),
+        (["gc"], {"GCLANE_ROOT": ""}, "--root"),
+        (["serve"], {"GCLANE_ROOT": ""}, "gclane serve /srv/git"),
+        (["cancel", "7"], {}, "gc-7"),
+        (["token", "create"], {}, "--admin"),
+        (["sign-in"], {}, "gclane serve"),
+    ],
+)
+def test_bad_input_gets_one_line_and_changes_nothing(site, arguments, env, cause):
+    site.repo(commits=1), site.repo("../outside.git", commits=1)
+    (site.home / "old-git").write_text("#!/bin/sh\necho git version 2.30.2\n")
+    (site.home / "old-git").chmod(0o755)
+    files = set(site.root.rglob("*"))
+    ran = site.run(*arguments, **env)
+    assert (ran.returncode, ran.stdout, ran.stderr.count("\n")) == (2, "", 1) and cause in ran.stderr
+    assert set(site.root.rglob("*")) == files
+
+
+def test_a_port_in_use_is_refused_before_any_state_is_made(site):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        ran = site.run("serve", "--listen", f"127.0.0.1:{taken.getsockname()[1]}")
+    assert ran.returncode == 2 and "already in use" in ran.stderr and not (site.home / "state").exists()
+
+
+def test_a_server_is_found_through_a_long_state_path_and_not_after_a_kill(site):
+    site.env["GCLANE_STATE"] = str(site.home / ("long" * 40))
+    server = site.serve()
+    assert site.run("sign-in", GCLANE_ROOT="").stdout.startswith(f"{server.url}/sign-in#")
+    server.stop(signal.SIGKILL)
+    assert "no server is running" in site.run("status").stdout
+
+
+def test_tokens_are_listed_and_revoked(site):
+    server = site.serve()
+    alice = server.client(site.token("--account", "alice/", "--label", "laptop", "--expires", "30d"))
+    assert alice.get("/v1/repos").status_code == 200
+    token = site.json("token", "list")[-1]
+    assert (token["account"], token["label"]) == ("alice", "laptop") and token["expires_at"]
+    site.run("token", "revoke", token["id"])
+    assert alice.get("/v1/repos").status_code == 401
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["status"], ["gc"]])
+def test_commands_do_not_import_the_servers_libraries(site, arguments):
+    command = [sys.executable, "-X", "importtime", GCLANE, *arguments]
+    imported = subprocess.run(command, env=site.env, capture_output=True, text=True, check=True).stderr
+    assert "typer" in imported
+    assert not [name for name in ("fastapi", "uvicorn", "jinja2", "prometheus") if name in imported]
+
+
+def test_the_demo_runs_ten_real_gcs_and_cleans_up(site):
+    (scratch := site.home / "tmp").mkdir()
+    ran = site.run("demo", TMPDIR=str(scratch))
+    assert ran.returncode == 0 and ran.stdout.count("reclaimed") == 11
+    assert "20 presses made 10 jobs. 10 ran, 1 at a time." in ran.stdout and not any(scratch.iterdir())
