@@ -1,0 +1,109 @@
+"""Users of one repository: they push, force-push, delete, fetch and fork, and note what was acknowledged."""
+
+import shutil
+from collections import Counter
+
+from tests.support.repos import git, make_repo, try_git
+
+BRANCHES = ("main", "topic/one", "topic/two")
+QUIET_HOST = {"receive.autogc": "false", "gc.auto": "0", "maintenance.auto": "false"}
+
+
+class Users:
+    def __init__(self, site, name, chance, fork_option, **config):
+        self.chance, self.fork_option = chance, fork_option
+        self.repo = site.repo(f"{name}/{name}.git", commits=0)
+        self.clone = make_repo(site.home / f"{name}-clone", commits=0)
+        self.fork, self.unborn = site.root / f"forks/{name}-fork.git", site.home / f"{name}-unborn"
+        self.acknowledged = {self.repo: {}}  # repository: ref: commit
+        self.made, self.tally, self.retiring = [], Counter(), False
+        # Larger pushes arrive as packs, smaller ones as loose objects.
+        for key, value in {**QUIET_HOST, "receive.unpackLimit": "7", **config}.items():
+            git(self.repo, "config", key.replace("_", "."), value)
+        self.push()
+
+    def act(self):
+        deeds = [self.push] * 4 + [self.force_push] * 2 + [self.delete, self.revive, self.fetch, self.refork]
+        self.chance.choice(deeds)()
+
+    def push(self):
+        repo, ref = self._target()
+        self._send(repo, ref, self._commit(self.acknowledged[repo].get(ref)), "push")
+
+    def force_push(self):
+        self._send(*self._target(), self._commit(self.chance.choice([None, *self.made[-5:]])), "force-push")
+
+    def revive(self):
+        """A commit that may be anywhere between reachable and deleted."""
+        self._send(*self._target(), self.chance.choice(self.made[-40:]), "force-push")
+
+    def delete(self):
+        repo, ref = self._target()
+        if ref != "refs/heads/main" and ref in self.acknowledged[repo]:
+            self._send(repo, ref, "", "deletion")
+
+    def fetch(self):
+        fetched = try_git(self.repo.parent, "clone", "--bare", "--no-local", self.repo, self.unborn)
+        self.tally["fetch" if fetched.returncode == 0 else "failed fetch"] += 1
+        shutil.rmtree(self.unborn, ignore_errors=True)
+
+    def refork(self):
+        """The fork comes and goes, because a lender never expires anything."""
+        if self.fork in self.acknowledged:
+            self.retiring = True
+            return
+        self.fork.parent.mkdir(exist_ok=True)
+        made = try_git(self.repo, "clone", "--bare", self.fork_option, self.repo, self.fork).returncode == 0
+        # Git copies a live object folder file by file for a hard-linked fork, and can miss a pack.
+        if made and (self.fork_option == "--shared" or try_git(self.fork, "fsck").returncode == 0):
+            for key, value in QUIET_HOST.items():
+                git(self.fork, "config", key, value)
+            # It also copies the parent's locks, which a gc rightly respects for an hour.
+            for copied in (*self.fork.glob("objects/**/*.lock"), *self.fork.glob("objects/pack/tmp_*")):
+                copied.unlink()
+            self.acknowledged[self.fork] = refs_of(self.fork)
+            self.tally["fork"] += 1
+        else:
+            shutil.rmtree(self.fork, ignore_errors=True)
+            self.tally["failed fork"] += 1
+
+    def drop_retiring_fork(self):
+        """Only while no gc runs."""
+        if self.retiring:
+            self.retiring = False
+            del self.acknowledged[self.fork]
+            shutil.rmtree(self.fork)
+
+    def _target(self):
+        return self.chance.choice(list(self.acknowledged)), f"refs/heads/{self.chance.choice(BRANCHES)}"
+
+    def _commit(self, parent):
+        stream = b"commit refs/heads/scratch\ncommitter Test <test@example.invalid> now\ndata 0\n"
+        stream += f"from {parent}\n".encode() if parent else b""
+        for _ in range(self.chance.choice((1, 1, 6))):
+            # Some content repeats, so that a push brings objects that the repository has as garbage.
+            content = self.chance.choice((b"same", self.chance.randbytes(self.chance.choice((50, 20_000)))))
+            stream += b"M 644 inline dir/%d\ndata %d\n%b\n" % (
+                self.chance.randrange(9),
+                len(content),
+                content,
+            )
+        git(self.clone, "fast-import", "--force", "--quiet", "--date-format=now", stdin=stream)
+        self.made.append((self.clone / "refs/heads/scratch").read_text().strip())
+        return self.made[-1]
+
+    def _send(self, repo, ref, commit, deed):
+        refs = self.acknowledged[repo]
+        if try_git(self.clone, "push", "--force", repo, f"{commit}:{ref}").returncode != 0:
+            self.tally[f"failed {deed}"] += 1
+        elif commit:
+            self.tally[deed] += 1
+            refs[ref] = commit
+        else:
+            self.tally[deed] += 1
+            del refs[ref]
+
+
+def refs_of(repo):
+    listed = git(repo, "for-each-ref", "--format=%(refname) %(objectname)")
+    return dict(line.split() for line in listed.splitlines())
