@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN = .venv/bin
+KILLS ?= 1000
+
+.PHONY: run test lint bench torture
+
+# With no ROOT, the demo.
+run: .venv/.product
+	$(BIN)/gclane $(if $(ROOT),serve "$(ROOT)",demo)
+
+test: .venv/.tools
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+
+bench: .venv/.tools
+	$(BIN)/python -m benchmarks $(ARGS)
+
+torture: .venv/.tools
+	GCLANE_TEST_KILLS=$(KILLS) $(BIN)/pytest -s tests/torture
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gclane needs Python 3.11 or newer. Name one: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.product: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+.venv/.tools: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@ .venv/.product
