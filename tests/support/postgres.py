@@ -45,6 +45,7 @@ class Cluster:
     def start(self):
         settings = (f"--{name}={value}" for name, value in self._settings.items())
         self._server = self._spawn("postgres", "-p", str(self.port), *settings)
+        self.pid = self._server.pid
         eventually(self._answers)
 
     def stop(self):

@@ -19,7 +19,7 @@ from gclane.units import printable
 
 log = logging.getLogger("gclane")
 
-# How often progress is saved, and how often a lease that another process holds is tried.
+# How often progress is saved, a lease that another process holds is tried, and an unused one given up.
 TICK_SECONDS = 0.25
 # A database that is away or full is not helped by being asked faster.
 RETRY_SECONDS = 1.0
@@ -102,15 +102,26 @@ class Worker(Generic[Order, Report]):
         with store.database.lease(store.kind.name) as lease:
             if lease is None:
                 return TICK_SECONDS
+            idle_since = time.monotonic()
             while not self.stopping.is_set() and not lease.lost():
-                self._finish_cancels()
-                if abandoned := store.running():
-                    self._take_over(abandoned, lease)
-                elif job := self._next():
-                    self._take(job, lease)
+                seen = self._changes.version
+                if store.has_work(self._last_number) and self._advance(lease):
+                    idle_since = time.monotonic()
+                elif (linger := idle_since + TICK_SECONDS - time.monotonic()) > 0:
+                    # A sweep asks for its next job in a moment, and a lease can cost a connection.
+                    self._changes.wait(seen, linger)
                 else:
-                    return TICK_SECONDS if self._marked_at else None
+                    break
         return 0
+
+    def _advance(self, lease: Lease) -> bool:
+        """Deal with one job, if there is one."""
+        self._finish_cancels()
+        if job := self._store.running():
+            self._take_over(job, lease)
+        elif job := self._next():
+            self._take(job, lease)
+        return job is not None
 
     def _take_over(self, job: Job[Order, Report], lease: Lease) -> None:
         if self.stopping.wait(self._store.database.handover) or lease.lost():
