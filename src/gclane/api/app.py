@@ -30,7 +30,9 @@ def create_app(box: Box) -> FastAPI:
 
     metrics = Metrics(box)
 
-    @app.get("/metrics", operation_id="Metrics.Get", response_class=PlainTextResponse)
+    @app.get(
+        "/metrics", operation_id="Metrics.Get", response_class=PlainTextResponse, responses=router.responses
+    )
     def scrape(desk: CallersDesk) -> PlainTextResponse:
         desk.require_admin("read the metrics")
         return PlainTextResponse(metrics.render(), media_type=CONTENT_TYPE)
