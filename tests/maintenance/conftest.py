@@ -1,5 +1,4 @@
 import os
-import shlex
 from dataclasses import replace
 
 import pytest
@@ -67,7 +66,7 @@ class Site:
 
     def intercept(self, words, before="", after=""):
         """Run shell code, once, around the first Git command that has these words. `$git` is a plain Git."""
-        plain = shlex.join(["env", "-i", *(f"{key}={value}" for key, value in GIT_ENV.items()), *GIT_COMMAND])
+        plain = " ".join(["env", "-i", *(f"{key}={value}" for key, value in GIT_ENV.items()), *GIT_COMMAND])
         script = self.home / f"git-{os.urandom(4).hex()}"
         script.write_text(
             f'#!/bin/sh\ngit="{plain}"\nset -f\n'

@@ -36,6 +36,7 @@ _CAUSES = (
     (
         ErrorCode.DAMAGED,
         r"(?i)corrupt|\bbad\b|missing|broken|invalid|empty|inflate|mismatch|does not match|unexpected line"
+        r"|truncated|offset|monotonic|unknown (object )?type|unable to unpack|too (small|short)"
         r"|unterminated|(unable to|could not|failed to|cannot) (read|parse|be read|find)|not a git repo",
         "Nothing was lost by this gc. See git fsck --full, and repair it from a clone or a backup.",
     ),

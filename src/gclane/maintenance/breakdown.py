@@ -1,14 +1,16 @@
 """Why a repository is as big as it is: its bytes, split by what keeps them there."""
 
 import os
+import re
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
 from gclane.git.borrowers import lenders_of
 from gclane.git.process import Supervisor
+from gclane.git.repos import name_of
 from gclane.maintenance import refs
 from gclane.maintenance.compact import loose_bytes
 from gclane.maintenance.debris import SIDECARS
@@ -72,15 +74,12 @@ def _object_parts(work: Work, situation: Situation) -> Iterator[Part]:
 
 
 def _holders(work: Work) -> Iterator[tuple[str, str, list[str]]]:
-    counts = defaultdict[str, int](int)
-    for line in work.git("for-each-ref", "--format=%(refname)"):
-        counts[os.fsdecode(line.rstrip(b"\n").split(b"/")[1])] += 1
-    namespaces = sorted(counts.keys() - {"heads", "tags"}, key=lambda name: (-counts[name], name))
+    names = work.git("for-each-ref", "--format=%(refname)")
+    counts = Counter(re.sub(rb"(?s)^(refs/[^/]*/).*|\n", rb"\1", name) for name in names)
+    namespaces = [name for name, _ in counts.most_common() if name not in (b"refs/heads/", b"refs/tags/")]
     yield "branches", "Branches and tags", ["--branches", "--tags"]
-    for name in namespaces[:MOST_NAMESPACES]:
-        label = "refs/" + os.fsencode(name).decode(errors="backslashreplace")
-        # A pattern with no wildcard means a folder, so the first one is for the likes of refs/stash.
-        yield "refs", label, [f"--glob=ref[s]/{name}", f"--glob=refs/{name}/*"]
+    for name in map(os.fsdecode, namespaces[:MOST_NAMESPACES]):
+        yield "refs", name_of(name.rstrip("/")), [f"--glob={name}*" if name.endswith("/") else name]
     if len(namespaces) > MOST_NAMESPACES:
         yield "refs", "Other refs", ["--glob=refs/*"]
     yield "reflogs", "Reflogs and checkouts", list(refs.ROOTS)

@@ -144,23 +144,25 @@ def split(work: Work, situation: Situation, sources: list[Pack], options: list[s
         holders = [install(work, staged)] if staged else []
     holders += (pack.stem for pack in staying + borrowed if not pack.cruft)
 
+    held = Holders(work, holders)
+    sources = [pack for pack in sources if pack.stem not in held]  # Git may have written the very same pack
+
     # Read only now: a ref that went while Git was walking has moved the clock.
     leftovers = _Leftovers(work, sources, loose, work.look().survey.refs_changed)
-    lines = list(leftovers.find(Holders(work, holders)))
-    if leftovers.ages:
+    lines = list(leftovers.find(held))
+    if ages := leftovers.ages:
         with staging(work) as prefix:
             staged = pack_objects(work, prefix, (), lines, size=0)
-            if not staged or PackIndex(staged, work.shape.id_length).count != len(leftovers.ages):
+            if not staged or PackIndex(staged, work.shape.id_length).count != len(ages):
                 raise damaged_pack(prefix, "lacks objects that Git was told to put in it")
-            write_ages(staged, leftovers.ages, work.shape.id_length)
-            holders.insert(0, install(work, staged))
-    # Git raises a file's mtime in place of writing an object again. Such a file stays, and protects it.
-    freshened = {pack for pack, mtime in leftovers.pack_mtimes.items() if modified(pack + ".pack") != mtime}
-    spared = [id for id, mtime in leftovers.loose_mtimes.items() if leftovers.loose_mtime(id) != mtime]
-    final = Holders(work, holders)
-    retire(work, [stem for stem in stems if stem not in freshened], final)
-    unlink_loose(work, loose, final, spared)
-    work.sorted_out = not (freshened - final.stems or spared)
+            if leftovers.freshened_packs():  # which of its objects was wanted, nobody can tell
+                ages = array("I", [int(time.time())]) * len(ages)
+            write_ages(staged, ages, work.shape.id_length)
+            held = Holders(work, [install(work, staged), *holders])
+    freshened, spared = leftovers.freshened_packs(), leftovers.freshened_loose()
+    retire(work, [pack.stem for pack in sources if pack.stem not in freshened], held)
+    unlink_loose(work, loose, held, spared)
+    work.sorted_out = not spared and all(stem in held for stem in freshened)
 
 
 class _Leftovers:
@@ -169,10 +171,17 @@ class _Leftovers:
     def __init__(self, work: Work, sources: list[Pack], loose: Loose, refs_changed: float) -> None:
         self._work, self._sources, self._loose, self._refs_changed = work, sources, loose, refs_changed
         self.ages = array("I")  # in the order of the ids, which is that of a pack's index
-        self.pack_mtimes: dict[str, float] = {}
-        self.loose_mtimes: dict[bytes, float] = {}
+        self._pack_mtimes: dict[str, float] = {}
+        self._loose_mtimes: dict[bytes, float] = {}
 
-    def loose_mtime(self, id: bytes) -> float:
+    def freshened_packs(self) -> set[str]:
+        """Git raises a file's mtime in place of writing an object again, which restarts its grace."""
+        return {stem for stem, mtime in self._pack_mtimes.items() if modified(stem + ".pack") != mtime}
+
+    def freshened_loose(self) -> set[bytes]:
+        return {id for id, mtime in self._loose_mtimes.items() if self._loose_mtime(id) != mtime}
+
+    def _loose_mtime(self, id: bytes) -> float:
         return modified(f"{self._work.git_dir}/{loose_path(id)}")
 
     def find(self, holders: Holders) -> Iterator[bytes]:
@@ -187,8 +196,8 @@ class _Leftovers:
                 holders.unheld(fan_out, (id for ids in (loose, *contents) for id in ids)), 1.0
             )
             for id in filter(ages.__contains__, loose):
-                self.loose_mtimes[id] = self.loose_mtime(id)
-                ages[id] = max(self.loose_mtimes[id], self._refs_changed, 1)
+                self._loose_mtimes[id] = self._loose_mtime(id)
+                ages[id] = max(self._loose_mtimes[id], self._refs_changed, 1)
             for index, ids in zip(indexes, contents, strict=True):
                 table = tables.get(index.stem)
                 for position, id in zip(index.span(fan_out), ids, strict=True) if ages else ():
@@ -197,9 +206,9 @@ class _Leftovers:
                     if table is not None:
                         age = table[position] if len(table) == index.count else now
                     else:
-                        if index.stem not in self.pack_mtimes:
-                            self.pack_mtimes[index.stem] = modified(index.stem + ".pack")
-                        age = max(self.pack_mtimes[index.stem], self._refs_changed)
+                        if index.stem not in self._pack_mtimes:
+                            self._pack_mtimes[index.stem] = modified(index.stem + ".pack")
+                        age = max(self._pack_mtimes[index.stem], self._refs_changed)
                     ages[id] = max(ages[id], age)
             ordered = sorted(ages)
             self.ages.extend(int(min(ages[id], now)) for id in ordered)

@@ -17,7 +17,7 @@ from gclane.maintenance.indexes import drop_commit_graph
 from gclane.maintenance.order import GcOrder, GcPolicy
 from gclane.maintenance.packindex import PackIndex, read_ages, write_ages
 from gclane.maintenance.packs import Holders, install, pack_objects, remove_pack, retire, staging
-from gclane.maintenance.plan import Situation
+from gclane.maintenance.plan import Situation, packs_to_sort_out
 from gclane.maintenance.survey import EXPIRED, LIMBO, UNCHECKED, is_pushing
 from gclane.maintenance.work import Work, working_on
 
@@ -37,8 +37,8 @@ def expire_cruft(work: Work, situation: Situation) -> None:
     stamp(f"{work.git_dir}/{EXPIRED}", time.time())
     if _may_be_borrowed(work):
         return
-    if not work.sorted_out:  # a ref may have been pointed at the cruft since it was written
-        compact.split(work, situation, situation.cruft, [])
+    if not work.sorted_out:
+        compact.split(work, situation, packs_to_sort_out(situation), [])
         situation = work.look()
     old = [pack.stem for pack in situation.cruft]
     staying = [pack.stem for pack in situation.survey.packs if not pack.cruft]
@@ -94,7 +94,10 @@ def check_limbo(work: Work, situation: Situation) -> None:
 
 
 def empty_limbo(work: Work, situation: Situation) -> None:
-    if not _must_wait(work) and _can_do_without_limbo(work):
+    if _must_wait(work):
+        return
+    stamp(f"{work.git_dir}/{EXPIRED}", time.time())
+    if _can_do_without_limbo(work):
         _discard(work, [pack.stem for pack in situation.limbo_of_age])
 
 
@@ -206,7 +209,7 @@ def put_back(work: Work) -> int:
             size += entry.stat().st_size
             with staging(work) as staged:
                 _duplicate(stem, staged)
-                install(work, staged)
+                work.sound.discard(install(work, staged))  # nobody has verified it
             remove_pack(stem)
     remove(f"{limbo}/{UNCHECKED}")
     _discard(work, [])

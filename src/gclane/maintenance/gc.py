@@ -26,7 +26,7 @@ def gc_one(order: GcOrder, context: Supervisor, policy: GcPolicy = GcPolicy()) -
             with locks.holding(work.git_dir, work.check) as held:
                 work.launcher.held_fds += held.fds
                 steps = [Step.CLEAR_DEBRIS] if held.cleared else []
-                situation = _act(work, held, work.look() if held.cleared else situation, steps)
+                situation = _act(work, held, work.look() if situation.survey.gc_locked else situation, steps)
             after = Usage.of_repository(work.git_dir)
     return GcReport(
         bytes_reclaimed=before.freed_by(after),

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from gclane.errors import ErrorCode, JobFailure
+from gclane.errors import ErrorCode
 from gclane.git.command import failure
 from gclane.git.repos import listing
 from gclane.maintenance import refs
@@ -23,7 +23,10 @@ def write_bitmap(work: Work, situation: Situation) -> None:
         drop_midx(work)  # it may name a pack that somebody removed
         if _tried_in_vain(work, *command):
             refs.check_connectivity(work)
-            work.note("no-bitmap", "a push came in while the bitmap was being written; the next gc writes it")
+            work.note(
+                "no-bitmap",
+                "the bitmap could not be written, as when a push comes in; the next gc tries again",
+            )
 
 
 def write_commit_graph(work: Work, situation: Situation) -> None:
@@ -54,7 +57,7 @@ def _tried_in_vain(work: Work, *command: str) -> bool:
         finished = work.git.attempt(*command)
     if finished.status == 0:
         return False
-    error: JobFailure = failure(f"git {command[0]}", finished)
+    error = failure(f"git {command[0]}", finished)
     if finished.killed or error.code in (ErrorCode.BUSY, ErrorCode.NO_SPACE):
         raise error
     return True

@@ -49,12 +49,12 @@ class Locks:
 def holding(git_dir: str, check: Callable[[], None]) -> Iterator[Locks]:
     pid_file, maintenance = git_dir + "/gc.pid", git_dir + "/objects/maintenance.lock"
     gate = pid_file + ".lock"
-    cleared = any(map(os.path.lexists, (pid_file, gate, maintenance)))
     give_up = time.monotonic() + BRIEF_SECONDS
     with ExitStack() as stack:
         while True:
             check()
             waited = time.monotonic() > give_up
+            cleared = any(map(os.path.lexists, (pid_file, gate, maintenance)))
             try:
                 pid_fd = _take_pid_file(git_dir, waited)
                 stack.callback(_release, pid_file, pid_fd)

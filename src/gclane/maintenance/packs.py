@@ -50,7 +50,11 @@ class Holders:
     def __init__(self, work: Work, stems: Iterable[str]) -> None:
         self._work = work
         self._indexes = [PackIndex(stem, work.shape.id_length) for stem in stems]
-        self.stems = {index.stem for index in self._indexes}
+        self._files = {os.path.realpath(index.stem + ".pack") for index in self._indexes}
+
+    def __contains__(self, stem: str) -> bool:
+        """By real path, so that a link to a pack is not taken for a second copy of it."""
+        return os.path.realpath(stem + ".pack") in self._files
 
     def unheld(self, fan_out: int, ids: Iterable[bytes]) -> set[bytes]:
         rest = set(ids)
@@ -124,7 +128,7 @@ def install(work: Work, staged: str) -> str:
 
 def _redundant(work: Work, stems: Iterable[str], holders: Holders) -> list[str]:
     """Those of the packs that hold nothing which the holders lack."""
-    indexes = [PackIndex(stem, work.shape.id_length) for stem in stems if stem not in holders.stems]
+    indexes = [PackIndex(stem, work.shape.id_length) for stem in stems if stem not in holders]
     for fan_out in range(256):
         work.check()
         contents = [index.ids(fan_out) for index in indexes]

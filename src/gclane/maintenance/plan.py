@@ -222,20 +222,33 @@ def packs_to_merge(situation: Situation) -> list[Pack]:
     return candidates[:count]
 
 
+def packs_to_sort_out(situation: Situation) -> list[Pack]:
+    """Before an expiry: the cruft, and the packs that came after it, whose objects may lead into it."""
+    since = min(pack.written for pack in situation.cruft)
+    return situation.cruft + [
+        pack
+        for pack in situation.survey.packs
+        # A pack with a bitmap holds all that its objects lead to.
+        if pack.written >= since and not (pack.cruft or pack.kept or pack.shared or pack.bitmap)
+    ]
+
+
 def protection(situation: Situation) -> Note | None:
+    return next(_protections(situation), None)
+
+
+def _protections(situation: Situation) -> Iterator[Note]:
     """Why no unreachable object may be deleted, where that is known without a search for borrowers."""
-    name = situation.order.repo
-    if situation.shape.precious:
-        return Note("precious", "extensions.preciousObjects is set, so no pack is merged or deleted")
-    if situation.partial:
-        return Note("partial", "it is a partial clone, so it is not fully repacked and no object is deleted")
     if situation.policy.root is None:
-        return Note("no-root", "with no root, borrowers cannot be found, so no unreachable object is deleted")
+        yield Note("no-root", "with no root, borrowers cannot be found, so no unreachable object is deleted")
+    if situation.shape.precious:
+        yield Note("precious", "extensions.preciousObjects is set, so no pack is merged or deleted")
+    if situation.partial:
+        yield Note("partial", "it is a partial clone, so it is not fully repacked and no object is deleted")
     if setting := situation.shape.keeps_everything:
-        return Note("never-pruned", f"no unreachable object is deleted, because {setting}")
-    if matches(name, situation.policy.lenders):
-        return Note("lends", "the lenders setting lists it, so no unreachable object is deleted")
-    return None
+        yield Note("never-pruned", f"no unreachable object is deleted, because {setting}")
+    if matches(situation.order.repo, situation.policy.lenders):
+        yield Note("lends", "the lenders setting lists it, so no unreachable object is deleted")
 
 
 def matches(name: str, patterns: tuple[str, ...]) -> bool:
@@ -250,8 +263,8 @@ def matches(name: str, patterns: tuple[str, ...]) -> bool:
 def explain(situation: Situation) -> Iterator[Note]:
     """Why bytes are still there."""
     survey = situation.survey
-    if protected := protection(situation):
-        yield protected
+    if protections := list(_protections(situation)):
+        yield from protections
     elif not situation.expired_ages and (
         ages := [age for pack in situation.cruft for age in pack.ages or ()]
     ):
@@ -294,7 +307,7 @@ def assess(situation: Situation, debris_bytes: int) -> Need:
         if any(age + situation.grace > since for age in situation.expired_ages):
             pressing["expired objects"] = 1
             reclaimable += sum(pack.size for pack in situation.cruft if not pack.shared)
-        if situation.limbo_of_age:
+        if any(pack.since + situation.policy.limbo > since for pack in situation.limbo_of_age):
             pressing["limbo to empty"] = 1
             reclaimable += sum(pack.size for pack in situation.limbo_of_age)
     return Need(tuple(pressing), reclaimable, sum(pressing.values()))

@@ -20,7 +20,7 @@ from gclane.units import HOUR
 LIMBO = "gclane-limbo"
 UNCHECKED = "unchecked"  # in limbo, from when a pack enters until the repository is known to do without it
 LOOKED = "gclane-looked"  # when garbage was last measured
-EXPIRED = "gclane-expired"  # when the cruft's ages were last acted on
+EXPIRED = "gclane-expired"  # when cruft or limbo that had come of age was last acted on
 
 FAN_OUTS = frozenset(f"{number:02x}" for number in range(256))
 LOOSE_NAME = re.compile(r"[0-9a-f]{38}|[0-9a-f]{62}")

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from gclane.errors import ErrorCode, JobFailure, NotFound
 from gclane.git import repos
@@ -98,7 +99,7 @@ def working_on(order: GcOrder, policy: GcPolicy, context: Supervisor | None = No
         raise JobFailure(ErrorCode.DAMAGED, f"{order.repo} is gone, or is no longer a repository.") from None
     try:
         with acting_as(Owner.of(repo.git_dir)):
-            yield Work(repo.git_dir, order, policy, context)
+            yield Work(repo.git_dir, replace(order, repo=repo.name), policy, context)
     except (OSError, JobFailure) as error:
         failure = as_failure(error)
         message = str(failure).replace(repo.git_dir + "/", "")

@@ -1,0 +1,143 @@
+"""Lenders, borrowers and hard links."""
+
+import shutil
+
+import pytest
+
+from gclane.errors import ErrorCode
+from gclane.git import borrowers
+from tests.support.repos import add_commit, backdate, count_loose, du, git, is_whole
+
+
+def borrow(fork, line):
+    (fork / "objects/info/alternates").write_text(f"{line}\n")
+
+
+def share(folder, target):
+    shutil.rmtree(folder)
+    folder.symlink_to(target)
+
+
+@pytest.mark.parametrize(
+    "wiring",
+    ["absolute", "relative", "quoted", "by a link", "at a remove", "objects", "pack", "nested", "published"],
+)
+def test_a_lender_loses_nothing(site, wiring):
+    lender = site.repo()
+    tip = site.packed_branch(lender)
+    name = {"nested": "alice/app.git/modules/fork.git", "published": "../elsewhere/fork.git"}
+    fork = site.repo(name.get(wiring, "bob/fork.git"), commits=0)
+    if wiring == "objects":
+        share(fork / "objects", lender / "objects")
+    elif wiring == "pack":
+        share(fork / "objects/pack", lender / "objects/pack")
+    elif wiring == "at a remove":
+        borrow(middle := site.repo("../middle.git", commits=0), lender / "objects")
+        borrow(fork, middle / "objects")
+    elif wiring == "by a link":
+        (site.home / "link").symlink_to(lender)
+        borrow(fork, site.home / "link/objects")
+    else:
+        lines = {"relative": "../../../alice/app.git/objects", "quoted": f'"{lender}/\\157bjects"'}
+        borrow(fork, lines.get(wiring, lender / "objects"))
+    if wiring == "published":
+        (site.root / "bob").symlink_to(site.home / "elsewhere")
+    git(fork, "update-ref", "refs/heads/main", tip)
+    site.abandon(lender)
+    assert "bob" not in site.notes(lender, full=True)["lends"]
+    assert is_whole(fork, tip)
+
+
+def test_a_repository_with_a_linked_object_folder_spares_the_other_users_objects(site):
+    owner, guest = site.repo(), site.repo("bob/guest.git", commits=0)
+    share(guest / "objects", owner / "objects")
+    backdate(owner, 30)
+    backdate(guest, 30)
+    assert "lends" in site.notes(guest, full=True)
+    git(owner, "fsck", "--full")
+
+
+def test_a_link_to_a_pack_is_no_second_copy_of_it(site):
+    repo, mirror = site.repo(), site.repo("../mirror.git", commits=0)
+    git(repo, "repack", "-adq")
+    share(mirror / "objects/pack", repo / "objects/pack")
+    borrow(repo, mirror / "objects")
+    site.gc(repo, full=True)
+    assert is_whole(repo, "main")
+
+
+def test_repositories_that_borrow_from_each_other_keep_one_copy(site):
+    first = site.repo()
+    git(first, "repack", "-adq")
+    shutil.copytree(first, second := site.root / "bob/fork.git")
+    borrow(first, second / "objects")
+    borrow(second, first / "objects")
+    for repo in (first, second, first):
+        site.gc(repo, full=True, grace=0)
+    assert is_whole(first, "main") and is_whole(second, "main")
+
+
+def test_a_listed_lender_loses_nothing(site):
+    repo, tip = site.with_garbage()
+    assert "lends" in site.notes(repo, full=True, lenders=("alice/*",))
+    assert is_whole(repo, tip)
+
+
+def test_a_fork_made_during_expiry_brings_the_pack_back(site):
+    lender, tip = site.with_garbage()
+    site.intercept("--cruft-expiration", after=f"$git clone -q --bare --shared . {site.root}/bob/fork.git")
+    assert "lends" in site.notes(lender, full=True)
+    assert is_whole(lender, tip)
+
+
+def test_a_search_that_cannot_finish_deletes_nothing(site, monkeypatch):
+    repo, tip = site.with_garbage()
+    (site.root / "bob").mkdir()
+    listing = borrowers.listing
+
+    def refusing(folder):
+        if folder.endswith("/bob"):
+            raise PermissionError(13, "Permission denied", folder)
+        return listing(folder)
+
+    monkeypatch.setattr(borrowers, "listing", refusing)
+    assert "bob" not in site.notes(repo, full=True)["search-failed"]
+    assert is_whole(repo, tip)
+
+
+@pytest.mark.parametrize("lent", ["packed", "loose"])
+def test_a_borrower_copies_nothing_and_drops_its_own_garbage(site, full, lent):
+    lender = site.repo()
+    add_commit(lender, size=500_000)
+    if lent == "packed":
+        site.gc(lender)
+    git(site.root, "clone", "-q", "--bare", "--shared", lender, fork := site.root / "bob/fork.git")
+    add_commit(fork)
+    tip = add_commit(fork, "doomed")
+    site.abandon(fork)
+    site.gc(fork, full=full)
+    assert count_loose(fork) == 0 and du(fork) < 300_000 and not is_whole(fork, tip)
+
+
+def test_a_borrowers_error_does_not_name_its_lender(site):
+    lender = site.repo("bob/secret.git")
+    git(site.root, "clone", "-q", "--bare", "--shared", lender, fork := site.root / "alice/fork.git")
+    add_commit(fork)
+    shutil.rmtree(lender)
+    failure = site.failure(fork, full=True)
+    assert failure.code is ErrorCode.DAMAGED and "bob" not in str(failure) and "secret" not in str(failure)
+
+
+def test_hard_linked_packs_stay_shared_and_are_not_counted_as_freed(site):
+    parent = site.repo()
+    add_commit(parent, size=1_000_000)
+    git(parent, "repack", "-adq")
+    git(site.root, "clone", "-q", "--bare", parent, fork := site.root / "bob/fork.git")
+    backdate(site.root, 30)
+    add_commit(parent)
+    before = du(site.root)
+    assert "shared" in site.notes(parent)
+    assert du(site.root) < before + 100_000
+    before = du(site.root)
+    assert site.gc(parent, full=True).bytes_reclaimed == before - du(site.root) < -900_000
+    git(fork, "fsck", "--full")
