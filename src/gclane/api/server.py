@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 import uvicorn
 from fastapi import FastAPI
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gclane.api.access import LOCAL_CALLER
 from gclane.api.app import create_app
@@ -28,9 +28,24 @@ DRAIN_SECONDS = 3
 
 
 class _Listener(uvicorn.Server):
+    def __init__(self, app: ASGIApp, stopping: asyncio.Event) -> None:
+        config = uvicorn.Config(
+            app,
+            log_config=None,
+            access_log=False,
+            lifespan="off",
+            ws="none",
+            timeout_graceful_shutdown=DRAIN_SECONDS,
+        )
+        super().__init__(config)
+        self._stopping = stopping
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # one handler stops both listeners
+
+    async def main_loop(self) -> None:
+        await self._stopping.wait()  # uvicorn's own wakes ten times a second, only to date its answers
 
 
 def serve(settings: Settings, local_caller: str, ready: Callable[[Box], None]) -> None:
@@ -62,30 +77,18 @@ async def _listen(
     async def as_admin(scope: Scope, receive: Receive, send: Send) -> None:
         await app({**scope, LOCAL_CALLER: local_caller}, receive, send)
 
-    listeners = {
-        _Listener(
-            uvicorn.Config(
-                application,
-                log_config=None,
-                access_log=False,
-                lifespan="off",
-                ws="none",
-                server_header=False,
-                timeout_graceful_shutdown=DRAIN_SECONDS,
-            )
-        ): bound
-        for application, bound in ((app, public), (as_admin, local))
-    }
+    stopping = asyncio.Event()
 
     def stop() -> None:
         app.state.waiters.release()
-        for listener in listeners:
-            listener.should_exit = True
+        stopping.set()
 
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(signal_number, stop)
     ready()
-    await asyncio.gather(*(listener.serve([bound]) for listener, bound in listeners.items()))
+    await asyncio.gather(
+        _Listener(app, stopping).serve([public]), _Listener(as_admin, stopping).serve([local])
+    )
 
 
 def _bind(address: Address) -> socket.socket:
