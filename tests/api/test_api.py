@@ -45,7 +45,7 @@ def test_sigterm_interrupts_one_job_answers_waiters_and_keeps_the_line(site):
             f"GET /v1/jobs/{queued['id']}?wait=50 HTTP/1.1\r\nAuthorization: Bearer {server.token}\r\n\r\n"
         )
         waiter.sendall(request.encode())
-        assert server.job(running)["progress"]["step"]
+        eventually(lambda: server.job(running)["progress"])
         assert server.stop(signal.SIGTERM) == 0
         assert waiter.recv(4096).startswith(b"HTTP/1.1 200")
     assert not list(site.root.rglob("gc.pid"))

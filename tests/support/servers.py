@@ -27,6 +27,8 @@ class Site:
             key: value for key, value in os.environ.items() if not key.startswith(("GIT_", "GCLANE_"))
         }
         self.env |= {
+            "HOME": str(home),
+            "XDG_CONFIG_HOME": str(home / ".config"),
             "GCLANE_CONFIG": str(home / "config.toml"),
             "GCLANE_ROOT": str(self.root),
             "GCLANE_STATE": str(home / "state"),
