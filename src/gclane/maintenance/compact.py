@@ -85,21 +85,17 @@ def id_lines(sources: Sequence[Loose | PackIndex]) -> Iterator[bytes]:
 def _with_names(work: Work, situation: Situation, lines: Iterable[bytes]) -> Iterator[bytes]:
     """The same ids in history's order and with their paths, by which Git finds good deltas."""
     wanted = dict.fromkeys(line[:-1] for line in lines)
-    types = work.git.attempt(
-        "cat-file",
-        "--buffer",
-        "--batch-check=%(objectname) %(objecttype)",
-        stdin=(id + b"\n" for id in wanted),
-    )
-    commits = (line[:-8] + b"\n" for line in types.stdout if line.endswith(b" commit\n"))
+    # Their commits are nearly always the newest, and asking for those is cheaper than asking for each type.
+    newest = work.git.attempt("rev-list", "--all", f"--max-count={len(wanted)}", "--")
+    commits = (line for line in newest.stdout if line[:-1] in wanted)
     walk = work.git.attempt("rev-list", "--objects", "--no-walk", "--missing=print", "--stdin", stdin=commits)
-    whole, width = walk.status == 0, 2 * work.shape.id_length
+    whole, width = newest.status == walk.status == 0, 2 * work.shape.id_length
     for line in walk.stdout:
         whole = whole and not line.startswith(b"?")
         if (id := line[:width]) in wanted:
             del wanted[id]
             yield id + b" " + line[width + 1 : -1][-200:] + b"\n"  # only the end of a path counts
-    if not whole and not situation.partial:  # harmless if the gap is in unreachable history
+    if not whole and not situation.partial:
         refs.check_connectivity(work)
     yield from (id + b"\n" for id in wanted)
 

@@ -4,7 +4,7 @@ The rule: a file goes only when every id in it is in a pack that stays, and that
 """
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from gclane.git.command import failure
@@ -17,6 +17,8 @@ from gclane.maintenance.work import Work
 
 # Unlinking waits on the file system more than on a CPU, so it gains from more workers than cores.
 UNLINKERS = 16
+# Fewer paths are removed sooner than a process is started.
+FEWEST_PER_UNLINKER = 150
 # Files between two reports of progress.
 UNLINK_BATCH = 40_000
 
@@ -159,15 +161,15 @@ def drop_midx(work: Work) -> None:
             remove(entry.path)
 
 
-def unlink_loose(work: Work, loose: Loose, holders: Holders, spared: Iterable[bytes] = ()) -> None:
-    spared, paths, done = set(spared), list[bytes](), 0
+def unlink_loose(work: Work, loose: Loose, holders: Holders, spared: Container[bytes] = ()) -> None:
+    paths, done = list[bytes](), 0
     for fan_out in range(256):
         ids = loose.ids(fan_out)
         staying = holders.unheld(fan_out, ids)
         paths += (loose_path(id).encode() + b"\n" for id in ids if id not in staying and id not in spared)
         done += len(ids)
         if paths and (len(paths) >= UNLINK_BATCH or fan_out == 255):
-            share = max(250, len(paths) // UNLINKERS + 1)  # fewer files are not worth a process
+            share = max(FEWEST_PER_UNLINKER, len(paths) // UNLINKERS + 1)
             finished = work.launcher.run(["xargs", f"-P{UNLINKERS}", f"-n{share}", "rm", "-f"], paths)
             if finished.status != 0:
                 raise failure("Unlinking loose objects", finished)
