@@ -1,5 +1,6 @@
 """What the pages say, and to whom. These need no browser."""
 
+import html
 import itertools
 import re
 import sqlite3
@@ -10,10 +11,11 @@ from gclane.console.pages import ROWS
 from gclane.console.shapes import with_gaps
 from gclane.service.views import Page
 from tests.support.repos import make_repo
+from tests.support.waiting import eventually
 
 
 def words(answer):
-    return " ".join(re.sub(r"<[^>]*>", "", answer.text).split())
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", answer.text)).split())
 
 
 def test_errors_are_pages_and_the_api_keeps_its_problems(site):
@@ -65,6 +67,14 @@ def test_a_failing_repository_is_named_on_every_page_of_the_list(site):
     assert "zoo" not in server.owner("alice").get("/").text
 
 
+def test_alerts_are_for_admins(site):
+    site.repo()
+    server = site.serve(HOME=str(site.home), XDG_CONFIG_HOME=str(site.home))
+    alert = eventually(lambda: server.http.get("/v1/alerts").json())[0]["message"]
+    assert alert in words(server.http.get("/history"))
+    assert alert not in words(server.owner("alice").get("/history"))
+
+
 def test_the_purge_page_says_how_to_turn_it_on(site):
     page = words(site.serve().http.get("/purge?account=bob"))
     assert "Purge is off" in page and "GCLANE_FORGE=plain" in page
@@ -76,7 +86,7 @@ def test_admins_see_every_lane_once_there_are_several(site):
     with closing(sqlite3.connect(next(site.home.rglob("state.db")))) as database, database:
         database.execute("INSERT INTO lines (lane, kind, paused) VALUES ('disk-two', 'gc', 1)")
     page = words(server.http.get("/line"))
-    assert re.search("disk-two ?paused", page) and "this one" in page
+    assert "disk-two paused" in page and "this one" in page
     assert "disk-two" not in server.owner("alice").get("/line").text
 
 

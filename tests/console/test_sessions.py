@@ -3,6 +3,7 @@
 import ssl
 import subprocess
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
@@ -14,6 +15,10 @@ from tests.support.programs import need
 
 class Proxy(BaseHTTPRequestHandler):
     """Passes on what is below /tools/gc/, and rewrites nothing in the answers."""
+
+    def handle(self):
+        with suppress(ssl.SSLError, ConnectionError):  # Chromium first hangs up on a self-signed certificate
+            super().handle()
 
     def do_GET(self):
         if self.path.startswith("/tools/gc/"):

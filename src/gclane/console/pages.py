@@ -59,7 +59,8 @@ def repositories(
         desk,
         "repositories",
         page=page,
-        rows=[(repo, desk.newest("gc", repo.name)) for repo in repos],
+        # A row needs only what the line remembers, and the desk has already chosen the names.
+        rows=[(repo, request.app.state.box.gcs.status(repo.name)) for repo in repos],
         failing=[repo for repo in desk.repos(sort="urgency", limit=FEW).items if repo.failures],
         few=FEW,
         search=search,
@@ -113,7 +114,7 @@ def line(request: Request, desk: CallersDesk, offset: Offset = 0) -> Response:
         lines=lines,
         finished=desk.jobs(live=False, limit=FEW).items,
         lanes=lanes if len({lane.lane for lane in lanes}) > 1 else [],
-        this_lane=request.app.state.box.settings.lane,
+        this_lane=request.app.state.box.database.lane,
         offset=offset,
     )
 
