@@ -43,7 +43,12 @@ def test_a_sign_in_code_opens_one_session_and_is_no_token(tokens, now):
     code, late = tokens.sign_in_code(), tokens.sign_in_code()
     with pytest.raises(Unauthenticated):
         tokens.caller(code)
-    assert tokens.caller(tokens.open_session(code), "session").is_admin
+    session = tokens.open_session(code)
+    assert tokens.caller(session, "session").is_admin
+    (listed,) = tokens.all()
+    tokens.revoke(listed.id)
+    with pytest.raises(Unauthenticated):
+        tokens.caller(session, "session")
     with pytest.raises(Unauthenticated):
         tokens.open_session(code)
     now[0] += CODE_SECONDS + 1

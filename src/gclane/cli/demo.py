@@ -53,6 +53,7 @@ def run_demo(listen: str | None, stay: bool) -> None:
         shown: Future[None] = Future()
 
         def show(box: Box) -> None:
+            box.lookout = None  # its advice on the user's Git config is not about this scratch box
             try:
                 _press_twice(box)
                 if stay:
@@ -110,8 +111,6 @@ def _make_untidy(git: str, repo: Path, chance: random.Random) -> None:
 
     repo.mkdir(parents=True)
     run("init", "--bare", "--initial-branch=main", "--template=")
-    for key, value in (("receive.autogc", "false"), ("gc.auto", "0"), ("maintenance.auto", "false")):
-        run("config", key, value)
     stream, text = b"", b""
     for number in range(chance.randrange(60, 400)):
         text += f"line {number}: {chance.random()}\n".encode()

@@ -14,7 +14,7 @@ from gclane.console.render import STATIC, ErrorHandler, as_pages, render
 from gclane.console.shapes import size_chart, with_gaps
 from gclane.queue.job import JobState
 from gclane.service.desk import Desk
-from gclane.service.views import Kind, RepoSort, RepoSummary
+from gclane.service.views import Kind, RepoSort
 
 # A screenful or two, which is cheap to draw again every second.
 ROWS = 50
@@ -52,15 +52,14 @@ def repositories(
     pinned = {name: int(row) for row, _, name in (p.partition(":") for p in pin or ())}
     repos = [repo for repo in page.items if repo.name not in pinned]
     for name in sorted(pinned, key=pinned.__getitem__):
-        if repo := shown.get(name) or _summary(desk, name):
+        if repo := shown.get(name) or desk.repo(name):
             repos.insert(pinned[name], repo)
     return _page(
         request,
         desk,
         "repositories",
         page=page,
-        # A row needs only what the line remembers, and the desk has already chosen the names.
-        rows=[(repo, request.app.state.box.gcs.status(repo.name)) for repo in repos],
+        rows=[(repo, desk.newest("gc", repo.name)) for repo in repos],
         failing=[repo for repo in desk.repos(sort="urgency", limit=FEW).items if repo.failures],
         few=FEW,
         search=search,
@@ -71,9 +70,9 @@ def repositories(
 
 @router.get("/repo")
 def repository(request: Request, desk: CallersDesk, name: Name) -> Response:
-    if not (summary := _summary(desk, name)):  # another spelling, made since the last scan, or none
+    if not (summary := desk.repo(name)):  # another spelling, made since the last scan, or none
         name = desk.plan(name).repo
-        summary = _summary(desk, name)
+        summary = desk.repo(name)
     runs = desk.history(repo=name, limit=CHARTED).items
     return _page(
         request,
@@ -164,10 +163,3 @@ def _page(request: Request, desk: Desk, template: str, **values: Any) -> Respons
         page_rows=ROWS,
         **values,
     )
-
-
-def _summary(desk: Desk, name: str) -> RepoSummary | None:
-    page = desk.repos(search=name, limit=ROWS)
-    if page.total and page.next_offset:
-        page = desk.repos(search=name, limit=page.total)
-    return next((repo for repo in page.items if repo.name == name), None)

@@ -176,6 +176,11 @@ class Desk:
         summaries = [self._summary(name, entries[name], records.get(name, never)) for name in shown]
         return Page.of(summaries, limit, offset, len(names))
 
+    def repo(self, name: str) -> RepoSummary | None:
+        """By its resolved name, as of the last scan."""
+        entry = self._box.catalogue.entries.get(name) if name.startswith(self._prefix) else None
+        return entry and self._summary(name, entry, self._box.history.records().get(name, Record()))
+
     def scan(self, *, everything: bool = False) -> list[str]:
         """Look at the root afresh, and name what a sweep takes."""
         self.require_admin("scan the root")

@@ -45,13 +45,15 @@ class History:
     ) -> list[Job[Any, Any]]:
         """Newest first. `equal` names columns and the values that they must have."""
         wanted = {column: value for column, value in equal.items() if value is not None}
+        # One subject's numbers are in order of time. The plus keeps SQLite off the index of all times.
+        age, order = (
+            ("+finished_at", "number") if wanted.keys() & {"subject", "number"} else ("finished_at",) * 2
+        )
         rows = self._database.read(
-            "SELECT * FROM history WHERE lane = :lane AND finished_at >= :horizon "
+            f"SELECT * FROM history WHERE lane = :lane AND {age} >= :horizon "
             "AND substr(subject, 1, length(CAST(:prefix AS TEXT))) = :prefix "
             + "".join(f"AND {column} = :{column} " for column in wanted)
-            # One subject's numbers are in order of time, and have an index.
-            + f"ORDER BY {'number' if wanted.keys() & {'subject', 'number'} else 'finished_at'} DESC "
-            "LIMIT :limit OFFSET :offset",
+            + f"ORDER BY {order} DESC LIMIT :limit OFFSET :offset",
             horizon=self._clock() - self._kept_seconds,
             prefix=prefix,
             limit=limit,

@@ -109,8 +109,10 @@ class Tokens:
         return _caller(rows[0])
 
     def all(self) -> list[Token]:
+        """With the sessions that sign-in links opened, since those have no token to end with."""
         rows = self._database.read(
-            f"SELECT * FROM credentials WHERE kind = 'token' AND {_VISIBLE} ORDER BY created_at"
+            f"SELECT * FROM credentials WHERE kind <> 'code' AND parent IS NULL AND {_VISIBLE} "
+            "ORDER BY created_at"
         )
         return [
             Token(
