@@ -77,6 +77,13 @@ def test_repositories_that_borrow_from_each_other_keep_one_copy(site):
     assert is_whole(first, "main") and is_whole(second, "main")
 
 
+def test_a_lender_is_recognised_by_the_path_that_a_container_has_for_it(site):
+    lender, tip = site.with_garbage()
+    borrow(site.repo("bob/fork.git", commits=0), site.home / "not-mounted-here/alice/app.git/objects")
+    assert "lends" in site.notes(lender, full=True)
+    assert is_whole(lender, tip)
+
+
 def test_a_listed_lender_loses_nothing(site):
     repo, tip = site.with_garbage()
     assert "lends" in site.notes(repo, full=True, lenders=("alice/*",))

@@ -47,7 +47,8 @@ def loans(root: str, check: Callable[[], None]) -> Iterator[Loan]:
         skipped = frozenset({"lost+found"})
         if is_git_dir(entries):
             skipped = _INTERNAL
-            yield from (Loan(folder, lender) for lender in _borrowed(folder + "/objects"))
+            for lender in _borrowed(folder + "/objects"):
+                yield from (Loan(folder, path) for path in (lender, *_aliases(lender, root)))
         in_work_tree = in_work_tree or (".git" in entries and folder != root)
         for name, entry in entries.items():
             if name in skipped:
@@ -81,6 +82,15 @@ def _borrowed(objects: str) -> list[str]:
     return lenders + [
         os.path.realpath(entry.path) for entry in listing(objects + "/pack").values() if entry.is_symlink()
     ]
+
+
+def _aliases(lender: str, root: str) -> Iterator[str]:
+    """A host in a container writes the paths that it sees. These are what one may mean under our root."""
+    parts = [] if is_within(lender, root) else lender.split("/")
+    for start in range(1, len(parts) - 1):
+        alias = os.path.join(root, *parts[start:])
+        if os.path.isdir(alias) and (not os.path.exists(lender) or os.path.samefile(alias, lender)):
+            yield os.path.realpath(alias)
 
 
 def _leads_to_folder(link: os.DirEntry[str]) -> bool:

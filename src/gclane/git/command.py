@@ -16,6 +16,9 @@ _ENVIRONMENT = {
     "GIT_ALLOW_PROTOCOL": "none",  # a partial clone's remote may name any program as its transport
     "GIT_NO_LAZY_FETCH": "1",
     "GIT_NO_REPLACE_OBJECTS": "1",  # what a replace ref hides is still reachable
+    # See mallopt(3). Growing and trimming the heap for each small object is a third of the time to pack it.
+    "MALLOC_TOP_PAD_": str(16 * MIB),
+    "MALLOC_MMAP_THRESHOLD_": str(32 * MIB),  # where glibc would end up, had the line above not frozen it
 }
 _OVERRIDES = {
     "core.hooksPath": "/dev/null",
