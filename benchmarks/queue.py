@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import statistics
 import tempfile
 import time
@@ -58,6 +59,18 @@ def busy_queue(path: Path) -> Iterator[GcQueue]:
         yield queue
 
 
+@contextmanager
+def without_syncs(queue: GcQueue) -> Iterator[None]:
+    """For the work that is not timed, which would take minutes longer with them."""
+    database = queue._database
+    with database._writing:
+        database._writer.execute("PRAGMA synchronous = OFF")
+    yield
+    with database._writing:
+        database._writer.execute("PRAGMA synchronous = FULL")
+    os.sync()
+
+
 def against_huey(folder: Path) -> Figure:
     huey = SqliteStorage(filename=str(folder / "huey.db"), fsync=True)
     with closing(huey), busy_queue(folder / "ours.db") as queue:
@@ -74,7 +87,8 @@ def against_huey(folder: Path) -> Figure:
 
 def long_against_short(folder: Path) -> list[Figure]:
     with busy_queue(folder / "long.db") as long, busy_queue(folder / "short.db") as short:
-        long_names = [long.enqueue(new_name()).subject for _ in range(LONG_LINE)]
+        with without_syncs(long):
+            long_names = [long.enqueue(new_name()).subject for _ in range(LONG_LINE)]
         short_names = [short.enqueue(new_name()).subject for _ in range(SHORT_LINE)]
         samples = (long_names[start :: LONG_LINE // CALLS] for start in itertools.count())
 
@@ -103,10 +117,11 @@ def memory_growth(folder: Path) -> Figure:
     with (
         closing(SqliteDatabase(folder / "many.db")) as database,
         GcQueue(lambda order, context: GcReport(0), database=database) as queue,
+        without_syncs(queue),
     ):
         for _ in range(MANY_JOBS // 1000):
             last = [queue.enqueue(new_name()) for _ in range(1000)][-1]
-            while queue.status(last.subject).finished is False:
+            while not queue.get(last.id).finished:
                 time.sleep(0.05)
             resident.append(psutil.Process().memory_info().rss / 1e6)
     # SQLite's page caches fill during the first tenth.

@@ -55,9 +55,11 @@ class SqliteDatabase(Database):
 
     def write(self, work: Callable[[Query], Result], *, announce: bool = False) -> Result:
         def transaction() -> Result:
-            with self._writer:
+            with self._writer:  # rolls back on an error; its own commit would be parsed anew each time
                 self._writer.execute("BEGIN IMMEDIATE")
-                return work(partial(self._query, self._writer))
+                result = work(partial(self._query, self._writer))
+                self._writer.execute("COMMIT")
+            return result
 
         with self._writing:
             result = self._with_reserve(transaction)
@@ -97,6 +99,7 @@ class SqliteDatabase(Database):
         )
         weakref.finalize(self, connection.close)
         connection.row_factory = sqlite3.Row
+        connection.execute("PRAGMA temp_store = MEMORY")  # the disk may be full
         if self._path:
             # Switching to WAL ignores the busy timeout, so processes that start together take turns.
             with open(f"{self._path}.opening", "a") as turn:
