@@ -102,17 +102,17 @@ class Worker(Generic[Order, Report]):
         with store.database.lease(store.kind.name) as lease:
             if lease is None:
                 return TICK_SECONDS
-            idle_since = time.monotonic()
+            keep_until = 0.0
             while not self.stopping.is_set() and not lease.lost():
                 seen = self._changes.version
                 if store.has_work(self._last_number) and self._advance(lease):
-                    idle_since = time.monotonic()
-                elif (linger := idle_since + TICK_SECONDS - time.monotonic()) > 0:
+                    keep_until = time.monotonic() + TICK_SECONDS
+                elif (linger := keep_until - time.monotonic()) > 0:
                     # A sweep asks for its next job in a moment, and a lease can cost a connection.
                     self._changes.wait(seen, linger)
                 else:
                     break
-        return 0
+        return TICK_SECONDS  # not at once, or others could never take the lease
 
     def _advance(self, lease: Lease) -> bool:
         """Deal with one job, if there is one."""
