@@ -20,7 +20,7 @@ from gclane.maintenance.packs import (
     staging,
     unlink_loose,
 )
-from gclane.maintenance.plan import Situation, own_bytes, packs_to_merge
+from gclane.maintenance.plan import Situation, own_bytes, packs_to_absorb, packs_to_merge
 from gclane.maintenance.survey import FAN_OUTS, LOOKED, Pack, packs_in
 from gclane.maintenance.work import Work
 from gclane.units import MIB
@@ -54,26 +54,30 @@ def unlink_copies(work: Work, situation: Situation) -> None:
 
 
 def pack_loose(work: Work, situation: Situation) -> None:
-    loose = Loose(work)
-    lines = id_lines([loose])
-    if loose.count <= MOST_NAMED:
-        lines = _with_names(work, situation, lines)
-    with staging(work) as prefix:
-        if staged := pack_objects(work, prefix, (), lines, size=0):  # how far they shrink is anybody's guess
-            unlink_loose(work, loose, Holders(work, [install(work, staged)]))
+    roomy = work.free() > work.policy.min_free
+    _pack_together(work, situation, packs_to_absorb(situation) if roomy else [], Loose(work))
 
 
 def merge_packs(work: Work, situation: Situation) -> None:
-    packs = packs_to_merge(situation)
-    lines: Iterable[bytes]
-    if sum(pack.objects for pack in packs) <= MOST_NAMED:
-        indexes = [PackIndex(pack.stem, work.shape.id_length) for pack in packs]
-        options, lines = [], _with_names(work, situation, id_lines(indexes))
-    else:
-        options, lines = ["--stdin-packs"], [os.fsencode(pack.name) + b"\n" for pack in packs]
+    _pack_together(work, situation, packs_to_merge(situation), None)
+
+
+def _pack_together(work: Work, situation: Situation, packs: list[Pack], loose: Loose | None) -> None:
+    """One new pack in place of these packs and loose objects, reachable or not."""
+    sources: list[Loose | PackIndex] = [PackIndex(pack.stem, work.shape.id_length) for pack in packs]
+    sources += [loose] if loose else []
+    options, lines = list[str](), id_lines(sources)
+    if sum(source.count for source in sources) <= MOST_NAMED:
+        lines = _with_names(work, situation, lines)
+    elif not loose:
+        options, lines = ["--stdin-packs"], (os.fsencode(pack.name) + b"\n" for pack in packs)
     with staging(work) as prefix:
+        # How far loose objects shrink is anybody's guess, so only the floor stops those.
         if staged := pack_objects(work, prefix, options, lines, sum(pack.size for pack in packs)):
-            retire(work, [pack.stem for pack in packs], Holders(work, [install(work, staged)]))
+            holders = Holders(work, [install(work, staged)])
+            retire(work, [pack.stem for pack in packs], holders)
+            if loose:
+                unlink_loose(work, loose, holders)
 
 
 def id_lines(sources: Sequence[Loose | PackIndex]) -> Iterator[bytes]:

@@ -66,13 +66,13 @@ class Work:
             raise JobFailure(
                 ErrorCode.TIMEOUT, f"It was stopped in {self._step} after {limit}. Raise the timeout setting."
             )
-        if self._floor and self._free() < self._floor:
+        if self._floor and self.free() < self._floor:
             raise JobFailure(ErrorCode.NO_SPACE, f"Free space fell below {show_size(self._floor)}.")
 
     @contextmanager
     def room_for(self, size: int) -> Iterator[None]:
         """Refuse a write that cannot fit, and stop one that nears the floor."""
-        free = self._free()
+        free = self.free()
         floor = min(self.policy.min_free, free // 2)  # a disk that is short of space needs its gc most
         if size > free - floor:
             raise JobFailure(
@@ -85,7 +85,7 @@ class Work:
         finally:
             self._floor = 0
 
-    def _free(self) -> int:
+    def free(self) -> int:
         disk = os.statvfs(self.objects)
         return disk.f_bavail * disk.f_frsize
 
