@@ -3,7 +3,7 @@ import os
 import pytest
 
 from gclane.errors import NotFound
-from gclane.git.borrowers import borrowers_of
+from gclane.git.borrowers import loans
 from gclane.git.repos import TRASH_PREFIX, discover, name_of, path_of, resolve
 from tests.support.repos import git, make_repo
 
@@ -81,8 +81,11 @@ def test_any_path_has_a_name_of_valid_unicode_that_leads_back_to_it(root, path):
     assert resolve(str(root), name) == (name, str(repo))
 
 
-def test_borrowers_are_those_outside_the_folder(root):
+def test_every_loan_under_the_root_is_found(root):
     for name in ("alice/own.git", "bob/fork.git"):
         git(root, "clone", "-q", "--bare", "--shared", "alice/app.git", name)
-    assert borrowers_of(str(root), f"{root}/alice", lambda: None) == ["bob/fork.git"]
-    assert borrowers_of(str(root), f"{root}/bob", lambda: None) == []
+    lender = f"{root}/alice/app.git/objects"
+    assert set(loans(str(root), lambda: None)) == {
+        (f"{root}/alice/own.git", lender),
+        (f"{root}/bob/fork.git", lender),
+    }

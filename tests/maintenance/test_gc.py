@@ -61,8 +61,9 @@ def test_a_few_pushes_leave_the_large_pack_and_its_bitmap_alone(site):
     assert all(path.stat().st_ino == inode for path, inode in large.items())
 
 
+@pytest.mark.parametrize("step", ["merge-packs", "pack-loose"])
 @pytest.mark.parametrize("most_named", [0, 1000])
-def test_small_packs_are_merged_and_keep_their_unreachable_objects(site, monkeypatch, most_named):
+def test_small_packs_are_merged_and_keep_their_unreachable_objects(site, monkeypatch, most_named, step):
     monkeypatch.setattr(compact, "MOST_NAMED", most_named)
     repo = site.repo()
     for _ in range(4):
@@ -70,9 +71,17 @@ def test_small_packs_are_merged_and_keep_their_unreachable_objects(site, monkeyp
         git(repo, "repack", "-dq")
     git(repo, "multi-pack-index", "write")
     git(repo, "update-ref", "-d", "refs/heads/topic")
-    add_commit(repo)
-    assert "merge-packs" in site.gc(repo).steps
+    if step == "pack-loose":
+        add_commit(repo)
+    assert {"merge-packs", "pack-loose"} & set(site.gc(repo).steps) == {step}
     assert len(packs(repo)) == 1 and is_whole(repo, tip)
+
+
+def test_a_step_that_starved_and_ran_again_leaves_no_temporary_file(site):
+    repo = site.repo()
+    starved = site.intercept("pack-objects", before="touch objects/pack/tmp_pack_half; sleep 600")
+    site.gc(repo, patience=1)
+    assert starved.exists() and not count_loose(repo) and not list(repo.glob("objects/pack/tmp_*"))
 
 
 def test_versions_of_a_file_are_stored_as_deltas(site):

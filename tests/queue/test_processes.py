@@ -83,5 +83,4 @@ def test_a_visitor_runs_what_is_ahead_of_its_own_job_and_nothing_behind(rig):
     assert ended(visitor, own) == ["done"]
     with pytest.raises(TimeoutError):
         visitor.wait(behind, 0.2)
-    visitor.take_charge()
-    assert ended(visitor, behind) == ["done"] and visitor.runs == 3
+    assert ended(rig.queue(), behind) == ["done"] and visitor.runs == 2

@@ -5,8 +5,8 @@ from contextlib import ExitStack
 import pytest
 
 from gclane import JobState
+from gclane.maintenance.hours import Hours
 from gclane.service.box import Box
-from gclane.service.hours import Hours
 from gclane.service.schedule import FIRST_REST, LONGEST_HOLD, Schedule, pressure
 from gclane.service.settings import Settings
 from tests.support.repos import add_commit, backdate, git, is_whole, make_needy

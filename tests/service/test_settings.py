@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from gclane.errors import Refused
-from gclane.service.hours import Hours
+from gclane.maintenance.hours import Hours
 from gclane.service.settings import load_settings
 from gclane.units import DAY, HOUR, parse_duration, parse_size, show_size
 from tests.support.repos import make_repo

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from gclane.git.repos import is_git_dir, is_within, listing, name_of
+from gclane.git.repos import is_git_dir, is_within, listing
 
 # A Git folder's own bulky parts, in which nobody keeps another repository.
 _INTERNAL = frozenset({"objects", "refs", "logs", "lfs", "hooks", "info", "rr-cache"})
@@ -61,16 +61,6 @@ def loans(root: str, check: Callable[[], None]) -> Iterator[Loan]:
                 if target not in followed and not is_within(target, root) and not is_within(root, target):
                     followed.add(target)
                     pending.append((target, in_work_tree))
-
-
-def borrowers_of(root: str, folder: str, check: Callable[[], None]) -> list[str]:
-    """The names of the repositories outside `folder` that need objects inside it."""
-    needy = {
-        loan.borrower
-        for loan in loans(root, check)
-        if is_within(loan.lender, folder) and not is_within(loan.borrower, folder)
-    }
-    return sorted(name_of(path.removeprefix(root + "/").removesuffix("/.git")) for path in needy)
 
 
 def _borrowed(objects: str) -> list[str]:

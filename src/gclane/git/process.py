@@ -62,6 +62,7 @@ class Launcher:
     on_count: Callable[[int, int], None] = lambda done, total: None
     held_fds: tuple[int, ...] = ()
     patience: float = 5 * MINUTE
+    after_starving: Callable[[], None] = lambda: None  # Git leaves its temporary files when it is ended
     starved: bool = field(default=False, init=False)
 
     def run(
@@ -82,6 +83,7 @@ class Launcher:
                     return self._attempt(command, source, idle and not self.starved, env or {})
                 except _Starved:
                     self.starved = True
+                    self.after_starving()
 
     def _attempt(
         self, command: Sequence[str], stdin: BinaryIO, idle: bool, env: Mapping[str, str]

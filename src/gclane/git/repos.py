@@ -44,8 +44,8 @@ def name_of(path: str) -> str:
 
 
 def path_of(name: str) -> str:
-    escape = rb"\\x([0-9a-f]{2})"
-    return os.fsdecode(re.sub(escape, lambda match: bytes([int(match[1], 16)]), os.fsencode(name)))
+    escape, written = rb"\\x([0-9a-f]{2})", name.encode(errors="surrogateescape")
+    return os.fsdecode(re.sub(escape, lambda match: bytes([int(match[1], 16)]), written))
 
 
 def account_of(name: str) -> str | None:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 
 from gclane.errors import ErrorCode, JobFailure
 from gclane.git.command import failure
@@ -53,6 +54,7 @@ def _act(work: Work, held: locks.Locks, situation: Situation, done: list[Step]) 
         work.tried.add(step)
         work.begin(step.value)
         held.begin(step)
+        work.launcher.after_starving = partial(held.mop_up, step)
         try:
             _ACTIONS[step](work, situation)
         except (OSError, JobFailure) as error:

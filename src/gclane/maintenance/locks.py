@@ -20,12 +20,14 @@ from gclane.maintenance.debris import STALE_LOCK
 from gclane.maintenance.files import head, is_open, modified, reading, remove, status_of
 from gclane.maintenance.plan import Step
 from gclane.maintenance.survey import take_survey
-from gclane.units import HOUR
+from gclane.units import HOUR, MINUTE
 
 # Git's own rule for gc.pid.
 LIVE_FOR = 12 * HOUR
 # Every push starts `git maintenance run --auto`, which holds a lock for some milliseconds.
 BRIEF_SECONDS = 2.0
+# A step takes its locks soon after it begins. Later ones are left to go stale, as anybody's are.
+LOCKING_SECONDS = 10 * MINUTE
 _MARK = re.compile(rb"\d+ \S+\ngclane (\S*)")
 _INDEX_FOLDERS = ("objects/pack", "objects/info", "objects/info/commit-graphs")
 _REF_STEPS = (Step.PACK_REFS, Step.EXPIRE_REFLOGS)
@@ -169,7 +171,7 @@ def _mop_up(git_dir: str, step: str, since: float) -> None:
                 entries[name].path for name in entries if name.endswith(".lock") and name != "index.lock"
             )
     # A push's lock looks the same, but does not last.
-    suspects = {path: born for path in locks if (born := modified(path)) >= since}
+    suspects = {path: born for path in locks if since <= (born := modified(path)) < since + LOCKING_SECONDS}
     if suspects:
         time.sleep(min(BRIEF_SECONDS, max(0, max(suspects.values()) + BRIEF_SECONDS - time.time())))
     for path, born in suspects.items():

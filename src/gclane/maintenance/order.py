@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from gclane.maintenance.hours import Hours
 from gclane.units import DAY, HOUR, MIB, MINUTE
 
 
@@ -22,6 +23,7 @@ class GcPolicy:
     min_free: int = 1024 * MIB  # room for the pushes that arrive during a repack
     memory: int = 1024 * MIB  # Git's windows and caches together; what a small server can spare
     timeout: int = 12 * HOUR  # after which Git itself would call our gc.pid stale
+    full_hours: Hours | None = None  # when a full repack that nobody asked for may start
     patience: int = 5 * MINUTE  # longer than a burst of clones; then a starved step runs at normal priority
 
 

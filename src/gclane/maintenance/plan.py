@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from fnmatch import fnmatchcase
+from itertools import accumulate
 from typing import NamedTuple
 
 from gclane.maintenance.order import GcOrder, GcPolicy, Note
@@ -68,6 +69,10 @@ class Situation:
         return self.order.grace is not None and self.order.grace < self.policy.grace
 
     @property
+    def in_full_hours(self) -> bool:
+        return self.policy.full_hours is None or self.policy.full_hours.include(self.now)
+
+    @property
     def partial(self) -> bool:
         return self.shape.partial or any(pack.promisor for pack in self.survey.packs)
 
@@ -114,7 +119,7 @@ def plan(situation: Situation) -> dict[Step, str]:
 def _wanted(situation: Situation) -> Iterator[tuple[Step, str]]:
     survey, order, now = situation.survey, situation.order, situation.now
     full = _why_full(situation) if Step.REPACK_FULL not in situation.tried else None
-    measuring = not full and situation.repackable and is_look_due(survey, now)
+    measuring = not full and situation.repackable and situation.in_full_hours and is_look_due(survey, now)
     merging = [] if full else packs_to_merge(situation)
     writing_packs = bool(full or merging or survey.loose)
     newest_pack = max((pack.written for pack in survey.packs), default=0)
@@ -204,22 +209,34 @@ def bitmap_coverage(survey: Survey) -> float:
 
 def packs_to_merge(situation: Situation) -> list[Pack]:
     """The smallest packs, up to the last one that breaks the geometric progression."""
-    survey = situation.survey
-    if situation.shape.precious or len(survey.packs) < 2:
-        return []
-    bitmap_is_good = bitmap_coverage(survey) >= BITMAP_COVERAGE
-    candidates = [
-        pack
-        for pack in sorted(survey.packs, key=lambda pack: pack.size)
-        if not (pack.kept or pack.cruft or pack.promisor or (pack.shared and pack.size > WORTH_SHARING))
-        and not (bitmap_is_good and (pack.in_midx if survey.midx_bitmap else pack.bitmap))
-    ]
+    candidates = _mergeable(situation) if len(situation.survey.packs) > 1 else []
     count, smaller = 0, 0
     for position, pack in enumerate(candidates, start=1):
         if pack.size < GEOMETRIC_FACTOR * smaller:
             count = position
         smaller += pack.size
     return candidates[:count]
+
+
+def packs_to_absorb(situation: Situation) -> list[Pack]:
+    """Packs that are small beside the loose objects go into the same new pack, which saves a merge."""
+    candidates = _mergeable(situation)
+    totals = accumulate(pack.size for pack in candidates)
+    return candidates[: sum(total <= situation.survey.loose * LOOSE_WASTE for total in totals)]
+
+
+def _mergeable(situation: Situation) -> list[Pack]:
+    """Smallest first."""
+    survey = situation.survey
+    if situation.shape.precious:
+        return []
+    bitmap_is_good = bitmap_coverage(survey) >= BITMAP_COVERAGE
+    return [
+        pack
+        for pack in sorted(survey.packs, key=lambda pack: pack.size)
+        if not (pack.kept or pack.cruft or pack.promisor or (pack.shared and pack.size > WORTH_SHARING))
+        and not (bitmap_is_good and (pack.in_midx if survey.midx_bitmap else pack.bitmap))
+    ]
 
 
 def packs_to_sort_out(situation: Situation) -> list[Pack]:
@@ -298,7 +315,7 @@ def assess(situation: Situation, debris_bytes: int) -> Need:
         pressing["debris"] = 1
     if survey.limbo_unchecked:
         pressing["an unfinished gc"] = 1000  # it may lack an object until it is checked
-    if is_look_due(survey, now):
+    if is_look_due(survey, now) and situation.in_full_hours:
         pressing["a look for garbage"] = 0.1  # routine, so it yields to everything else
     reclaimable = survey.loose * LOOSE_WASTE + debris_bytes
     if (situation.cruft or survey.limbo) and not protection(situation):

@@ -72,7 +72,7 @@ class Survey:
     has_refs: bool = False
     refs_changed: float = 0  # no object can have become unreachable later than this
     oldest_reflog: float = math.inf
-    reflog_bytes: int = 0
+    reflog_bytes: int = 0  # so that two surveys differ when a reflog was expired
     debris: list[str] = field(default_factory=list)
     empty_ref_folders: list[str] = field(default_factory=list)
     unindexed: list[str] = field(default_factory=list)  # packs that lost their index

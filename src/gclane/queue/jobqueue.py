@@ -104,10 +104,6 @@ class JobQueue(Generic[Order, Report]):
             self._worker.nudge.set()
         return self._known(job_id)
 
-    def take_charge(self) -> None:
-        """Stop visiting: run every job of the line from now on."""
-        self._worker.run_through(math.inf)
-
     def pause(self) -> None:
         """Start no more jobs. The running one goes on, and new ones are still accepted."""
         self._store.set_paused(True)

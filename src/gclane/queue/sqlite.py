@@ -6,6 +6,7 @@ import re
 import shutil
 import sqlite3
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,12 +15,14 @@ from pathlib import Path
 
 from gclane.errors import Refused, Unavailable
 from gclane.queue.database import UNSTORABLE, Database, Lease, Query, Result, Row, migrate
-from gclane.units import MIB
+from gclane.units import MIB, MINUTE
 
 # Room for the write-ahead log at its largest (1 MiB, set below) and some thousands of jobs.
 RESERVE_BYTES = 4 * MIB
 # SQLite cannot tell one process of another's commit. Asking costs microseconds.
 WATCH_SECONDS = 0.25
+# Waking costs more than asking, so after a minute without any change it is done less often.
+QUIET_AFTER, QUIET_WATCH_SECONDS = MINUTE, 2.0
 # Another process holds the write lock for one commit; only a stalled disk makes that long.
 BUSY_SECONDS = 30
 _MAYBE_FULL = re.compile("disk is full|disk I/O|unable to open|No space|quota")
@@ -46,7 +49,7 @@ class SqliteDatabase(Database):
         if self._path:
             # With a connection of their own, readers never wait for a commit's fsync.
             self._reading, self._reader = threading.Lock(), self._with_reserve(self._connect)
-            self.keep_reserve()
+            self._keep_reserve()
             threading.Thread(target=self._watch, args=[self._data_version()], daemon=True).start()
 
     def read(self, sql: str, /, **parameters: object) -> Sequence[Row]:
@@ -80,7 +83,7 @@ class SqliteDatabase(Database):
             else:
                 yield _LocalLease()
 
-    def keep_reserve(self) -> None:
+    def _keep_reserve(self) -> None:
         """Set space aside for a full disk, which is when a gc is needed most."""
         with suppress(OSError):
             if self._path and shutil.disk_usage(self._path.parent).free > 2 * RESERVE_BYTES:
@@ -137,10 +140,13 @@ class SqliteDatabase(Database):
             return int(self._writer.execute("PRAGMA data_version").fetchone()[0])
 
     def _watch(self, seen: int) -> None:
-        while not self._closed.wait(WATCH_SECONDS):
+        announced, quiet_at = self.changes.version, time.monotonic() + QUIET_AFTER
+        while not self._closed.wait(WATCH_SECONDS if time.monotonic() < quiet_at else QUIET_WATCH_SECONDS):
             if not os.path.exists(f"{self._path}.reserve"):
-                self.keep_reserve()
+                self._keep_reserve()
             with suppress(sqlite3.Error):
                 if (version := self._data_version()) != seen:
                     seen = version
                     self.changes.announce()
+            if announced != self.changes.version:
+                announced, quiet_at = self.changes.version, time.monotonic() + QUIET_AFTER

@@ -91,8 +91,6 @@ class Box:
             self._tidied = time.monotonic()
             with suppress(Unavailable):
                 self.history.trim()
-            if isinstance(self.database, SqliteDatabase):
-                self.database.keep_reserve()
 
     def __enter__(self) -> Self:
         return self

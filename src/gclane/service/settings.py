@@ -13,9 +13,9 @@ from urllib.parse import urlsplit
 
 from gclane.errors import Refused
 from gclane.git.repos import is_git_dir, is_within, listing
+from gclane.maintenance.hours import Hours
 from gclane.maintenance.order import GcPolicy
 from gclane.queue.boxlock import DEFAULT_LOCK
-from gclane.service.hours import Hours
 from gclane.units import DAY, MIB, MINUTE, parse_duration, parse_size
 
 SYSTEM_CONFIG = "/etc/gclane/config.toml"
@@ -46,7 +46,6 @@ class Settings(GcPolicy):
     public_url: str | None = None
     auto: bool = True
     scan_every: int = MINUTE  # loose objects do no harm within a minute, and a scan is cheap
-    full_hours: Hours | None = None
     exclude: tuple[str, ...] = ()
     history: int = 90 * DAY  # a quarter, so that "since when has it failed" has an answer
     webhook: str | None = field(default=None, repr=False)
