@@ -4,6 +4,7 @@ import asyncio
 import logging
 import signal
 import socket
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -25,6 +26,8 @@ log = logging.getLogger("gclane")
 
 # Answers take milliseconds once waiters are released; only a stalled client needs longer.
 DRAIN_SECONDS = 3
+# An answer changes threads several times, and each time may wait this long for a gc's. Python's own is 5 ms.
+SWITCH_SECONDS = 0.0003
 
 
 class _Listener(uvicorn.Server):
@@ -52,6 +55,7 @@ def serve(settings: Settings, local_caller: str, ready: Callable[[Box], None]) -
     """Serve until SIGTERM or SIGINT. `ready` must return promptly."""
     assert settings.root
     find_git(settings.git)
+    sys.setswitchinterval(SWITCH_SECONDS)
     with ExitStack() as stack:
         public = stack.enter_context(_bind(settings.listen))
         address = Address(settings.listen.host, public.getsockname()[1])

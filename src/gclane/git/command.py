@@ -49,7 +49,7 @@ _CAUSES = (
 class Git:
     def __init__(self, program: str, launcher: Launcher, memory: int = 1024 * MIB) -> None:
         self.program, self.launcher, self.git_dir = program, launcher, launcher.folder
-        # Half the CPUs are left to clones; past four, threads add memory faster than speed.
+        # Half the CPUs of a larger box are left to clones; past four, threads add memory faster than speed.
         threads = min(4, max(2, len(os.sched_getaffinity(0)) // 2))
         self._overrides = _OVERRIDES | {
             "pack.threads": str(threads),

@@ -5,6 +5,7 @@ import time
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 
 from gclane.git.borrowers import lenders_of
 from gclane.maintenance import refs
@@ -192,9 +193,7 @@ class _Leftovers:
         for fan_out in range(256):
             self._work.check()
             contents, loose = [index.ids(fan_out) for index in indexes], self._loose.ids(fan_out)
-            ages = dict.fromkeys(
-                holders.unheld(fan_out, (id for ids in (loose, *contents) for id in ids)), 1.0
-            )
+            ages = dict.fromkeys(holders.unheld(fan_out, chain(loose, *contents)), 1.0)
             for id in filter(ages.__contains__, loose):
                 self._loose_mtimes[id] = self._loose_mtime(id)
                 ages[id] = max(self._loose_mtimes[id], self._refs_changed, 1)

@@ -37,7 +37,7 @@ class PackIndex:
 
     def ids(self, fan_out: int) -> Sequence[bytes]:
         table, starts = self._table(fan_out)
-        return [table[at : at + self._id_length] for at in starts]
+        return struct.Struct(f"{self._gap}x{self._id_length}s" * len(starts)).unpack(table)
 
     def holding(self, fan_out: int, wanted: set[bytes]) -> set[bytes]:
         """Those of the wanted ids that are in this pack."""

@@ -6,6 +6,7 @@ The rule: a file goes only when every id in it is in a pack that stays, and that
 import os
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 
 from gclane.git.command import failure
 from gclane.git.repos import listing
@@ -134,7 +135,7 @@ def _redundant(work: Work, stems: Iterable[str], holders: Holders) -> list[str]:
     for fan_out in range(256):
         work.check()
         contents = [index.ids(fan_out) for index in indexes]
-        if unheld := holders.unheld(fan_out, (id for ids in contents for id in ids)):
+        if unheld := holders.unheld(fan_out, chain(*contents)):
             indexes = [index for index, ids in zip(indexes, contents, strict=True) if unheld.isdisjoint(ids)]
     return [index.stem for index in indexes]
 
