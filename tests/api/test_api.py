@@ -113,7 +113,8 @@ def test_an_owner_sees_and_steers_one_account_only(site):
         assert "secret" not in alice.get(f"/v1/{route}").raise_for_status().text
     forbidden = [alice.get(f"/v1/{route}") for route in ("lanes", "alerts", "accounts/purge?account=alice")]
     forbidden += [
-        alice.post(f"/v1/{route}", json={}) for route in ("queues/gc/resume", "repos/scan", "sign-in-link")
+        alice.post(f"/v1/{route}", json={})
+        for route in ("queues/gc/resume", "repos/scan", "sign-in-link", "tokens")
     ]
     forbidden.append(alice.post("/v1/repos/gc", json={"repo": "alice/app", "grace": "2d"}))
     assert {answer.status_code for answer in forbidden} == {403}

@@ -177,6 +177,7 @@ def test_a_server_is_found_through_a_long_state_path_and_not_after_a_kill(site):
 
 def test_tokens_are_listed_and_revoked(site):
     server = site.serve()
+    assert server.http.post("/v1/tokens", json={}).status_code == 403
     alice = server.client(site.token("--account", "alice/", "--label", "laptop", "--expires", "30d"))
     assert alice.get("/v1/repos").status_code == 200
     token = site.json("token", "list")[-1]

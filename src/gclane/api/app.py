@@ -5,6 +5,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from fastapi.responses import PlainTextResponse
 
+from gclane.api import local
 from gclane.api.access import CallersDesk
 from gclane.api.problems import answer_with_problems
 from gclane.api.routes import router
@@ -22,6 +23,7 @@ def create_app(box: Box) -> FastAPI:
     app.state.box, app.state.waiters = box, Waiters(box.database.changes)
     answer_with_problems(app)
     app.include_router(router)
+    app.include_router(local.router)
     add_console(app)
 
     @app.get("/healthz", operation_id="Health.Get")

@@ -20,6 +20,7 @@ from gclane.maintenance.order import GcOrder, GcReport, Note
 from gclane.queue.job import Job, JobState, QueueStatus
 from gclane.service.fleet import LaneStatus
 from gclane.service.state import short_path
+from gclane.service.tokens import Issued, Token
 from gclane.service.views import Kind, Page, RepoPlan, RepoSort, RepoSummary
 
 Shape = TypeVar("Shape")
@@ -36,15 +37,9 @@ _JOBS: dict[str, type[Job[Any, Any]]] = {
 class Client:
     """Every refusal raises `gclane.Refused`, whose `status` is the HTTP status (503 if unreachable)."""
 
-    def __init__(self, url: str, token: str, *, socket: Path | None = None) -> None:
-        self._opened = ExitStack()
-        transport = None
-        if socket:  # no TLS there, and loading the certificates would slow every command
-            transport = httpx.HTTPTransport(uds=self._opened.enter_context(short_path(socket)), verify=False)
-        headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
-        self._http = self._opened.enter_context(
-            httpx.Client(base_url=url, headers=headers, timeout=TIMEOUT, transport=transport)
-        )
+    def __init__(self, url: str, token: str) -> None:
+        headers = {"Authorization": f"Bearer {token.strip()}"}
+        self._http = httpx.Client(base_url=url, headers=headers, timeout=TIMEOUT)
 
     def gc(
         self,
@@ -127,12 +122,8 @@ class Client:
     def purge(self, account: str, confirm: str) -> Job[PurgeOrder, PurgeReport]:
         return _job(self._post("accounts/purge", account=account, confirm=confirm))
 
-    def sign_in_link(self) -> str:
-        """Only over the Unix socket."""
-        return str(self._post("sign-in-link"))
-
     def close(self) -> None:
-        self._opened.close()
+        self._http.close()
 
     def __enter__(self) -> Self:
         return self
@@ -165,6 +156,32 @@ class Client:
         if not answer.is_success:
             raise _REFUSALS.get(answer.status_code, errors.Refused)(body.get("detail", answer.reason_phrase))
         return body
+
+
+class LocalClient(Client):
+    """On a server's Unix socket, which takes no token. It also has the methods of `Tokens`."""
+
+    def __init__(self, socket: Path) -> None:
+        self._opened = ExitStack()
+        # No TLS there, and loading the certificates would slow every command.
+        transport = httpx.HTTPTransport(uds=self._opened.enter_context(short_path(socket)), verify=False)
+        self._http = httpx.Client(base_url="http://localhost", timeout=TIMEOUT, transport=transport)
+
+    def sign_in_link(self) -> str:
+        return str(self._post("sign-in-link"))
+
+    def create(self, account: str | None, label: str, lifetime: int | None) -> Issued:
+        return _parse(Issued, self._post("tokens", account=account, label=label, lifetime=lifetime))
+
+    def all(self) -> list[Token]:
+        return _parse(list[Token], self._get("tokens"))
+
+    def revoke(self, token_id: str) -> None:
+        self._post("tokens/revoke", token_id=token_id)
+
+    def close(self) -> None:
+        super().close()
+        self._opened.close()
 
 
 def _job_path(job_id: str) -> str:

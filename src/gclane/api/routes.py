@@ -7,9 +7,8 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 
-from gclane.api.access import LOCAL_CALLER, CallersDesk
+from gclane.api.access import CallersDesk
 from gclane.api.problems import MEDIA_TYPE, Problem
-from gclane.errors import Forbidden
 from gclane.forges.forge import PurgeOrder, PurgePreview, PurgeReport
 from gclane.git.repos import LONGEST_NAME
 from gclane.inspect_queue import InspectOrder
@@ -196,11 +195,3 @@ def purge_preview(desk: CallersDesk, account: Name) -> Response:
 def purge(desk: CallersDesk, body: PurgeRequest) -> Response:
     """Lock an account and queue its removal. `confirm` repeats its name."""
     return _json(*desk.submit_purge(body.account, body.confirm))
-
-
-@router.post("/sign-in-link", include_in_schema=False)
-def sign_in_link(request: Request, desk: CallersDesk) -> Response:
-    """Not for tokens: the session that a link opens would outlive the token that made it."""
-    if LOCAL_CALLER not in request.scope:
-        raise Forbidden("Run gclane sign-in on the box.")
-    return _json(desk.sign_in_link())

@@ -17,7 +17,7 @@ from gclane.service.settings import Settings, load_settings
 from gclane.service.state import Running, running_servers
 
 if TYPE_CHECKING:
-    from gclane.api.client import Client
+    from gclane.api.client import Client, LocalClient
     from gclane.service.desk import Desk
 
 Door: TypeAlias = "Client | Desk"
@@ -56,12 +56,17 @@ class Place:
                 return resolve(self.settings.root, spelling if typed else "").name
         return name_of(typed)
 
+    def client(self) -> "LocalClient":
+        from gclane.api.client import LocalClient
+
+        if not self.server:
+            raise Refused("No server of yours is running for this root. Start one with gclane serve.")
+        return LocalClient(self.server.socket)
+
     @contextmanager
     def door(self, *, rootless: bool = False) -> Iterator[Door]:
         if self.server:
-            from gclane.api.client import Client
-
-            with Client("http://localhost", "", socket=self.server.socket) as client:
+            with self.client() as client:
                 yield client
             return
         if not rootless:

@@ -54,12 +54,20 @@ def _options(
     pass
 
 
+class _Complaints(logging.Handler):
+    """Warnings as one line each. A command prints its jobs itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.name == "gclane":
+            complain(record.getMessage())
+
+
 def main() -> None:
     # Whatever ends the command ends its Git children and records the job, as Ctrl-C does.
     for signal_number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(signal_number) is not signal.SIG_IGN:  # nohup
             signal.signal(signal_number, signal.default_int_handler)
-    logging.getLogger("gclane").addHandler(logging.NullHandler())  # a command prints its jobs itself
+    logging.basicConfig(handlers=[_Complaints()])
     sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
     try:
         app(prog_name="gclane")

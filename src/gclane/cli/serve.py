@@ -33,7 +33,7 @@ class _LogLine(logging.Formatter):
 def _start_logging(level: int) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_LogLine())
-    logging.basicConfig(handlers=[handler])
+    logging.basicConfig(handlers=[handler], force=True)
     logging.getLogger("gclane").setLevel(level)
 
 

@@ -1,4 +1,4 @@
-"""The verbs about who may ask. They open the state directly, so they work with or without a server."""
+"""The verbs about who may ask."""
 
 import sys
 from collections.abc import Iterator
@@ -14,13 +14,19 @@ from gclane.git.repos import name_of
 from gclane.units import parse_duration
 
 if TYPE_CHECKING:
+    from gclane.api.client import LocalClient
     from gclane.service.tokens import Tokens
 
 app = typer.Typer(help="Create, list and revoke tokens.", no_args_is_help=True, rich_markup_mode=None)
 
 
 @contextmanager
-def _tokens(place: Place) -> Iterator["Tokens"]:
+def _keeper(place: Place) -> Iterator["LocalClient | Tokens"]:
+    """A server may have been given a database that this command was not, so it is asked if there is one."""
+    if place.server and not place.settings.database_url:
+        with place.client() as client:
+            yield client
+        return
     from gclane.service.box import open_database
     from gclane.service.tokens import Tokens
 
@@ -47,7 +53,7 @@ def create(
         lifetime = None if expires is None else parse_duration(expires)
     except ValueError as error:
         raise Refused(f"--expires is wrong: {error}.") from None
-    with _tokens(Place(root, config)) as tokens:
+    with _keeper(Place(root, config)) as tokens:
         issued = tokens.create(account and name_of(account.rstrip("/")), label, lifetime)
     print(issued.secret)
     if sys.stderr.isatty():
@@ -57,7 +63,7 @@ def create(
 @app.command("list")
 def list_tokens(as_json: Json = False, root: Root = None, config: Config = None) -> None:
     """List tokens by id."""
-    with _tokens(Place(root, config)) as tokens:
+    with _keeper(Place(root, config)) as tokens:
         found = tokens.all()
     if as_json:
         for token in found:
@@ -83,15 +89,12 @@ def revoke(
     token: Annotated[str, typer.Argument(metavar="ID")], root: Root = None, config: Config = None
 ) -> None:
     """End a token, and the console sessions that were opened with it."""
-    with _tokens(Place(root, config)) as tokens:
+    with _keeper(Place(root, config)) as tokens:
         tokens.revoke(token)
     say(f"Revoked {token}.")
 
 
 def sign_in(root: Root = None, config: Config = None) -> None:
     """Print a one-time link that signs an admin in to the console."""
-    place = Place(root, config)
-    if not place.server:
-        raise Refused("No server of yours is running for this root. Start one with gclane serve.")
-    with place.door() as door:
-        print(door.sign_in_link())
+    with Place(root, config).client() as client:
+        print(client.sign_in_link())

@@ -34,7 +34,7 @@ from gclane.units import HOUR
 if TYPE_CHECKING:
     from gclane.service.lookout import Lookout
 
-log = logging.getLogger("gclane")
+log = logging.getLogger("gclane.jobs")
 
 
 class Box:

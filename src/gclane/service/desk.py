@@ -222,10 +222,6 @@ class Desk:
             raise Refused("The confirmation is not the account's name, so nothing was purged.")
         return self._box.purging.request(account, asked_by=self.caller.name)
 
-    def sign_in_link(self) -> str:
-        self.require_admin("make a sign-in link")
-        return self._box.sign_in_link()
-
     def require_admin(self, deed: str) -> None:
         if not self.caller.is_admin:
             raise Forbidden(f"Only an admin can {deed}.")
