@@ -27,11 +27,14 @@ HASTY = {"GCLANE_GRACE": "3s", "GCLANE_LIMBO": "2s", "GCLANE_PATIENCE": "1s"}
 
 
 def witness_overlaps(site):
-    """Every Git that a gc starts takes one lock of ours, and reports if another still has it."""
+    """Every Git that a gc starts takes one lock of ours, and reports if another still has it.
+
+    Only a job sets GIT_CONFIG_COUNT. A server also reads configs by itself, which is no gc.
+    """
     overlaps, wrapper = site.home / "overlaps", site.home / "witnessed-git"
     overlaps.touch()
     wrapper.write_text(
-        f'#!/bin/bash\nif [ -n "$GIT_DIR" ]; then\n  exec {{lock}}<{overlaps}\n'
+        f'#!/bin/bash\nif [ -n "$GIT_CONFIG_COUNT" ]; then\n  exec {{lock}}<{overlaps}\n'
         f'  flock -n $lock || echo "$GIT_DIR $*" >>{overlaps}\nfi\nexec {GIT} "$@"\n'
     )
     wrapper.chmod(0o755)
