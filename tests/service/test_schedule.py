@@ -1,4 +1,5 @@
 import shutil
+import signal
 import time
 from contextlib import ExitStack
 
@@ -88,6 +89,18 @@ def test_a_failing_repository_rests_longer_each_time_and_a_restart_remembers(sit
     assert restarted.feed() is None
     restarted.ahead = 2 * FIRST_REST + 1
     assert len(restarted.drain()) == 1
+
+
+def test_what_a_killed_server_left_is_seen_to_at_once(site):
+    repo, gate = site.repo(), site.gate()
+    server = site.serve(GCLANE_AUTO="true")
+    server.press("alice/app")
+    eventually(gate.entered)
+    server.stop(signal.SIGKILL)
+    gate.open()
+    server.start()
+    eventually(lambda: server.job({"id": "gc-2"}).get("state") == "done")
+    assert not (repo / "gc.pid").exists()
 
 
 def test_a_need_that_no_gc_cures_is_not_fed_in_a_loop(site, planner):

@@ -24,7 +24,7 @@ Limit = Annotated[int, typer.Option(min=0, help="How many to show; 0 shows all."
 
 
 def gc(
-    repos: Annotated[list[str] | None, typer.Argument(metavar="[REPO]...")] = None,
+    repos: Annotated[list[str] | None, typer.Argument(metavar="REPO", help="A path below the root.")] = None,
     full: Annotated[bool, typer.Option("--full", help="Repack everything.")] = False,
     grace: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Keep unreachable objects this long, such as 2d.")
@@ -125,7 +125,7 @@ def _show_plan(door: Door, name: str, full: bool, grace: str | None, as_json: bo
 
 
 def status(
-    repo: Annotated[str | None, typer.Argument(metavar="[REPO]")] = None,
+    repo: Annotated[str | None, typer.Argument(metavar="REPO")] = None,
     job: Annotated[str | None, typer.Option(metavar="ID", help="Show this job.")] = None,
     as_json: Json = False,
     root: Root = None,
@@ -198,7 +198,7 @@ def resume(kind: Line = "gc", as_json: Json = False, root: Root = None, config: 
 
 
 def history(
-    repo: Annotated[str | None, typer.Argument(metavar="[REPO]")] = None,
+    repo: Annotated[str | None, typer.Argument(metavar="REPO")] = None,
     failed: Annotated[bool, typer.Option("--failed", help="Only jobs that failed.")] = False,
     limit: Limit = 50,
     as_json: Json = False,

@@ -18,7 +18,7 @@ Repo = Annotated[str, typer.Argument(metavar="REPO")]
 
 
 def repos(
-    search: Annotated[str, typer.Argument(metavar="[TEXT]", help="Only names that contain this.")] = "",
+    search: Annotated[str, typer.Argument(metavar="TEXT", help="Only names that contain this.")] = "",
     sort: RepoSort = "reclaimable",
     limit: Limit = 0,
     as_json: Json = False,

@@ -38,7 +38,7 @@ def _start_logging(level: int) -> None:
 
 
 def serve(
-    folder: Annotated[str | None, typer.Argument(metavar="[ROOT]")] = None,
+    folder: Annotated[str | None, typer.Argument(metavar="ROOT")] = None,
     listen: Listen = None,
     root: Root = None,
     config: Config = None,

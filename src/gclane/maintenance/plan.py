@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gclane.maintenance.order import GcOrder, GcPolicy, Note
 from gclane.maintenance.shape import Shape
-from gclane.maintenance.survey import Pack, Parked, Survey
+from gclane.maintenance.survey import BLOCK, Pack, Parked, Survey
 from gclane.units import DAY, plural, show_day, show_size
 
 # Measuring garbage walks the whole history, so it is done no more often than Gitaly repacks.
@@ -26,8 +26,8 @@ WORTH_SHARING = 100_000
 REFLOG_AGE = 30 * DAY
 # For sweeps: where lookups and ref listings begin to slow measurably. Gitaly's figures are alike.
 SWEEP_LOOSE, SWEEP_PACKS, SWEEP_REFS = 1000, 8, 250
-# A loose object fills a 4 kB block, and shrinks to some hundred bytes in a pack.
-LOOSE_WASTE = 3500
+# A loose object fills whole disk blocks, and is a delta in a pack, which saves about this share.
+LOOSE_WASTE = 0.85
 
 
 class Step(StrEnum):
@@ -149,7 +149,10 @@ def _wanted(situation: Situation) -> Iterator[tuple[Step, str]]:
         if situation.limbo_of_age:
             yield Step.EMPTY_LIMBO, f"{_bytes(situation.limbo_of_age)} in limbo can go for good"
     if survey.loose and not full:
-        yield Step.PACK_LOOSE, plural(survey.loose, "loose object")
+        absorbed = [] if Step.PACK_LOOSE in situation.tried else packs_to_absorb(situation)
+        also = f", with {plural(len(absorbed), 'small pack')}" if absorbed else ""
+        yield Step.PACK_LOOSE, plural(survey.loose, "loose object") + also
+        merging = merging if len(merging) > len(absorbed) else []
     if merging:
         yield Step.MERGE_PACKS, f"{plural(len(merging), 'pack')} of similar size, {_bytes(merging)} in all"
     if survey.loose_refs > 0:
@@ -222,7 +225,7 @@ def packs_to_absorb(situation: Situation) -> list[Pack]:
     """Packs that are small beside the loose objects go into the same new pack, which saves a merge."""
     candidates = _mergeable(situation)
     totals = accumulate(pack.size for pack in candidates)
-    return candidates[: sum(total <= situation.survey.loose * LOOSE_WASTE for total in totals)]
+    return candidates[: sum(total <= situation.survey.loose * BLOCK for total in totals)]
 
 
 def _mergeable(situation: Situation) -> list[Pack]:
@@ -317,7 +320,7 @@ def assess(situation: Situation, debris_bytes: int) -> Need:
         pressing["an unfinished gc"] = 1000  # it may lack an object until it is checked
     if is_look_due(survey, now) and situation.in_full_hours:
         pressing["a look for garbage"] = 0.1  # routine, so it yields to everything else
-    reclaimable = survey.loose * LOOSE_WASTE + debris_bytes
+    reclaimable = int(survey.loose * survey.loose_size * LOOSE_WASTE) + debris_bytes
     if (situation.cruft or survey.limbo) and not protection(situation):
         # What a gc has already left in place, for a borrower say, is tried again only now and then.
         since = survey.expired if survey.expired > now - LOOK_EVERY else 0

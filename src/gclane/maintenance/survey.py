@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from gclane.git.repos import Listing, listing
@@ -26,6 +27,9 @@ FAN_OUTS = frozenset(f"{number:02x}" for number in range(256))
 LOOSE_NAME = re.compile(r"[0-9a-f]{38}|[0-9a-f]{62}")
 # Fewer fan-out folders than this means under 400 loose objects, so a sweep need not open them.
 SPARSE_FAN_OUTS = 200
+BLOCK = 4096
+# Enough loose files to tell their mean size within about a fifth.
+SAMPLED = 50
 # A sweep stops counting refs or loose objects here, well past every threshold.
 ENOUGH = 5000
 # A quarantine untouched for longer is taken for a dead push when deciding whether to wait.
@@ -67,6 +71,7 @@ class Parked(NamedTuple):
 class Survey:
     packs: list[Pack] = field(default_factory=list)
     loose: int = 0
+    loose_size: int = field(default=BLOCK, compare=False)  # on disk, on average; a sweep samples it
     loose_since: float = math.inf
     loose_refs: int = 0
     has_refs: bool = False
@@ -204,6 +209,10 @@ def _survey_loose(survey: Survey, objects: Listing, now: float, thorough: bool) 
     if not thorough and len(fan_outs) < SPARSE_FAN_OUTS:
         survey.loose = round(-256 * math.log1p(-len(fan_outs) / 256))  # ids fall into folders at random
         return
+    if not thorough:
+        files = (entry.path for name in fan_outs for entry in listing(objects[name].path).values())
+        sizes = [status.st_blocks * 512 for status in map(status_of, islice(files, SAMPLED)) if status]
+        survey.loose_size = sum(sizes) // len(sizes) if sizes else BLOCK
     for counted, fan_out in enumerate(fan_outs, start=1):
         folder = objects[fan_out].path
         with suppress(FileNotFoundError, NotADirectoryError):

@@ -20,7 +20,6 @@ from gclane.units import HOUR
 _TELLTALES = ("", "/objects", "/objects/pack", "/refs/heads", "/refs/tags")
 # What they miss, and what comes of age, is noticed this much later at most.
 RESURVEY_SECONDS = HOUR
-LOOSE_BYTES = 4096  # a disk block each
 _NOTHING = Need((), 0, 0)
 
 
@@ -95,7 +94,7 @@ class Catalogue:
             return Entry(0, Need(("cannot be read",), 0, 1), excluded, why, now, None)
         need = assess(Situation(survey, Shape(), GcOrder(repo.name), settings, now), debris)
         packed = sum(pack.size for pack in survey.packs) + sum(pack.size for pack in survey.limbo)
-        size = packed + survey.loose * LOOSE_BYTES + debris
+        size = packed + survey.loose * survey.loose_size + debris
         return Entry(size, need if any(need) else _NOTHING, excluded, None, now, fingerprint)
 
 

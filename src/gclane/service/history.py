@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from gclane.errors import ErrorCode
 from gclane.queue.database import Database
 from gclane.queue.job import Job, JobState
 from gclane.queue.kind import JobKind
@@ -20,12 +21,12 @@ BATCH = 2000
 class Record(NamedTuple):
     """How a repository's gcs have gone."""
 
-    number: int = 0
     ended: float = 0
     state: JobState | None = None
     done: float | None = None
     failures: int = 0
     error: str | None = None
+    interrupted: bool = False
 
 
 class History:
@@ -70,8 +71,9 @@ class History:
         """By repository. Each call reads only the gcs that ended since the last."""
         with self._folding:
             while rows := self._database.read(
-                "SELECT subject, number, state, error, finished_at FROM history WHERE lane = :lane "
-                "AND kind = 'gc' AND finished_at >= :at AND (finished_at > :at OR number > :number) "
+                "SELECT subject, number, state, error, error_code, finished_at FROM history "
+                "WHERE lane = :lane AND kind = 'gc' "
+                "AND finished_at >= :at AND (finished_at > :at OR number > :number) "
                 f"ORDER BY finished_at, number LIMIT {BATCH}",
                 at=self._read_up_to[0],
                 number=self._read_up_to[1],
@@ -79,7 +81,9 @@ class History:
                 for row in rows:
                     state, ended = JobState(row["state"]), row["finished_at"]
                     record = self._records.get(row["subject"], Record())
-                    record = record._replace(number=row["number"], ended=ended, state=state)
+                    record = record._replace(
+                        ended=ended, state=state, interrupted=row["error_code"] == ErrorCode.INTERRUPTED
+                    )
                     if state is JobState.DONE:
                         record = record._replace(done=ended, failures=0, error=None)
                     elif state is JobState.FAILED:

@@ -42,8 +42,9 @@ def rest(record: Record, futile: int) -> float:
     """Seconds to leave a repository alone after its last gc. `futile` gcs in a row left it needy."""
     if record.state is JobState.CANCELLED:
         return CANCELLED_REST
-    # One such gc is no reason to wait: a push may have landed while it ran.
-    setbacks = record.failures or futile - 1
+    # One such gc is no reason to wait, since a push may have landed while it ran. Nor is one crash, which
+    # may have left a lock in the way of pushes.
+    setbacks = record.failures - record.interrupted if record.failures else futile - 1
     return min(FIRST_REST << min(setbacks - 1, 16), LONGEST_REST) if setbacks > 0 else 0
 
 
