@@ -2,7 +2,8 @@
 
 Scaled down: a few repositories of each sort live through every day, with real pushes, and their cost is
 multiplied by how many the box has. gclane takes what needs work once a day. A day passes by moving every
-time on disk back. The server's scans and its idling are measured on 1,000 repositories, and multiplied up.
+time on disk back. Finding the work is measured on 1,000 repositories and multiplied up, in both ways that
+gclane can run: as a nightly command, and as a server that scans and idles.
 """
 
 import hashlib
@@ -19,10 +20,11 @@ from unittest import mock
 
 from benchmarks.figures import Figure
 from benchmarks.histories import copy, generate, push, rewound, tidy_repositories
-from benchmarks.rig import git, scratch, timed
+from benchmarks.rig import gclane, git, scratch, timed
 from gclane.maintenance import survey
 from gclane.maintenance.survey import Pack
 from gclane.queue.job import JobState
+from gclane.queue.sqlite import QUIET_AFTER
 from gclane.service.box import Box
 from gclane.service.catalogue import RESURVEY_SECONDS
 from gclane.service.lookout import CHECK_EVERY_SCANS, CHECK_SHARE, Lookout
@@ -129,7 +131,17 @@ def cpu_of(work: Callable[[], object]) -> float:
     return time.process_time() - start
 
 
-def watching(repos: int, days: int, idle_seconds: float) -> tuple[float, str]:
+def sweeping(repos: int, days: int) -> float:
+    """The CPU seconds of a nightly `gclane gc` that finds nothing to do."""
+    with scratch() as site:
+        tidy_repositories(site.root, repos)
+        bill = Bill()
+        for _ in range(days):
+            bill.charge(lambda: gclane(site, "gc"))
+    return bill.cpu
+
+
+def watching(repos: int, days: int, settle_seconds: float, idle_seconds: float) -> tuple[float, str]:
     """The CPU seconds of a server that finds nothing to do."""
     logging.getLogger("gclane").setLevel(logging.ERROR)  # it would warn that Git's own gc is on
     with scratch() as site:
@@ -150,7 +162,7 @@ def watching(repos: int, days: int, idle_seconds: float) -> tuple[float, str]:
             configs.charge(lookout.check_configs, days * DAY / check_every)
         server = site.serve(GCLANE_AUTO="true")
         server.http.get("/v1/repos").raise_for_status()  # answers once the first scan is over
-        time.sleep(3)  # and the first check of the configs
+        time.sleep(settle_seconds)  # a server is more wakeful after its start, or any change
         clock = ~server.process.pid << 3 | 2  # what clock_getcpuclockid(3) gives; psutil counts whole ticks
         start = time.clock_gettime(clock)
         time.sleep(idle_seconds)
@@ -176,11 +188,14 @@ def run(quick: bool = False) -> list[Figure]:
             f"{ours.cpu - before[0]:,.0f} against {peer.cpu - before[1]:,.0f} s"
         )
     repos = sum(sort.on_the_box for sort in SORTS)
-    watch, watched = watching(repos, days, 2 if quick else 15)
-    total = f"{ours.cpu + watch:,.0f} against {peer.cpu:,.0f} s, with {watched}"
+    sweeps = sweeping(repos, days)
+    watch, watched = watching(repos, days, *((3, 2) if quick else (QUIET_AFTER + 5, 30)))
+    nightly = f"{ours.cpu + sweeps:,.0f} against {peer.cpu:,.0f} s, with {sweeps:,.0f} s of finding the work"
+    serving = f"{ours.cpu + watch:,.0f} against {peer.cpu:,.0f} s, with {watched}"
     written = f"{ours.written / 1e6:,.0f} against {peer.written / 1e6:,.0f} MB, with the queue's own writes"
     rows = (
-        ("total CPU", (ours.cpu + watch) / peer.cpu, 0.1, 0.02, total),
+        ("total CPU of a nightly gclane gc", (ours.cpu + sweeps) / peer.cpu, 0.1, 0.02, nightly),
+        ("total CPU of a server", (ours.cpu + watch) / peer.cpu, 0.1, 0.02, serving),
         ("CPU of the gcs alone", ours.cpu / peer.cpu, None, None, "; ".join(parts)),
         ("bytes written", ours.written / peer.written, 0.1, 0.02, written),
     )

@@ -45,7 +45,7 @@ def p99(server: Server, seconds: float, collecting: bool) -> float:
 
 
 def run(quick: bool = False) -> list[Figure]:
-    commits, rounds, seconds = (500, 1, 3) if quick else (8000, 5, 5)
+    commits, rounds, seconds = (500, 1, 3) if quick else (8000, 15, 5)
     with scratch() as site:
         generate(site.root / NAME, commits)
         server = site.serve()

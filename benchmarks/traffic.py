@@ -132,7 +132,7 @@ def never_idle(site: Site, untidy: Path) -> Figure:
 
 
 def run(quick: bool = False) -> list[Figure]:
-    commits, rounds, idle_seconds = (300, 1, 1) if quick else (15_000, 3, 8)
+    commits, rounds, idle_seconds = (300, 1, 1) if quick else (15_000, 7, 8)
     with scratch() as site:
         source, untidy = generate(site.home / "source.git", commits), site.home / "untidy.git"
         for commit in rewound(source, untidy, PUSHES_BEFORE):
