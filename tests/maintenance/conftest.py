@@ -53,6 +53,17 @@ class Site:
         git(repo, "repack", "-adq")
         return tip
 
+    def large_pack_and_a_copy(self, repo):
+        """A large pack, and a small one that repeats one of its blobs, as a push's completed pack does."""
+        add_commit(repo, size=500_000)
+        git(repo, "repack", "-adq")
+        (large,) = repo.glob("objects/pack/*.pack")
+        own = git(repo, "hash-object", "-w", "--stdin", stdin=b"only in the small pack")
+        ids = f"{git(repo, 'rev-parse', 'main~:data')}\n{own}\n"
+        small = git(repo, "pack-objects", "objects/pack/pack", stdin=ids.encode())
+        git(repo, "prune-packed")
+        return large, repo / f"objects/pack/pack-{small}.pack"
+
     def abandon(self, repo, days=30):
         git(repo, "update-ref", "-d", "refs/heads/doomed")
         backdate(repo, days)

@@ -88,6 +88,14 @@ def test_a_good_loose_copy_outlives_a_corrupt_packed_one(site, full, suffix, at)
     fails_harmlessly(site, repo, full=full)
 
 
+def test_a_good_copy_in_a_small_pack_outlives_a_corrupt_large_one(site):
+    repo = site.repo()
+    large, small = site.large_pack_and_a_copy(repo)
+    add_commit(repo)
+    flip(large, 250_000)
+    assert large.name in fails_harmlessly(site, repo) and small.exists()
+
+
 def test_a_corrupt_kept_pack_does_not_cost_the_good_copy(site):
     repo = site.repo()
     add_commit(repo, size=50_000)

@@ -9,7 +9,7 @@ import pytest
 from gclane.errors import ErrorCode, JobFailure
 from gclane.maintenance import locks
 from gclane.maintenance.expiry import Restored
-from gclane.maintenance.survey import LIMBO, UNCHECKED
+from gclane.maintenance.survey import LIMBO, LOOKED, UNCHECKED
 from gclane.units import DAY
 from tests.support.repos import add_commit, backdate, git, is_whole
 
@@ -118,6 +118,21 @@ def test_a_pack_inherits_the_grace_of_a_fresher_loose_copy(site):
     site.abandon(repo)
     for folder in repo.glob("objects/??"):
         backdate(folder, 0)
+    site.gc(repo, full=True)
+    assert is_whole(repo, tip)
+
+
+def test_a_pack_inherits_the_grace_of_a_fresher_packed_copy(site):
+    repo = site.repo(commits=0)
+    tip = add_commit(repo, "doomed")
+    add_commit(repo, size=500_000)
+    git(repo, "repack", "-adq")
+    git(repo, "hash-object", "-w", "--stdin", stdin=b"loose")
+    git(repo, "pack-refs", "--all")  # or the gc would, and that restarts every grace
+    site.abandon(repo)
+    git(repo, "pack-objects", "--revs", "objects/pack/pack", stdin=tip.encode())
+    (repo / LOOKED).touch()
+    site.gc(repo)
     site.gc(repo, full=True)
     assert is_whole(repo, tip)
 

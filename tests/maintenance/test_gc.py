@@ -77,6 +77,16 @@ def test_small_packs_are_merged_and_keep_their_unreachable_objects(site, monkeyp
     assert len(packs(repo)) == 1 and is_whole(repo, tip)
 
 
+def test_a_small_pack_is_absorbed_without_its_copies(site):
+    repo = site.repo()
+    large, small = site.large_pack_and_a_copy(repo)
+    add_commit(repo)
+    site.gc(repo)
+    distinct = git(repo, "cat-file", "--batch-all-objects", "--batch-check").splitlines()
+    assert large.exists() and not small.exists()
+    assert len(distinct) == 4 * 3 + 1 and f"in-pack: {len(distinct)}\n" in git(repo, "count-objects", "-v")
+
+
 def test_a_step_that_starved_and_ran_again_leaves_no_temporary_file(site):
     repo = site.repo()
     starved = site.intercept("pack-objects", before="touch objects/pack/tmp_pack_half; sleep 600")

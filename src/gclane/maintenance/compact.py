@@ -26,22 +26,37 @@ from gclane.maintenance.survey import FAN_OUTS, LOOKED, Pack, packs_in
 from gclane.maintenance.work import Work
 from gclane.units import MIB
 
-# Verifying this much of a pack costs about what packing one loose copy again does.
-VERIFIED_PER_COPY = MIB
+# Verifying this much of a pack costs about what one second copy of an object does: it is packed again, and
+# every clone has to compute afresh the deltas that lean on it.
+VERIFIED_PER_COPY = 4 * MIB
 # Past this many objects, finding their names here would take more memory than a server should.
 MOST_NAMED = 200_000
 
 
 def unlink_copies(work: Work, situation: Situation) -> None:
-    loose, holders = Loose(work), []
-    newest = min(situation.now, max(modified(f"{work.objects}/{name}") for name in FAN_OUTS))
+    loose = Loose(work)
+    if holders := _holders_of_copies(work, situation, [loose], _newest_loose(work)):
+        unlink_loose(work, loose, Holders(work, holders))
+
+
+def _newest_loose(work: Work) -> float:
+    return max(modified(f"{work.objects}/{name}") for name in FAN_OUTS)
+
+
+def _holders_of_copies(
+    work: Work, situation: Situation, sources: Sequence[Loose | PackIndex], newest: float
+) -> list[str]:
+    """The other packs that hold enough of the sources' objects to be worth verifying."""
+    leaving = {source.stem for source in sources if isinstance(source, PackIndex)}
     indexes = {
-        pack: PackIndex(pack.stem, work.shape.id_length) for pack in situation.survey.packs if not pack.cruft
+        pack: PackIndex(pack.stem, work.shape.id_length)
+        for pack in situation.survey.packs
+        if not pack.cruft and pack.stem not in leaving
     }
-    copies = dict.fromkeys(indexes, 0)
+    copies, holders, newest = dict.fromkeys(indexes, 0), [], min(newest, situation.now)
     for fan_out in range(256):
         undecided = [pack for pack in indexes if copies[pack] * VERIFIED_PER_COPY < pack.size]
-        if undecided and (ids := set(loose.ids(fan_out))):
+        if undecided and (ids := {id for source in sources for id in source.ids(fan_out)}):
             for pack in undecided:
                 copies[pack] += len(indexes[pack].holding(fan_out, ids))
     for pack in filter(copies.get, indexes):
@@ -50,8 +65,7 @@ def unlink_copies(work: Work, situation: Situation) -> None:
                 os.utime(pack.stem + ".pack", (newest, newest))
             if copies[pack] * VERIFIED_PER_COPY >= pack.size:
                 holders.append(pack.stem)
-    if holders:
-        unlink_loose(work, loose, Holders(work, holders))
+    return holders
 
 
 def pack_loose(work: Work, situation: Situation) -> None:
@@ -67,24 +81,28 @@ def _pack_together(work: Work, situation: Situation, packs: list[Pack], loose: L
     """One new pack in place of these packs and loose objects, reachable or not."""
     sources: list[Loose | PackIndex] = [PackIndex(pack.stem, work.shape.id_length) for pack in packs]
     sources += [loose] if loose else []
-    options, lines = list[str](), id_lines(sources)
+    # A push completes its thin pack with copies of the objects that its deltas lean on.
+    newest = max([_newest_loose(work), *(modified(pack.stem + ".pack") for pack in packs)])
+    staying = _holders_of_copies(work, situation, sources, newest) if packs else []
+    options, lines = list[str](), id_lines(sources, Holders(work, staying))
     if sum(source.count for source in sources) <= MOST_NAMED:
         lines = _with_names(work, situation, lines)
     elif not loose:
         options, lines = ["--stdin-packs"], (os.fsencode(pack.name) + b"\n" for pack in packs)
     with staging(work) as prefix:
         # How far loose objects shrink is anybody's guess, so only the floor stops those.
-        if staged := pack_objects(work, prefix, options, lines, sum(pack.size for pack in packs)):
-            holders = Holders(work, [install(work, staged)])
-            retire(work, [pack.stem for pack in packs], holders)
-            if loose:
-                unlink_loose(work, loose, holders)
+        staged = pack_objects(work, prefix, options, lines, sum(pack.size for pack in packs))
+        holders = Holders(work, [install(work, staged), *staying] if staged else staying)
+    retire(work, [pack.stem for pack in packs], holders)
+    if loose:
+        unlink_loose(work, loose, holders)
 
 
-def id_lines(sources: Sequence[Loose | PackIndex]) -> Iterator[bytes]:
+def id_lines(sources: Sequence[Loose | PackIndex], but_for: Holders | None = None) -> Iterator[bytes]:
     for fan_out in range(256):
-        for source in sources:
-            yield from (id.hex().encode() + b"\n" for id in source.ids(fan_out))
+        ids = [id for source in sources for id in source.ids(fan_out)]
+        wanted = sorted(but_for.unheld(fan_out, ids)) if but_for else ids
+        yield from (id.hex().encode() + b"\n" for id in wanted)
 
 
 def _with_names(work: Work, situation: Situation, lines: Iterable[bytes]) -> Iterator[bytes]:
