@@ -74,12 +74,12 @@ class GiteaApi:
             f"Gitea at {self.url} answered {method} {path} with {status} ({self._tell(said)}). {remedy}"
         )
 
-    def pages(self, path: str, *, optional: bool = False) -> list[Any]:
+    def pages(self, path: str) -> list[Any]:
         """Every item of a list. It ends at a page with nothing new, so a server that ignores paging ends."""
         items: dict[int, Any] = {}
         for page in count(1):
             known = len(items)
-            listed = self.call("GET", f"{path}?limit={PAGE_SIZE}&page={page}", optional=optional)
+            listed = self.call("GET", f"{path}?limit={PAGE_SIZE}&page={page}")
             items |= {item["id"]: item for item in listed or ()}
             if len(items) == known:
                 break

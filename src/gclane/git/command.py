@@ -31,6 +31,7 @@ _OVERRIDES = {
     "pack.usePathWalk": "false",  # loses objects before 2.51.1
     "pack.writeReverseIndex": "true",
 }
+NO_GRAPH = {"core.commitGraph": "false"}  # a commit-graph can vouch for a commit that is gone
 _CAUSES = (
     (ErrorCode.NO_SPACE, r"No space left|Out of diskspace|quota exceeded", "Free some space and ask again."),
     (ErrorCode.BUSY, r"File exists|data is locked", "Another Git process holds a lock; ask again later."),

@@ -19,7 +19,7 @@ from gclane.maintenance.order import GcOrder, GcPolicy
 from gclane.maintenance.packindex import PackIndex
 from gclane.maintenance.packs import Loose
 from gclane.maintenance.plan import Situation, protection
-from gclane.maintenance.survey import LIMBO, Pack
+from gclane.maintenance.survey import Pack
 from gclane.maintenance.work import Work, working_on
 from gclane.units import show_day
 
@@ -137,9 +137,7 @@ def _file_parts(work: Work, situation: Situation) -> Iterator[Part]:
     shared = size(pack for pack in survey.packs if pack.shared and not pack.kept)
     yield Part("shared", "Shared with forks", shared, "hard-linked, so deleting them here frees nothing")
     if survey.limbo:
-        until = show_day(max(pack.since for pack in survey.limbo) + situation.policy.limbo)
-        yield Part(
-            "limbo", "Limbo", Usage.of(f"{work.git_dir}/{LIMBO}").total, f"can be restored until {until}"
-        )
+        until = show_day(situation.limbo_ends)
+        yield Part("limbo", "Limbo", Usage.of(work.limbo).total, f"can be restored until {until}")
     debris = Usage.of(*survey.debris, *(stem + ".pack" for stem in survey.unindexed)).total
     yield Part("debris", "Debris", debris, "the next gc clears it")

@@ -18,7 +18,7 @@ from gclane.maintenance.order import GcOrder, GcPolicy
 from gclane.maintenance.packindex import PackIndex, read_ages, write_ages
 from gclane.maintenance.packs import Holders, install, pack_objects, remove_pack, retire, staging
 from gclane.maintenance.plan import Situation, packs_to_sort_out
-from gclane.maintenance.survey import EXPIRED, LIMBO, UNCHECKED, is_pushing
+from gclane.maintenance.survey import EXPIRED, UNCHECKED, is_pushing
 from gclane.maintenance.work import Work, working_on
 
 # Enough to find a lost branch by; git fsck lists the rest.
@@ -103,7 +103,7 @@ def empty_limbo(work: Work, situation: Situation) -> None:
 
 def _can_do_without_limbo(work: Work) -> bool:
     """If anything may need what is in limbo, it is put back."""
-    unchecked = f"{work.git_dir}/{LIMBO}/{UNCHECKED}"
+    unchecked = f"{work.limbo}/{UNCHECKED}"
     # In this order: a push that ends before the first look has moved its ref before the second.
     if os.path.exists(unchecked) and _must_wait(work):
         put_back(work)
@@ -112,7 +112,7 @@ def _can_do_without_limbo(work: Work) -> bool:
         if walk.killed:
             raise failure("git rev-list", walk)
         refs.check_connectivity(work)
-        work.note("put-back", "expired objects turned out to be needed, and were put back")
+        note_put_back(work)
     elif _may_be_borrowed(work):
         put_back(work)
     else:
@@ -126,6 +126,10 @@ def _must_wait(work: Work) -> bool:
     if pushing := is_pushing(work.objects):
         _note_postponed(work)
     return pushing
+
+
+def note_put_back(work: Work) -> None:
+    work.note("put-back", "expired objects turned out to be needed, and were put back")
 
 
 def _note_postponed(work: Work) -> None:
@@ -155,11 +159,10 @@ def _may_be_borrowed(work: Work) -> bool:
 
 
 def _open_limbo(work: Work) -> str:
-    limbo = f"{work.git_dir}/{LIMBO}"
     with suppress(FileExistsError):
-        os.mkdir(limbo, 0o700)  # so that no web server hands it out
+        os.mkdir(work.limbo, 0o700)  # so that no web server hands it out
         sync_folder(work.git_dir)
-    return limbo
+    return work.limbo
 
 
 def park(work: Work, stem: str) -> str:
@@ -192,17 +195,16 @@ def _duplicate(stem: str, twin: str) -> None:
 
 
 def _discard(work: Work, parked: Iterable[str]) -> None:
-    limbo = f"{work.git_dir}/{LIMBO}"
     for stem in parked:
         remove_pack(stem)
-    if not any(name.endswith(".pack") for name in listing(limbo)):
-        remove(limbo)
+    if not any(name.endswith(".pack") for name in listing(work.limbo)):
+        remove(work.limbo)
 
 
 def put_back(work: Work) -> int:
     """Return limbo's packs as ordinary ones, whose grace starts again. Their size in bytes."""
-    limbo, size = f"{work.git_dir}/{LIMBO}", 0
-    for name, entry in listing(limbo).items():
+    size = 0
+    for name, entry in listing(work.limbo).items():
         stem = entry.path.removesuffix(".pack")
         # One with no index is here because Git cannot read it.
         if name.endswith(".pack") and not name.startswith("arriving") and os.path.exists(stem + ".idx"):
@@ -211,7 +213,7 @@ def put_back(work: Work) -> int:
                 _duplicate(stem, staged)
                 work.sound.discard(install(work, staged))  # nobody has verified it
             remove_pack(stem)
-    remove(f"{limbo}/{UNCHECKED}")
+    remove(f"{work.limbo}/{UNCHECKED}")
     _discard(work, [])
     return size
 
@@ -219,7 +221,7 @@ def put_back(work: Work) -> int:
 def restore(name: str, policy: GcPolicy) -> Restored:
     """Put back what is in limbo. Nothing there is no error; a gc at work in the repository is."""
     with working_on(GcOrder(name), policy) as work:
-        if not listing(f"{work.git_dir}/{LIMBO}"):
+        if not listing(work.limbo):
             return Restored(0, ())
         with locks.holding(work.git_dir, work.check):
             situation = work.look()

@@ -88,7 +88,7 @@ def _check_refs(work: Work, situation: Situation) -> Situation:
         if error.code is not ErrorCode.DAMAGED or not expiry.put_back(work):
             raise
         refs.check_refs(work)
-        work.note("put-back", "expired objects turned out to be needed, and were put back")
+        expiry.note_put_back(work)
         return work.look()
     return situation
 

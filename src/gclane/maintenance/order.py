@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from gclane.maintenance.hours import Hours
 from gclane.units import DAY, HOUR, MIB, MINUTE
 
+# Only the grace protects a push in flight, and a large push can take most of an hour.
+SAFE_GRACE = HOUR
+
 
 @dataclass(frozen=True)
 class GcOrder:

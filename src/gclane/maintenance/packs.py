@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 
-from gclane.git.command import failure
+from gclane.git.command import NO_GRAPH, failure
 from gclane.git.repos import listing
 from gclane.maintenance.debris import SIDECARS, STAGED
 from gclane.maintenance.files import remove, sync_folder
@@ -105,7 +105,7 @@ def pack_objects(
         written = work.git(
             *("pack-objects", "--delta-base-offset", "--non-empty", "--progress", *options, prefix),
             stdin=stdin,
-            config={"core.commitGraph": "false"},  # it can vouch for a commit that is gone
+            config=NO_GRAPH,
         )
     checksum = written.read().decode().strip()
     return f"{prefix}-{checksum}" if checksum else None

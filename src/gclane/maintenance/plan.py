@@ -98,6 +98,10 @@ class Situation:
         return [age for pack in self.cruft for age in pack.ages or () if age <= self.now - self.grace]
 
     @property
+    def limbo_ends(self) -> float:
+        return max(pack.since for pack in self.survey.limbo) + self.policy.limbo
+
+    @property
     def limbo_of_age(self) -> list[Parked]:
         return [
             pack for pack in self.survey.limbo if self.hurried or pack.since <= self.now - self.policy.limbo
@@ -203,9 +207,13 @@ def is_look_due(survey: Survey, now: float) -> bool:
     return oldest <= now - LOOK_EVERY and survey.looked <= now - LOOK_EVERY and changed > survey.looked
 
 
+def _in_bitmap(survey: Survey, pack: Pack) -> bool:
+    return pack.in_midx if survey.midx_bitmap else pack.bitmap
+
+
 def bitmap_coverage(survey: Survey) -> float:
     packs = [pack for pack in survey.packs if not pack.cruft]
-    covered = sum(pack.objects for pack in packs if (pack.in_midx if survey.midx_bitmap else pack.bitmap))
+    covered = sum(pack.objects for pack in packs if _in_bitmap(survey, pack))
     total = sum(pack.objects for pack in packs) + survey.loose
     return covered / total if total else 1
 
@@ -238,7 +246,7 @@ def _mergeable(situation: Situation) -> list[Pack]:
         pack
         for pack in sorted(survey.packs, key=lambda pack: pack.size)
         if not (pack.kept or pack.cruft or pack.promisor or (pack.shared and pack.size > WORTH_SHARING))
-        and not (bitmap_is_good and (pack.in_midx if survey.midx_bitmap else pack.bitmap))
+        and not (bitmap_is_good and _in_bitmap(survey, pack))
     ]
 
 
@@ -291,7 +299,7 @@ def explain(situation: Situation) -> Iterator[Note]:
         until = show_day(max(ages) + situation.grace)
         yield Note("in-grace", f"{_bytes(situation.cruft)} of unreachable objects are kept until {until}")
     if survey.limbo:
-        until = show_day(max(pack.since for pack in survey.limbo) + situation.policy.limbo)
+        until = show_day(situation.limbo_ends)
         yield Note("in-limbo", f"{_bytes(survey.limbo)} of expired objects can be restored until {until}")
     if kept := [pack for pack in survey.packs if pack.kept]:
         yield Note("kept", f"{_bytes(kept)} are in packs that a .keep file protects")

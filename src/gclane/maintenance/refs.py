@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gclane.git.command import failure
+from gclane.git.command import NO_GRAPH, failure
 from gclane.git.process import Finished
 from gclane.git.repos import listing
 from gclane.maintenance.files import head
@@ -14,7 +14,6 @@ from gclane.maintenance.survey import take_survey
 from gclane.maintenance.work import Work
 
 ROOTS = ("--all", "--reflog", "--indexed-objects")
-_NO_GRAPH = {"core.commitGraph": "false"}  # it can vouch for a commit that is gone
 
 
 def extra_tips(work: Work) -> list[bytes]:
@@ -32,14 +31,14 @@ def extra_tips(work: Work) -> list[bytes]:
 
 def check_refs(work: Work) -> None:
     """Cheap, and needed: most Git commands only warn of a broken ref, and go on without it."""
-    work.git("rev-list", "--no-walk", "--all", "--quiet", "--", config=_NO_GRAPH)
+    work.git("rev-list", "--no-walk", "--all", "--quiet", "--", config=NO_GRAPH)
 
 
 def walk_history(work: Work) -> Finished:
     """Ends with status 0 if every reachable object is there."""
     promised = ["--missing=allow-promisor"] if work.shape.partial else []
     arguments = ("rev-list", "--objects", "--quiet", *promised, *ROOTS, "--stdin", "--")
-    return work.git.attempt(*arguments, stdin=extra_tips(work), config=_NO_GRAPH)
+    return work.git.attempt(*arguments, stdin=extra_tips(work), config=NO_GRAPH)
 
 
 def check_connectivity(work: Work) -> None:

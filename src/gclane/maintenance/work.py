@@ -16,13 +16,14 @@ from gclane.git.process import Launcher, Supervisor
 from gclane.maintenance.order import GcOrder, GcPolicy, Note
 from gclane.maintenance.plan import Situation, Step
 from gclane.maintenance.shape import read_shape
-from gclane.maintenance.survey import take_survey
+from gclane.maintenance.survey import LIMBO, take_survey
 from gclane.units import show_duration, show_size
 
 
 class Work:
     def __init__(self, git_dir: str, order: GcOrder, policy: GcPolicy, context: Supervisor | None) -> None:
         self.git_dir, self.objects = git_dir, git_dir + "/objects"
+        self.limbo = f"{git_dir}/{LIMBO}"
         self.order, self.policy, self._context = order, policy, context
         self.notes: list[Note] = []
         self.tried: set[Step] = set()

@@ -42,11 +42,18 @@ class Catalogue:
 
     @property
     def entries(self) -> Mapping[str, Entry]:
+        """A copy, since a finished job may change them while they are being read."""
+        return dict(self._scanned())
+
+    def get(self, name: str) -> Entry | None:
+        return self._scanned().get(name)
+
+    def _scanned(self) -> Mapping[str, Entry]:
         if self._entries is None:
             with self._scanning:
                 if self._entries is None:
                     self.scan()
-        return dict(self._entries or {})
+        return self._entries or {}
 
     def scan(self, *, trusting: bool = False) -> None:
         """A `trusting` scan does not look into repositories whose folders seem unchanged."""

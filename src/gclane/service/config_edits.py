@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from gclane.errors import Refused
 from gclane.git.owner import Owner, acting_as
+from gclane.maintenance.files import sync_folder
 from gclane.units import MIB
 
 JOURNAL = "doctor-journal.json"
@@ -156,9 +157,7 @@ class Editor:
                 file.flush()
                 os.fsync(file)
             draft.replace(self._journal)
-            folder = os.open(self._journal.parent, os.O_RDONLY)
-            os.fsync(folder)
-            os.close(folder)
+            sync_folder(str(self._journal.parent))
         except OSError as error:
             raise Refused(f"{self._journal} cannot be written ({error.strerror}). Free some space.") from None
 

@@ -14,7 +14,7 @@ from gclane.git.repos import account_of, no_such_repo, resolve
 from gclane.inspect_queue import InspectOrder
 from gclane.maintenance.expiry import Restored, restore
 from gclane.maintenance.gc import preview
-from gclane.maintenance.order import GcOrder, Note
+from gclane.maintenance.order import SAFE_GRACE, GcOrder, Note
 from gclane.maintenance.plan import explain, plan
 from gclane.queue.job import Job, JobState, QueueStatus
 from gclane.queue.store import moment
@@ -27,8 +27,6 @@ from gclane.service.views import Kind, Page, PlannedStep, RepoPlan, RepoSort, Re
 from gclane.units import DAY, HOUR, parse_duration
 
 AnyJob = Job[Any, Any]
-# Only the grace protects a push in flight, and a large push can take most of an hour.
-SAFE_GRACE = HOUR
 # A full repack holds the lane for minutes, and a second one within the hour gains nothing.
 OWNER_FULL_EVERY = HOUR
 # Mixing the kinds reads every job before the page.
@@ -178,7 +176,7 @@ class Desk:
 
     def repo(self, name: str) -> RepoSummary | None:
         """By its resolved name, as of the last scan."""
-        entry = self._box.catalogue.entries.get(name) if name.startswith(self._prefix) else None
+        entry = self._box.catalogue.get(name) if name.startswith(self._prefix) else None
         return entry and self._summary(name, entry, self._box.history.records().get(name, Record()))
 
     def scan(self, *, everything: bool = False) -> list[str]:
@@ -290,5 +288,3 @@ class Desk:
             yield
         except JobFailure as failure:
             raise Conflict(self._private(str(failure))) from None
-        except OSError as error:
-            raise Conflict(f"The repository cannot be read ({error.strerror}). Check who owns it.") from None

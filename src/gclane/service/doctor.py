@@ -12,13 +12,14 @@ from gclane.errors import Refused
 from gclane.git.borrowers import loans
 from gclane.git.program import find_git
 from gclane.git.repos import Repo, discover, is_within, listing, name_of
+from gclane.maintenance.order import SAFE_GRACE
 from gclane.queue.boxlock import BoxLock
 from gclane.service import autogc
 from gclane.service.autogc import OFF, HomeOf, Pusher
 from gclane.service.config_edits import Editor, Outcome
 from gclane.service.settings import Settings
 from gclane.service.state import state_folder
-from gclane.units import HOUR, plural, show_duration, show_size
+from gclane.units import plural, show_duration, show_size
 
 # The parts of a repository that Git writes, and whose files are few enough to check one by one.
 _WALKED = ("refs", "reftable", "logs", "info", "objects/info")
@@ -81,7 +82,7 @@ class Doctor:
 
     def _limits(self) -> Iterator[Finding]:
         settings = self._settings
-        if settings.grace < HOUR:
+        if settings.grace < SAFE_GRACE:
             yield Finding(
                 "grace",
                 f"The grace is {show_duration(settings.grace)}, so a gc can break a push in flight.",

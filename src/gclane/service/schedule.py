@@ -82,7 +82,7 @@ class Schedule:
             if now < record.ended + rest(record, self._fed.get(name, 0)) or box.is_locked(name):
                 continue
             box.catalogue.refresh(name)  # another process may have seen to it since the scan
-            if not ((entry := box.catalogue.entries.get(name)) and entry.need.reasons):
+            if not ((entry := box.catalogue.get(name)) and entry.need.reasons):
                 self._fed.pop(name, None)
                 continue
             if self._holding_off(now):
