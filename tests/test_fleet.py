@@ -17,7 +17,7 @@ from tests.support.postgres import PASSWORD, Relay
 from tests.support.postgres import postgres as postgres
 from tests.support.programs import lacking
 from tests.support.repos import count_loose, git
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, is_gone
 
 HOLDERS = (
     "SELECT pid FROM pg_locks JOIN pg_stat_activity USING (pid) "
@@ -54,13 +54,6 @@ def fleet(postgres, site):
         assert PASSWORD not in server.log.read_text() and "Traceback" not in server.log.read_text()
 
 
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 def test_three_servers_under_a_storm_of_presses_run_one_gc_at_a_time_in_order(fleet):
     names = [f"r{number}" for number in range(8)]
     repos, servers, chance = fleet.repos(*names), [fleet.serve() for _ in range(3)], random.Random(1)
@@ -91,7 +84,7 @@ def test_after_kill_9_the_lane_waits_for_the_orphan_and_then_goes_on(fleet, post
     holder = postgres.sql(HOLDERS, fleet.url)
     working.stop(signal.SIGKILL)
     held = other.http.get(f"/v1/jobs/{first['id']}", params={"wait": 1})
-    assert held.json()["state"] == "running" and not is_gone(orphan)
+    assert held.json()["state"] == "running" and not is_gone(orphan.pid)
     assert holder and postgres.sql(HOLDERS, fleet.url) == holder
     fleet.gate.open()
     assert (other.wait(first)["error_code"], other.wait(second)["state"]) == ("interrupted", "done")
@@ -108,7 +101,7 @@ def test_while_the_database_restarts_git_is_ended_requests_get_503_and_no_job_is
     second = other.press("alice/second")
     postgres.stop()
     try:
-        eventually(lambda: is_gone(packer))
+        eventually(lambda: is_gone(packer.pid))
         for server in (working, other):
             answer = server.http.post("/v1/repos/gc", json={"repo": "alice/first"})
             assert answer.status_code == 503 and PASSWORD not in answer.text
@@ -128,7 +121,7 @@ def test_a_server_that_is_cut_off_ends_its_git_before_another_starts_one(fleet, 
         second = near.press("alice/second")
         partition(relay)
         eventually(lambda: near.job(first)["state"] != "running")
-        assert is_gone(packer)
+        assert is_gone(packer.pid)
         assert far.http.get("/v1/queues/gc").status_code == 503
         fleet.gate.open()
         assert (near.wait(first)["error_code"], near.wait(second)["state"]) == ("interrupted", "done")
@@ -146,7 +139,7 @@ def test_pause_and_cancel_work_from_another_server(fleet):
     for job in (second, first):
         other.http.post(f"/v1/jobs/{job['id']}/cancel").raise_for_status()
         assert other.wait(job)["state"] == "cancelled"
-    assert is_gone(packer)
+    assert is_gone(packer.pid)
     fleet.gate.open()
     assert working.http.get(f"/v1/jobs/{third['id']}", params={"wait": 0.5}).json()["position"] == 0
     other.http.post("/v1/queues/gc/resume").raise_for_status()

@@ -69,7 +69,7 @@ def test_a_failing_repository_is_named_on_every_page_of_the_list(site):
 
 def test_alerts_are_for_admins(site):
     site.repo()
-    server = site.serve(HOME=str(site.home), XDG_CONFIG_HOME=str(site.home))
+    server = site.serve()
     alert = eventually(lambda: server.http.get("/v1/alerts").json())[0]["message"]
     assert alert in words(server.http.get("/history"))
     assert alert not in words(server.owner("alice").get("/history"))

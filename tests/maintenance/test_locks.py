@@ -6,14 +6,13 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 
 from gclane.errors import ErrorCode
 from gclane.maintenance import locks
 from gclane.queue.kind import Cancelled, Context
 from tests.support.repos import add_commit, backdate, count_loose, git, is_whole
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, is_gone
 
 HOST = socket.gethostname()
 NO_SUCH_PID = 2**22 + 1
@@ -98,13 +97,6 @@ def stall(site, words="pack-objects", litter="objects/pack/tmp_pack_half"):
         words, before=f"touch {litter}; sleep 600 & echo $! >{pid}.new; mv {pid}.new {pid}; wait; exit 1"
     )
     return lambda: eventually(pid.exists) and int(pid.read_text())
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_cancel_ends_gits_children_and_removes_what_they_half_wrote(site):

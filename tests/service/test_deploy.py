@@ -53,7 +53,6 @@ def test_the_config_names_every_key_and_shows_the_true_defaults(tmp_path, monkey
 
 
 def test_the_alert_rules_name_only_series_that_a_server_exports(site):
-    site.env |= {"HOME": str(site.home), "XDG_CONFIG_HOME": str(site.home)}
     exported = site.serve().http.get("/metrics").text
     named = re.findall(r"(gclane_\w+)(?:\{(.*?)\})?", (DEPLOY / "alerts.yml").read_text())
     assert named

@@ -10,8 +10,8 @@ from tests.support.waiting import eventually
 
 
 @pytest.fixture(autouse=True)
-def scratch_home(site):
-    site.env |= {"HOME": str(site.home), "XDG_CONFIG_HOME": str(site.home), "GIT_CONFIG_NOSYSTEM": "1"}
+def no_system_config(site):
+    site.env |= {"GIT_CONFIG_NOSYSTEM": "1"}
 
 
 @pytest.fixture

@@ -1,14 +1,8 @@
 import time
 
-import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.waiting import eventually
-
-
-@pytest.fixture(autouse=True)
-def scratch_home(site):
-    site.env |= {"HOME": str(site.home), "XDG_CONFIG_HOME": str(site.home)}
 
 
 def scrape(server):

@@ -1,5 +1,7 @@
 import time
 
+import psutil
+
 
 def eventually(probe, patience=60):
     """The first true value of `probe`. The limit only turns a hang into a failure."""
@@ -9,3 +11,10 @@ def eventually(probe, patience=60):
             return result
         time.sleep(0.02)
     raise AssertionError("it never happened")
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

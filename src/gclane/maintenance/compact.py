@@ -35,25 +35,21 @@ MOST_NAMED = 200_000
 
 def unlink_copies(work: Work, situation: Situation) -> None:
     loose = Loose(work)
-    if holders := _holders_of_copies(work, situation, [loose], _newest_loose(work)):
+    if holders := _holders_of_copies(work, situation, [loose]):
         unlink_loose(work, loose, Holders(work, holders))
 
 
-def _newest_loose(work: Work) -> float:
-    return max(modified(f"{work.objects}/{name}") for name in FAN_OUTS)
-
-
-def _holders_of_copies(
-    work: Work, situation: Situation, sources: Sequence[Loose | PackIndex], newest: float
-) -> list[str]:
+def _holders_of_copies(work: Work, situation: Situation, sources: Sequence[Loose | PackIndex]) -> list[str]:
     """The other packs that hold enough of the sources' objects to be worth verifying."""
     leaving = {source.stem for source in sources if isinstance(source, PackIndex)}
+    places = [f"{work.objects}/{name}" for name in FAN_OUTS] + [stem + ".pack" for stem in leaving]
+    newest = min(max(map(modified, places)), situation.now)
     indexes = {
         pack: PackIndex(pack.stem, work.shape.id_length)
         for pack in situation.survey.packs
         if not pack.cruft and pack.stem not in leaving
     }
-    copies, holders, newest = dict.fromkeys(indexes, 0), [], min(newest, situation.now)
+    copies, holders = dict.fromkeys(indexes, 0), []
     for fan_out in range(256):
         undecided = [pack for pack in indexes if copies[pack] * VERIFIED_PER_COPY < pack.size]
         if undecided and (ids := {id for source in sources for id in source.ids(fan_out)}):
@@ -82,8 +78,7 @@ def _pack_together(work: Work, situation: Situation, packs: list[Pack], loose: L
     sources: list[Loose | PackIndex] = [PackIndex(pack.stem, work.shape.id_length) for pack in packs]
     sources += [loose] if loose else []
     # A push completes its thin pack with copies of the objects that its deltas lean on.
-    newest = max([_newest_loose(work), *(modified(pack.stem + ".pack") for pack in packs)])
-    staying = _holders_of_copies(work, situation, sources, newest) if packs else []
+    staying = _holders_of_copies(work, situation, sources) if packs else []
     options, lines = list[str](), id_lines(sources, Holders(work, staying))
     if sum(source.count for source in sources) <= MOST_NAMED:
         lines = _with_names(work, situation, lines)

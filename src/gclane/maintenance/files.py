@@ -25,6 +25,10 @@ def modified(path: str) -> float:
     return status.st_mtime if (status := status_of(path)) else 0
 
 
+def on_disk(status: os.stat_result) -> int:
+    return status.st_blocks * 512  # stat's unit, whatever the file system's blocks are
+
+
 def reading(path: str) -> BinaryIO:
     """Open without blocking, so that a named pipe in a repository cannot hang the lane."""
     return open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb")
@@ -106,9 +110,9 @@ class Usage:
         for path in paths:
             for status in walk(path):
                 if status.st_nlink == 1 or stat.S_ISDIR(status.st_mode):
-                    total += status.st_blocks * 512
+                    total += on_disk(status)
                 else:
-                    linked[status.st_ino] = status.st_blocks * 512
+                    linked[status.st_ino] = on_disk(status)
                     links_unseen[status.st_ino] = links_unseen.get(status.st_ino, status.st_nlink) - 1
         elsewhere = {inode: size for inode, size in linked.items() if links_unseen[inode] > 0}
         return cls(total + sum(linked.values()), elsewhere)

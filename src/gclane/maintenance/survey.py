@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from gclane.git.repos import Listing, listing
 from gclane.maintenance import debris
-from gclane.maintenance.files import head, modified, status_of, walk
+from gclane.maintenance.files import head, modified, on_disk, status_of, walk
 from gclane.maintenance.packindex import read_ages
 from gclane.units import HOUR
 
@@ -211,7 +211,7 @@ def _survey_loose(survey: Survey, objects: Listing, now: float, thorough: bool) 
         return
     if not thorough:
         files = (entry.path for name in fan_outs for entry in listing(objects[name].path).values())
-        sizes = [status.st_blocks * 512 for status in map(status_of, islice(files, SAMPLED)) if status]
+        sizes = [on_disk(status) for status in map(status_of, islice(files, SAMPLED)) if status]
         survey.loose_size = sum(sizes) // len(sizes) if sizes else BLOCK
     for counted, fan_out in enumerate(fan_outs, start=1):
         folder = objects[fan_out].path
