@@ -51,13 +51,15 @@ class Purge(JobKind[PurgeOrder, PurgeReport]):
         context.progress("inspect")
         holdings = forge.inspect(account, lockout, context.check)
         holdings.insist()
+        # A repository that is half deleted shows as other files.
+        lockout.insist_previewed(holdings.repos + (() if lockout.deleting else holdings.files))
         context.progress("measure", 0, len(holdings.repos))
         before = measure(holdings.folder, context.check)
         removed = forge.remove(lockout, holdings, context, deleting)
         after, notes = measure(holdings.folder), before.notes + holdings.notes
         if after.entries:  # Gitea only logs a folder that it could not remove
             notes += (Note("left-behind", f"The host left {name_of(holdings.folder)}. Delete it by hand."),)
-        lockouts.forget(account)
+        lockouts.finish(account)
         return PurgeReport(before.freed - after.freed, removed, notes)
 
 

@@ -22,7 +22,7 @@ from gclane.service.purging import Purging
 state, account, method, *settings = sys.argv[1:]
 forge = (GiteaForge if settings[1:] else PlainForge)(*settings)
 database = SqliteDatabase(state)
-purging = Purging(forge, database, GcQueue(None, database=database), visiting=False)
+purging = Purging(forge, database, [GcQueue(None, database=database)], visiting=False)
 if method:
     target = forge if hasattr(forge, method) else purging.queue
     setattr(target, method, lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL))
@@ -38,7 +38,7 @@ def gc_until_cancelled(order, context):
 def purging_with(forge, home, *, visiting=False, database=None):
     database = database or SqliteDatabase(home / "state.db")
     with GcQueue(gc_until_cancelled, database=database) as gcs:
-        purging = Purging(forge, database, gcs, visiting=visiting)
+        purging = Purging(forge, database, [gcs], visiting=visiting)
         purging.gcs = gcs
         try:
             yield purging

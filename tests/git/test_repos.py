@@ -3,7 +3,7 @@ import os
 import pytest
 
 from gclane.errors import NotFound
-from gclane.git.borrowers import loans
+from gclane.git.borrowers import find_loans
 from gclane.git.repos import TRASH_PREFIX, discover, name_of, path_of, resolve
 from tests.support.repos import git, make_repo
 
@@ -85,7 +85,7 @@ def test_every_loan_under_the_root_is_found(root):
     for name in ("alice/own.git", "bob/fork.git"):
         git(root, "clone", "-q", "--bare", "--shared", "alice/app.git", name)
     lender = f"{root}/alice/app.git/objects"
-    assert set(loans(str(root), lambda: None)) == {
+    assert set(find_loans(str(root)).objects) == {
         (f"{root}/alice/own.git", lender),
         (f"{root}/bob/fork.git", lender),
     }

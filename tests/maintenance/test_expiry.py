@@ -29,10 +29,10 @@ def in_limbo(site):
     return repo, tip
 
 
-def test_history_dead_for_longer_than_the_grace_goes_at_once(site, full):
+def test_history_dead_for_longer_than_the_grace_leaves_through_limbo_however_quiet_the_refs(site, full):
     repo, tip = site.with_garbage()
-    assert site.gc(repo, full=full).bytes_reclaimed > 150_000
-    assert not is_whole(repo, tip) and not (repo / LIMBO).exists()
+    assert "in-limbo" in site.notes(repo, full=full) and not is_whole(repo, tip)
+    assert site.restore(repo).tips == (tip,)
 
 
 @pytest.mark.parametrize("stored", ["packed", "loose"])
@@ -150,7 +150,7 @@ def test_an_object_that_is_written_again_during_the_repack_stays(site, stored):
         )
         git(repo, "prune-packed")
     backdate(repo, 30)
-    ran = site.intercept("--progress /", before="echo again | $git hash-object -w --stdin")
+    ran = site.intercept("--progress objects/", before="echo again | $git hash-object -w --stdin")
     site.gc(repo, full=True)
     assert ran.exists() and is_whole(repo, blob)
 

@@ -92,7 +92,8 @@ class Unprintable(Exception):
         raise RuntimeError
 
 
-def test_whatever_a_runner_raises_fails_its_job_and_the_next_one_runs(any_rig):
+def test_whatever_a_runner_raises_fails_its_job_and_the_next_one_runs(any_rig, caplog):
+    caplog.set_level("CRITICAL", "gclane")  # pytest-xdist cannot pass on a log that is not valid Unicode
     raised = {
         "ValueError: boom": ValueError("boom"),
         "SystemExit: 3": SystemExit(3),

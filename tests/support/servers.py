@@ -90,9 +90,9 @@ class Gate:
         wrapper = site.home / "gated-git"
         wrapper.write_text(
             f'#!/bin/sh\n[ "$1" = pack-objects ] || exec {GIT} "$@"\n'
-            f'echo "enter $GIT_DIR" >>{self._log}\n'
+            f'echo "enter $PWD" >>{self._log}\n'
             f"while [ -e {self._shut} ]; do sleep 0.02; done\n"
-            f'{GIT} "$@"\nstatus=$?\necho "leave $GIT_DIR" >>{self._log}\nexit $status\n'
+            f'{GIT} "$@"\nstatus=$?\necho "leave $PWD" >>{self._log}\nexit $status\n'
         )
         wrapper.chmod(0o755)
         site.env["GCLANE_GIT"] = str(wrapper)

@@ -27,7 +27,9 @@ def create_app(box: Box) -> FastAPI:
     add_console(app)
 
     @app.get("/healthz", operation_id="Health.Get")
-    async def health() -> dict[str, str]:
+    def health() -> dict[str, str]:
+        """503 if no job could be accepted, because the state is gone, damaged or out of reach."""
+        box.database.check()
         return {"status": "ok"}
 
     metrics = Metrics(box)

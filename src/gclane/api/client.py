@@ -103,8 +103,8 @@ class Client:
             Page[RepoSummary], self._get("repos", search=search, sort=sort, limit=limit, offset=offset)
         )
 
-    def scan(self, *, everything: bool = False) -> list[str]:
-        return list(self._post("repos/scan", everything=everything))
+    def scan(self, *, everything: bool = False, recover: bool = False) -> list[str]:
+        return list(self._post("repos/scan", everything=everything, recover=recover))
 
     def plan(self, repo: str, *, full: bool = False, grace: str | int | None = None) -> RepoPlan:
         duration = f"{grace}s" if isinstance(grace, int) else grace
@@ -119,8 +119,10 @@ class Client:
     def purge_preview(self, account: str) -> PurgePreview:
         return _parse(PurgePreview, self._get("accounts/purge", account=account))
 
-    def purge(self, account: str, confirm: str) -> Job[PurgeOrder, PurgeReport]:
-        return _job(self._post("accounts/purge", account=account, confirm=confirm))
+    def purge(
+        self, account: str, confirm: str, fingerprint: str | None = None
+    ) -> Job[PurgeOrder, PurgeReport]:
+        return _job(self._post("accounts/purge", account=account, confirm=confirm, fingerprint=fingerprint))
 
     def close(self) -> None:
         self._http.close()

@@ -46,11 +46,15 @@ class GcRequest(RepoRequest):
 
 class ScanRequest(_Body):
     everything: bool = False
+    recover: bool = Field(
+        False, description="First put back what refs need from limbo, and clear dead locks."
+    )
 
 
 class PurgeRequest(_Body):
     account: Name
     confirm: Name
+    fingerprint: Name | None = Field(None, description="The preview's. Nothing that it did not show goes.")
 
 
 class GcJob(Job[GcOrder, GcReport]): ...
@@ -105,7 +109,7 @@ def repos(
 @_post("/repos/scan", "Repos.Scan", list[str])
 def scan(desk: CallersDesk, body: ScanRequest) -> Response:
     """Look at the root afresh and name the repositories that need work, neediest first."""
-    return _json(desk.scan(everything=body.everything))
+    return _json(desk.scan(**body.model_dump()))
 
 
 @_get("/repos/plan", "Repos.Plan", RepoPlan)
@@ -194,4 +198,4 @@ def purge_preview(desk: CallersDesk, account: Name) -> Response:
 @_post("/accounts/purge", "Accounts.Purge", PurgeJob, queues=True)
 def purge(desk: CallersDesk, body: PurgeRequest) -> Response:
     """Lock an account and queue its removal. `confirm` repeats its name."""
-    return _json(*desk.submit_purge(body.account, body.confirm))
+    return _json(*desk.submit_purge(body.account, body.confirm, body.fingerprint))

@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gclane.api.access import LOCAL_CALLER
 from gclane.api.app import create_app
+from gclane.api.connections import ACCEPT_BATCH, LimitedConnection, NoRepeats
 from gclane.errors import Refused
 from gclane.git.program import find_git
 from gclane.service.box import Box
@@ -28,6 +29,8 @@ log = logging.getLogger("gclane")
 DRAIN_SECONDS = 3
 # An answer changes threads several times, and each time may wait this long for a gc's. Python's own is 5 ms.
 SWITCH_SECONDS = 0.0003
+# Connections that the kernel holds until they are accepted: enough for every owner's press at once.
+BACKLOG = 1024
 
 
 class _Listener(uvicorn.Server):
@@ -38,6 +41,8 @@ class _Listener(uvicorn.Server):
             access_log=False,
             lifespan="off",
             ws="none",
+            http=LimitedConnection,
+            backlog=ACCEPT_BATCH,
             timeout_graceful_shutdown=DRAIN_SECONDS,
         )
         super().__init__(config)
@@ -46,6 +51,13 @@ class _Listener(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # one handler stops both listeners
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        for listener in sockets or ():
+            listener.listen(
+                BACKLOG
+            )  # asyncio takes one number for this and for how many it accepts at a time
 
     async def main_loop(self) -> None:
         await self._stopping.wait()  # uvicorn's own wakes ten times a second, only to date its answers
@@ -56,6 +68,8 @@ def serve(settings: Settings, local_caller: str, ready: Callable[[Box], None]) -
     assert settings.root
     find_git(settings.git)
     sys.setswitchinterval(SWITCH_SECONDS)
+    for library in ("uvicorn.error", "asyncio"):
+        logging.getLogger(library).addFilter(NoRepeats())
     with ExitStack() as stack:
         public = stack.enter_context(_bind(settings.listen))
         address = Address(settings.listen.host, public.getsockname()[1])
@@ -98,7 +112,7 @@ async def _listen(
 def _bind(address: Address) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        bound = socket.create_server(address, family=family, backlog=1024)
+        bound = socket.create_server(address, family=family, backlog=BACKLOG)
     except (OSError, UnicodeError) as error:
         why = str(getattr(error, "strerror", error)).partition(" (while")[0]
         raise Refused(f"Cannot listen on {address} ({why}). Choose another address with --listen.") from None

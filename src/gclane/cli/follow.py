@@ -35,6 +35,10 @@ class Follower:
 
     def add(self, job: Job[Any, Any]) -> None:
         self._pending[job.id] = job
+        if self._local and (job.position or 0) >= len(self._pending):
+            for ahead in self._door.jobs(kind=job.kind, live=True, limit=(job.position or 0) + 1).items:  # type: ignore[arg-type]
+                if ahead.state is JobState.QUEUED and ahead.id not in self._pending:
+                    self._announce(ahead)
 
     def add_when_idle(self, submit: Callable[[], Job[Any, Any]]) -> None:
         """Join the line only once it is empty, so that a person waits behind one such job at most."""
@@ -79,10 +83,8 @@ class Follower:
     def _help_along(self, job: Job[Any, Any]) -> None:
         """With no server, a job that an earlier command left queued runs only if somebody asks for it."""
         if self._local and job.state is JobState.QUEUED:
-            try:
-                job = self._door.gc(job.subject, grace=job.order.grace, force=True)
-            except (NotFound, Conflict):
-                job = self._door.cancel(job.id)
+            self._announce(job)
+            self._door.run_queued(job)  # type: ignore[union-attr]
         self._watch(job)
 
     def _watch(self, job: Job[Any, Any]) -> Job[Any, Any]:
@@ -103,6 +105,12 @@ class Follower:
                 elif job.waiting_for:
                     self._tell(f"{job.id} is {state}.")
         return job
+
+    def _announce(self, job: Job[Any, Any]) -> None:
+        self._tell(
+            f"{job.id} of {job.subject}, which {' and '.join(job.asked_by)} asked for, is ahead in the line. "
+            "With no server, it runs here first, and keeps all that its own settings would."
+        )
 
     def _tell(self, news: str) -> None:
         if news not in self._told:

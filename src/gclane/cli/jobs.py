@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, TypeVar
 
@@ -48,7 +49,7 @@ def gc(
             raise Refused(f"--grace is wrong: {error}.") from None
     if no_wait and not dry_run and not (place.server and repos):
         raise Refused("--no-wait needs a running server (gclane serve) and the names of the repositories.")
-    names, missed = (_named(place, repos), []) if repos else _sweep(place, everything=full or bool(grace))
+    names, missed = (_named(place, repos), []) if repos else _sweep(place, full or bool(grace), dry_run)
     for why in missed:
         complain(f"{why}, so it was left out.")
     if not names:
@@ -93,17 +94,18 @@ def _named(place: Place, typed: list[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _sweep(place: Place, everything: bool) -> tuple[list[str], list[str]]:
+def _sweep(place: Place, everything: bool, dry_run: bool) -> tuple[list[str], list[str]]:
     """What needs work, and what could not be read. A sweep that finds nothing opens no state."""
     from gclane.service.catalogue import Catalogue
 
     if place.server:
         with place.door() as door:
-            names = door.scan(everything=everything)
+            names = door.scan(everything=everything, recover=not dry_run)
             return names, [alert.message.rstrip(".") for alert in door.alerts() if alert.code == "unreadable"]
     place.require_root()
-    find_git(place.settings.git)
-    catalogue = Catalogue(place.settings)
+    catalogue = Catalogue(replace(place.settings, git=find_git(place.settings.git)[0]))
+    if not dry_run:
+        catalogue.recover()
     return catalogue.neediest(everything=everything), catalogue.unreadable
 
 

@@ -94,6 +94,9 @@ def purge(
         bool, typer.Option("--dry-run", help="Show what would go, and change nothing.")
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask for the name again.")] = False,
+    fingerprint: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="From a dry run: delete only what that showed.")
+    ] = None,
     as_json: Json = False,
     root: Root = None,
     config: Config = None,
@@ -111,12 +114,19 @@ def purge(
             else:
                 count, size = plural(len(preview.repos), "repository"), show_size(preview.bytes_reclaimable)
                 say(f"Purging {preview.account} deletes {count} and frees {size}.")
-                for line in (*preview.repos, *(f"note: {note.message}" for note in preview.notes)):
+                for repo in preview.repos:
+                    say(f"    {repo}")
+                if preview.files:
+                    say("It also deletes these other files and folders:")
+                for line in (*preview.files, *(f"note: {note.message}" for note in preview.notes)):
                     say(f"    {line}")
+                if dry_run and not preview.obstacles:
+                    say(f"To delete no more than this, purge with --fingerprint {preview.fingerprint}")
             if preview.obstacles:
                 raise Conflict(" ".join(preview.obstacles))
             if dry_run:
                 return
+            fingerprint = fingerprint or preview.fingerprint
             confirm = typer.prompt(f"This cannot be undone. Type {printable(account)} to go on").strip()
-        follower.add(door.purge(account, confirm))
+        follower.add(door.purge(account, confirm, fingerprint))
         follower.wait()

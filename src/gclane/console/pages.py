@@ -149,7 +149,7 @@ def purge(request: Request, desk: CallersDesk, account: str = "") -> Response:
 @router.get("/purge-preview")
 def purge_preview(request: Request, desk: CallersDesk, account: Name) -> Response:
     """Apart from its page, because it visits every file of the account."""
-    return render(request, "purge-preview", preview=desk.purge_preview(account), most=ROWS)
+    return render(request, "purge-preview", preview=desk.purge_preview(account))
 
 
 def _page(request: Request, desk: Desk, template: str, **values: Any) -> Response:

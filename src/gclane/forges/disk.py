@@ -3,13 +3,14 @@
 import os
 import re
 import sys
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from gclane.errors import Unavailable
 from gclane.git.process import Launcher
-from gclane.git.repos import is_within, name_of
+from gclane.git.repos import is_within, listing, name_of, path_of
 from gclane.maintenance.order import Note
 from gclane.units import show_size
 
@@ -39,6 +40,22 @@ def measure(folder: str, check: Callable[[], None] = lambda: None, *, idle: bool
         if finished.status != 0:
             raise Unavailable(f"{name_of(folder)} could not be measured ({_last_words(finished.stderr)}).")
         return Space(*map(int, counts.read().split()))
+
+
+def other_files(account: str, folder: str, repos: Iterable[str]) -> tuple[str, ...]:
+    """What an account's folder holds besides these repositories. A folder with none is named whole."""
+    inside = {path_of(repo.partition("/")[2]) for repo in repos}
+    leading = {str(parent) for repo in inside for parent in PurePath(repo).parents}
+    found, pending = [], [""]
+    while pending:
+        below = pending.pop()
+        with suppress(PermissionError):  # the search for borrowers makes an obstacle of it
+            for name, entry in listing(f"{folder}/{below}").items():
+                if (path := below + name) in leading and entry.is_dir(follow_symlinks=False):
+                    pending.append(path + "/")
+                elif path not in inside:
+                    found.append(f"{account}/{name_of(path)}" + "/" * entry.is_dir(follow_symlinks=False))
+    return tuple(sorted(found))
 
 
 def mounts_in(folder: str) -> list[str]:

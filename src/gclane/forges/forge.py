@@ -1,12 +1,13 @@
 """What a purge is asked and answers, and what it needs of a host."""
 
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from gclane.errors import Conflict, NotFound
-from gclane.git.borrowers import loans
+from gclane.git.borrowers import Loan, find_loans
 from gclane.git.repos import is_within, name_of
 from gclane.maintenance.order import Note
 
@@ -38,6 +39,8 @@ class PurgePreview:
     bytes_reclaimable: int
     obstacles: tuple[str, ...]
     notes: tuple[Note, ...]
+    files: tuple[str, ...] = ()  # what goes too, though it is in none of the repositories
+    fingerprint: str = ""  # of the names above; a purge that is given it deletes nothing else
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,11 @@ class Holdings:
     repos: tuple[str, ...]
     obstacles: tuple[str, ...] = ()
     notes: tuple[Note, ...] = ()
+    files: tuple[str, ...] = ()
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(ascii((sorted(self.repos), self.files)).encode()).hexdigest()[:16]
 
     def insist(self) -> None:
         if self.obstacles:
@@ -62,6 +70,11 @@ class Lockout:
     changes: Changes
     deleting: bool = False  # something may be gone, so the account cannot be put back
     stranded: bool = False  # its job has ended without finishing the purge or undoing the lockout
+    previewed: tuple[str, ...] | None = None  # the names that were confirmed, if a preview was
+
+    def insist_previewed(self, names: Iterable[str]) -> None:
+        if self.previewed is not None and (unseen := sorted(set(names).difference(self.previewed))):
+            raise Conflict(f"The preview did not show {some_of(unseen)}. Preview the purge again.")
 
 
 class Forge(ABC):
@@ -69,8 +82,8 @@ class Forge(ABC):
 
     name: str
 
-    def __init__(self, root: str) -> None:
-        self.root = root
+    def __init__(self, root: str, lenders: tuple[str, ...] = ()) -> None:
+        self.root, self.lenders = root, lenders
 
     @abstractmethod
     def account_named(self, text: str) -> str:
@@ -106,24 +119,55 @@ class Forge(ABC):
     def what_is_left(self, lockout: Lockout) -> str:
         """A sentence on a purge that stopped after it began to delete."""
 
-    def _borrowers(self, folders: list[str], check: Callable[[], None]) -> tuple[str, ...]:
-        """An obstacle if others need objects in these folders. A repository in the first is no other."""
-        needy = set()
-        try:
-            for borrower, lender in loans(self.root, check):
-                if not is_within(borrower, folders[0]) and any(
-                    is_within(lender, folder) and not is_within(borrower, folder) for folder in folders
-                ):
-                    needy.add(name_of(borrower.removeprefix(self.root + "/").removesuffix("/.git")))
-        except OSError as error:
-            return (f"The search for borrowers could not finish ({error}). Let gclane read the whole root.",)
-        if not needy:
-            return ()
-        return (
-            f"Other repositories borrow this account's objects and would break: {some_of(sorted(needy))}. "
-            "To detach one, run `git repack -a -d` in it, then delete its objects/info/alternates; "
-            "replace a symlink into the account with a copy.",
-        )
+    def _dependents(self, folders: list[str], check: Callable[[], None]) -> list[str]:
+        """Obstacles: whatever outside the account may need files in these folders. The first holds it now."""
+        loans, obstacles = find_loans(self.root, self.lenders, check), []
+
+        def names(paths: Iterable[str]) -> str:
+            return some_of(
+                sorted({name_of(p.removeprefix(self.root + "/").removesuffix("/.git")) for p in paths})
+            )
+
+        def others(found: list[Loan], *, anywhere: bool = False) -> str:
+            return names(
+                borrower
+                for borrower, lender in found
+                if not is_within(borrower, folders[0])
+                and any(anywhere or (is_within(lender, f) and not is_within(borrower, f)) for f in folders)
+            )
+
+        if loans.error:
+            return [
+                f"The search for borrowers could not finish ({loans.error}). Let gclane read the whole root."
+            ]
+        if borrowers := others(loans.objects):
+            obstacles.append(
+                f"Other repositories borrow this account's objects and would break: {borrowers}. "
+                "To detach one, run `git repack -a -d` in it, then delete its objects/info/alternates; "
+                "replace a symlink into the account with a copy."
+            )
+        elif links := others(loans.links):
+            obstacles.append(
+                f"Worktrees or symlinks of others lead into this account and would break: {links}. "
+                "Remove each, or replace it with a copy."
+            )
+        if listed := names(each for each in loans.listed if is_within(each, folders[0])):
+            obstacles.append(
+                f"The lenders setting says that others borrow from {listed}. Detach those borrowers, and "
+                "take the entry out."
+            )
+        # A loan that leads into the account is named above.
+        dangling = [loan for loan in loans.dangling if not any(is_within(loan.lender, f) for f in folders)]
+        if lost := others(dangling, anywhere=True):
+            obstacles.append(
+                f"The alternates of {lost} lead nowhere, and may mean this account. Correct or remove them."
+            )
+        if loans.unmatched:
+            obstacles.append(
+                f"The lenders setting has entries that match nothing, and may mean this account: "
+                f"{some_of(loans.unmatched)}. Correct or remove them."
+            )
+        return obstacles
 
 
 def some_of(names: list[str]) -> str:

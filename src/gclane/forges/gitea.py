@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from gclane.errors import Conflict, Refused, Unavailable
+from gclane.forges.disk import other_files
 from gclane.forges.forge import Changes, Forge, Holdings, Lockout, no_such_account, some_of
 from gclane.forges.gitea_api import GiteaApi, NoEffect
 from gclane.git.process import Supervisor
@@ -23,13 +24,14 @@ _NOTES = (
 _USER_NOTE = Note(
     "ghost", "Gitea deletes the user's comments and packages too. Their issues elsewhere stay, as Ghost's."
 )
+_FORGEJO_USER_NOTE = Note("ghost", "The user's issues and comments elsewhere stay, as Ghost's.")
 
 
 class GiteaForge(Forge):
     name = "gitea"
 
-    def __init__(self, root: str, url: str, token_file: str) -> None:
-        super().__init__(root)
+    def __init__(self, root: str, url: str, token_file: str, lenders: tuple[str, ...] = ()) -> None:
+        super().__init__(root, lenders)
         self._url, self._token_file = url, token_file
 
     def account_named(self, text: str) -> str:
@@ -53,14 +55,15 @@ class GiteaForge(Forge):
                 return Holdings("", (), notes=(gone,))
             if owner is None:
                 raise no_such_account(account, _WHAT_AN_ACCOUNT_IS)
-            repos = sorted(f"{account}/{repo['name'].lower()}.git" for repo in _repos(api, account))
+            known, is_forgejo = _repos(api, account), _is_forgejo(api)
+            repos, notes = sorted(_name(repo) for repo in known), [*_NOTES, *_pull_requests(api, known)]
             obstacles = []
             if owner["id"] == caller["id"]:
                 obstacles.append(f"The token is {account}'s own. Use another admin's.")
-            if is_organisation := _is_organisation(api, account):
-                if api.call("GET", f"/packages/{account}?limit=1", optional=True):
-                    obstacles.append(f"Gitea keeps an organisation that has packages. Delete {account}'s.")
-            elif owned := _solely_owned(api, account, owner["id"]):
+            is_user = not _is_organisation(api, account)
+            if (is_forgejo or not is_user) and api.call("GET", f"/packages/{account}?limit=1", optional=True):
+                obstacles.append(f"The host keeps this account while it has packages. Delete {account}'s.")
+            if is_user and (owned := _solely_owned(api, account, owner["id"])):
                 obstacles.append(
                     f"{account} is the only owner of {some_of(owned)}, which Gitea would delete with the "
                     "user. Add another owner, or purge the organisation first."
@@ -70,9 +73,15 @@ class GiteaForge(Forge):
                 f"None of {account}'s repositories is below {self.root}, so this may be another Gitea. "
                 "Check the root and GCLANE_GITEA_URL."
             )
-        obstacles += self._borrowers([os.path.realpath(folder)], check)
-        notes = _NOTES if is_organisation else (*_NOTES, _USER_NOTE)
-        return Holdings(os.path.realpath(folder), tuple(repos), tuple(obstacles), notes)
+        obstacles += self._dependents([os.path.realpath(folder)], check)
+        notes += [_FORGEJO_USER_NOTE if is_forgejo else _USER_NOTE] if is_user else []
+        adopted = {*repos, *(repo.removesuffix(".git") + ".wiki.git" for repo in repos)}
+        on_disk = discover(self.root, lambda error: None, account)
+        if unadopted := [repo.name for repo in on_disk if repo.name not in adopted]:
+            message = f"These go too, though Gitea has not adopted them: {some_of(unadopted)}."
+            notes.append(Note("unadopted", message))
+        files = other_files(account, folder, adopted)
+        return Holdings(os.path.realpath(folder), tuple(repos), tuple(obstacles), tuple(notes), files)
 
     def plan_lockout(self, account: str, earlier: Changes | None) -> Changes:
         with self._api() as api:
@@ -118,6 +127,7 @@ class GiteaForge(Forge):
             for _ in range(ROUNDS):
                 if not (repos := _repos(api, account)):
                     break
+                lockout.insist_previewed(map(_name, repos))
                 total = removed + len(repos)
                 for repo in repos:
                     job.progress("delete", removed, total)
@@ -132,7 +142,8 @@ class GiteaForge(Forge):
                 # Gitea refuses this for a last owner, whose organisation `purge=true` would delete unasked.
                 for organisation in api.pages(f"/users/{account}/orgs"):
                     delete(f"/orgs/{organisation['username']}/members/{account}")
-                delete(f"/admin/users/{account}?purge=true")
+                # With `purge=true`, Forgejo also deletes the user's issues in other people's repositories.
+                delete(f"/admin/users/{account}" + ("" if _is_forgejo(api) else "?purge=true"))
         return removed
 
     def what_is_left(self, lockout: Lockout) -> str:
@@ -173,6 +184,36 @@ def _owner(api: GiteaApi, account: str, lockout: Lockout | None) -> Any:
 
 def _is_organisation(api: GiteaApi, account: str) -> bool:
     return api.call("GET", f"/orgs/{account}", optional=True) is not None
+
+
+def _is_forgejo(api: GiteaApi) -> bool:
+    return api.call("GET", "/../forgejo/v1/version", optional=True) is not None
+
+
+def _name(repo: Any) -> str:
+    return f"{repo['full_name'].lower()}.git"
+
+
+def _pull_requests(api: GiteaApi, repos: list[Any]) -> Iterator[Note]:
+    """The open pull requests that go with these repositories, and those elsewhere that Gitea then closes."""
+
+    def open_in(repo: Any) -> list[Any]:
+        return api.pages(f"/repos/{repo['full_name']}/pulls") if repo["open_pr_counter"] else []
+
+    def note(code: str, fate: str, pulls: list[Any]) -> Iterator[Note]:
+        if names := [f"{pull['base']['repo']['full_name']}#{pull['number']}" for pull in pulls]:
+            yield Note(code, f"{plural(len(names), 'open pull request')} will be {fate}: {some_of(names)}.")
+
+    # A pull request leads from a repository to one that is related to it by a fork.
+    own, related = {repo["id"] for repo in repos}, dict[int, Any]()
+    for repo in repos:
+        for source in filter(None, (repo, repo.get("parent"))):
+            forks = api.pages(f"/repos/{source['full_name']}/forks") if source["forks_count"] else []
+            related |= {each["id"]: each for each in (source, *forks) if each["id"] not in own}
+    yield from note("pulls-deleted", "deleted", [pull for repo in repos for pull in open_in(repo)])
+    elsewhere = (pull for repo in related.values() for pull in open_in(repo))
+    from_here = [pull for pull in elsewhere if pull["head"]["repo_id"] in own]
+    yield from note("pulls-closed", "closed in other people's repositories", from_here)
 
 
 def _repos(api: GiteaApi, account: str) -> list[Any]:

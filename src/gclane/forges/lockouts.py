@@ -9,12 +9,14 @@ from dataclasses import replace
 
 from gclane.errors import Conflict, Refused, Unavailable
 from gclane.forges.forge import Forge, Lockout
-from gclane.queue.database import Database, Row
+from gclane.queue.database import Database, Query, Row
 from gclane.units import MINUTE
 
 # Another process holds the turn for one lockout, which for thousands of Gitea repositories takes minutes.
 TURN_SECONDS = 10 * MINUTE
 POLL_SECONDS = 0.05
+# Put before a purged account's names in the history. No account's own names begin with a slash.
+PURGED = "/purged/"
 _ACCOUNT = "lane = :lane AND account = :account"
 
 
@@ -60,10 +62,12 @@ class Lockouts:
 
     def save(self, lockout: Lockout) -> None:
         self._database.execute(
-            "INSERT INTO lockouts (lane, account, forge, asked_by, changes_json, deleting, stranded) "
-            "VALUES (:lane, :account, :forge, :asked_by, :changes, :deleting, :stranded) "
+            "INSERT INTO lockouts (lane, account, forge, asked_by, changes_json, deleting, stranded, "
+            "previewed_json) "
+            "VALUES (:lane, :account, :forge, :asked_by, :changes, :deleting, :stranded, :previewed) "
             "ON CONFLICT (lane, account) DO UPDATE SET asked_by = :asked_by, deleting = :deleting, "
-            "changes_json = :changes, stranded = :stranded",
+            "changes_json = :changes, stranded = :stranded, previewed_json = :previewed",
+            previewed=json.dumps(lockout.previewed),
             account=lockout.account,
             forge=lockout.forge,
             asked_by=lockout.asked_by,
@@ -74,6 +78,22 @@ class Lockouts:
 
     def forget(self, account: str) -> None:
         self._database.execute(f"DELETE FROM lockouts WHERE {_ACCOUNT}", account=account)
+
+    def finish(self, account: str) -> None:
+        """End a lockout whose account is gone. Nothing of it passes to the next account of that name."""
+
+        def clear(query: Query) -> None:
+            for table in ("lockouts", "credentials"):
+                query(f"DELETE FROM {table} WHERE {_ACCOUNT}", account=account)
+            for table in ("jobs", "history"):
+                query(
+                    f"UPDATE {table} SET subject = :purged || subject WHERE lane = :lane AND "
+                    "finished_at IS NOT NULL AND substr(subject, 1, length(CAST(:prefix AS TEXT))) = :prefix",
+                    purged=PURGED,
+                    prefix=account + "/",
+                )
+
+        self._database.write(clear)
 
     def settle(self, account: str) -> str | None:
         """Put the account back if nothing was deleted, and say how it stands. The caller holds the turn."""
@@ -102,7 +122,8 @@ class Lockouts:
 
 
 def _decode(row: Row) -> Lockout:
-    changes = json.loads(row["changes_json"])
+    changes, previewed = json.loads(row["changes_json"]), json.loads(row["previewed_json"] or "null")
+    flags = bool(row["deleting"]), bool(row["stranded"])
     return Lockout(
-        row["account"], row["forge"], row["asked_by"], changes, bool(row["deleting"]), bool(row["stranded"])
+        row["account"], row["forge"], row["asked_by"], changes, *flags, previewed and tuple(previewed)
     )

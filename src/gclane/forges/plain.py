@@ -4,11 +4,13 @@ import hashlib
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import islice
 
 from gclane.errors import Conflict, Refused
-from gclane.forges.disk import AS_OURSELVES, measure, mounts_in, unlink
+from gclane.forges.disk import AS_OURSELVES, measure, mounts_in, other_files, unlink
 from gclane.forges.forge import Changes, Forge, Holdings, Lockout, no_such_account, some_of
+from gclane.git.gitea_home import find_gitea
+from gclane.git.owner import Owner
 from gclane.git.process import Launcher, Supervisor
 from gclane.git.repos import TRASH_PREFIX, Repo, discover, is_git_dir, listing, name_of, path_of
 from gclane.maintenance.files import sync_folder
@@ -24,6 +26,10 @@ _WHAT_AN_ACCOUNT_IS = "An account is a folder of repositories directly below the
 
 class PlainForge(Forge):
     name = "plain"
+
+    def __init__(self, root: str, lenders: tuple[str, ...] = (), *, beside_gitea: bool = False) -> None:
+        super().__init__(root, lenders)
+        self._beside_gitea = beside_gitea
 
     def account_named(self, text: str) -> str:
         try:
@@ -56,13 +62,10 @@ class PlainForge(Forge):
             message = f"A new {account} was made after the lockout. It stays; purge again to remove it too."
             notes.append(Note("namesake", message))
         # A borrower names its lender by the path that it had before the rename.
-        borrowers = self._borrowers([folder, home], check)
-        return Holdings(
-            folder,
-            tuple(f"{account}/{repo.name.partition('/')[2]}" for repo in repos),
-            (*obstacles, *_mounted(folder), *borrowers),
-            tuple(notes),
-        )
+        borrowers = self._dependents([folder, home], check)
+        names = tuple(f"{account}/{repo.name.partition('/')[2]}" for repo in repos)
+        obstacles += *_mounted(folder), *borrowers
+        return Holdings(folder, names, tuple(obstacles), tuple(notes), other_files(account, folder, names))
 
     def plan_lockout(self, account: str, earlier: Changes | None) -> Changes:
         # Trash of which there is no record may be half deleted, so it is never moved back.
@@ -124,12 +127,16 @@ class PlainForge(Forge):
             ) from error
 
     def _refuse_other_hosts(self, repos: list[Repo]) -> None:
-        for repo in chain(repos, islice(discover(self.root, lambda error: None), SAMPLED_REPOS)):
-            if os.path.lexists(repo.git_dir + "/hooks/pre-receive.d/gitea"):
-                raise Refused(
-                    f"This root is Gitea's: {repo.name} has its hooks. Deleting folders behind Gitea's back "
-                    "leaves broken pages and names that cannot be used again. Set GCLANE_FORGE=gitea."
-                )
+        owner, sample = (
+            Owner.of(self.root),
+            [*repos, *islice(discover(self.root, lambda error: None), SAMPLED_REPOS)],
+        )
+        if self._beside_gitea or find_gitea(self.root, [repo.git_dir for repo in sample], owner, None):
+            raise Refused(
+                "This root is Gitea's or Forgejo's. Deleting folders behind its back leaves broken pages and "
+                "names that cannot be used again. Set GCLANE_FORGE=gitea."
+            )
+        for repo in sample:
             if _is_gitolites(repo):
                 raise Refused(
                     f"This root is gitolite's: it manages {repo.name}. gitolite would make the deleted "

@@ -1,12 +1,26 @@
-"""Who depends on whose objects, through alternates or a shared folder."""
+"""Who depends on whose files: through alternates, symlinks, worktrees or the `lenders` setting."""
 
 import codecs
+import glob
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import NamedTuple
 
-from gclane.git.repos import is_git_dir, is_within, listing
+from gclane.errors import NotFound
+from gclane.git.repos import (
+    TRASH_PREFIX,
+    first_line,
+    is_git_dir,
+    is_within,
+    listing,
+    matches,
+    name_of,
+    path_of,
+    resolve,
+)
 
 # A Git folder's own bulky parts, in which nobody keeps another repository.
 _INTERNAL = frozenset({"objects", "refs", "logs", "lfs", "hooks", "info", "rr-cache"})
@@ -15,8 +29,24 @@ _unescape = codecs.getdecoder("unicode_escape")
 
 
 class Loan(NamedTuple):
-    borrower: str  # its Git folder
-    lender: str  # a real path, in or at the lender's object folder
+    borrower: str  # a Git folder, a symlink or a worktree
+    lender: str  # the path that it needs
+
+
+@dataclass
+class Loans:
+    """What one search of a root found. A gc, a purge and doctor all judge by this."""
+
+    objects: list[Loan] = field(default_factory=list)  # the lender is in or at an object folder
+    links: list[Loan] = field(default_factory=list)  # any other symlink, and worktrees
+    listed: set[str] = field(default_factory=set)  # the Git folders that the lenders setting names
+    dangling: list[Loan] = field(default_factory=list)  # alternates and linked object folders to nowhere
+    unmatched: list[str] = field(default_factory=list)  # entries of the lenders setting that name nothing
+    error: OSError | None = None  # what ended the search early
+
+    def borrowers_of(self, folder: str) -> list[str]:
+        """Those outside the folder that need objects inside it."""
+        return [each for each, lender in self.objects if is_within(lender, folder) and each != folder]
 
 
 def lenders_of(objects: str) -> list[str]:
@@ -37,8 +67,28 @@ def lenders_of(objects: str) -> list[str]:
     return found[1:]
 
 
-def loans(root: str, check: Callable[[], None]) -> Iterator[Loan]:
-    """Every loan to a repository under the root. Raises OSError if a part of it cannot be read."""
+def find_loans(root: str, lenders: tuple[str, ...] = (), check: Callable[[], None] = lambda: None) -> Loans:
+    """Search the whole root."""
+    loans = Loans()
+    try:
+        git_dirs = list(_walk(root, loans.links, check))
+        for git_dir in git_dirs:
+            for lender in _borrowed(git_dir + "/objects"):
+                paths = [lender, *_aliases(lender, root)]
+                loans.objects += (Loan(git_dir, path) for path in paths)
+                # What is being purged needs nothing, and its alternates still name its old place.
+                if not any(map(os.path.exists, paths)) and not git_dir.startswith(f"{root}/{TRASH_PREFIX}"):
+                    loans.dangling.append(Loan(git_dir, lender))
+        for entry in lenders:
+            loans.listed.update(named := _named_by(entry, root, git_dirs))
+            loans.unmatched += [] if named else [entry]
+    except OSError as error:
+        loans.error = error
+    return loans
+
+
+def _walk(root: str, links: list[Loan], check: Callable[[], None]) -> Iterator[str]:
+    """Every Git folder that the root holds or links to. Symlinks and worktrees are added to `links`."""
     pending, followed = [(root, False)], set()
     while pending:
         check()
@@ -47,10 +97,11 @@ def loans(root: str, check: Callable[[], None]) -> Iterator[Loan]:
         skipped = frozenset({"lost+found"})
         if is_git_dir(entries):
             skipped = _INTERNAL
-            for lender in _borrowed(folder + "/objects"):
-                yield from (Loan(folder, path) for path in (lender, *_aliases(lender, root)))
+            yield folder
         in_work_tree = in_work_tree or (".git" in entries and folder != root)
         for name, entry in entries.items():
+            if entry.is_symlink() or (name == ".git" and entry.is_file()):
+                links += _link(folder, entry)
             if name in skipped:
                 continue
             if entry.is_dir(follow_symlinks=False):
@@ -61,6 +112,38 @@ def loans(root: str, check: Callable[[], None]) -> Iterator[Loan]:
                 if target not in followed and not is_within(target, root) and not is_within(root, target):
                     followed.add(target)
                     pending.append((target, in_work_tree))
+
+
+def _link(folder: str, entry: os.DirEntry[str]) -> list[Loan]:
+    """Where a symlink or a worktree's .git file leads, as it is written and in the end."""
+    try:
+        if entry.is_symlink():
+            source, written = entry.path, os.readlink(entry.path)
+        else:
+            source, written = folder, first_line(entry.path).removeprefix("gitdir: ").partition("\0")[0]
+    except FileNotFoundError:
+        return []
+    target = os.path.join(folder, written)
+    return [Loan(source, os.path.normpath(target)), Loan(source, os.path.realpath(target))]
+
+
+def _named_by(entry: str, root: str, git_dirs: list[str]) -> list[str]:
+    """The Git folders that an entry of the lenders setting may mean, in any case and through any link."""
+    spelt = path_of(entry).removesuffix("/objects")
+    patterns = (spelt, spelt + ".git", glob.escape(spelt))
+    places = {
+        os.path.realpath(os.path.join(root, path))
+        for pattern in patterns
+        for path in glob.glob(pattern, root_dir=root, include_hidden=True)
+    }
+    with suppress(NotFound):
+        places.add(resolve(root, entry).git_dir)
+    return [
+        git_dir
+        for git_dir in git_dirs
+        if not places.isdisjoint(map(str, (git_dir, *PurePath(git_dir).parents)))
+        or matches(name_of(git_dir.removeprefix(root + "/")).casefold(), (entry.casefold(),))
+    ]
 
 
 def _borrowed(objects: str) -> list[str]:

@@ -2,14 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
-from typing import BinaryIO
+from collections.abc import Iterable, Mapping, Sequence
+from typing import BinaryIO, NamedTuple
 
 from gclane.errors import ErrorCode, JobFailure
+from gclane.git.owner import home_of
 from gclane.git.process import Finished, Launcher
 from gclane.units import MIB
 
 _ENVIRONMENT = {
+    # Relative, or Git would make the folder again after somebody has deleted or renamed it.
+    "GIT_DIR": ".",
     "GIT_CONFIG_GLOBAL": "/dev/null",
     "GIT_CONFIG_NOSYSTEM": "1",
     "GIT_ATTR_NOSYSTEM": "1",
@@ -32,24 +35,61 @@ _OVERRIDES = {
     "pack.writeReverseIndex": "true",
 }
 NO_GRAPH = {"core.commitGraph": "false"}  # a commit-graph can vouch for a commit that is gone
-_CAUSES = (
+# Causes that pass. Git often goes on to call an object corrupt, so they are looked for in all that it said.
+_PASSING = (
     (ErrorCode.NO_SPACE, r"No space left|Out of diskspace|quota exceeded", "Free some space and ask again."),
-    (ErrorCode.BUSY, r"File exists|data is locked", "Another Git process holds a lock; ask again later."),
     (ErrorCode.CRASHED, r"Permission denied|Read-only", "Check who owns its files; gclane doctor tells."),
-    (ErrorCode.CRASHED, r"[Oo]ut of memory|Cannot allocate", "Lower the memory setting."),
+    (
+        ErrorCode.CRASHED,
+        r"[Oo]ut of memory|Cannot allocate|mmap failed|attempting to (allocate|mmap)|memory exhausted",
+        "Lower the memory setting.",
+    ),
+    (
+        ErrorCode.CRASHED,
+        r"Too many open files|Resource temporarily unavailable|unable to create thread|[Cc]annot fork",
+        "The box ran out of processes or open files; ask again later.",
+    ),
+    (ErrorCode.CRASHED, r"Input/output error|Stale file handle", "Check the disk and the kernel's log."),
+)
+_LASTING = (
+    (ErrorCode.BUSY, r"File exists|data is locked", "Another Git process holds a lock; ask again later."),
     (
         ErrorCode.DAMAGED,
         r"(?i)corrupt|\bbad\b|missing|broken|invalid|empty|inflate|mismatch|does not match|unexpected line"
         r"|truncated|offset|monotonic|unknown (object )?type|unable to unpack|too (small|short)"
+        r"|early EOF|premature end|junk at the end|unresolved delta|version \d+ unsupported"
         r"|unterminated|(unable to|could not|failed to|cannot) (read|parse|be read|find)|not a git repo",
         "Nothing was lost by this gc. See git fsck --full, and repair it from a clone or a backup.",
     ),
 )
 
 
+class ConfigEntry(NamedTuple):
+    scope: str
+    file: str  # empty for a value from the command line
+    key: str
+    value: str
+
+    @property
+    def is_local(self) -> bool:
+        return self.scope in ("local", "worktree")
+
+
+def config_entries(listed: str) -> list[ConfigEntry]:
+    """From the output of `git config --list --null --show-scope --show-origin`."""
+    fields, entries = listed.split("\0"), []
+    for scope, origin, entry in zip(fields[::3], fields[1::3], fields[2::3], strict=False):
+        key, has_value, value = entry.partition("\n")
+        entries.append(ConfigEntry(scope, origin.partition(":")[2], key, value if has_value else "true"))
+    return entries
+
+
 class Git:
     def __init__(self, program: str, launcher: Launcher, memory: int = 1024 * MIB) -> None:
         self.program, self.launcher, self.git_dir = program, launcher, launcher.folder
+        uid = os.stat(self.git_dir).st_uid
+        # Only so that Git can expand ~/ in a config; it reads no config from there.
+        self._home = (uid == os.geteuid() and os.environ.get("HOME")) or home_of(uid) or "/nonexistent"
         # Half the CPUs of a larger box are left to clones; past four, threads add memory faster than speed.
         threads = min(4, max(2, len(os.sched_getaffinity(0)) // 2))
         self._overrides = _OVERRIDES | {
@@ -62,19 +102,23 @@ class Git:
             "core.packedGitWindowSize": str(64 * MIB),
         }
 
-    def read_config(self) -> dict[str, str]:
-        """The repository's own settings, includes and all. From here on, hooks named in them are off."""
-        listed = self("config", "--list", "--null", "--show-scope", idle=False).read().split(b"\0")
-        config = {}
-        for scope, entry in zip(listed[::2], listed[1::2], strict=False):
-            key, has_value, value = os.fsdecode(entry).partition("\n")
-            if scope != b"command":
-                config[key] = value if has_value else "true"
-            if hook := re.fullmatch(r"(hook\..*)\.(command|event)", key):
+    def read_config(self, outer_files: Sequence[str] = ()) -> list[ConfigEntry]:
+        """The repository's settings, includes and all. From here on, hooks named in them are off.
+
+        Given `outer_files`, those and the system's config are listed too. No other command reads them.
+        """
+        includes = [word for file in outer_files for word in ("-c", f"include.path={file}")]
+        options = ("config", "--list", "--null", "--show-scope", "--show-origin")
+        env = {"GIT_CONFIG_NOSYSTEM": os.environ.get("GIT_CONFIG_NOSYSTEM", "0")} if outer_files else {}
+        if (finished := self.attempt(*includes, *options, idle=False, env=env)).status != 0:
+            raise failure("git config", finished)
+        entries = [entry for entry in config_entries(os.fsdecode(finished.stdout.read())) if entry.file]
+        for entry in entries:
+            if hook := re.fullmatch(r"(hook\..*)\.(command|event)", entry.key):
                 self._overrides[f"{hook[1]}.enabled"] = "false"
-        if not config:  # which is also what Git answers for a folder that it does not take for a repository
+        if not any(entry.is_local for entry in entries):  # as in a folder that Git takes for no repository
             self("rev-parse", "--git-dir", idle=False)
-        return config
+        return entries
 
     def __call__(
         self, *arguments: str, stdin: Iterable[bytes] = (), idle: bool = True, config: Mapping[str, str] = {}
@@ -86,10 +130,15 @@ class Git:
         return finished.stdout
 
     def attempt(
-        self, *arguments: str, stdin: Iterable[bytes] = (), idle: bool = True, config: Mapping[str, str] = {}
+        self,
+        *arguments: str,
+        stdin: Iterable[bytes] = (),
+        idle: bool = True,
+        config: Mapping[str, str] = {},
+        env: Mapping[str, str] = {},
     ) -> Finished:
         overrides = {**self._overrides, **config}
-        env = _ENVIRONMENT | {"GIT_DIR": self.git_dir, "GIT_CONFIG_COUNT": str(len(overrides))}
+        env = {**_ENVIRONMENT, **env, "HOME": self._home, "GIT_CONFIG_COUNT": str(len(overrides))}
         for number, (key, value) in enumerate(overrides.items()):
             env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         return self.launcher.run([self.program, *arguments], stdin, idle=idle, env=env)
@@ -97,6 +146,12 @@ class Git:
 
 def is_on(config: Mapping[str, str], key: str, default: bool) -> bool:
     return config[key].lower() not in ("false", "no", "off", "0", "") if key in config else default
+
+
+def may_pass(finished: Finished) -> bool:
+    """Whether a failure is the box's, such as a lack of memory, and so says nothing of the repository."""
+    passing = (re.search(pattern, finished.stderr) for _, pattern, _ in _PASSING)
+    return finished.status != 0 and (finished.killed or any(passing))
 
 
 def failure(command: str, finished: Finished) -> JobFailure:
@@ -109,7 +164,8 @@ def failure(command: str, finished: Finished) -> JobFailure:
     complaints = re.findall(r"(?:fatal|error|warning|rm): ([^\r\n]+)", finished.stderr)
     said = "; ".join(list(dict.fromkeys(complaints))[-3:]) or finished.stderr.strip()[-300:]
     said = said.rstrip(".") or f"exit status {finished.status}"
-    for code, pattern, remedy in _CAUSES:
-        if re.search(pattern, said):
-            return JobFailure(code, f"{command} failed: {said}. {remedy}")
+    for causes, text in ((_PASSING, finished.stderr), (_LASTING, said)):
+        for code, pattern, remedy in causes:
+            if re.search(pattern, text):
+                return JobFailure(code, f"{command} failed: {said}. {remedy}")
     return JobFailure(ErrorCode.CRASHED, f"{command} failed: {said}.")

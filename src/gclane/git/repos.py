@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,6 +56,15 @@ def account_of(name: str) -> str | None:
 
 def is_within(path: str, folder: str) -> bool:
     return (path + "/").startswith(folder.rstrip("/") + "/")
+
+
+def matches(name: str, patterns: tuple[str, ...]) -> bool:
+    """Whether a pattern names this repository, with or without .git, or a folder above it."""
+    return any(
+        name == pattern or fnmatchcase(name, pattern + ending)
+        for pattern in patterns
+        for ending in ("", ".git", "/*")
+    )
 
 
 def resolve(root: str | None, name: str) -> Repo:
@@ -124,13 +134,13 @@ def _git_dir_at(folder: str) -> str | None:
         return None
     git_dir = folder + "/.git"
     if entries[".git"].is_file():  # a linked worktree or a submodule
-        git_dir = os.path.join(folder, _first_line(git_dir).removeprefix("gitdir: "))
+        git_dir = os.path.join(folder, first_line(git_dir).removeprefix("gitdir: "))
         if os.path.isfile(git_dir + "/commondir"):
-            git_dir = os.path.join(git_dir, _first_line(git_dir + "/commondir"))
+            git_dir = os.path.join(git_dir, first_line(git_dir + "/commondir"))
     git_dir = os.path.realpath(git_dir)
     return git_dir if is_git_dir(listing(git_dir)) else None
 
 
-def _first_line(path: str) -> str:
+def first_line(path: str) -> str:
     with Path(path).open("rb") as file:
         return os.fsdecode(file.readline(LONGEST_NAME).rstrip(b"\r\n"))

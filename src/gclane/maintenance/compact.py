@@ -1,6 +1,7 @@
 """The steps that move objects between files. None of them lets go of an object."""
 
 import os
+import re
 import time
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +11,7 @@ from itertools import chain
 from gclane.git.borrowers import lenders_of
 from gclane.maintenance import refs
 from gclane.maintenance.files import modified, stamp, status_of
+from gclane.maintenance.keeping import search
 from gclane.maintenance.packindex import PackIndex, damaged_pack, read_ages, write_ages
 from gclane.maintenance.packs import (
     Holders,
@@ -31,6 +33,8 @@ from gclane.units import MIB
 VERIFIED_PER_COPY = 4 * MIB
 # Past this many objects, finding their names here would take more memory than a server should.
 MOST_NAMED = 200_000
+# Git follows alternates no deeper.
+ALTERNATES_DEPTH = 5
 
 
 def unlink_copies(work: Work, situation: Situation) -> None:
@@ -148,7 +152,7 @@ def split(work: Work, situation: Situation, sources: list[Pack], options: list[s
     """Turn these packs and the loose objects into one pack of the reachable and one of cruft."""
     loose, stems = Loose(work), [pack.stem for pack in sources]
     staying = [pack for pack in situation.survey.packs if pack.stem not in stems and not pack.cruft]
-    borrowed = [pack for folder in lenders_of(work.objects) for pack in packs_in(folder, situation.now)]
+    borrowed = [pack for folder in _lenders_in_use(work) for pack in packs_in(folder, situation.now)]
     options = [*options, *refs.ROOTS, "--keep-true-parents", "--local", "--honor-pack-keep"]
     options += (f"--keep-pack={pack.name}" for pack in staying if not pack.kept)
     with staging(work) as prefix:
@@ -177,6 +181,26 @@ def split(work: Work, situation: Situation, sources: list[Pack], options: list[s
     retire(work, [pack.stem for pack in sources if pack.stem not in freshened], held)
     unlink_loose(work, loose, held, spared)
     work.sorted_out = not spared and all(stem in held for stem in freshened)
+
+
+def _lenders_in_use(work: Work) -> list[str]:
+    """The lenders whose copy of an object can stand in for ours.
+
+    Git must read them, also on behalf of those who borrow from this repository.
+    """
+    if not (lenders := lenders_of(work.objects)):
+        return []
+    if any(
+        len(lenders_of(each + "/objects")) > ALTERNATES_DEPTH
+        for each in search(work).borrowers_of(work.objects)
+    ):
+        return []
+    counted = work.git("count-objects", "-v", config={"core.quotePath": "false"}).read()
+    read_by_git = {
+        os.path.realpath(os.path.join(work.git_dir, os.fsdecode(path)))
+        for path in re.findall(rb"(?m)^alternate: (.*)", counted)
+    }
+    return [lender for lender in lenders if lender in read_by_git]
 
 
 class _Leftovers:

@@ -38,7 +38,7 @@ def head(path: str, length: int) -> bytes:
     try:
         with reading(path) as file:
             return file.read(length) or b""
-    except (FileNotFoundError, IsADirectoryError):
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
         return b""
 
 

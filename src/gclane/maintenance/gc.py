@@ -2,40 +2,74 @@
 
 import os
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 
 from gclane.errors import ErrorCode, JobFailure
-from gclane.git.command import failure
 from gclane.git.process import Supervisor
-from gclane.maintenance import compact, expiry, indexes, locks, packs, refs
+from gclane.git.repos import discover, name_of
+from gclane.maintenance import compact, expiry, indexes, limbo, locks, packs, refs
 from gclane.maintenance.files import Usage, remove
 from gclane.maintenance.order import GcOrder, GcPolicy, GcReport
 from gclane.maintenance.plan import Situation, Step, explain, plan
-from gclane.maintenance.work import Work, as_failure, working_on
+from gclane.maintenance.recovery import recover
+from gclane.maintenance.work import Moved, Work, as_failure, working_on
 
 # These may supply what a ref lacks, so they run before the refs are checked.
 _REPAIRS = (Step.CLEAR_DEBRIS, Step.CHECK_LIMBO)
 
 
 def gc_one(order: GcOrder, context: Supervisor, policy: GcPolicy = GcPolicy()) -> GcReport:  # noqa: B008 (frozen)
-    with working_on(order, policy, context) as work:
-        work.begin("inspect")
-        situation, steps = work.look(), []
-        before = after = Usage.of_repository(work.git_dir)
-        if plan(situation) or situation.survey.gc_locked:
-            with locks.holding(work.git_dir, work.check) as held:
-                work.launcher.held_fds += held.fds
-                steps = [Step.CLEAR_DEBRIS] if held.cleared else []
-                situation = _act(work, held, work.look() if situation.survey.gc_locked else situation, steps)
-            after = Usage.of_repository(work.git_dir)
+    return run_gc(order, context, policy)
+
+
+def run_gc(order: GcOrder, context: Supervisor, policy: GcPolicy, keep: str | None = None) -> GcReport:
+    """`keep` is a reason to delete no object."""
+    steps, inherited = list[Step](), None
+    try:
+        with working_on(order, policy, context) as work:
+            work.shape = replace(work.shape, keeps_everything=work.shape.keeps_everything or keep)
+            work.begin("inspect")
+            situation = work.look()
+            before = after = Usage.of_repository(work.git_dir)
+            if plan(situation) or situation.survey.gc_locked:
+                with locks.holding(work.git_dir, work.check) as held:
+                    work.launcher.held_fds += held.fds
+                    steps += [Step.CLEAR_DEBRIS] if held.cleared else []
+                    situation = _act(
+                        work,
+                        held,
+                        work.look() if held.cleared or situation.survey.limbo else situation,
+                        steps,
+                    )
+                    inherited = held.inherited()
+                after = Usage.of_repository(work.git_dir)
+    except Moved as moved:
+        with suppress(JobFailure):  # it was deleted, or has left the root
+            recover(name_of(moved.git_dir), policy)
+        raise
+    if inherited and policy.root:
+        _clean_forks(inherited, policy.root, policy, context)
     return GcReport(
         bytes_reclaimed=before.freed_by(after),
         bytes_before=before.total,
         bytes_after=after.total,
         steps=tuple(step.value for step in dict.fromkeys(steps)),
-        notes=(*work.notes, *explain(situation)),
+        notes=tuple(dict.fromkeys((*work.notes, *explain(situation)))),
     )
+
+
+def _clean_forks(lock: os.stat_result, root: str, policy: GcPolicy, context: Supervisor) -> None:
+    """A hard-link fork that was made during the gc has its lock and its temporary files."""
+    for fork in discover(root, lambda error: None):
+        with suppress(OSError, JobFailure):  # it has no such lock, or its own gc will see to it
+            if os.path.samestat(os.lstat(fork.git_dir + "/objects/maintenance.lock"), lock):
+                with (
+                    working_on(GcOrder(fork.name), policy, context) as work,
+                    locks.holding(work.git_dir, work.check),
+                ):
+                    _clear_debris(work, work.look())
 
 
 def preview(order: GcOrder, policy: GcPolicy) -> Situation:
@@ -59,14 +93,20 @@ def _act(work: Work, held: locks.Locks, situation: Situation, done: list[Step]) 
             _ACTIONS[step](work, situation)
         except (OSError, JobFailure) as error:
             cause = as_failure(error)
-            if cause.code is ErrorCode.BUSY:
+            if cause.code is ErrorCode.DAMAGED and expiry.put_back_needed(work):
+                held.mop_up(step)
+                work.tried.remove(step)  # a ref has landed on expired objects
+                work.tried.add(Step.EXPIRE_CRUFT)
+            elif cause.code is ErrorCode.BUSY:
                 work.note("locked", f"{step} was skipped, because another Git process holds a lock")
             else:
                 held.mop_up(step)
                 if cause.code is not ErrorCode.NO_SPACE:
                     raise
                 work.note("no-space", f"{step} was skipped for lack of space")
-                if step is Step.PACK_LOOSE or (step is Step.REPACK_FULL and work.order.full):
+                if step in (Step.CLEAR_DEBRIS, Step.PACK_LOOSE) or (
+                    step is Step.REPACK_FULL and work.order.full
+                ):
                     no_space = no_space or JobFailure(cause.code, f"{step} does not fit on the disk. {cause}")
             situation = work.look()
         except BaseException:
@@ -85,10 +125,9 @@ def _check_refs(work: Work, situation: Situation) -> Situation:
     try:
         refs.check_refs(work)
     except JobFailure as error:
-        if error.code is not ErrorCode.DAMAGED or not expiry.put_back(work):
+        if error.code is not ErrorCode.DAMAGED or not expiry.put_back_needed(work):
             raise
         refs.check_refs(work)
-        expiry.note_put_back(work)
         return work.look()
     return situation
 
@@ -106,12 +145,8 @@ def _clear_debris(work: Work, situation: Situation) -> None:
         for folder in survey.empty_ref_folders:
             refs.remove_empty_folder(work, folder)
     for stem in survey.unindexed:
-        if (finished := work.git.attempt("index-pack", stem + ".pack")).status == 0:
-            continue
-        if (error := failure("git index-pack", finished)).code is ErrorCode.NO_SPACE or finished.killed:
-            raise error
-        if not (work.shape.precious or os.path.lexists(stem + ".keep")):
-            expiry.park(work, stem)
+        if not (limbo.has_index(work, stem) or work.shape.precious or os.path.lexists(stem + ".keep")):
+            limbo.park(work, stem)
             packs.remove_pack(stem)
 
 

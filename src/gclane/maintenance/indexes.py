@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 
 from gclane.errors import ErrorCode
-from gclane.git.command import failure
+from gclane.git.command import failure, may_pass
 from gclane.git.repos import listing
 from gclane.maintenance import refs
 from gclane.maintenance.files import remove
@@ -58,7 +58,7 @@ def _tried_in_vain(work: Work, *command: str) -> bool:
     if finished.status == 0:
         return False
     error = failure(f"git {command[0]}", finished)
-    if finished.killed or error.code in (ErrorCode.BUSY, ErrorCode.NO_SPACE):
+    if may_pass(finished) or error.code is ErrorCode.BUSY:
         raise error
     return True
 

@@ -4,6 +4,7 @@ Ours carry a mark and an `flock` that our children inherit: marked and not flock
 """
 
 import fcntl
+import math
 import os
 import re
 import socket
@@ -29,6 +30,8 @@ BRIEF_SECONDS = 2.0
 # A step takes its locks soon after it begins. Later ones are left to go stale, as anybody's are.
 LOCKING_SECONDS = 10 * MINUTE
 _MARK = re.compile(rb"\d+ \S+\ngclane (\S*)")
+# In place of a step, it marks a holder that is done in a moment and is worth waiting for.
+_BRIEF = "brief"
 _INDEX_FOLDERS = ("objects/pack", "objects/info", "objects/info/commit-graphs")
 _REF_STEPS = (Step.PACK_REFS, Step.EXPIRE_REFLOGS)
 
@@ -46,9 +49,20 @@ class Locks:
     def mop_up(self, step: str) -> None:
         _mop_up(self.git_dir, step, os.fstat(self.fds[0]).st_mtime)
 
+    def inherited(self) -> os.stat_result | None:
+        """The status of objects/maintenance.lock, if a fork has hard-linked it with the objects."""
+        status = os.fstat(self.fds[1])
+        return status if status.st_nlink > 1 else None
+
+
+def left_by_dead_gc(git_dir: str) -> bool:
+    paths = (git_dir + "/gc.pid", git_dir + "/objects/maintenance.lock")
+    return any(_MARK.match(head(path, 512)) and not _is_flocked(path) for path in paths)
+
 
 @contextmanager
-def holding(git_dir: str, check: Callable[[], None]) -> Iterator[Locks]:
+def holding(git_dir: str, check: Callable[[], None], *, brief: bool = False) -> Iterator[Locks]:
+    """Take both locks, or fail as busy. A `brief` holder waits for nobody, and others wait for it."""
     pid_file, maintenance = git_dir + "/gc.pid", git_dir + "/objects/maintenance.lock"
     gate = pid_file + ".lock"
     give_up = time.monotonic() + BRIEF_SECONDS
@@ -57,10 +71,14 @@ def holding(git_dir: str, check: Callable[[], None]) -> Iterator[Locks]:
             check()
             waited = time.monotonic() > give_up
             cleared = any(map(os.path.lexists, (pid_file, gate, maintenance)))
+            crashed = os.path.lexists(pid_file)
             try:
-                pid_fd = _take_pid_file(git_dir, waited)
+                pid_fd = _take_pid_file(git_dir, waited, _BRIEF if brief else "")
                 stack.callback(_release, pid_file, pid_fd)
                 if _is_dead_maintenance_lock(maintenance):
+                    if not crashed and _MARK.match(head(maintenance, 512)):
+                        # A fork that was made during its parent's gc, with all that was half written.
+                        _mop_up(git_dir, Step.WRITE_BITMAP, modified(maintenance), math.inf)
                     remove(maintenance)
                 maintenance_fd = _create(
                     maintenance, "Another git maintenance holds objects/maintenance.lock"
@@ -69,13 +87,15 @@ def holding(git_dir: str, check: Callable[[], None]) -> Iterator[Locks]:
                 break
             except JobFailure:
                 stack.close()
-                if waited:
+                if (mark := _MARK.match(head(pid_file, 512))) and mark[1] == _BRIEF.encode() and not brief:
+                    give_up = time.monotonic() + BRIEF_SECONDS
+                elif waited or brief:
                     raise
                 time.sleep(0.05)
         yield Locks(git_dir, (pid_fd, maintenance_fd), cleared)
 
 
-def _take_pid_file(git_dir: str, waited: bool) -> int:
+def _take_pid_file(git_dir: str, waited: bool, step: str) -> int:
     """As Git does it: whoever creates gc.pid.lock may judge gc.pid and replace it."""
     pid_file, gate = git_dir + "/gc.pid", git_dir + "/gc.pid.lock"
     if waited and modified(gate) < time.time() - BRIEF_SECONDS / 2 and not is_open(gate):
@@ -99,6 +119,7 @@ def _take_pid_file(git_dir: str, waited: bool) -> int:
             maintenance = git_dir + "/objects/maintenance.lock"
             if not head(maintenance, 1) and is_open(maintenance) is False:
                 remove(maintenance)
+        _mark(fd, step)
         os.rename(gate, pid_file)
     except BaseException:
         _release(gate, fd)
@@ -153,7 +174,7 @@ def _busy(who: str) -> JobFailure:
     return JobFailure(ErrorCode.BUSY, f"{who}. Ask again when it has ended.")
 
 
-def _mop_up(git_dir: str, step: str, since: float) -> None:
+def _mop_up(git_dir: str, step: str, since: float, locking_seconds: float = LOCKING_SECONDS) -> None:
     """Remove what a step that began at `since` left when it was cut short."""
     locks = []
     for folder in _INDEX_FOLDERS:
@@ -171,7 +192,7 @@ def _mop_up(git_dir: str, step: str, since: float) -> None:
                 entries[name].path for name in entries if name.endswith(".lock") and name != "index.lock"
             )
     # A push's lock looks the same, but does not last.
-    suspects = {path: born for path in locks if since <= (born := modified(path)) < since + LOCKING_SECONDS}
+    suspects = {path: born for path in locks if since <= (born := modified(path)) < since + locking_seconds}
     if suspects:
         time.sleep(min(BRIEF_SECONDS, max(0, max(suspects.values()) + BRIEF_SECONDS - time.time())))
     for path, born in suspects.items():

@@ -73,9 +73,10 @@ def is_sound(work: Work, stem: str) -> bool:
     """Both files match their checksums, and belong together. Hashed by children, at idle priority."""
     if stem not in work.sound:
         length = work.shape.id_length
-        script = f'for file; do head -c -{length} -- "$file" | {HASHES[length]}sum || exit; done'
+        read = f'{{ head -c -{length} -- "$file" || echo unread >&2; }}'  # the pipe hides its status
+        script = f"for file; do {read} | {HASHES[length]}sum || exit; done"
         finished = work.launcher.run(["sh", "-c", script, "sh", stem + ".pack", stem + ".idx"])
-        if finished.status != 0:
+        if finished.status != 0 or finished.stderr:
             raise failure("Verifying a pack", finished)
         sums = b"".join(line[: 2 * length] for line in finished.stdout).decode()
         if sums == tail(stem + ".idx", 2 * length).hex() and sums.startswith(
@@ -103,7 +104,8 @@ def pack_objects(
     """Write a pack of about that size under a staging prefix. Its stem, or None if it would be empty."""
     with work.room_for(size):
         written = work.git(
-            *("pack-objects", "--delta-base-offset", "--non-empty", "--progress", *options, prefix),
+            *("pack-objects", "--delta-base-offset", "--non-empty", "--progress", *options),
+            prefix.removeprefix(work.git_dir + "/"),  # relative, for the same reason as GIT_DIR
             stdin=stdin,
             config=NO_GRAPH,
         )

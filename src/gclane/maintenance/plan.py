@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from fnmatch import fnmatchcase
 from itertools import accumulate
 from typing import NamedTuple
 
+from gclane.git.repos import matches
 from gclane.maintenance.order import GcOrder, GcPolicy, Note
 from gclane.maintenance.shape import Shape
 from gclane.maintenance.survey import BLOCK, Pack, Parked, Survey
@@ -131,8 +131,12 @@ def _wanted(situation: Situation) -> Iterator[tuple[Step, str]]:
     if leftovers := len(survey.debris) + len(survey.empty_ref_folders) + len(survey.unindexed):
         yield Step.CLEAR_DEBRIS, f"{plural(leftovers, 'leftover')} that no live process can own"
     if survey.limbo_unchecked:
-        yield Step.CHECK_LIMBO, "a gc was stopped before it had checked what it moved to limbo"
-    if (writing_packs or measuring) and survey.oldest_reflog < now - REFLOG_AGE:
+        yield Step.CHECK_LIMBO, "no gc has finished checking that the refs need nothing in limbo"
+    elif survey.moved_since_limbo_check:
+        yield Step.CHECK_LIMBO, "refs have moved, and may need objects that are in limbo"
+    if situation.shape.reflog_expiry is None:
+        pass
+    elif (writing_packs or measuring) and survey.oldest_reflog < now - REFLOG_AGE:
         yield Step.EXPIRE_REFLOGS, f"the reflogs go back to {show_day(survey.oldest_reflog)}"
     elif survey.reftable and (full or measuring):
         yield Step.EXPIRE_REFLOGS, "a reftable does not show how old its reflogs are"
@@ -275,17 +279,12 @@ def _protections(situation: Situation) -> Iterator[Note]:
         yield Note("partial", "it is a partial clone, so it is not fully repacked and no object is deleted")
     if setting := situation.shape.keeps_everything:
         yield Note("never-pruned", f"no unreachable object is deleted, because {setting}")
+    if situation.survey.refs_outside:
+        yield Note(
+            "never-pruned", "no unreachable object is deleted, because refs lie outside the Git folder"
+        )
     if matches(situation.order.repo, situation.policy.lenders):
         yield Note("lends", "the lenders setting lists it, so no unreachable object is deleted")
-
-
-def matches(name: str, patterns: tuple[str, ...]) -> bool:
-    """Whether a pattern names this repository, with or without .git, or a folder above it."""
-    return any(
-        name == pattern or fnmatchcase(name, pattern + ending)
-        for pattern in patterns
-        for ending in ("", ".git", "/*")
-    )
 
 
 def explain(situation: Situation) -> Iterator[Note]:
@@ -325,7 +324,7 @@ def assess(situation: Situation, debris_bytes: int) -> Need:
     if survey.debris or survey.unindexed or survey.gc_locked:
         pressing["debris"] = 1
     if survey.limbo_unchecked:
-        pressing["an unfinished gc"] = 1000  # it may lack an object until it is checked
+        pressing["limbo to check"] = 1000  # it may lack an object until it is checked
     if is_look_due(survey, now) and situation.in_full_hours:
         pressing["a look for garbage"] = 0.1  # routine, so it yields to everything else
     reclaimable = int(survey.loose * survey.loose_size * LOOSE_WASTE) + debris_bytes

@@ -1,8 +1,9 @@
 """What keeps objects alive, whether all of that is there, and the steps that touch refs."""
 
 import os
+import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from gclane.git.command import NO_GRAPH, failure
@@ -14,17 +15,32 @@ from gclane.maintenance.survey import take_survey
 from gclane.maintenance.work import Work
 
 ROOTS = ("--all", "--reflog", "--indexed-objects")
+# Where a stopped rebase, merge, cherry-pick or revert notes commits that it will need.
+_STATE_FILES = (
+    *(f"rebase-merge/{name}" for name in ("autostash", "orig-head", "onto", "git-rebase-todo", "done")),
+    *(f"rebase-apply/{name}" for name in ("autostash", "orig-head", "onto")),
+    *("sequencer/head", "sequencer/todo", "MERGE_HEAD"),
+)
+# Refs outside refs/, which are files or lie in a reftable.
+_STATE_REFS = ("MERGE_AUTOSTASH", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD")
 
 
 def extra_tips(work: Work) -> list[bytes]:
-    """What `ROOTS` overlooks: linked worktrees' private refs, and the commits that `shallow` lists."""
+    """What `ROOTS` overlooks: worktrees' private refs, stopped operations, and what `shallow` lists."""
     tips: list[bytes] = []
-    for entry in listing(work.git_dir + "/worktrees").values():
+    names, checkouts = head(work.git_dir + "/shallow", -1).split(), [""]
+    for name, entry in listing(work.git_dir + "/worktrees").items():
         if {"HEAD", "commondir"} <= listing(entry.path).keys():
             private = ("refs/bisect", "refs/worktree", "refs/rewritten")
             tips += work.git(f"--git-dir={entry.path}", "for-each-ref", "--format=%(objectname)", *private)
-    if shallow := head(work.git_dir + "/shallow", -1):
-        found = work.git("cat-file", "--batch-check=%(objectname)", stdin=[shallow])
+            checkouts.append(f"worktrees/{name}/")
+    for checkout in checkouts:
+        if os.path.exists(f"{work.git_dir}/{checkout}index"):
+            names += (os.fsencode(checkout + ref) for ref in _STATE_REFS)
+            for file in _STATE_FILES:
+                names += re.findall(rb"\b[0-9a-f]{7,64}\b", head(f"{work.git_dir}/{checkout}{file}", -1))
+    if names:
+        found = work.git("cat-file", "--batch-check=%(objectname)", stdin=(name + b"\n" for name in names))
         tips += (line for line in found if b" " not in line)
     return tips
 
@@ -34,11 +50,12 @@ def check_refs(work: Work) -> None:
     work.git("rev-list", "--no-walk", "--all", "--quiet", "--", config=NO_GRAPH)
 
 
-def walk_history(work: Work) -> Finished:
-    """Ends with status 0 if every reachable object is there."""
+def walk_history(work: Work, revisions: Iterable[bytes] = (), *, thorough: bool = True) -> Finished:
+    """Ends with status 0 if every reachable object is there. Only a `thorough` walk goes beyond the refs."""
     promised = ["--missing=allow-promisor"] if work.shape.partial else []
-    arguments = ("rev-list", "--objects", "--quiet", *promised, *ROOTS, "--stdin", "--")
-    return work.git.attempt(*arguments, stdin=extra_tips(work), config=NO_GRAPH)
+    roots, tips = (ROOTS, extra_tips(work)) if thorough else (("--all",), [])
+    arguments = ("rev-list", "--objects", "--quiet", *promised, *roots, "--stdin", "--")
+    return work.git.attempt(*arguments, stdin=[*tips, *revisions], idle=thorough, config=NO_GRAPH)
 
 
 def check_connectivity(work: Work) -> None:
@@ -65,7 +82,7 @@ def keeping_the_clock(work: Work, situation: Situation) -> Iterator[None]:
 
 def expire_reflogs(work: Work, situation: Situation) -> None:
     with keeping_the_clock(work, situation):
-        work.git("reflog", "expire", "--all", idle=False)
+        work.git("reflog", "expire", "--all", idle=False, config=work.shape.reflog_expiry or {})
 
 
 def pack_refs(work: Work, situation: Situation) -> None:

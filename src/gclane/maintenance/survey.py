@@ -15,11 +15,12 @@ from gclane.git.repos import Listing, listing
 from gclane.maintenance import debris
 from gclane.maintenance.files import head, modified, on_disk, status_of, walk
 from gclane.maintenance.packindex import read_ages
-from gclane.units import HOUR
+from gclane.units import HOUR, MINUTE
 
 # gclane's own files in a Git folder.
 LIMBO = "gclane-limbo"
 UNCHECKED = "unchecked"  # in limbo, from when a pack enters until the repository is known to do without it
+CHECKED_TIPS = "checked-tips"  # in limbo: ref tips that are known to need nothing in it, dated when listed
 LOOKED = "gclane-looked"  # when garbage was last measured
 EXPIRED = "gclane-expired"  # when cruft or limbo that had come of age was last acted on
 
@@ -90,7 +91,9 @@ class Survey:
     borrows: bool = False
     cut_history: bool = False  # shallow, or grafted
     limbo: list[Parked] = field(default_factory=list)
-    limbo_unchecked: bool = False
+    limbo_unchecked: bool = False  # it takes a walk of the whole history to know that no ref needs limbo
+    moved_since_limbo_check: bool = field(default=False, compare=False)
+    refs_outside: bool = False  # symlinks lead to them, so their mtimes are not seen
     looked: float = field(default=0, compare=False)
     expired: float = field(default=0, compare=False)
 
@@ -110,16 +113,16 @@ def take_survey(git_dir: str, now: float, *, thorough: bool = True) -> Survey:
 
     _survey_packs(survey, folders["objects/pack"], now)
     _survey_loose(survey, objects, now, thorough)
-    _survey_refs(survey, git_dir, top, folders["reftable"], now, thorough)
-    survey.looked = modified(top[LOOKED].path) if LOOKED in top else 0
-    survey.expired = modified(top[EXPIRED].path) if EXPIRED in top else 0
+    _survey_refs(survey, git_dir, top, folders["reftable"], now, thorough or LIMBO in top)
+    survey.looked, survey.expired = _stamped(top, LOOKED, now), _stamped(top, EXPIRED, now)
     survey.gc_locked = "gc.pid" in top or "gc.pid.lock" in top or "maintenance.lock" in objects
     if LIMBO in top:
         parked = listing(top[LIMBO].path)
-        survey.limbo_unchecked = UNCHECKED in parked
         for name in sorted(parked):
             if name.endswith(".pack") and (status := status_of(parked[name].path)):
                 survey.limbo.append(Parked(parked[name].path[:-5], status.st_size, status.st_mtime))
+        survey.limbo_unchecked = UNCHECKED in parked or bool(survey.limbo and CHECKED_TIPS not in parked)
+        survey.moved_since_limbo_check = survey.refs_changed >= _stamped(parked, CHECKED_TIPS, now)
     if thorough:
         survey.reftable = "reftable" in top
         survey.borrows = "alternates" in info and bool(head(info["alternates"].path, 4096).strip())
@@ -128,6 +131,12 @@ def take_survey(git_dir: str, now: float, *, thorough: bool = True) -> Survey:
         if "refs" in folders["info"] or "packs" in info:
             survey.server_info_written = min(map(modified, server_info_files(git_dir)))
     return survey
+
+
+def _stamped(entries: Listing, name: str, now: float) -> float:
+    """When one of our files was dated, or 0. A date in the future is a wrong clock's, and says nothing."""
+    moment = modified(entries[name].path) if name in entries else 0
+    return moment if moment <= now + MINUTE else 0  # `now` is read before a survey, which takes a while
 
 
 def is_pushing(objects_dir: str) -> bool:
@@ -255,6 +264,8 @@ def _survey_refs(
                     survey.oldest_reflog = min(survey.oldest_reflog, int(first[1]))
         for name in ("HEAD", "index", "shallow", "reftable", "worktrees"):
             changes += (status.st_mtime for status in walk(f"{git_dir}/{name}"))
+        stores = (top.get(name) for name in ("refs", "packed-refs", "reftable", "logs", "worktrees"))
+        survey.refs_outside |= "commondir" in top or any(entry.is_symlink() for entry in stores if entry)
         packed = b" refs/" in head(git_dir + "/packed-refs", 512)
         survey.has_refs = bool(tables) or packed or survey.loose_refs > 0
     survey.refs_changed = max(changes, default=0)
@@ -274,6 +285,8 @@ def _ref_files(survey: Survey, top: str, now: float, changes: list[float]) -> It
             if entry.is_dir(follow_symlinks=False):
                 pending.append((entry.path, depth + 1))
             elif not name.endswith(".lock"):
+                # Old Gits wrote a symbolic ref as a symlink to "refs/...".
+                survey.refs_outside |= entry.is_symlink() and not os.readlink(entry.path).startswith("refs/")
                 yield entry
             elif debris.is_stale(entry.path, debris.STALE_LOCK, now):
                 survey.debris.append(entry.path)

@@ -13,6 +13,7 @@ from gclane.git import repos
 from gclane.git.command import Git
 from gclane.git.owner import Owner, acting_as
 from gclane.git.process import Launcher, Supervisor
+from gclane.maintenance.files import status_of
 from gclane.maintenance.order import GcOrder, GcPolicy, Note
 from gclane.maintenance.plan import Situation, Step
 from gclane.maintenance.shape import read_shape
@@ -20,9 +21,18 @@ from gclane.maintenance.survey import LIMBO, take_survey
 from gclane.units import show_duration, show_size
 
 
+class Moved(JobFailure):
+    def __init__(self, git_dir: str) -> None:
+        super().__init__(ErrorCode.INTERRUPTED, "The repository was renamed or deleted during this job.")
+        self.git_dir = git_dir  # where it is now, unless it was deleted
+
+
 class Work:
-    def __init__(self, git_dir: str, order: GcOrder, policy: GcPolicy, context: Supervisor | None) -> None:
+    def __init__(
+        self, git_dir: str, folder_fd: int, order: GcOrder, policy: GcPolicy, context: Supervisor | None
+    ) -> None:
         self.git_dir, self.objects = git_dir, git_dir + "/objects"
+        self._folder_fd = folder_fd
         self.limbo = f"{git_dir}/{LIMBO}"
         self.order, self.policy, self._context = order, policy, context
         self.notes: list[Note] = []
@@ -36,7 +46,7 @@ class Work:
         held_fds = context.held_fds if context else ()
         self.launcher = Launcher(git_dir, self.check, self.count, held_fds, policy.patience)
         self.git = Git(policy.git, self.launcher, policy.memory)
-        self.shape = read_shape(self.git, time.time())
+        self.shape = read_shape(self.git, policy.root, time.time())
 
     def look(self) -> Situation:
         now = time.time()
@@ -62,6 +72,7 @@ class Work:
         if self._context:
             with acting_as(None):
                 self._context.check()
+        _check_in_place(self.git_dir, self._folder_fd)
         if time.monotonic() > self._deadline:
             limit = show_duration(self.policy.timeout)
             raise JobFailure(
@@ -99,14 +110,36 @@ def working_on(order: GcOrder, policy: GcPolicy, context: Supervisor | None = No
     except NotFound:
         raise JobFailure(ErrorCode.DAMAGED, f"{order.repo} is gone, or is no longer a repository.") from None
     try:
-        with acting_as(Owner.of(repo.git_dir)):
-            yield Work(repo.git_dir, replace(order, repo=repo.name), policy, context)
+        with acting_as(Owner.of(repo.git_dir)), _staying_in_place(repo.git_dir) as folder_fd:
+            yield Work(repo.git_dir, folder_fd, replace(order, repo=repo.name), policy, context)
+    except Moved:
+        raise
     except (OSError, JobFailure) as error:
         failure = as_failure(error)
         message = str(failure).replace(repo.git_dir + "/", "")
         # Git names the folders that it borrows from, and those are other accounts'.
         message = re.sub(r"(?<![\w./-])(?:\.\.)?/[^:;'\"]*?/objects\b", "(a lender's objects)", message)
         raise JobFailure(failure.code, message) from error
+
+
+@contextmanager
+def _staying_in_place(git_dir: str) -> Iterator[int]:
+    """A descriptor of the folder. However the work ends, it is `Moved` if the folder has left its path."""
+    fd = os.open(git_dir, os.O_PATH)
+    try:
+        try:
+            yield fd
+        except (OSError, JobFailure):
+            _check_in_place(git_dir, fd)
+            raise
+        _check_in_place(git_dir, fd)
+    finally:
+        os.close(fd)
+
+
+def _check_in_place(git_dir: str, fd: int) -> None:
+    if not ((status := status_of(git_dir)) and os.path.samestat(status, os.fstat(fd))):
+        raise Moved(os.readlink(f"/proc/self/fd/{fd}"))
 
 
 def as_failure(error: OSError | JobFailure) -> JobFailure:

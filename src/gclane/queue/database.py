@@ -77,6 +77,10 @@ class Database(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def check(self) -> None:
+        """Raise `Unavailable` unless the state can be used."""
+        self.read("SELECT 1 FROM migrations LIMIT 1")
+
     def execute(self, sql: str, /, **parameters: object) -> Sequence[Row]:
         return self.write(lambda query: query(sql, **parameters))
 

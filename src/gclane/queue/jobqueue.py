@@ -64,6 +64,10 @@ class JobQueue(Generic[Order, Report]):
         self._worker.run_through(number_of(job.id))
         return job, is_new
 
+    def _run_through(self, job_id: str) -> None:
+        """Have a visiting queue run a job that another process asked for, and those ahead of it."""
+        self._worker.run_through(number_of(job_id))
+
     def enqueue(self, order: Order, *, asked_by: str = "anonymous") -> Job[Order, Report]:
         return self.submit(order, asked_by=asked_by)[0]
 

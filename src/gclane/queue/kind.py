@@ -19,6 +19,7 @@ class Context:
         self.held_fds = held_fds
         self.latest: Progress | None = None
         self.cancelled = False
+        self.terms: tuple[str, ...] = ()  # of each process that asked for the job; none if any is unknown
         self._guard = guard
 
     def progress(self, step: str, done: int | None = None, total: int | None = None) -> None:
@@ -37,6 +38,7 @@ class JobKind(ABC, Generic[Order, Report]):
     name: str
     order_type: type[Order]
     report_type: type[Report]
+    terms: str | None = None  # settings of this process that are stored with each job, for whoever runs it
 
     @abstractmethod
     def subject(self, order: Order) -> str:

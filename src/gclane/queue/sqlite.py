@@ -9,12 +9,13 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
 from gclane.errors import Refused, Unavailable
 from gclane.queue.database import UNSTORABLE, Database, Lease, Query, Result, Row, migrate
+from gclane.queue.sqlite_files import BUSY_SECONDS, SqliteFiles, is_damage
 from gclane.units import MIB, MINUTE
 
 # Room for the write-ahead log at its largest (1 MiB, set below) and some thousands of jobs.
@@ -23,8 +24,6 @@ RESERVE_BYTES = 4 * MIB
 WATCH_SECONDS = 0.25
 # Waking costs more than asking, so after a minute without any change it is done less often.
 QUIET_AFTER, QUIET_WATCH_SECONDS = MINUTE, 2.0
-# Another process holds the write lock for one commit; only a stalled disk makes that long.
-BUSY_SECONDS = 30
 _MAYBE_FULL = re.compile("disk is full|disk I/O|unable to open|No space|quota")
 
 
@@ -44,7 +43,10 @@ class SqliteDatabase(Database):
         self.durable = self._path is not None
         self._closed = threading.Event()
         self._writing = self._reading = threading.Lock()
+        self._files: SqliteFiles | None = None
         self._writer = self._reader = self._with_reserve(self._connect)
+        if self._path:
+            self._files = self._with_reserve(partial(SqliteFiles, self._path))
         self.write(migrate)
         if self._path:
             # With a connection of their own, readers never wait for a commit's fsync.
@@ -58,10 +60,10 @@ class SqliteDatabase(Database):
 
     def write(self, work: Callable[[Query], Result], *, announce: bool = False) -> Result:
         def transaction() -> Result:
-            with self._writer:  # rolls back on an error; its own commit would be parsed anew each time
+            with self._files.write_turn() if self._files else nullcontext(), self._writer:
                 self._writer.execute("BEGIN IMMEDIATE")
                 result = work(partial(self._query, self._writer))
-                self._writer.execute("COMMIT")
+                self._writer.execute("COMMIT")  # the connection's own would be parsed anew each time
             return result
 
         with self._writing:
@@ -69,6 +71,11 @@ class SqliteDatabase(Database):
         if announce:
             self.changes.announce()
         return result
+
+    def check(self) -> None:
+        if self._files:
+            self._with_reserve(self._files.inspect)
+        super().check()
 
     @contextmanager
     def lease(self, kind: str) -> Iterator[Lease | None]:
@@ -95,6 +102,8 @@ class SqliteDatabase(Database):
         for lock, connection in ((self._reading, self._reader), (self._writing, self._writer)):
             with lock:
                 connection.close()
+        if self._files:
+            self._files.close()
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
@@ -110,6 +119,7 @@ class SqliteDatabase(Database):
                 # A commit changes a few dozen bytes in each of four pages, and writes the pages whole.
                 connection.execute("PRAGMA page_size = 1024")
                 connection.execute("PRAGMA journal_mode = WAL")
+                connection.execute("PRAGMA schema_version")  # opens the log
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA wal_autocheckpoint = 1024")
         return connection
@@ -126,6 +136,8 @@ class SqliteDatabase(Database):
         except (sqlite3.DatabaseError, OSError) as error:
             if isinstance(error, sqlite3.IntegrityError):
                 raise
+            if self._files and is_damage(error):
+                self._files.condemn(f"is damaged ({error})")
             reserve = Path(f"{self._path}.reserve")
             if self._path and _MAYBE_FULL.search(str(error)) and os.path.exists(reserve):
                 reserve.unlink(missing_ok=True)
@@ -144,7 +156,9 @@ class SqliteDatabase(Database):
         while not self._closed.wait(WATCH_SECONDS if time.monotonic() < quiet_at else QUIET_WATCH_SECONDS):
             if not os.path.exists(f"{self._path}.reserve"):
                 self._keep_reserve()
-            with suppress(sqlite3.Error):
+            with suppress(sqlite3.Error, OSError, Unavailable):
+                if self._files:
+                    self._files.inspect()
                 if (version := self._data_version()) != seen:
                     seen = version
                     self.changes.announce()

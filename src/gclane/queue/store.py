@@ -40,8 +40,9 @@ _READ_LINE = (
     f"FROM lines WHERE {_LINE}"
 )
 _INSERT = (
-    "INSERT INTO jobs (lane, kind, number, subject, state, ticket, order_json, asked_by_json, enqueued_at) "
-    "VALUES (:lane, :kind, :number, :subject, 'queued', :ticket, :order, :asked_by, :now) "
+    "INSERT INTO jobs (lane, kind, number, subject, state, ticket, order_json, asked_by_json, terms_json, "
+    "enqueued_at) "
+    "VALUES (:lane, :kind, :number, :subject, 'queued', :ticket, :order, :asked_by, :terms, :now) "
     "ON CONFLICT (lane, kind, subject) WHERE finish IS NULL DO NOTHING RETURNING 1"
 )
 _MATCHES = "substr(subject, 1, length(CAST(:prefix AS TEXT))) = :prefix"
@@ -83,6 +84,7 @@ class JobStore(Generic[Order, Report]):
                 ticket=(line["tail"] or 0) + 1,
                 order=order_json,
                 asked_by=_askers.serializer.to_json((asker,)).decode(),
+                terms=self.kind.terms and json.dumps([self.kind.terms]),
                 now=now,
             ):
                 return self._join(partial(query, kind=kind), subject, order, asker), False
@@ -95,7 +97,10 @@ class JobStore(Generic[Order, Report]):
 
     def _join(self, query: Query, subject: str, order: Order, asker: str) -> Job[Order, Report]:
         select = partial(query, f"{_SELECT} AND subject = :subject AND finish IS NULL", subject=subject)
-        live = decode(self.kind, select()[0])
+        live = decode(self.kind, row := select()[0])
+        if row["terms_json"] and self.kind.terms not in (None, *(terms := json.loads(row["terms_json"]))):
+            joined = json.dumps([*terms, self.kind.terms])
+            query(f"UPDATE jobs SET terms_json = :terms WHERE {_JOB}", number=row["number"], terms=joined)
         merged = self.kind.merge(live, order)
         if live.state is JobState.RUNNING:
             merged = live.order
@@ -126,7 +131,7 @@ class JobStore(Generic[Order, Report]):
         """Live jobs in the order they run; finished ones, or all, newest first."""
         which = {
             True: "AND finish IS NULL ORDER BY number",
-            False: "AND finish IS NOT NULL ORDER BY finished_at DESC, finish DESC",
+            False: "AND finish IS NOT NULL ORDER BY finish DESC",
             None: "ORDER BY number DESC",
         }[live]
         clause = f"AND {_MATCHES} AND NOT ({_FORGOTTEN}) {which} LIMIT :limit OFFSET :offset"
@@ -164,10 +169,10 @@ class JobStore(Generic[Order, Report]):
             "ORDER BY ticket LIMIT 1"
         )
 
-    def start(self, job_id: str) -> Job[Order, Report] | None:
-        """Turn a queued job into the running one, unless it was cancelled or the line paused meanwhile."""
+    def start(self, job_id: str) -> tuple[Job[Order, Report], tuple[str, ...]] | None:
+        """Turn a queued job into the running one, and give its terms. None if it was cancelled or paused."""
 
-        def claim(query: Query, line: Row) -> Job[Order, Report] | None:
+        def claim(query: Query, line: Row) -> tuple[Job[Order, Report], tuple[str, ...]] | None:
             rows = query(f"SELECT ticket FROM jobs WHERE {_JOB} AND ticket IS NOT NULL AND cancelling = 0")
             if line["paused"] or not rows or query(_ANY_RUNNING):
                 return None
@@ -177,7 +182,7 @@ class JobStore(Generic[Order, Report]):
                 now=self._clock(),
             )
             _close_gap(query, line, rows[0]["ticket"])
-            return decode(self.kind, started[0])
+            return decode(self.kind, started[0]), tuple(json.loads(started[0]["terms_json"] or "[]"))
 
         return self._change(claim, number=number_of(job_id))
 

@@ -172,11 +172,13 @@ class Worker(Generic[Order, Report]):
         try:
             if (started := self._store.start(job.id)) is None:
                 return
-            outcome = self._run(started, Context(lock_fds + lease.held_fds, guard))
+            context = Context(lock_fds + lease.held_fds, guard)
+            job, context.terms = started
+            outcome = self._run(job, context)
         finally:
             for fd in lock_fds:
                 os.close(fd)
-        self._end(started, outcome)
+        self._end(job, outcome)
 
     def _run(self, job: Job[Order, Report], context: Context) -> str | BaseException:
         """The report as JSON, or what was raised. The runner has its own thread; this one keeps the books."""

@@ -5,18 +5,17 @@ Git is asked once for each owner, and again only for a repository whose config c
 
 import hashlib
 import os
-import pwd
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from gclane.git.owner import Owner
+from gclane.git.command import ConfigEntry, config_entries
+from gclane.git.gitea_home import Gitea, find_gitea
+from gclane.git.owner import Owner, home_of, read_text
 from gclane.git.repos import Repo
-from gclane.service.config_edits import Editor, Values, git_config, read_text
-from gclane.service.gitea_home import Gitea, find_gitea
+from gclane.service.config_edits import Editor, Values, git_config
 
 # Each of the three is the one that counts in some version of Git, or for some command that a host runs.
 OFF = {"receive.autogc": "false", "gc.auto": "0", "maintenance.auto": "false"}
@@ -50,19 +49,6 @@ class Pusher:
         """The keys that Gitea turns on again at its next start."""
         imposed = self.gitea.imposed if self.gitea else {}
         return [key for key in OFF if key in imposed and not _is_off(key, imposed[key])]
-
-
-class _Entry(NamedTuple):
-    scope: str
-    file: str
-    key: str
-    value: str
-
-
-def home_of(uid: int) -> str | None:
-    with suppress(KeyError):
-        return pwd.getpwuid(uid).pw_dir
-    return None
 
 
 def examine(git: str, root: str, repos: Sequence[Repo], home_of: HomeOf = home_of) -> list[Pusher]:
@@ -158,7 +144,7 @@ def _judge(git: str, root: str, pusher: Pusher, repos: list[Repo]) -> None:
             pusher.repos[repo] = on
 
 
-def _defaults(git: str, root: str, pusher: Pusher) -> tuple[list[_Entry], bool]:
+def _defaults(git: str, root: str, pusher: Pusher) -> tuple[list[ConfigEntry], bool]:
     """What holds in every repository of the root, and whether other conditions may make some differ."""
     entries, conditional = [], False
     for entry in _listed(git, pusher):
@@ -173,21 +159,16 @@ def _defaults(git: str, root: str, pusher: Pusher) -> tuple[list[_Entry], bool]:
             else:
                 conditional = conditional or not _is_elsewhere(entry.key, root)
     if pusher.gitea and not pusher.gitconfig:
-        entries += [_Entry("global", "", key, value) for key, value in pusher.gitea.imposed.items()]
+        entries += [ConfigEntry("global", "", key, value) for key, value in pusher.gitea.imposed.items()]
     return entries, conditional
 
 
-def _listed(git: str, pusher: Pusher, *source: str, **env: str) -> list[_Entry]:
+def _listed(git: str, pusher: Pusher, *source: str, **env: str) -> list[ConfigEntry]:
     options = ("--list", "--includes", "--null", "--show-scope", "--show-origin")
-    fields = git_config(git, *source, *options, env=pusher.env | env, owner=pusher.owner).split("\0")
-    entries = []
-    for scope, origin, entry in zip(fields[::3], fields[1::3], fields[2::3], strict=False):
-        key, has_value, value = entry.partition("\n")
-        entries.append(_Entry(scope, origin.removeprefix("file:"), key, value if has_value else "true"))
-    return entries
+    return config_entries(git_config(git, *source, *options, env=pusher.env | env, owner=pusher.owner))
 
 
-def _left_on(entries: list[_Entry]) -> On:
+def _left_on(entries: list[ConfigEntry]) -> On:
     last = {entry.key: entry for entry in entries if entry.key in OFF}
     scopes = _NEVER_SET | {key: entry.scope for key, entry in last.items()}
     return {

@@ -8,14 +8,16 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
-from gclane.errors import ErrorCode, JobFailure, Refused, Unavailable
+from gclane.errors import ErrorCode, JobFailure, NotFound, Refused, Unavailable
 from gclane.forges.forge import Forge
-from gclane.gc_queue import GcQueue
+from gclane.gc_queue import Gc, GcRunner
 from gclane.git.program import find_git
-from gclane.git.repos import account_of
+from gclane.git.repos import account_of, resolve
 from gclane.inspect_queue import Inspect
-from gclane.maintenance.gc import gc_one
+from gclane.maintenance.gc import run_gc
+from gclane.maintenance.locks import left_by_dead_gc
 from gclane.maintenance.order import GcOrder, GcReport
+from gclane.maintenance.terms import strictest, terms_of
 from gclane.queue.boxlock import BoxLock
 from gclane.queue.database import Database
 from gclane.queue.job import Job, JobState
@@ -35,6 +37,19 @@ if TYPE_CHECKING:
     from gclane.service.lookout import Lookout
 
 log = logging.getLogger("gclane.jobs")
+_UNKNOWN_TERMS = "an older gclane queued this job, and its settings are not known"
+
+
+class _BoxGc(Gc):
+    def __init__(self, runner: GcRunner, settings: Settings, catalogue: Catalogue) -> None:
+        super().__init__(runner)
+        self.terms, self._root, self._catalogue = terms_of(settings), settings.root, catalogue
+
+    def settle(self, order: GcOrder) -> None:
+        """A killed gc's locks refuse pushes, so they do not wait for the repository's next gc."""
+        with suppress(NotFound, OSError):
+            if left_by_dead_gc(resolve(self._root, order.repo).git_dir):
+                self._catalogue.recover(order.repo)
 
 
 class Box:
@@ -60,13 +75,16 @@ class Box:
                 opened.callback(self._webhook.close)
             self.tokens = Tokens(database)
             try:
-                self.gcs = GcQueue(self._gc, database=database, box_lock=lock, visiting=visiting)
+                gc = _BoxGc(self._gc, settings, self.catalogue)
+                self.gcs = JobQueue(gc, database=database, box_lock=lock, visiting=visiting)
                 opened.enter_context(self.gcs).observe(self._after)
                 self.inspections = JobQueue(
                     Inspect(settings), database=database, box_lock=lock, visiting=visiting
                 )
                 opened.enter_context(self.inspections).observe(self._after)
-                self.purging = Purging(_forge(settings), database, self.gcs, visiting=visiting)
+                self.purging = Purging(
+                    _forge(settings), database, [self.gcs, self.inspections], visiting=visiting
+                )
                 opened.callback(self.purging.close)
                 self.purging.queue.observe(self._after)
                 self.queues: dict[str, JobQueue[Any, Any]] = {
@@ -103,7 +121,9 @@ class Box:
         if self.is_locked(order.repo):
             raise JobFailure(ErrorCode.BUSY, "Its account is being purged.")
         try:
-            return gc_one(order, context, self.settings)
+            # A job from before terms were stored is left to a server's, as it was then.
+            keep = _UNKNOWN_TERMS if self._visiting and not context.terms else None
+            return run_gc(order, context, strictest(self.settings, order, context.terms), keep)
         finally:
             self.catalogue.refresh(order.repo)
 
@@ -138,8 +158,8 @@ def _forge(settings: Settings) -> Forge | None:
     if settings.forge == "plain":
         from gclane.forges.plain import PlainForge
 
-        return PlainForge(settings.root)
+        return PlainForge(settings.root, settings.lenders, beside_gitea=bool(settings.gitea_url))
     from gclane.forges.gitea import GiteaForge
 
     assert settings.gitea_url and settings.gitea_token_file
-    return GiteaForge(settings.root, settings.gitea_url, settings.gitea_token_file)
+    return GiteaForge(settings.root, settings.gitea_url, settings.gitea_token_file, settings.lenders)

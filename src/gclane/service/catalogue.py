@@ -1,20 +1,25 @@
 """The repositories of a root and what each needs, from their folders alone. Nothing of it is stored."""
 
+import logging
 import os
 import threading
 import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gclane.errors import NotFound
-from gclane.git.repos import Repo, discover, resolve
+from gclane.errors import JobFailure, NotFound
+from gclane.git.repos import Repo, discover, matches, resolve
 from gclane.maintenance.files import Usage
+from gclane.maintenance.locks import left_by_dead_gc
 from gclane.maintenance.order import GcOrder
-from gclane.maintenance.plan import Need, Situation, assess, matches
+from gclane.maintenance.plan import Need, Situation, assess
+from gclane.maintenance.recovery import recover
 from gclane.maintenance.shape import Shape
 from gclane.maintenance.survey import take_survey
 from gclane.service.settings import Settings
 from gclane.units import HOUR
+
+log = logging.getLogger("gclane")
 
 # A push, a fetch or a gc changes the mtime of one of these.
 _TELLTALES = ("", "/objects", "/objects/pack", "/refs/heads", "/refs/tags")
@@ -30,6 +35,7 @@ class Entry(NamedTuple):
     error: str | None
     surveyed: float
     fingerprint: int | None
+    to_recover: bool = False  # a dead gc left its locks, or refs have moved and may need limbo
 
 
 class Catalogue:
@@ -38,6 +44,7 @@ class Catalogue:
         self._settings, self._lasting = settings, lasting
         self._entries: dict[str, Entry] | None = None
         self._scanning = threading.RLock()
+        self._complaints: set[tuple[str, str]] = set()
         self.unreadable: list[str] = []
 
     @property
@@ -72,6 +79,18 @@ class Catalogue:
             except NotFound:
                 entries.pop(name, None)
 
+    def recover(self, *names: str) -> None:
+        """Do the repairs that cannot wait, in these repositories or in all that the last scan found."""
+        for name in names or [name for name, entry in self.entries.items() if entry.to_recover]:
+            try:
+                if recover(name, self._settings):
+                    log.warning("%s may need objects that had expired; they were put back from limbo", name)
+            except JobFailure as failure:
+                if (name, str(failure)) not in self._complaints:
+                    self._complaints.add((name, str(failure)))
+                    log.warning("%s could not be checked after its gc: %s", name, failure)
+            self.refresh(name)
+
     def neediest(self, *, everything: bool = False) -> list[str]:
         """What a sweep takes, in its order."""
         chosen = {
@@ -95,14 +114,19 @@ class Catalogue:
         try:
             survey = take_survey(repo.git_dir, now, thorough=False)
             debris = Usage.of(*survey.debris).total if survey.debris else 0
+            to_recover = survey.moved_since_limbo_check or (
+                survey.gc_locked and left_by_dead_gc(repo.git_dir)
+            )
         except OSError as error:
             # It counts as needy, so that a job fails with the cause and somebody is told.
             why = f"It cannot be read ({error.strerror})."
             return Entry(0, Need(("cannot be read",), 0, 1), excluded, why, now, None)
+        if survey.limbo or survey.gc_locked:  # a fingerprint misses nested refs, and a gc's death
+            fingerprint = None
         need = assess(Situation(survey, Shape(), GcOrder(repo.name), settings, now), debris)
         packed = sum(pack.size for pack in survey.packs) + sum(pack.size for pack in survey.limbo)
         size = packed + survey.loose * survey.loose_size + debris
-        return Entry(size, need if any(need) else _NOTHING, excluded, None, now, fingerprint)
+        return Entry(size, need if any(need) else _NOTHING, excluded, None, now, fingerprint, to_recover)
 
 
 def _fingerprint(git_dir: str) -> int | None:

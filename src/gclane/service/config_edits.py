@@ -5,7 +5,6 @@ import fcntl
 import json
 import os
 import re
-import stat
 import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,13 +14,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gclane.errors import Refused
-from gclane.git.owner import Owner, acting_as
+from gclane.git.owner import Owner, acting_as, read_text
 from gclane.maintenance.files import sync_folder
-from gclane.units import MIB
 
 JOURNAL = "doctor-journal.json"
-# A config with a remote for each of ten thousand forks is about 1 MiB.
-LARGEST_FILE = 8 * MIB
 # Git reads a config in a millisecond, unless it includes a pipe.
 GIT_SECONDS = 20
 
@@ -41,21 +37,6 @@ class Edit(NamedTuple):
 class Outcome(NamedTuple):
     changed: list[str]
     troubles: list[str]
-
-
-def read_text(path: str, owner: Owner) -> str | None:
-    with acting_as(owner):
-        try:
-            fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-    try:
-        status = os.fstat(fd)
-        if not stat.S_ISREG(status.st_mode) or status.st_size > LARGEST_FILE:
-            raise OSError(errno.EINVAL, "it is not a regular file of 8 MiB or less", path)
-        return os.fsdecode(os.read(fd, status.st_size))
-    finally:
-        os.close(fd)
 
 
 def git_config(git: str, *arguments: str, env: Mapping[str, str] = {}, owner: Owner | None = None) -> str:

@@ -69,6 +69,11 @@ class Desk:
         job, is_new = self._box.gcs.submit(order, asked_by=self.caller.name, only_if_idle=only_if_idle)
         return self._shown(job), is_new
 
+    def run_queued(self, job: AnyJob) -> None:
+        """With no server, run a job that an earlier command left queued."""
+        self.require_admin("run another's job")
+        self._box.queues[job.kind]._run_through(job.id)
+
     def gc_status(self, repo: str) -> GcJob:
         name = self._name(repo)
         if job := self.newest("gc", name):
@@ -179,10 +184,12 @@ class Desk:
         entry = self._box.catalogue.get(name) if name.startswith(self._prefix) else None
         return entry and self._summary(name, entry, self._box.history.records().get(name, Record()))
 
-    def scan(self, *, everything: bool = False) -> list[str]:
-        """Look at the root afresh, and name what a sweep takes."""
+    def scan(self, *, everything: bool = False, recover: bool = False) -> list[str]:
+        """Look at the root afresh, and name what a sweep takes. To `recover` is to heal from limbo first."""
         self.require_admin("scan the root")
         self._box.catalogue.scan()
+        if recover:
+            self._box.catalogue.recover()
         return self._box.catalogue.neediest(everything=everything)
 
     def plan(self, repo: str, *, full: bool = False, grace: str | int | None = None) -> RepoPlan:
@@ -198,7 +205,9 @@ class Desk:
         return self.submit_inspect(repo)[0]
 
     def submit_inspect(self, repo: str) -> tuple[AnyJob, bool]:
-        return self._box.inspections.submit(InspectOrder(self._name(repo)), asked_by=self.caller.name)
+        if self._box.is_locked(name := self._name(repo)):
+            raise Conflict(f"The account of {name} is being purged.")
+        return self._box.inspections.submit(InspectOrder(name), asked_by=self.caller.name)
 
     def restore(self, repo: str) -> Restored:
         name = self._name(repo)
@@ -211,14 +220,14 @@ class Desk:
         self.require_admin("purge an account")
         return self._box.purging.preview(account)
 
-    def purge(self, account: str, confirm: str) -> AnyJob:
-        return self.submit_purge(account, confirm)[0]
+    def purge(self, account: str, confirm: str, fingerprint: str | None = None) -> AnyJob:
+        return self.submit_purge(account, confirm, fingerprint)[0]
 
-    def submit_purge(self, account: str, confirm: str) -> tuple[AnyJob, bool]:
+    def submit_purge(self, account: str, confirm: str, fingerprint: str | None = None) -> tuple[AnyJob, bool]:
         self.require_admin("purge an account")
         if confirm != account:
             raise Refused("The confirmation is not the account's name, so nothing was purged.")
-        return self._box.purging.request(account, asked_by=self.caller.name)
+        return self._box.purging.request(account, asked_by=self.caller.name, fingerprint=fingerprint)
 
     def require_admin(self, deed: str) -> None:
         if not self.caller.is_admin:
@@ -253,7 +262,7 @@ class Desk:
             if (
                 job.order.full
                 and job.started_at
-                and time.time() - job.started_at.timestamp() < OWNER_FULL_EVERY
+                and 0 <= time.time() - job.started_at.timestamp() < OWNER_FULL_EVERY
             ):
                 raise TooMany(f"{name} had a full gc within the last hour. Ask for an ordinary one, or wait.")
 

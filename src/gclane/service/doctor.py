@@ -9,7 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from gclane.errors import Refused
-from gclane.git.borrowers import loans
+from gclane.git.borrowers import Loan, find_loans
+from gclane.git.owner import home_of
 from gclane.git.program import find_git
 from gclane.git.repos import Repo, discover, is_within, listing, name_of
 from gclane.maintenance.order import SAFE_GRACE
@@ -40,7 +41,7 @@ class Finding:
 
 
 class Doctor:
-    def __init__(self, settings: Settings, home_of: HomeOf = autogc.home_of) -> None:
+    def __init__(self, settings: Settings, home_of: HomeOf = home_of) -> None:
         assert settings.root
         self._settings, self._root, self._home_of = settings, settings.root, home_of
         self._errors: list[OSError] = []
@@ -129,13 +130,30 @@ class Doctor:
         )
 
     def _borrowers(self) -> Iterator[Finding]:
-        root, outside = self._root, {}
-        with suppress(OSError):  # reported as unreadable
-            for borrower, lender in loans(root, lambda: None):
-                if is_within(borrower, root) and not is_within(lender, root):
-                    outside[name_of(os.path.relpath(borrower, root).removesuffix("/.git"))] = lender
+        root = self._root
+        loans = find_loans(root, self._settings.lenders)  # what it cannot read is reported as unreadable
+
+        def described(found: Iterable[Loan]) -> list[str]:
+            lenders = {borrower.removeprefix(root + "/").removesuffix("/.git"): to for borrower, to in found}
+            return [f"{name_of(borrower)} (from {lender})" for borrower, lender in sorted(lenders.items())]
+
         yield from Finding.about(
-            (f"{name} (from {lender})" for name, lender in sorted(outside.items())),
+            described(loans.dangling),
+            "dangling-alternates",
+            "The alternates of {} lead nowhere. The lender is unknown, so no gc deletes an object.",
+            "In objects/info/alternates of each, write the lender's present path, or remove the line.",
+        )
+        yield from Finding.about(
+            loans.unmatched,
+            "lenders",
+            "Entries of the lenders setting match nothing. Until they do, no gc deletes an object.",
+            "Give each as a name below the root, such as alice/app.git, or remove it.",
+        )
+        outside = (loan for loan in loans.objects if not is_within(loan.lender, root))
+        yield from Finding.about(
+            described(
+                loan for loan in outside if is_within(loan.borrower, root) and loan not in loans.dangling
+            ),
             "outside-lender",
             "Objects are borrowed from outside the root by {}. A gc of the lender can delete them.",
             "Move the lender into the root, or detach each: git repack -a -d, then remove its "

@@ -16,6 +16,8 @@ from gclane.queue.store import decode
 MOST_JOBS = 500_000
 # Rows read at a time, so that a long record does not raise the server's memory.
 BATCH = 2000
+# The clocks of a fleet's servers agree to well within this many seconds.
+CLOCK_SLACK = 60
 
 
 class Record(NamedTuple):
@@ -27,6 +29,7 @@ class Record(NamedTuple):
     failures: int = 0
     error: str | None = None
     interrupted: bool = False
+    number: int = 0  # of the last gc
 
 
 class History:
@@ -39,7 +42,8 @@ class History:
     ) -> None:
         self._database, self._kinds, self._kept_seconds, self._clock = database, kinds, kept_seconds, clock
         self._records: dict[str, Record] = {}
-        self._read_up_to, self._folding = (0.0, 0), threading.Lock()
+        self._read_up_to, self._folding = 0, threading.Lock()  # every gc up to this number is in the records
+        self._finishes: dict[str, int] = {}  # how many jobs of each kind had ended by then
 
     def page(
         self, limit: int, offset: int = 0, *, prefix: str = "", **equal: str | int | None
@@ -50,12 +54,18 @@ class History:
         age, order = (
             ("+finished_at", "number") if wanted.keys() & {"subject", "number"} else ("finished_at",) * 2
         )
+        now = self._clock() + CLOCK_SLACK
+        if order == "finished_at" and self._database.read(
+            "SELECT 1 FROM history WHERE lane = :lane AND finished_at > :now LIMIT 1", now=now
+        ):
+            order = "finished_at > :now, finished_at"  # what a wrong clock dated must not hide later jobs
         rows = self._database.read(
             f"SELECT * FROM history WHERE lane = :lane AND {age} >= :horizon "
             "AND substr(subject, 1, length(CAST(:prefix AS TEXT))) = :prefix "
             + "".join(f"AND {column} = :{column} " for column in wanted)
             + f"ORDER BY {order} DESC LIMIT :limit OFFSET :offset",
             horizon=self._clock() - self._kept_seconds,
+            now=now,
             prefix=prefix,
             limit=limit,
             offset=offset,
@@ -68,29 +78,40 @@ class History:
         return next(iter(self.page(1, kind=match[1], number=int(match[2]))), None) if match else None
 
     def records(self) -> Mapping[str, Record]:
-        """By repository. Each call reads only the gcs that ended since the last."""
+        """By repository. It goes by the jobs' numbers, which no clock can put out of order."""
         with self._folding:
-            while rows := self._database.read(
-                "SELECT subject, number, state, error, error_code, finished_at FROM history "
-                "WHERE lane = :lane AND kind = 'gc' "
-                "AND finished_at >= :at AND (finished_at > :at OR number > :number) "
-                f"ORDER BY finished_at, number LIMIT {BATCH}",
-                at=self._read_up_to[0],
-                number=self._read_up_to[1],
-            ):
-                for row in rows:
-                    state, ended = JobState(row["state"]), row["finished_at"]
-                    record = self._records.get(row["subject"], Record())
-                    record = record._replace(
-                        ended=ended, state=state, interrupted=row["error_code"] == ErrorCode.INTERRUPTED
-                    )
-                    if state is JobState.DONE:
-                        record = record._replace(done=ended, failures=0, error=None)
-                    elif state is JobState.FAILED:
-                        record = record._replace(failures=record.failures + 1, error=row["error"])
-                    self._records[row["subject"]] = record
-                self._read_up_to = rows[-1]["finished_at"], rows[-1]["number"]
+            lines = self._database.read(
+                "SELECT kind, last_finish, (SELECT min(number) FROM jobs WHERE lane = :lane AND kind = 'gc' "
+                "AND finish IS NULL) AS first_live, last_number FROM lines WHERE lane = :lane ORDER BY kind"
+            )
+            finishes = {line["kind"]: line["last_finish"] for line in lines}
+            if finishes.get("purge") != self._finishes.get("purge"):  # it renames the account's rows
+                self._records, self._read_up_to = {}, 0
+            for line in lines if finishes != self._finishes else ():
+                if line["kind"] == "gc":
+                    self._fold()
+                    self._read_up_to = line["first_live"] - 1 if line["first_live"] else line["last_number"]
+            self._finishes = finishes
             return self._records
+
+    def _fold(self) -> None:
+        number = self._read_up_to
+        while rows := self._database.read(
+            "SELECT subject, number, state, error, error_code, finished_at FROM history "
+            f"WHERE lane = :lane AND kind = 'gc' AND number > :number ORDER BY number LIMIT {BATCH}",
+            number=number,
+        ):
+            for row in rows:
+                state, ended, number = JobState(row["state"]), row["finished_at"], row["number"]
+                if number <= (record := self._records.get(row["subject"], Record())).number:
+                    continue
+                interrupted = row["error_code"] == ErrorCode.INTERRUPTED
+                record = record._replace(ended=ended, state=state, interrupted=interrupted, number=number)
+                if state is JobState.DONE:
+                    record = record._replace(done=ended, failures=0, error=None)
+                elif state is JobState.FAILED:
+                    record = record._replace(failures=record.failures + 1, error=row["error"])
+                self._records[row["subject"]] = record
 
     def trim(self) -> None:
         self._database.execute(

@@ -5,13 +5,13 @@ import math
 import os
 import threading
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 import psutil
 
 from gclane.git.repos import discover, is_within, name_of
+from gclane.git.running import process_ids, running_git
 from gclane.maintenance.order import Note
 from gclane.service import autogc
 from gclane.service.config_edits import JOURNAL
@@ -31,7 +31,6 @@ CHECK_SHARE = 0.001
 REMEMBERED = DAY
 # gclane runs none of these: it drives pack-objects itself.
 _COLLECTORS = ("gc", "repack", "maintenance", "prune")
-_OPTIONS_WITH_VALUE = ("-c", "-C", "--git-dir", "--work-tree", "--namespace", "--config-env", "--attr-source")
 
 
 class _Sighting(NamedTuple):
@@ -47,9 +46,9 @@ class Lookout:
         self.foreign_gcs = 0
         self._auto_gc: Note | None = None
         self._latest: tuple[float, str] | None = None
-        self._known: set[str] = set()
-        self._new: set[str] = set()
-        self._running: dict[str, _Sighting] = {}
+        self._known: set[int] = set()
+        self._new: set[int] = set()
+        self._running: dict[int, _Sighting] = {}
         self._stopping = threading.Event()
 
     @property
@@ -85,13 +84,13 @@ class Lookout:
         self._auto_gc = Note("auto-gc", message) if pushers else None
 
     def check_processes(self) -> None:
-        pids = {name for name in os.listdir("/proc") if name.isdigit()}
+        pids = process_ids()
         busy = {sighting.repo for sighting in self._running.values()}
         self._running = {pid: sighting for pid, sighting in self._running.items() if pid in pids}
         # Each is read twice, since the first look may come between its fork and its exec.
         new = pids - self._known
-        for pid in sorted((new | self._new & pids) - self._running.keys(), key=int):
-            if sighting := self._sight(int(pid)):
+        for pid in sorted((new | self._new & pids) - self._running.keys()):
+            if sighting := self._sight(pid):
                 self._running[pid] = sighting
                 if sighting.repo not in busy:  # maintenance, its gc and that one's repack are one event
                     busy.add(sighting.repo)
@@ -101,19 +100,13 @@ class Lookout:
         self._known, self._new = pids, new
 
     def _sight(self, pid: int) -> _Sighting | None:
-        with suppress(OSError, psutil.Error):  # it has ended, or is another user's
-            with open(f"/proc/{pid}/comm", "rb", buffering=0) as name:
-                if not name.read(16).startswith(b"git"):
-                    return None
-            process = psutil.Process(pid)
-            verb, git_dir = _parse(process.cmdline())
-            if verb not in _COLLECTORS:
-                return None
-            git_dir = git_dir or process.environ().get("GIT_DIR", "")
-            folder = os.path.realpath(os.path.join(process.cwd(), git_dir)).removesuffix("/.git")
-            if is_within(folder, self._root):
-                repo = name_of(os.path.relpath(folder, self._root))
-                return _Sighting(repo, f"git {verb} in {repo} (process {pid} of {process.username()})")
+        git = running_git(pid, _COLLECTORS)
+        if git and git.folder and is_within(git.folder, self._root):
+            repo = name_of(os.path.relpath(git.folder, self._root))
+            with suppress(psutil.Error):  # it has ended
+                return _Sighting(
+                    repo, f"git {git.verb} in {repo} (process {pid} of {git.process.username()})"
+                )
         return None
 
     def _serve(self) -> None:
@@ -135,19 +128,3 @@ class Lookout:
         with suppress(OSError):
             return self._journal.stat().st_mtime_ns
         return None
-
-
-def _parse(command: Sequence[str]) -> tuple[str, str]:
-    """The verb of a Git command line, and its --git-dir. A -C shows in the process's current folder."""
-    words, git_dir = iter(command), ""
-    if (program := os.path.basename(next(words, ""))).startswith("git-"):
-        return program.removeprefix("git-"), ""
-    for word in words if program == "git" else ():
-        if not word.startswith("-"):
-            return word, git_dir
-        option, has_value, value = word.partition("=")
-        if option in _OPTIONS_WITH_VALUE and not has_value:
-            value = next(words, "")
-        if option == "--git-dir":
-            git_dir = value
-    return "", ""

@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 
 from gclane.queue.job import Job, JobState, QueueStatus
 from gclane.service.box import Box
+from gclane.service.history import CLOCK_SLACK
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 # From a repository that needs nothing to the default timeout.
@@ -93,7 +94,10 @@ class Metrics(Collector):
     def _note_success(self, job: Job[Any, Any]) -> None:
         if job.state is JobState.DONE and job.finished_at:
             with self._noting:
-                self._succeeded[job.kind] = max(self._succeeded.get(job.kind, 0), job.finished_at.timestamp())
+                moments = (self._succeeded.get(job.kind, 0), job.finished_at.timestamp())
+                self._succeeded[job.kind] = max(
+                    (at for at in moments if at < time.time() + CLOCK_SLACK), default=0
+                )
 
 
 def _waited(line: QueueStatus) -> float:

@@ -6,17 +6,19 @@ Outside a turn, every lockout has a live job or is marked as stranded. `recover`
 import logging
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from typing import Any
 
 from gclane.errors import Conflict, NotFound, Refused, Unavailable
 from gclane.forges.disk import measure
 from gclane.forges.forge import Forge, Lockout, PurgeOrder, PurgePreview
 from gclane.forges.lockouts import Lockouts
-from gclane.gc_queue import GcQueue
 from gclane.purge_queue import Purge, PurgeJob, PurgeQueue
 from gclane.queue.database import Database
 from gclane.queue.job import JobState
+from gclane.queue.jobqueue import JobQueue
 from gclane.units import printable
 
 log = logging.getLogger("gclane")
@@ -28,8 +30,10 @@ RETRY_SECONDS = 30
 
 
 class Purging:
-    def __init__(self, forge: Forge | None, database: Database, gcs: GcQueue, *, visiting: bool) -> None:
-        self._lockouts, self._gcs = Lockouts(forge, database), gcs
+    def __init__(
+        self, forge: Forge | None, database: Database, others: Sequence[JobQueue[Any, Any]], *, visiting: bool
+    ) -> None:
+        self._lockouts, self._others = Lockouts(forge, database), others
         self._closed = threading.Event()
         self._mender = threading.Thread(target=self._keep_mending, name="lockouts", daemon=True)
         # A job that is RUNNING while nobody works the line was left by a crash, and must not be joined.
@@ -44,16 +48,28 @@ class Purging:
         holdings = self._lockouts.forge(lockout).inspect(account, lockout)
         space = measure(holdings.folder, idle=False)  # somebody is waiting for it
         notes = space.notes + holdings.notes
-        return PurgePreview(account, holdings.repos, space.freed, holdings.obstacles, notes)
+        return PurgePreview(
+            account,
+            holdings.repos,
+            space.freed,
+            holdings.obstacles,
+            notes,
+            holdings.files,
+            holdings.fingerprint,
+        )
 
-    def request(self, account: str, *, asked_by: str) -> tuple[PurgeJob, bool]:
+    def request(
+        self, account: str, *, asked_by: str, fingerprint: str | None = None
+    ) -> tuple[PurgeJob, bool]:
         """The account's live purge, and whether this call made it. The lockout is in force on return."""
         account = self._lockouts.forge().account_named(account)
         while True:
             with self._lockouts.turn():
                 live, lockout = self._live(account), self._lockouts.get(account)
                 if live is None:
-                    return self._begin(account, lockout, asked_by)
+                    return self._begin(
+                        account, lockout, asked_by, self._previewed(account, lockout, fingerprint)
+                    )
                 # A job settles before it ends, and settling takes the turn: this one stays live meanwhile.
                 if lockout and not lockout.stranded and live.id not in self._abandoned:
                     return self.queue.submit(live.order, asked_by=asked_by)
@@ -83,18 +99,34 @@ class Purging:
         job = self.queue.status(account)
         return job if job and not job.finished else None
 
-    def _begin(self, account: str, earlier: Lockout | None, asked_by: str) -> tuple[PurgeJob, bool]:
+    def _previewed(
+        self, account: str, earlier: Lockout | None, fingerprint: str | None
+    ) -> tuple[str, ...] | None:
+        """The names that a preview with this fingerprint showed."""
+        if fingerprint is None:
+            return None
+        holdings = self._lockouts.forge(earlier).inspect(account, earlier)
+        if holdings.fingerprint != fingerprint:
+            raise Conflict(
+                f"{account} has changed since the preview, so nothing was purged. Preview it again."
+            )
+        return holdings.repos + holdings.files
+
+    def _begin(
+        self, account: str, earlier: Lockout | None, asked_by: str, previewed: tuple[str, ...] | None
+    ) -> tuple[PurgeJob, bool]:
         forge = self._lockouts.forge(earlier)
         if earlier and earlier.deleting:
-            lockout = replace(earlier, asked_by=asked_by, stranded=False)
+            lockout = replace(earlier, asked_by=asked_by, stranded=False, previewed=previewed)
         else:
             forge.inspect(account, earlier).insist()
             changes = forge.plan_lockout(account, earlier.changes if earlier else None)
-            lockout = Lockout(account, forge.name, asked_by, changes)
+            lockout = Lockout(account, forge.name, asked_by, changes, previewed=previewed)
         self._lockouts.save(lockout)
         try:
             if not lockout.deleting:
-                self._end_gcs(account)
+                for queue in self._others:
+                    self._end_jobs(queue, account)
                 forge.lock_out(lockout)
             return self.queue.submit(PurgeOrder(account), asked_by=asked_by)
         except BaseException as error:
@@ -103,16 +135,16 @@ class Purging:
                 raise type(error)(f"{error} {aftermath}") from None
             raise
 
-    def _end_gcs(self, account: str) -> None:
-        """No new gc starts once the lockout is recorded, so this comes to an end."""
+    def _end_jobs(self, queue: JobQueue[Any, Any], account: str) -> None:
+        """No new job starts once the lockout is recorded, so this comes to an end."""
         deadline = time.monotonic() + ENDING_SECONDS
-        while live := self._gcs.jobs(prefix=account + "/", live=True):
-            for gc in reversed(live):  # the running one last, or each would start as the one before ends
+        while live := queue.jobs(prefix=account + "/", live=True):
+            for job in reversed(live):  # the running one last, or each would start as the one before ends
                 with suppress(NotFound):
-                    self._gcs.cancel(gc.id)
+                    queue.cancel(job.id)
             try:
                 with suppress(NotFound):
-                    self._gcs.wait(live[0].id, deadline - time.monotonic())
+                    queue.wait(live[0].id, deadline - time.monotonic())
             except TimeoutError:
                 raise Conflict(f"{live[0].id} was cancelled but has not stopped. Ask again later.") from None
 
@@ -143,6 +175,6 @@ class Purging:
                 return None
             if lockout.deleting and resuming:
                 with suppress(Conflict):  # the forge has changed, as settling will say
-                    job, _ = self._begin(account, lockout, lockout.asked_by)
+                    job, _ = self._begin(account, lockout, lockout.asked_by, lockout.previewed)
                     return f"{job.id} finishes the purge of {account}, which had begun to delete."
             return self._lockouts.settle(account)

@@ -13,7 +13,7 @@ from gclane.errors import Conflict, Refused
 from gclane.maintenance.order import GcOrder
 from gclane.queue.job import JobState
 from gclane.service.box import Box
-from gclane.service.history import Record
+from gclane.service.history import CLOCK_SLACK, Record
 from gclane.units import DAY, HOUR, MINUTE
 
 log = logging.getLogger("gclane")
@@ -79,7 +79,9 @@ class Schedule:
         self._fed = {name: self._fed[name] for name in needy if name in self._fed}
         for name in needy:
             record = records.get(name, Record())
-            if now < record.ended + rest(record, self._fed.get(name, 0)) or box.is_locked(name):
+            # A gc that is dated in the future ended at an unknown time.
+            resting = -CLOCK_SLACK < now - record.ended < rest(record, self._fed.get(name, 0))
+            if resting or box.is_locked(name):
                 continue
             box.catalogue.refresh(name)  # another process may have seen to it since the scan
             if not ((entry := box.catalogue.get(name)) and entry.need.reasons):
@@ -112,6 +114,7 @@ class Schedule:
                 if time.monotonic() >= next_scan:
                     next_scan = time.monotonic() + box.settings.scan_every
                     box.catalogue.scan(trusting=True)
+                    box.catalogue.recover()
                     box.tidy()
                 if box.settings.auto:
                     self.feed()

@@ -176,8 +176,12 @@ def _checked(values: dict[str, Any]) -> Settings:
 
 def _below(root: str | None, pattern: str) -> str:
     """A pattern as names are written, whether it was given as a path or with a trailing slash."""
-    if root and os.path.isabs(pattern) and is_within(real := os.path.realpath(pattern), root):
-        pattern = os.path.relpath(real, root)
+    pattern = os.path.expanduser(pattern)
+    if root and os.path.isabs(pattern):
+        if is_within(real := os.path.realpath(pattern), root):
+            pattern = os.path.relpath(real, root)
+        elif os.path.exists(real):  # a symlink in the root may lead there
+            return real
     return os.path.normpath(pattern).strip("/")
 
 

@@ -21,7 +21,10 @@ SESSION_SECONDS = 30 * DAY
 LABEL_LENGTH = 80
 # Admins run the whole fleet, but one account name may be two people on two disks.
 _VISIBLE = "(account IS NULL OR lane = :lane)"
-_VALID = f"digest = :digest AND {_VISIBLE} AND (expires_at IS NULL OR expires_at > :now)"
+_VALID = (
+    f"digest = :digest AND {_VISIBLE} AND (expires_at IS NULL OR expires_at > :now) AND NOT EXISTS (SELECT 1 "
+    "FROM lockouts WHERE lane = :lane AND account = credentials.account AND (deleting = 1 OR stranded = 0))"
+)
 
 
 @dataclass(frozen=True)

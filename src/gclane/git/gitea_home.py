@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from gclane.git.owner import Owner
-from gclane.service.config_edits import read_text
+from gclane.git.owner import Owner, read_text
 
-# Gitea writes its hook into every repository, so a few tell as much as all.
-SAMPLE = 5
+# Gitea writes its hook into every repository, so a few tell as much as all. Forgejo 16 writes none.
+SAMPLE = 20
 # From the root: the default layout, a root beside data/, and the two container images.
 _HOMES = ("../home", "../data/home", "../../gitea/home", "../../home")
-_ROOT_NAMES = ("gitea-repositories", "forgejo-repositories", "repositories")
+_HOOKS = [f"{hook}.d/{host}" for hook in ("post-receive", "pre-receive") for host in ("gitea", "forgejo")]
+_ROOT_NAMES = ("gitea-repositories", "forgejo-repositories")
+_APP_INIS = ("/etc/forgejo", "/etc/gitea", "../custom/conf", "../../custom/conf", "../conf")
 
 
 class Gitea(NamedTuple):
@@ -24,12 +25,12 @@ class Gitea(NamedTuple):
 
 def find_gitea(root: str, git_dirs: Sequence[str], owner: Owner, last_resort: str | None) -> Gitea | None:
     """None if these repositories are not Gitea's."""
-    hook = "".join(_read(git_dir + "/hooks/post-receive.d/gitea", owner) for git_dir in git_dirs[:SAMPLE])
-    gitolite = os.path.exists(root + "/../.gitolite.rc")
-    if not hook and (gitolite or os.path.basename(root) not in _ROOT_NAMES):
+    hooks = (f"{git_dir}/hooks/{name}" for git_dir in git_dirs[:SAMPLE] for name in _HOOKS)
+    hook = "".join(_read(path, owner) + "\n" for path in hooks if os.path.lexists(path))
+    if not hook and os.path.exists(root + "/../.gitolite.rc"):
         return None
     named = re.search(r"""--config=(?:'([^'\n]+)'|"([^"\n]+)"|(\S+))""", hook)
-    app_ini = named[named.lastindex or 0] if named else None
+    app_ini = named[named.lastindex or 0] if named else _app_ini_naming(root, owner)
     ini = _parse_ini(_read(app_ini, owner) if app_ini else "")
     work = ini.get("", {}).get("work_path") or os.path.join(os.path.dirname(app_ini or "/"), "../..")
     data = os.path.join(work, ini.get("server", {}).get("app_data_path") or "data")
@@ -43,7 +44,17 @@ def find_gitea(root: str, git_dirs: Sequence[str], owner: Owner, last_resort: st
         if re.search(r"(?i)procReceiveRefs *= *refs/for", _read(file, owner))
     )
     gitconfig = next(marked, None)
-    return Gitea(gitconfig, app_ini, ini.get("git.config", {})) if hook or gitconfig else None
+    certain = hook or app_ini or gitconfig or os.path.basename(root) in _ROOT_NAMES
+    return Gitea(gitconfig, app_ini, ini.get("git.config", {})) if certain else None
+
+
+def _app_ini_naming(root: str, owner: Owner) -> str | None:
+    for place in _APP_INIS:
+        app_ini = os.path.normpath(os.path.join(root, place, "app.ini"))
+        named = _parse_ini(_read(app_ini, owner)).get("repository", {}).get("root", "")
+        if os.path.isabs(named) and os.path.realpath(named) == root:
+            return app_ini
+    return None
 
 
 def _read(path: str, owner: Owner) -> str:
