@@ -75,3 +75,30 @@ def test_the_settings_lead_to_gitea(site):
         (job,) = site.json("purge", "Bob", "--yes")
         assert job["report"]["repos_removed"] == 1
         assert gitea.try_api("GET", "/users/bob").status_code == 404
+
+
+def test_the_preview_names_every_repository_and_its_fingerprint_confirms_it(site):
+    for number in range(60):
+        shutil.copytree(site.root / "bob/one.git", site.root / f"bob/copy{number}.git")
+    shown = site.run("purge", "bob", "--dry-run").stdout
+    assert shown.count("bob/copy") == 60
+    assert site.run("purge", "bob", "--yes", "--fingerprint", "0" * 16).returncode == 2
+    assert site.run("purge", "bob", "--yes", "--fingerprint", shown.split()[-1]).returncode == 0
+
+
+def test_nothing_passes_to_the_next_account_of_that_name(site):
+    server, token = site.serve(), site.token("--account", "bob")
+    old, browser = server.client(token), server.client()
+    browser.post("/sign-in", json={"secret": token}, headers={"X-CSRF-Token": "x"}).raise_for_status()
+    gc = server.wait(old.post("/v1/repos/gc", json={"repo": "bob/one"}).json())
+    server.http.post("/v1/queues/purge/pause")
+    job = server.http.post("/v1/accounts/purge", json=BOB).json()
+    assert old.get("/v1/repos").status_code == 401
+    server.http.post("/v1/queues/purge/resume")
+    assert server.wait(job)["state"] == "done"
+    site.repo("bob/one.git")
+    assert old.get("/v1/repos").status_code == browser.get("/v1/repos").status_code == 401
+    new = server.owner("bob")
+    assert new.get("/v1/history").json()["items"] == new.get("/v1/jobs").json()["items"] == []
+    assert new.get(f"/v1/jobs/{gc['id']}").status_code == 404
+    assert server.job(gc)["subject"] == "/purged/bob/one.git"

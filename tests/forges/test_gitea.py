@@ -7,6 +7,7 @@ import signal
 import tempfile
 from pathlib import Path
 
+import httpx
 import pytest
 
 from gclane.errors import Conflict, NotFound, Refused, Unavailable
@@ -238,3 +239,35 @@ def test_a_request_while_gitea_is_down_locks_nothing(gitea, purging):
     finally:
         gitea.start()
     assert not purging.is_locked("alice")
+
+
+def test_the_preview_names_what_gitea_has_not_adopted_and_the_pull_requests_that_end(gitea, bob, purging):
+    def propose(user, source, target):
+        change = {"content": "aGk=", "new_branch": "change"}
+        gitea.api("POST", f"/repos/{source}/contents/new", user=user, **change)
+        gitea.api("POST", f"/repos/{target}/pulls", user=user, base="main", head=f"{user}:change", title="T")
+
+    for owner, forker in ((bob, "alice"), ("alice", bob)):
+        gitea.create_repo(owner, name := f"{owner}-for-{forker}", auto_init=True)
+        gitea.api("POST", f"/repos/{owner}/{name}/forks", user=forker, name=name)
+        propose(forker, f"{forker}/{name}", f"{owner}/{name}")
+    make_repo(gitea.root / bob / "stray.git")
+    notes = {note.code: note.message.lower() for note in purging.preview(bob).notes}
+    assert f"{bob}/stray.git" in notes["unadopted"]
+    assert f"{bob}/{bob}-for-alice#1" in notes["pulls-deleted"]
+    assert f"alice/alice-for-{bob}#1" in notes["pulls-closed"]
+
+
+def test_a_host_that_answers_as_forgejo_is_not_told_to_purge(gitea, bob, purging, monkeypatch):
+    """Forgejo would also delete the user's issues in other people's repositories."""
+    sent, send = [], httpx.Client.send
+
+    def as_forgejo(client, request, **options):
+        sent.append((request.method, request.url.raw_path.decode()))
+        if request.url.path == "/api/forgejo/v1/version":
+            return httpx.Response(200, json={"version": "16.0.0"})
+        return send(client, request, **options)
+
+    monkeypatch.setattr(httpx.Client, "send", as_forgejo)
+    assert purge(purging, bob).state is JobState.DONE
+    assert ("DELETE", f"/api/v1/admin/users/{bob}") in sent and not exists(gitea, bob)

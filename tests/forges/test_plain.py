@@ -185,3 +185,49 @@ def test_counting_keeps_nothing_for_each_file(home):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert entries == 3001 and peak < 60_000
+
+
+@pytest.mark.parametrize("need", ["worktree", "symlink", "listed", "unmatched", "dangling"])
+def test_whatever_may_need_the_account_is_an_obstacle(root, home, need):
+    other = make_repo(root / "alice/app.git")
+    if need == "worktree":
+        git(root / "bob/lib.git", "worktree", "add", "-q", root / "alice/checkout")
+    elif need == "symlink":
+        (root / "alice/lib.git").symlink_to("../bob/lib.git")
+    elif need == "dangling":
+        (other / "objects/info/alternates").write_text(f"{root}/robert/lib.git/objects\n")
+    lenders = {"listed": ("Bob/lib",), "unmatched": ("robert/lib.git",)}.get(need, ())
+    with purging_with(PlainForge(str(root), lenders), home) as purging, pytest.raises(Conflict):
+        purging.request("bob", asked_by="root")
+    git(root / "bob/lib.git", "fsck")
+
+
+def test_the_preview_names_what_is_in_no_repository(root, purging):
+    make_repo(root / "bob/group/deep.git", commits=0)
+    (root / "bob/thesis").mkdir()
+    for name in ("thesis/draft.pdf", "group/notes.txt"):
+        (root / "bob" / name).touch()
+    assert purging.preview("bob").files == ("bob/group/notes.txt", "bob/thesis/")
+
+
+@pytest.mark.parametrize("when", ["before the request", "while it is queued"])
+def test_what_was_made_after_the_preview_stops_the_purge(root, purging, when):
+    fingerprint = purging.preview("bob").fingerprint
+    purging.queue.pause()
+    if when == "before the request":
+        make_repo(root / "bob/new.git")
+        with pytest.raises(Conflict, match="changed since the preview"):
+            purging.request("bob", asked_by="root", fingerprint=fingerprint)
+    else:
+        job, _ = purging.request("bob", asked_by="root", fingerprint=fingerprint)
+        make_repo(next(root.glob(".gclane-trash-*")) / "new.git")
+        purging.queue.resume()
+        assert "bob/new.git" in purging.queue.wait(job.id, 60).error
+    assert sorted(os.listdir(root / "bob")) == ["lib.git", "new.git"]
+
+
+def test_a_forgejo_that_writes_no_hooks_is_recognised_by_its_git_config(root, home, purging):
+    (home / "home").mkdir()
+    (home / "home/.gitconfig").write_text("[receive]\n\tprocReceiveRefs = refs/for\n")
+    with pytest.raises(Refused, match="Forgejo's"):
+        purging.request("bob", asked_by="root")

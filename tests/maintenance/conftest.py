@@ -8,7 +8,7 @@ from gclane.maintenance.expiry import restore
 from gclane.maintenance.gc import gc_one
 from gclane.maintenance.order import GcOrder, GcPolicy
 from gclane.queue.kind import Context
-from tests.support.repos import GIT, GIT_COMMAND, GIT_ENV, add_commit, backdate, git, make_repo
+from tests.support.repos import GIT, GIT_COMMAND, GIT_ENV, add_commit, backdate, git, is_whole, make_repo
 
 
 class Site:
@@ -18,6 +18,7 @@ class Site:
         self.home, self.root = home, home / "root"
         self.root.mkdir()
         self.policy = GcPolicy(root=str(self.root), git=GIT)
+        self.faults = []  # a path for each, which exists once it has fired
 
     def repo(self, name="alice/app.git", **options):
         return make_repo(self.root / name, **options)
@@ -75,6 +76,19 @@ class Site:
         self.abandon(repo, days)
         return repo, tip
 
+    def in_cruft(self):
+        """A repository whose cruft pack holds a branch that expired long ago."""
+        repo, tip = self.with_garbage()
+        git(repo, "repack", "-dq", "--cruft")
+        return repo, tip
+
+    def in_limbo(self):
+        repo, tip = self.in_cruft()
+        add_commit(repo)
+        assert "in-limbo" in self.notes(repo)
+        assert not is_whole(repo, tip)
+        return repo, tip
+
     def intercept(self, words, before="", after=""):
         """Run shell code, once, around the first Git command that has these words. `$git` is a plain Git."""
         plain = " ".join(["env", "-i", *(f"{key}={value}" for key, value in GIT_ENV.items()), *GIT_COMMAND])
@@ -87,12 +101,16 @@ class Site:
         )
         script.chmod(0o755)
         self.policy = replace(self.policy, git=str(script))
-        return script.with_suffix(".done")
+        self.faults.append(script.with_suffix(".done"))
+        return self.faults[-1]
 
 
 @pytest.fixture
-def site(home):
-    return Site(home)
+def site(home, monkeypatch):
+    for name in ("HOME", "XDG_CONFIG_HOME"):
+        monkeypatch.setenv(name, str(home))
+    yield (site := Site(home))
+    assert all(fault.exists() for fault in site.faults), "an intercepted command was never run"
 
 
 @pytest.fixture(params=[False, True], ids=["ordinary", "full"])

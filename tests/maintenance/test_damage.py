@@ -205,3 +205,23 @@ def test_a_repack_that_nears_the_floor_is_stopped(site, small_disk):
     site.intercept("pack-objects", before="head -c 6M /dev/zero >objects/pack/tmp_pack_big; sleep 600")
     assert "fell below" in str(site.failure(repo))
     assert not list(repo.glob("objects/pack/*"))
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "kill -9 $$",
+        "echo 'fatal: Out of memory, malloc failed'; exit 128",
+        "echo 'fatal: write error: No space left on device'; echo 'fatal: corrupt'; exit 128",
+    ],
+    ids=["killed", "memory", "space"],
+)
+def test_a_failure_that_passes_is_no_damage_and_sets_no_pack_aside(site, fault):
+    git(repo := site.repo(), "repack", "-adq")
+    next(repo.glob("objects/pack/*.idx")).unlink()
+    backdate(repo, 2)
+    site.intercept("index-pack", before=fault)
+    site.failure(repo)
+    assert not (repo / "gclane-limbo").exists() and list(repo.glob("objects/pack/*.pack"))
+    site.gc(repo)
+    assert is_whole(repo, "main")

@@ -1,32 +1,20 @@
 """Grace, limbo and restore."""
 
 import os
+import subprocess
 import time
 from dataclasses import replace
 
 import pytest
 
 from gclane.errors import ErrorCode, JobFailure
-from gclane.maintenance import locks
+from gclane.maintenance import expiry, locks
 from gclane.maintenance.expiry import Restored
 from gclane.maintenance.survey import LIMBO, LOOKED, UNCHECKED
+from gclane.queue.kind import Context
 from gclane.units import DAY
-from tests.support.repos import add_commit, backdate, git, is_whole
-
-
-def in_cruft(site):
-    """A repository whose cruft pack holds a branch that expired long ago."""
-    repo, tip = site.with_garbage()
-    git(repo, "repack", "-dq", "--cruft")
-    return repo, tip
-
-
-def in_limbo(site):
-    repo, tip = in_cruft(site)
-    add_commit(repo)
-    assert "in-limbo" in site.notes(repo)
-    assert not is_whole(repo, tip)
-    return repo, tip
+from tests.support.repos import GIT_COMMAND, GIT_ENV, add_commit, backdate, git, is_whole
+from tests.support.waiting import eventually
 
 
 def test_history_dead_for_longer_than_the_grace_leaves_through_limbo_however_quiet_the_refs(site, full):
@@ -58,8 +46,8 @@ def test_a_ref_that_goes_just_before_the_walk_still_gets_its_grace(site):
     tip = site.packed_branch(repo)
     backdate(repo, 60)
     site.intercept("pack-objects", before="$git update-ref -d refs/heads/doomed")
-    site.gc(repo, full=True)
-    assert is_whole(repo, tip)
+    assert "in-grace" in site.notes(repo, full=True)
+    assert is_whole(repo, tip) and not git(repo, "branch", "--list", "doomed")
 
 
 def test_repacks_do_not_restart_the_grace_of_cruft(site):
@@ -85,7 +73,7 @@ def test_tidying_among_the_refs_does_not_restart_the_grace(site):
 
 
 def test_a_young_unreachable_commit_keeps_the_old_ones_it_needs(site, full):
-    repo, tip = in_cruft(site)
+    repo, tip = site.in_cruft()
     child = git(repo, "commit-tree", "-p", tip, f"{tip}^{{tree}}", stdin=b"Young")
     site.gc(repo, full=full)
     assert is_whole(repo, child)
@@ -93,7 +81,7 @@ def test_a_young_unreachable_commit_keeps_the_old_ones_it_needs(site, full):
 
 
 def test_a_young_unreachable_commit_in_an_ordinary_pack_keeps_them_too(site):
-    repo, tip = in_cruft(site)
+    repo, tip = site.in_cruft()
     site.gc(repo, grace=365 * DAY)
     child = git(repo, "commit-tree", "-p", tip, f"{tip}^{{tree}}", stdin=b"Young")
     site.gc(repo, grace=365 * DAY)
@@ -156,14 +144,14 @@ def test_an_object_that_is_written_again_during_the_repack_stays(site, stored):
 
 
 def test_a_branch_revived_from_expired_cruft_stays(site, full):
-    repo, tip = in_cruft(site)
+    repo, tip = site.in_cruft()
     git(repo, "update-ref", "refs/heads/back", tip)
     assert "put-back" not in site.notes(repo, full=full)
     assert is_whole(repo, tip)
 
 
 def test_a_ref_that_appears_during_expiry_brings_the_pack_back(site):
-    repo, tip = in_cruft(site)
+    repo, tip = site.in_cruft()
     site.intercept("--cruft-expiration", after=f"$git update-ref refs/heads/back {tip}")
     assert "put-back" in site.notes(repo)
     assert is_whole(repo, tip) and not (repo / LIMBO).exists()
@@ -174,14 +162,14 @@ def test_a_ref_that_appears_during_expiry_brings_the_pack_back(site):
     "sign", ["mkdir objects/tmp_objdir-incoming-abcdef", "echo receive-pack 1 on x >objects/pack/p.keep"]
 )
 def test_nothing_expires_while_a_push_is_in_flight(site, when, sign):
-    repo, tip = in_cruft(site)
+    repo, tip = site.in_cruft()
     site.intercept("--no-walk --all" if when == "before" else "--cruft-expiration", after=sign)
     assert "postponed" in site.notes(repo)
     assert is_whole(repo, tip)
 
 
 def test_limbo_is_private_and_restore_names_what_came_back(site):
-    repo, tip = in_limbo(site)
+    repo, tip = site.in_limbo()
     assert (repo / LIMBO).stat().st_mode & 0o077 == 0
     restored = site.restore(repo)
     assert restored.tips == (tip,) and restored.bytes_restored > 200_000
@@ -192,14 +180,14 @@ def test_limbo_is_private_and_restore_names_what_came_back(site):
 
 def test_restore_refuses_while_a_gc_holds_the_repository(site, monkeypatch):
     monkeypatch.setattr(locks, "BRIEF_SECONDS", 0)
-    repo, _ = in_limbo(site)
+    repo, _ = site.in_limbo()
     with locks.holding(str(repo), lambda: None), pytest.raises(JobFailure, match=str(os.getpid())) as raised:
         site.restore(repo)
     assert raised.value.code is ErrorCode.BUSY
 
 
 def test_limbo_is_emptied_when_its_time_has_come(site):
-    repo, _ = in_limbo(site)
+    repo, _ = site.in_limbo()
     backdate(repo / LIMBO, 2)
     assert site.gc(repo).steps == ()
     backdate(repo / LIMBO, 4)
@@ -210,7 +198,7 @@ def test_limbo_is_emptied_when_its_time_has_come(site):
 
 @pytest.mark.parametrize("state", ["of age", "unchecked", "young"])
 def test_limbo_that_a_ref_needs_is_put_back(site, state):
-    repo, tip = in_limbo(site)
+    repo, tip = site.in_limbo()
     (repo / "refs/heads/back").write_text(tip + "\n")
     if state == "of age":
         backdate(repo / LIMBO, 4)
@@ -221,7 +209,7 @@ def test_limbo_that_a_ref_needs_is_put_back(site, state):
 
 
 def test_a_gc_that_fails_before_its_check_puts_the_pack_back(site):
-    repo, tip = in_cruft(site)
+    repo, tip = site.in_cruft()
     site.intercept("rev-list --objects --quiet", before="kill -9 $$")
     assert site.failure(repo).code is ErrorCode.CRASHED
     assert is_whole(repo, tip)
@@ -270,7 +258,7 @@ def test_an_mtime_in_the_future_does_not_keep_garbage_for_ever(site):
 
 
 def test_a_damaged_table_of_ages_counts_as_young(site):
-    repo, tip = in_cruft(site)
+    repo, tip = site.in_cruft()
     (table,) = repo.glob("objects/pack/*.mtimes")
     table.unlink()
     table.write_bytes(b"MTME")
@@ -283,3 +271,65 @@ def test_with_no_root_nothing_expires_and_it_says_so(site):
     for _ in range(2):
         assert "no-root" in site.notes(repo, full=True, root=None)
     assert is_whole(repo, tip)
+
+
+@pytest.fixture
+def slow_push(site):
+    """Starts a push that revives a commit, and holds it between its check of the objects and its ref."""
+    hold, pushes = site.home / "hold", []
+
+    def start(repo, tip):
+        (hook := repo / "hooks/update").parent.mkdir()
+        hook.write_text(f"#!/bin/sh\ntouch {hold}\nwhile [ -e {hold} ]; do sleep 0.02; done\n")
+        hook.chmod(0o755)
+        command = [*GIT_COMMAND, "push", "-q", ".", f"{tip}:refs/heads/back"]
+        pushes.append(subprocess.Popen(command, cwd=repo, env=GIT_ENV))
+        eventually(hold.exists)
+        return pushes[-1], lambda: hold.unlink(missing_ok=True)
+
+    yield start
+    hold.unlink(missing_ok=True)
+    for push in pushes:
+        push.wait()
+
+
+@pytest.mark.parametrize("grace", [None, 0])
+def test_a_push_in_a_slow_hook_is_waited_for(site, slow_push, grace):
+    repo, tip = site.in_cruft()
+    push, release = slow_push(repo, tip)
+    context = Context(guard=lambda: (repo / LIMBO).exists() and not is_whole(repo, tip) and release())
+    assert "put-back" in site.notes(repo, full=True, grace=grace, context=context)
+    assert push.wait() == 0 and is_whole(repo, "back")
+
+
+def test_a_push_that_outlasts_the_wait_keeps_limbo_and_is_healed(site, slow_push, monkeypatch):
+    monkeypatch.setattr(expiry, "PUSH_WAIT_SECONDS", 0)
+    repo, tip = site.in_cruft()
+    push, release = slow_push(repo, tip)
+    assert {"postponed", "in-limbo"} <= site.notes(repo, grace=0).keys()
+    release()
+    assert push.wait() == 0 and not is_whole(repo, "back")
+    assert "put-back" in site.notes(repo)
+
+
+def test_a_new_commit_on_top_of_limbo_is_healed_too(site):
+    repo, tip = site.in_cruft()
+    child = git(repo, "commit-tree", "-p", tip, "main^{tree}", stdin=b"On top")
+    content = git(repo, "cat-file", "commit", child) + "\n"
+    (repo / "objects" / child[:2] / child[2:]).unlink()
+    site.gc(repo)
+    child = git(repo, "hash-object", "-w", "-t", "commit", "--stdin", stdin=content.encode())
+    (repo / "refs/heads/back").write_text(child + "\n")
+    assert not is_whole(repo, "back")
+    assert "put-back" in site.notes(repo)
+
+
+def test_a_clock_that_jumps_ahead_takes_an_object_through_the_grace_or_limbo_but_not_both(site, monkeypatch):
+    repo, tip = site.with_garbage(days=1)
+    site.gc(repo, full=True)
+    real = time.time
+    monkeypatch.setattr(time, "time", lambda: real() + 15 * DAY)
+    for _ in range(2):
+        assert "in-limbo" in site.notes(repo, full=True)
+    monkeypatch.setattr(time, "time", real)
+    assert site.restore(repo).tips == (tip,)

@@ -148,3 +148,62 @@ def test_hard_linked_packs_stay_shared_and_are_not_counted_as_freed(site):
     before = du(site.root)
     assert site.gc(parent, full=True).bytes_reclaimed == before - du(site.root) < -900_000
     git(fork, "fsck", "--full")
+
+
+def test_a_lender_that_was_renamed_loses_nothing(site):
+    lender = site.repo()
+    tip = site.packed_branch(lender)
+    git(site.root, "clone", "-q", "--bare", "--shared", lender, fork := site.root / "bob/fork.git")
+    site.abandon(lender)
+    lender = lender.parent.rename(site.root / "alicia") / "app.git"
+    assert "bob" not in site.notes(lender, full=True)["lender-unknown"]
+    borrow(fork, lender / "objects")
+    assert is_whole(fork, tip)
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        *("alice/app", "Alice/App.git", "alice/alias.git", "alice//app.git/", "./alice", "."),
+        *("alice/app.git/objects", "{root}/alice/app.git", "linked/*"),
+    ],
+)
+def test_a_listed_lender_is_protected_however_it_is_spelt(site, entry):
+    repo, tip = site.with_garbage()
+    (site.root / "alice/alias.git").symlink_to("app.git")
+    (site.root / "linked").symlink_to("alice")
+    assert "lends" in site.notes(repo, full=True, lenders=(entry.format(root=site.root),))
+    assert is_whole(repo, tip)
+
+
+def test_a_lenders_entry_that_matches_nothing_protects_everything(site):
+    repo, tip = site.with_garbage()
+    assert "lender-unknown" in site.notes(repo, full=True, lenders=("alise/app.git",))
+    assert is_whole(repo, tip)
+
+
+def test_a_copy_in_a_lender_that_is_too_deep_for_git_stands_in_for_nothing(site):
+    first = site.repo("chain/0.git")
+    git(first, "repack", "-adq")
+    shutil.copytree(first, last := site.root / "chain/8.git")
+    for number in range(1, 8):
+        site.repo(f"chain/{number}.git", commits=0)
+    for number in range(8):
+        borrow(site.root / f"chain/{number}.git", site.root / f"chain/{number + 1}.git/objects")
+    tip = git(last, "rev-parse", "main")
+    unreachable = add_commit(last, "only")
+    git(last, "repack", "-adq")
+    for file in last.glob("objects/pack/pack-*"):
+        shutil.copy(file, first / "objects/pack")
+    site.run(first, full=True)
+    assert is_whole(first, tip) and is_whole(first, unreachable)
+
+
+def test_a_fork_made_during_a_gc_keeps_none_of_its_locks_or_temporary_files(site):
+    parent, fork = site.repo(), site.root / "bob/fork.git"
+    site.intercept(
+        "pack-objects",
+        before=f"half=objects/pack/tmp_pack_half; touch $half; $git clone -q --bare . {fork}; rm $half",
+    )
+    site.gc(parent)
+    assert not [*fork.rglob("*.lock"), *fork.rglob("tmp_*")] and is_whole(fork, "main")

@@ -155,3 +155,13 @@ def test_after_a_kill_the_orphan_keeps_others_out_and_then_the_next_gc_succeeds(
     assert not [*repo.rglob("*.lock"), *repo.rglob("*tmp*"), *repo.rglob("*.new"), *repo.rglob("unchecked")]
     assert "refs/heads/main" in (repo / "packed-refs").read_text()
     git(repo, "commit-graph", "verify")
+
+
+@pytest.mark.parametrize("words", ["pack-objects", "pack-refs", "commit-graph write"])
+@pytest.mark.parametrize("deed", ["mv {repo} {repo}-new", "rm -rf {repo}"])
+def test_a_repository_that_leaves_during_its_gc_leaves_nothing_behind(site, words, deed):
+    repo = site.repo()
+    site.intercept(words, before=deed.format(repo=repo))
+    assert site.failure(repo).code is ErrorCode.INTERRUPTED and not repo.exists()
+    for renamed in repo.parent.iterdir():
+        assert not [*renamed.rglob("*.lock"), *renamed.glob("gc.pid")] and is_whole(renamed, "main")

@@ -157,6 +157,16 @@ def test_root_works_as_the_owner_and_keeps_files_as_readable(site, mode):
         assert not path.is_dir() or status.st_mode & 0o777 == mode & 0o777, path
 
 
+def test_root_that_cannot_become_the_owner_does_not_work_as_itself(site):
+    need_root()
+    repo = site.repo()
+    subprocess.run(["chown", "-R", "54321:54321", repo], check=True)
+    gc = "from gclane import *; import sys; gc_one(GcOrder(sys.argv[1]), Context())"
+    command = [need("setpriv"), "--bounding-set=-setuid", sys.executable, "-c", gc, repo]
+    assert "AmbientCapabilities" in subprocess.run(command, capture_output=True, text=True).stderr
+    assert {path.stat().st_uid for path in repo.rglob("*")} == {54321}
+
+
 def test_a_group_shared_repository_may_hold_other_members_files(site):
     need_root()
     repo, tip = site.with_garbage(options=("--bare", "--shared=group"))

@@ -6,7 +6,6 @@ import pytest
 
 from gclane import Refused
 from gclane.queue import database
-from tests.queue.rig import ended
 
 
 @pytest.fixture
@@ -29,12 +28,13 @@ def test_those_who_start_together_migrate_once(empty):
 def test_an_older_state_is_upgraded_and_keeps_its_jobs(empty, monkeypatch):
     with monkeypatch.context() as older:
         older.setattr(database, "MIGRATIONS", database.MIGRATIONS[:1])
-        with empty.queue() as queue:
-            queue.pause()
-            (job,) = empty.press(queue, "a")
-    queue = empty.queue()
-    queue.resume()
-    assert ended(queue, job) == ["done"] and len(applied(empty.database())) == len(database.MIGRATIONS) > 1
+        empty.database().execute(
+            "INSERT INTO jobs (lane, kind, number, subject, state, ticket, order_json, asked_by_json, "
+            "enqueued_at) VALUES (:lane, 'bake', 1, 'a', 'queued', 1, :order, '[]', 0)",
+            order='{"name": "a"}',
+        )
+    assert empty.queue().wait("bake-1", 60).state == "done"
+    assert len(applied(empty.database())) == len(database.MIGRATIONS) > 1
 
 
 def test_a_newer_state_is_refused(empty):

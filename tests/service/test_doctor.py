@@ -312,3 +312,12 @@ def test_many_repositories_give_a_short_report_and_start_few_gits(site, monkeypa
     )
     assert sum(len(each.subjects) for each in doctor_of(site, {}).findings() if each.code == "auto-gc") == 102
     assert len(asked) == 2
+
+
+def test_whatever_stops_expiry_on_the_whole_box_is_a_finding(site, user):
+    (site.repo("bob/fork.git") / "objects/info/alternates").write_text(f"{site.root}/gone.git/objects\n")
+    (user / ".gitconfig").write_text("[gc\n")
+    found = findings(site, GCLANE_LENDERS="bob,no/such.git")
+    assert "bob/fork.git" in found["dangling-alternates"]["subjects"][0]
+    assert found["lenders"]["subjects"] == ["no/such.git"]
+    assert str(user / ".gitconfig") in found["config"]["subjects"][0]

@@ -59,3 +59,13 @@ def test_records_count_failures_in_a_row(past, monkeypatch):
     past.run("a/x")
     record = past.history.records()["a/x"]
     assert (record.state, record.failures, record.error) == (JobState.DONE, 0, None)
+
+
+def test_a_job_dated_in_the_future_hides_no_later_failure(past):
+    past.now += 15 * DAY
+    past.run("a/x")
+    assert past.history.records()["a/x"].failures == 0
+    past.now -= 15 * DAY
+    failed = past.run("a/x", failing=True)
+    assert past.history.records()["a/x"].failures == 1
+    assert past.history.page(1) == past.history.page(1, subject="a/x") == [failed]

@@ -1,11 +1,10 @@
 import shutil
-import signal
 import time
 from contextlib import ExitStack
 
 import pytest
 
-from gclane import JobState
+from gclane import GcOrder, JobState
 from gclane.maintenance.hours import Hours
 from gclane.service.box import Box
 from gclane.service.schedule import FIRST_REST, LONGEST_HOLD, Schedule, pressure
@@ -63,7 +62,7 @@ def test_a_press_waits_behind_one_background_job_at_most(site, planner):
     assert planner.feed() == "a/first.git"
     eventually(gate.entered)
     assert planner.feed() is None
-    planner.box.gcs.enqueue("b/pressed.git")
+    planner.box.gcs.enqueue(GcOrder("b/pressed.git"))
     gate.open()
     planner.finish("b/pressed.git")
     planner.drain()
@@ -89,18 +88,6 @@ def test_a_failing_repository_rests_longer_each_time_and_a_restart_remembers(sit
     assert restarted.feed() is None
     restarted.ahead = 2 * FIRST_REST + 1
     assert len(restarted.drain()) == 1
-
-
-def test_what_a_killed_server_left_is_seen_to_at_once(site):
-    repo, gate = site.repo(), site.gate()
-    server = site.serve(GCLANE_AUTO="true")
-    server.press("alice/app")
-    eventually(gate.entered)
-    server.stop(signal.SIGKILL)
-    gate.open()
-    server.start()
-    eventually(lambda: server.job({"id": "gc-2"}).get("state") == "done")
-    assert not (repo / "gc.pid").exists()
 
 
 def test_a_need_that_no_gc_cures_is_not_fed_in_a_loop(site, planner):

@@ -16,26 +16,25 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.repos import GIT, git
-from tests.torture.traffic import Users, refs_of
+from tests.support.repos import GIT, git, try_git
+from tests.support.waiting import eventually
+from tests.torture.traffic import Revivers, Users, refs_of
 
 KILLS = int(os.environ.get("GCLANE_TEST_KILLS", "10"))
 FIRST_SEED = int(os.environ.get("GCLANE_TEST_SEED", "0"))
 KILLS_PER_BOX = 50
 # Seconds, so that objects really expire and limbo is really emptied under the traffic.
-HASTY = {"GCLANE_GRACE": "3s", "GCLANE_LIMBO": "2s", "GCLANE_PATIENCE": "1s"}
+HASTY = {"GCLANE_GRACE": "3s", "GCLANE_LIMBO": "2s", "GCLANE_PATIENCE": "1s", "GCLANE_SCAN_EVERY": "1s"}
+HEAVY = "pack-objects|index-pack|multi-pack-index|commit-graph|pack-refs|reflog"
 
 
 def witness_overlaps(site):
-    """Every Git that a gc starts takes one lock of ours, and reports if another still has it.
-
-    Only a job sets GIT_CONFIG_COUNT. A server also reads configs by itself, which is no gc.
-    """
+    """Every heavy Git that a gc starts takes one lock of ours, and reports if another still has it."""
     overlaps, wrapper = site.home / "overlaps", site.home / "witnessed-git"
     overlaps.touch()
     wrapper.write_text(
-        f'#!/bin/bash\nif [ -n "$GIT_CONFIG_COUNT" ]; then\n  exec {{lock}}<{overlaps}\n'
-        f'  flock -n $lock || echo "$GIT_DIR $*" >>{overlaps}\nfi\nexec {GIT} "$@"\n'
+        f"#!/bin/bash\ncase $1 in {HEAVY})\n  exec {{lock}}<{overlaps}\n"
+        f'  flock -n $lock || echo "$PWD $*" >>{overlaps}\nesac\nexec {GIT} "$@"\n'
     )
     wrapper.chmod(0o755)
     site.env["GCLANE_GIT"] = str(wrapper)
@@ -98,8 +97,23 @@ def kill_during(jobs, servers, chance):
 def assert_nothing_lost(everybody):
     for users in everybody:
         for repo, acknowledged in users.acknowledged.items():
-            assert refs_of(repo) == acknowledged
+            # A ref that landed on limbo while its gc was killed is the server's to heal, unasked.
+            eventually(lambda r=repo: not (r / "gclane-limbo").exists() or is_sound(r), patience=20)
             git(repo, "fsck", "--full", "--no-dangling")
+            assert refs_of(repo) == acknowledged
+
+
+def is_sound(repo):
+    return try_git(repo, "fsck", "--full", "--no-dangling").returncode == 0
+
+
+def assert_next_gc_succeeds(server, repo):
+    job = server.wait(server.press(str(repo)))
+    assert job["state"] == "done", str(job)
+    assert not {"locked", "no-space"} & {note["code"] for note in job["report"]["notes"]}, str(job)
+    # The server takes the locks for a moment whenever it looks at limbo.
+    eventually(lambda: not [*repo.rglob("*.lock"), *repo.glob("gc.pid")], patience=20)
+    return job
 
 
 @pytest.mark.parametrize("batch", range(0, KILLS, KILLS_PER_BOX))
@@ -110,39 +124,45 @@ def test_kills_lose_nothing(site, batch):
         Users(site, "lender", random.Random(chance.random()), "--shared"),
         Users(site, "linked", random.Random(chance.random()), "--local"),
         Users(site, "logged", random.Random(chance.random()), "--no-local", core_logAllRefUpdates="true"),
+        Users(site, "hooked", random.Random(chance.random()), "--no-local").slow_down(0.2),
+        Revivers(site, "quiet", random.Random(chance.random()), None).slow_down(0.4),
     ]
     # The second takes over at once, while the first one's orphans may still be at work.
     servers = [site.serve(**HASTY), site.serve(**HASTY)]
     kills = 0
     while kills < min(KILLS_PER_BOX, KILLS - batch):
         users = chance.choice(everybody)
+        users.prepare()
         repos = chance.sample(list(users.acknowledged), len(users.acknowledged))
+        old_name = None
         with traffic([users]):
             jobs = [chance.choice(servers).press(str(repo), full=chance.random() < 0.5) for repo in repos]
-            victim = kill_during(jobs, servers, chance)
+            if chance.random() < 0.15:
+                time.sleep(chance.uniform(0, 0.1))
+                old_name = users.rename()
+                jobs.append(servers[0].press(str(users.repo), full=True))
+            # Some gcs are left to run, because a kill makes one put everything back.
+            victim = kill_during(jobs, servers, chance) if chance.random() < 0.8 else None
             alive = next(server for server in servers if server.process.poll() is None)
             ended = [alive.wait(job) for job in jobs]
+        users.correct_alternates()
         for job in ended:
             killed = victim and job["error_code"] in ("interrupted", "crashed")
-            assert job["state"] == "done" or killed, str(job)
+            assert job["state"] == "done" or killed or (old_name and job["state"] == "failed"), str(job)
         for server in servers:
             if server.process.poll() is not None:
                 server.start()
         if victim:
             kills += 1
             tally[f"killed {victim}"] += 1
+        if victim or old_name:
             with open(site.env["GCLANE_LOCK"]) as box_lock:
                 fcntl.flock(box_lock, fcntl.LOCK_EX)  # fsck is confused by an orphan that still writes
                 assert_nothing_lost(everybody)
-            for repo in repos:
-                ended.append(job := alive.wait(alive.press(str(repo))))
-                assert job["state"] == "done", str(job)
-                assert not {"locked", "no-space"} & {note["code"] for note in job["report"]["notes"]}, str(
-                    job
-                )
-                assert not [*repo.rglob("*.lock"), *repo.glob("gc.pid"), *repo.glob("objects/pack/*tmp*")]
+            ended += [assert_next_gc_succeeds(alive, repo) for repo in users.acknowledged]
+            assert not list(users.repo.glob("objects/pack/*tmp*"))
         assert_nothing_lost([users])
-        assert not overlaps.read_text()
+        assert not overlaps.read_text() and not (old_name and old_name.exists())
         tally.update(step for job in ended if job["report"] for step in job["report"]["steps"])
         users.drop_retiring_fork()
     for users in everybody:

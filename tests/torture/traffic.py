@@ -1,12 +1,23 @@
 """Users of one repository: they push, force-push, delete, fetch and fork, and note what was acknowledged."""
 
+import re
 import shutil
+import threading
+import time
 from collections import Counter
 
-from tests.support.repos import git, make_repo, try_git
+from tests.support.repos import backdate, git, make_repo, try_git
 
 BRANCHES = ("main", "topic/one", "topic/two")
 QUIET_HOST = {"receive.autogc": "false", "gc.auto": "0", "maintenance.auto": "false"}
+# Why a push may be refused, by what Git says. Any other reason fails the test.
+REFUSALS = {
+    "packed-refs was locked": r"packed-refs\.lock",
+    "its ref was locked": r"\.lock': File exists",
+    "its objects expired as it arrived": r"missing necessary objects|nonexistent object|bad object"
+    r"|object not found|unable to read|[Cc]ould not read|failed to read|unresolved delta",
+    "its folder was removed as empty": r"unable to migrate objects|unable to create directory",
+}
 
 
 class Users:
@@ -17,6 +28,7 @@ class Users:
         self.fork, self.unborn = site.root / f"forks/{name}-fork.git", site.home / f"{name}-unborn"
         self.acknowledged = {self.repo: {}}  # repository: ref: commit
         self.made, self.tally, self.retiring = [], Counter(), False
+        self.turn, self.stranded = threading.Lock(), False  # a fork whose lender was renamed
         # Larger pushes arrive as packs, smaller ones as loose objects.
         for key, value in {**QUIET_HOST, "receive.unpackLimit": "7", **config}.items():
             git(self.repo, "config", key.replace("_", "."), value)
@@ -24,7 +36,33 @@ class Users:
 
     def act(self):
         deeds = [self.push] * 4 + [self.force_push] * 2 + [self.delete, self.revive, self.fetch, self.refork]
-        self.chance.choice(deeds)()
+        with self.turn:
+            self.chance.choice(deeds)()
+
+    def prepare(self):
+        """Before a round, while no gc runs."""
+
+    def slow_down(self, seconds):
+        """Git runs this hook after it has checked a push's objects, and before it writes the ref."""
+        (hook := self.repo / "hooks/update").parent.mkdir()
+        hook.write_text(f"#!/bin/sh\nsleep {seconds}\n")
+        hook.chmod(0o755)
+        return self
+
+    def rename(self):
+        """As a host does, between two pushes, and without telling a borrower."""
+        with self.turn:
+            old, self.repo = self.repo, self.repo.with_name(f"{self.chance.randbytes(4).hex()}.git")
+            old.rename(self.repo)
+            self.acknowledged[self.repo] = self.acknowledged.pop(old)
+            self.stranded = self.fork_option == "--shared" and self.fork in self.acknowledged
+            self.tally["rename"] += 1
+        return old
+
+    def correct_alternates(self):
+        if self.stranded:
+            self.stranded = False
+            (self.fork / "objects/info/alternates").write_text(f"{self.repo}/objects\n")
 
     def push(self):
         repo, ref = self._target()
@@ -58,9 +96,6 @@ class Users:
         if made and (self.fork_option == "--shared" or try_git(self.fork, "fsck").returncode == 0):
             for key, value in QUIET_HOST.items():
                 git(self.fork, "config", key, value)
-            # It also copies the parent's locks, which a gc rightly respects for an hour.
-            for copied in (*self.fork.glob("objects/**/*.lock"), *self.fork.glob("objects/pack/tmp_*")):
-                copied.unlink()
             self.acknowledged[self.fork] = refs_of(self.fork)
             self.tally["fork"] += 1
         else:
@@ -75,7 +110,8 @@ class Users:
             shutil.rmtree(self.fork)
 
     def _target(self):
-        return self.chance.choice(list(self.acknowledged)), f"refs/heads/{self.chance.choice(BRANCHES)}"
+        repo = self.repo if self.stranded else self.chance.choice(list(self.acknowledged))
+        return repo, f"refs/heads/{self.chance.choice(BRANCHES)}"
 
     def _commit(self, parent):
         stream = b"commit refs/heads/scratch\ncommitter Test <test@example.invalid> now\ndata 0\n"
@@ -92,16 +128,41 @@ class Users:
         self.made.append((self.clone / "refs/heads/scratch").read_text().strip())
         return self.made[-1]
 
-    def _send(self, repo, ref, commit, deed):
+    def _send(self, repo, ref, commit, deed, source=None):
         refs = self.acknowledged[repo]
-        if try_git(self.clone, "push", "--force", repo, f"{commit}:{ref}").returncode != 0:
-            self.tally[f"failed {deed}"] += 1
+        if (push := try_git(source or self.clone, "push", "--force", repo, f"{commit}:{ref}")).returncode:
+            said = push.stderr.decode()
+            why = next((why for why, words in REFUSALS.items() if re.search(words, said)), None)
+            assert why, said
+            self.tally[f"refused {deed}: {why}"] += 1
         elif commit:
             self.tally[deed] += 1
             refs[ref] = commit
         else:
             self.tally[deed] += 1
             del refs[ref]
+
+
+class Revivers(Users):
+    """Nothing has happened for a month. Then one push brings a long-deleted branch back, during the gc."""
+
+    def prepare(self):
+        self._dead = self._commit(None)
+        for commit in (self._dead, ""):
+            git(self.clone, "push", "--force", self.repo, f"{commit}:refs/heads/back")
+        self.acknowledged[self.repo].pop("refs/heads/back", None)
+        backdate(self.repo, 30)
+        git(self.repo, "repack", "-dq", "--cruft", "--write-midx")
+        backdate(self.repo, 30)
+
+    def act(self):
+        time.sleep(self.chance.uniform(0, 0.3))
+        with self.turn:
+            if dead := self._dead:
+                self._dead = None
+                # A push from the repository itself brings no objects, and so leaves no sign of itself.
+                source = self.chance.choice((self.clone, self.repo))
+                self._send(self.repo, "refs/heads/back", dead, "revival", source)
 
 
 def refs_of(repo):

@@ -104,7 +104,7 @@ class Client:
         )
 
     def scan(self, *, everything: bool = False, recover: bool = False) -> list[str]:
-        return list(self._post("repos/scan", everything=everything, recover=recover))
+        return list(self._post("repos/scan", everything=everything, recover=recover or None))
 
     def plan(self, repo: str, *, full: bool = False, grace: str | int | None = None) -> RepoPlan:
         duration = f"{grace}s" if isinstance(grace, int) else grace
@@ -139,7 +139,8 @@ class Client:
         )
 
     def _post(self, path: str, **body: object) -> Any:
-        return self._call("POST", path, json=body)
+        """What is unset is left out, so that an older server, which refuses unknown fields, takes it."""
+        return self._call("POST", path, json={key: value for key, value in body.items() if value is not None})
 
     def _call(self, method: str, path: str, **content: Any) -> Any:
         try:

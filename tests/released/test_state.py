@@ -1,0 +1,32 @@
+"""State that a released gclane wrote opens whole."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from gclane.queue.database import MIGRATIONS
+from gclane.service.state import state_folder
+
+TOKENS = {
+    "alice": "gclane_dd79219bbbba5f60e3e668f358df36082b7c656a238540e4",
+    "purged bob": "gclane_27e70d954baa20f5c4d9e796eecb0e20c374396fdd6e2a8c",
+    "later bob": "gclane_2676d23cda2faf30f4b4bd5616235f31c782044dd39f6370",
+}
+
+
+def test_jobs_history_and_tokens_of_schema_3(site):
+    site.repo()
+    with closing(sqlite3.connect(state_folder(site.env["GCLANE_STATE"], str(site.root)) / "state.db")) as old:
+        old.executescript("CREATE TABLE migrations (number INTEGER PRIMARY KEY)")
+        old.executescript("INSERT INTO migrations VALUES (1), (2), (3)")
+        for script in (*MIGRATIONS[:3], Path(__file__).with_name("state-003.sql")):
+            old.executescript(script.read_text())
+    server = site.serve(GCLANE_HISTORY="100y")
+    assert server.wait({"id": "gc-4"})["report"]["steps"][0] == "repack-full"
+    assert server.press("alice/app")["id"] == "gc-5"
+    assert server.job({"id": "inspect-1"})["report"]["total"] == 73728
+    assert server.job({"id": "purge-1"})["report"]["repos_removed"] == 1
+    alice, purged, later = map(server.client, TOKENS.values())
+    assert alice.get("/v1/jobs/gc-1").json()["report"]["bytes_after"] == 73728
+    assert purged.get("/v1/history").status_code == 401
+    assert [job["id"] for job in later.get("/v1/history").json()["items"]] == ["gc-3"]
