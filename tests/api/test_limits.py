@@ -22,8 +22,9 @@ def read_all(client):
 
 
 @pytest.mark.parametrize(
-    "start", [b"GET /healthz HTTP/1.1\r\nX: ", b"GET /", b"GET /healthz HTTP/1.1\r\n" + b"X: y\r\n" * 9000]
-    , ids=["one header", "the path", "many headers"]
+    "start",
+    [b"GET /healthz HTTP/1.1\r\nX: ", b"GET /", b"GET /healthz HTTP/1.1\r\n" + b"X: y\r\n" * 9000],
+    ids=["one header", "the path", "many headers"],
 )
 def test_headers_past_the_limit_are_refused_before_they_end(site, start):
     with connect(server := site.serve()) as client:

@@ -282,7 +282,8 @@ def slow_push(site):
         (hook := repo / "hooks/update").parent.mkdir()
         hook.write_text(f"#!/bin/sh\ntouch {hold}\nwhile [ -e {hold} ]; do sleep 0.02; done\n")
         hook.chmod(0o755)
-        command = [*GIT_COMMAND, "push", "-q", ".", f"{tip}:refs/heads/back"]
+        # By negotiating, the client learns that the objects are there, and sends none.
+        command = [*GIT_COMMAND, "-c", "push.negotiate=true", "push", "-q", ".", f"{tip}:refs/heads/back"]
         pushes.append(subprocess.Popen(command, cwd=repo, env=GIT_ENV))
         eventually(hold.exists)
         return pushes[-1], lambda: hold.unlink(missing_ok=True)

@@ -3,13 +3,14 @@
 import os
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
 
 from gclane.git.program import find_git
 from tests.support import repos
-from tests.support.programs import lacking, need_root
+from tests.support.programs import lacking, need, need_root
 from tests.support.repos import add_commit, backdate, count_loose, git, is_whole
 
 NOBODY = 65534

@@ -125,7 +125,7 @@ def test_kills_lose_nothing(site, batch):
         Users(site, "linked", random.Random(chance.random()), "--local"),
         Users(site, "logged", random.Random(chance.random()), "--no-local", core_logAllRefUpdates="true"),
         Users(site, "hooked", random.Random(chance.random()), "--no-local").slow_down(0.2),
-        Revivers(site, "quiet", random.Random(chance.random()), None).slow_down(0.4),
+        Revivers(site, "quiet", random.Random(chance.random()), None).slow_down(1.5),
     ]
     # The second takes over at once, while the first one's orphans may still be at work.
     servers = [site.serve(**HASTY), site.serve(**HASTY)]

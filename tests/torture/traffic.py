@@ -128,9 +128,9 @@ class Users:
         self.made.append((self.clone / "refs/heads/scratch").read_text().strip())
         return self.made[-1]
 
-    def _send(self, repo, ref, commit, deed, source=None):
+    def _send(self, repo, ref, commit, deed, *options):
         refs = self.acknowledged[repo]
-        if (push := try_git(source or self.clone, "push", "--force", repo, f"{commit}:{ref}")).returncode:
+        if (push := try_git(self.clone, *options, "push", "--force", repo, f"{commit}:{ref}")).returncode:
             said = push.stderr.decode()
             why = next((why for why, words in REFUSALS.items() if re.search(words, said)), None)
             assert why, said
@@ -156,13 +156,13 @@ class Revivers(Users):
         backdate(self.repo, 30)
 
     def act(self):
-        time.sleep(self.chance.uniform(0, 0.3))
+        time.sleep(self.chance.uniform(0, 0.15))
         with self.turn:
             if dead := self._dead:
                 self._dead = None
-                # A push from the repository itself brings no objects, and so leaves no sign of itself.
-                source = self.chance.choice((self.clone, self.repo))
-                self._send(self.repo, "refs/heads/back", dead, "revival", source)
+                # A client that negotiates learns that the objects are there. It sends none, so none gets young.
+                negotiate = self.chance.random() < 0.75
+                self._send(self.repo, "refs/heads/back", dead, "revival", "-c", f"push.negotiate={negotiate}")
 
 
 def refs_of(repo):
