@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN = .venv/bin
 KILLS ?= 1000
+# Tests spend half their time waiting for servers and timeouts.
+WORKERS ?= $(shell echo $$((2 * $$(nproc))))
 
 .PHONY: run test lint bench torture
 
@@ -9,12 +11,13 @@ run: .venv/.product
 	$(BIN)/gclane $(if $(ROOT),serve "$(ROOT)",demo)
 
 test: .venv/.tools
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 lint: .venv/.tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports --no-cache
 
 bench: .venv/.tools
 	$(BIN)/python -m benchmarks $(ARGS)

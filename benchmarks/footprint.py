@@ -11,9 +11,9 @@ from pathlib import Path
 from benchmarks.figures import Figure
 from benchmarks.histories import copy, tidy_repositories
 from benchmarks.rig import described, finish, gclane, git, in_turns, median_ratio, scratch, timed
-from gclane.maintenance.survey import take_survey
-from gclane.service.catalogue import Catalogue
-from gclane.service.settings import Settings
+from gclane.repo.survey import take_survey
+from gclane.scheduling.catalogue import Catalogue
+from gclane.settings import Settings
 from tests.support.servers import Site
 
 ROUNDS = 7

@@ -10,8 +10,8 @@ import psutil
 
 from benchmarks.figures import Figure, show
 from gclane import GcQueue, GcReport
-from gclane.queue.postgres import PostgresDatabase
-from gclane.service.fleet import lanes
+from gclane.db.postgres import PostgresDatabase
+from gclane.queue.lanes import lanes
 from tests.support.postgres import Cluster
 
 LANES, ROUNDS, SWEEP = 100, 3, 5

@@ -21,15 +21,16 @@ from unittest import mock
 from benchmarks.figures import Figure
 from benchmarks.histories import copy, generate, push, rewound, tidy_repositories
 from benchmarks.rig import gclane, git, scratch, timed
-from gclane.maintenance import survey
-from gclane.maintenance.survey import Pack
+from gclane.app import App
+from gclane.db.sqlite import QUIET_AFTER
+from gclane.monitoring.monitor import CHECK_EVERY_SCANS, CHECK_SHARE, Monitor
 from gclane.queue.job import JobState
-from gclane.queue.sqlite import QUIET_AFTER
-from gclane.service.box import Box
-from gclane.service.catalogue import RESURVEY_SECONDS
-from gclane.service.lookout import CHECK_EVERY_SCANS, CHECK_SHARE, Lookout
-from gclane.service.schedule import Schedule
-from gclane.service.settings import Settings
+from gclane.repo import survey
+from gclane.repo.survey import Pack
+from gclane.scheduling.catalogue import RESURVEY_SECONDS
+from gclane.scheduling.schedule import Schedule
+from gclane.settings import Settings
+from gclane.tasks.gc.order import GcOrder
 from gclane.units import DAY
 from tests.support.repos import GIT, add_commit
 from tests.support.servers import Site
@@ -87,14 +88,14 @@ def never_relinked(**facts: object) -> Pack:
     return Pack(**facts | {"relinked": facts["written"]})
 
 
-def open_box(site: Site) -> Box:
+def open_box(site: Site) -> App:
     paths = {key: site.env[f"GCLANE_{key.upper()}"] for key in ("root", "state", "lock")}
-    return Box(Settings(git=GIT, **paths), visiting=False)
+    return App(Settings(git=GIT, **paths), embedded=False)
 
 
 def live(sort: Sort, days: int, ours: Bill, peer: Bill) -> int:
     """Charge both for all the repositories of one sort. Returns how many gcs gclane ran on each."""
-    with scratch() as site, open_box(site) as box, mock.patch.object(survey, "Pack", never_relinked):
+    with scratch() as site, open_box(site) as app, mock.patch.object(survey, "Pack", never_relinked):
         source, start = generate(site.home / "source.git", sort.commits), site.home / "start.git"
         coming = rewound(source, start, days * sort.pushes_a_day)
         mine, theirs = (
@@ -103,8 +104,10 @@ def live(sort: Sort, days: int, ours: Bill, peer: Bill) -> int:
         )
 
         def work_off() -> None:
-            for name in box.catalogue.neediest():
-                if (job := box.gcs.wait(box.gcs.enqueue(name).id)).state is not JobState.DONE:
+            for name in app.catalogue.neediest():
+                if (
+                    job := app.env.queues["gc"].wait(app.env.queues["gc"].enqueue(GcOrder(name)).id)
+                ).state is not JobState.DONE:
                     raise RuntimeError(f"{job.id} is {job.state}: {job.error}")
 
         for day in range(days):
@@ -115,14 +118,14 @@ def live(sort: Sort, days: int, ours: Bill, peer: Bill) -> int:
                     push(source, repo, commit)
                 if draft:
                     push(source, repo, draft, "draft")
-            box.catalogue.scan()  # charged with the other scans
+            app.catalogue.scan()  # charged with the other scans
             weight = sort.on_the_box / sort.measured
             ours.charge(work_off, weight)
             peer.charge(lambda: [git(repo, "gc", "--quiet") for repo in theirs], weight)
             for repo in (*mine, *theirs):
                 pass_a_day(repo)
         git(mine[0], "fsck", "--connectivity-only", "--no-dangling")
-        return box.gcs.runs // sort.measured
+        return app.env.queues["gc"].runs // sort.measured
 
 
 def cpu_of(work: Callable[[], object]) -> float:
@@ -146,20 +149,20 @@ def watching(repos: int, days: int, settle_seconds: float, idle_seconds: float) 
     logging.getLogger("gclane").setLevel(logging.ERROR)  # it would warn that Git's own gc is on
     with scratch() as site:
         tidy_repositories(site.root, repos)
-        with open_box(site) as box:
-            schedule, every = Schedule(box), box.settings.scan_every
+        with open_box(site) as app:
+            schedule, every = Schedule(app.env, app.catalogue), app.settings.scan_every
 
-            def scan(trusting: bool) -> float:
+            def scan(only_changed: bool) -> float:
                 def once() -> None:
-                    box.catalogue.scan(trusting=trusting)
-                    schedule.feed()
+                    app.catalogue.scan(only_changed=only_changed)
+                    schedule.queue_next()
 
                 return statistics.median(cpu_of(once) for _ in range(9))
 
-            thorough, light = scan(trusting=False), scan(trusting=True)
-            configs, lookout = Bill(), Lookout(box.settings)
-            check_every = max(CHECK_EVERY_SCANS * every, timed(lookout.check_configs) / CHECK_SHARE)
-            configs.charge(lookout.check_configs, days * DAY / check_every)
+            thorough, light = scan(only_changed=False), scan(only_changed=True)
+            configs, monitor = Bill(), Monitor(app.settings)
+            check_every = max(CHECK_EVERY_SCANS * every, timed(monitor.check_configs) / CHECK_SHARE)
+            configs.charge(monitor.check_configs, days * DAY / check_every)
         server = site.serve(GCLANE_AUTO="true")
         server.http.get("/v1/repos").raise_for_status()  # answers once the first scan is over
         time.sleep(settle_seconds)  # a server is more wakeful after its start, or any change

@@ -10,10 +10,10 @@ groups:
           summary: "{{ $labels.instance }} does not answer, or its token is no longer valid."
 
       - alert: GclaneJobsOverlapped
-        expr: gclane_peak_in_flight > 1
+        expr: increase(gclane_overlaps_total[1h]) > 0
         labels: {severity: critical}
         annotations:
-          summary: "Two {{ $labels.kind }} jobs ran at once on {{ $labels.instance }}. That is a bug."
+          summary: "A job on {{ $labels.instance }} ran beside another gc. The log names it; check that every gclane has the same lock."
 
       # A failed gc is tried again after 5, 10 and 20 minutes, so a passing cause is gone within the hour.
       - alert: GclaneRepositoriesFailing
@@ -41,7 +41,7 @@ groups:
         for: 12h
         labels: {severity: warning}
         annotations:
-          summary: "The {{ $labels.kind }} line of {{ $labels.instance }} is still paused."
+          summary: "The {{ $labels.kind }} queue of {{ $labels.instance }} is still paused."
 
       # A quiet box rightly runs no gc, so this fires only while there is work.
       - alert: GclaneWorkNotDone

@@ -1,10 +1,14 @@
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
 import pytest
 
 from tests.support.servers import Site
+
+# A shell ignores SIGINT in what it starts in the background, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

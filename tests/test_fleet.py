@@ -9,9 +9,10 @@ from contextlib import closing
 import psutil
 import pytest
 
+from gclane.auth.tokens import Tokens
+from gclane.db.copy import COPY_BATCH, copy_state
 from gclane.errors import Conflict
-from gclane.service.fleet import COPY_BATCH, LaneStatus, copy_state, lanes
-from gclane.service.tokens import Tokens
+from gclane.queue.lanes import LaneStatus, lanes
 from tests.queue.rig import Gate, Rig
 from tests.support.postgres import PASSWORD, Relay
 from tests.support.postgres import postgres as postgres

@@ -4,40 +4,41 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gclane.api.client import Client as Client
+    from gclane.client import Client as Client
+    from gclane.db.sqlite import SqliteDatabase as SqliteDatabase
     from gclane.errors import ErrorCode as ErrorCode
     from gclane.errors import JobFailure as JobFailure
     from gclane.errors import Refused as Refused
-    from gclane.gc_queue import Gc as Gc
-    from gclane.gc_queue import GcQueue as GcQueue
-    from gclane.maintenance.gc import gc_one as gc_one
-    from gclane.maintenance.order import GcOrder as GcOrder
-    from gclane.maintenance.order import GcPolicy as GcPolicy
-    from gclane.maintenance.order import GcReport as GcReport
     from gclane.queue.boxlock import BoxLock as BoxLock
     from gclane.queue.job import Job as Job
     from gclane.queue.job import JobState as JobState
     from gclane.queue.jobqueue import JobQueue as JobQueue
     from gclane.queue.kind import Context as Context
     from gclane.queue.kind import JobKind as JobKind
-    from gclane.queue.sqlite import SqliteDatabase as SqliteDatabase
     from gclane.queue.store import FINISHED_KEPT as FINISHED_KEPT
     from gclane.queue.store import FINISHED_RETENTION as FINISHED_RETENTION
+    from gclane.repo.policy import GcPolicy as GcPolicy
+    from gclane.tasks.gc.library import Gc as Gc
+    from gclane.tasks.gc.library import GcQueue as GcQueue
+    from gclane.tasks.gc.order import GcOrder as GcOrder
+    from gclane.tasks.gc.order import GcReport as GcReport
+    from gclane.tasks.gc.run import gc_one as gc_one
 
 # Imported on first use, so that `gclane --help` loads none of them.
 _HOMES = {
     name: module
     for module, names in {
-        "api.client": "Client",
+        "client": "Client",
         "errors": "ErrorCode JobFailure Refused",
-        "gc_queue": "Gc GcQueue",
-        "maintenance.gc": "gc_one",
-        "maintenance.order": "GcOrder GcPolicy GcReport",
+        "tasks.gc.library": "Gc GcQueue",
+        "tasks.gc.run": "gc_one",
+        "tasks.gc.order": "GcOrder GcReport",
+        "repo.policy": "GcPolicy",
         "queue.boxlock": "BoxLock",
         "queue.job": "Job JobState",
         "queue.jobqueue": "JobQueue",
         "queue.kind": "Context JobKind",
-        "queue.sqlite": "SqliteDatabase",
+        "db.sqlite": "SqliteDatabase",
         "queue.store": "FINISHED_KEPT FINISHED_RETENTION",
     }.items()
     for name in names.split()

@@ -1,36 +1,47 @@
-"""Errors whose text is a sentence for a person. Anything else that is raised is a bug."""
+"""Errors and notes whose text is a sentence for a person. Anything else that is raised is a bug."""
 
+from dataclasses import dataclass
 from enum import StrEnum
 
 
 class Refused(Exception):
-    """A request that was turned down and changed nothing. `status` is the HTTP answer."""
+    """A request that was turned down and changed nothing. `status` is the HTTP status, `code` the cause."""
 
-    status = 422
+    status, code = 422, "invalid"
+
+    def __init__(self, *message: object, code: str | None = None) -> None:
+        super().__init__(*message)
+        self.code = code or self.code
 
 
 class Unauthenticated(Refused):
-    status = 401
+    status, code = 401, "unauthenticated"
 
 
 class Forbidden(Refused):
-    status = 403
+    status, code = 403, "forbidden"
 
 
 class NotFound(Refused):
-    status = 404
+    status, code = 404, "not-found"
 
 
 class Conflict(Refused):
-    status = 409
+    status, code = 409, "conflict"
 
 
 class TooMany(Refused):
-    status = 429
+    status, code = 429, "too-many"
 
 
 class Unavailable(Refused):
-    status = 503
+    status, code = 503, "unavailable"
+
+
+@dataclass(frozen=True)
+class Note:
+    code: str
+    message: str
 
 
 class ErrorCode(StrEnum):

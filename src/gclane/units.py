@@ -55,6 +55,10 @@ def show_size(size: float) -> str:
     return f"{size:.1f} TB"
 
 
+def reclaimed(size: int) -> str:
+    return f"reclaimed {show_size(size)}" if size >= 0 else f"grew by {show_size(-size)}"
+
+
 def show_duration(seconds: float) -> str:
     for unit, length in (("day", DAY), ("hour", HOUR), ("minute", MINUTE)):
         if seconds >= 2 * length:

@@ -178,7 +178,11 @@ def test_a_server_is_found_through_a_long_state_path_and_not_after_a_kill(site):
 def test_tokens_are_listed_and_revoked(site):
     server = site.serve()
     assert server.http.post("/v1/tokens", json={}).status_code == 403
-    alice = server.client(site.token("--account", "alice/", "--label", "laptop", "--expires", "30d"))
+    alice = server.client(
+        site.run(
+            "token", "create", "--account", "alice/", "--label", "laptop", "--expires", "30d"
+        ).stdout.strip()
+    )
     assert alice.get("/v1/repos").status_code == 200
     token = site.json("token", "list")[-1]
     assert (token["account"], token["label"]) == ("alice", "laptop") and token["expires_at"]

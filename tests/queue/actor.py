@@ -1,4 +1,4 @@
-"""A process that shares a line with a test: `python -m tests.queue.actor WHERE LANE ROLE [ARGUMENT...]`."""
+"""A process that shares a queue with a test: `python -m tests.queue.actor WHERE LANE ROLE [ARGUMENT...]`."""
 
 import itertools
 import os

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gclane import GcOrder, GcQueue, GcReport, JobKind, JobQueue, SqliteDatabase
-from gclane.queue.postgres import PostgresDatabase
+from gclane.db.postgres import PostgresDatabase
 from tests.support.waiting import eventually
 
 PATIENCE = 60  # only turns a hang into a failure
@@ -76,7 +76,7 @@ class Clock:
 
 
 class Rig(ExitStack):
-    """Opens queues on one line: in memory, in the SQLite file `where`, or in a lane of the URL `where`."""
+    """Opens queues on one queue: in memory, in the SQLite file `where`, or in a lane of the URL `where`."""
 
     def __init__(self, where=None, lane="", kind="bake"):
         super().__init__()

@@ -9,7 +9,7 @@ import pytest
 
 from gclane import FINISHED_KEPT, FINISHED_RETENTION, Context, ErrorCode, GcOrder, GcQueue, JobFailure
 from gclane.errors import Conflict, Forbidden, NotFound, Refused, TooMany, Unavailable
-from gclane.queue.job import Progress
+from gclane.queue.job import JobState, Progress
 from gclane.queue.worker import ERROR_LENGTH, Instruments
 from tests.queue.rig import PATIENCE, Clock, Loaf, ended
 from tests.support.waiting import eventually
@@ -276,3 +276,16 @@ def test_an_idle_queue_asks_the_database_nothing(rig, paused):
         return not reads
 
     eventually(silent_for_a_second, patience=10)
+
+
+def test_a_press_on_a_job_that_is_being_cancelled_makes_a_new_one(any_rig):
+    running, release = threading.Event(), threading.Event()
+    queue = any_rig.queue(lambda name, context: (running.set(), release.wait(60), context.check()))
+    first = queue.enqueue(any_rig.order("a"))
+    running.wait(60)
+    queue.cancel(first.id)
+    assert queue.status("a").id == first.id
+    second, is_new = queue.submit(any_rig.order("a"))
+    assert is_new and queue.enqueue(any_rig.order("a")).id == queue.status("a").id == second.id
+    release.set()
+    assert queue.wait(second.id, 60).state is JobState.DONE

@@ -5,7 +5,7 @@ import psycopg
 import pytest
 
 from gclane import Refused
-from gclane.queue import database
+from gclane.db import database
 
 
 @pytest.fixture

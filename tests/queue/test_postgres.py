@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
+from gclane.db import postgres as module
+from gclane.db.postgres import PostgresDatabase
 from gclane.errors import Refused, Unavailable
-from gclane.queue import postgres as module
-from gclane.queue.postgres import PostgresDatabase
 from tests.queue.rig import Gate, Rig, ended
 from tests.support.postgres import PASSWORD, Relay, free_port
 from tests.support.waiting import eventually

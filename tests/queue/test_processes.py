@@ -1,4 +1,4 @@
-"""Several real processes on one line, some of them killed."""
+"""Several real processes on one queue, some of them killed."""
 
 import pytest
 

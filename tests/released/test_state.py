@@ -4,8 +4,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from gclane.queue.database import MIGRATIONS
-from gclane.service.state import state_folder
+from gclane.db.database import MIGRATIONS
+from gclane.state import state_folder
 
 TOKENS = {
     "alice": "gclane_dd79219bbbba5f60e3e668f358df36082b7c656a238540e4",

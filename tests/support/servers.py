@@ -6,10 +6,14 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import httpx
 
+from gclane.app import open_database
+from gclane.auth.tokens import Tokens
+from gclane.settings import Settings
 from tests.support.repos import GIT, make_repo
 from tests.support.waiting import eventually
 
@@ -24,7 +28,10 @@ class Site:
         self.root.mkdir()
         (home / "config.toml").touch()
         self.env = {
-            key: value for key, value in os.environ.items() if not key.startswith(("GIT_", "GCLANE_"))
+            key: value
+            for key, value in os.environ.items()
+            # Without cached bytecode, each command would compile gclane again.
+            if not key.startswith(("GIT_", "GCLANE_", "PYTHONDONTWRITEBYTECODE"))
         }
         self.env |= {
             "HOME": str(home),
@@ -61,10 +68,14 @@ class Site:
     def json(self, *arguments, **options):
         return [json.loads(line) for line in self.run(*arguments, "--json", **options).stdout.splitlines()]
 
-    def token(self, *flags, **env):
-        made = self.run("token", "create", *(flags or ["--admin"]), **env)
-        assert made.returncode == 0, made.stderr
-        return made.stdout.strip()
+    def token(self, account=None, **env):
+        """Made in this process, which saves each test a command's start. The verb has tests of its own."""
+        env = self.env | env
+        keys = (key for key in ("root", "state", "database_url", "lane") if env.get(f"GCLANE_{key.upper()}"))
+        with closing(
+            open_database(Settings(**{key: env[f"GCLANE_{key.upper()}"] for key in keys}))
+        ) as database:
+            return Tokens(database).create(account).secret
 
     def serve(self, **env):
         server = Server(self, env)
@@ -159,7 +170,7 @@ class Server:
         return httpx.Client(base_url=self.url, headers=headers, timeout=90, trust_env=False, verify=False)
 
     def owner(self, account):
-        return self.client(self.site.token("--account", account, **self.env))
+        return self.client(self.site.token(account, **self.env))
 
     def press(self, repo, **body):
         answer = self.http.post("/v1/repos/gc", json={"repo": repo, **body})

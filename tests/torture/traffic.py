@@ -107,7 +107,8 @@ class Users:
         if self.retiring:
             self.retiring = False
             del self.acknowledged[self.fork]
-            shutil.rmtree(self.fork)
+            # Moved away first, because a server takes a repository's locks whenever it looks at limbo.
+            shutil.rmtree(self.fork.rename(self.unborn), ignore_errors=True)
 
     def _target(self):
         repo = self.repo if self.stranded else self.chance.choice(list(self.acknowledged))
@@ -160,7 +161,7 @@ class Revivers(Users):
         with self.turn:
             if dead := self._dead:
                 self._dead = None
-                # A client that negotiates learns that the objects are there. It sends none, so none gets young.
+                # A client that negotiates sends no objects, so none of them becomes young again.
                 negotiate = self.chance.random() < 0.75
                 self._send(self.repo, "refs/heads/back", dead, "revival", "-c", f"push.negotiate={negotiate}")
 

@@ -12,15 +12,15 @@ from pathlib import Path
 
 import typer
 
-from gclane.api import server
-from gclane.api.client import Client
-from gclane.cli.door import local_caller
 from gclane.cli.follow import Follower
 from gclane.cli.show import say
+from gclane.cli.target import local_caller
+from gclane.client import Client
 from gclane.git.program import find_git
-from gclane.service.box import Box
-from gclane.service.settings import Address, Settings, load_settings
+from gclane.settings import Address, Settings, load_settings
 from gclane.units import DAY
+from gclane.web import server
+from gclane.web.server_app import ServerApp
 
 PRESSED = [
     "apps/android",
@@ -52,12 +52,11 @@ def run_demo(listen: str | None, stay: bool) -> None:
         )
         shown: Future[None] = Future()
 
-        def show(box: Box) -> None:
-            box.lookout = None  # its advice on the user's Git config is not about this scratch box
+        def show(app: ServerApp) -> None:
             try:
-                _press_twice(box)
+                _press_twice(app)
                 if stay:
-                    say(f"The console is up, with three repositories left to press: {box.sign_in_link()}")
+                    say(f"The console is up, with three repositories left to press: {app.sign_in_link()}")
                     say("Ctrl-C ends the demo and removes the scratch box.")
                 shown.set_result(None)
             except BaseException as error:
@@ -68,22 +67,23 @@ def run_demo(listen: str | None, stay: bool) -> None:
         server.serve(
             settings,
             local_caller(),
-            lambda box: threading.Thread(target=show, args=[box], daemon=True).start(),
+            lambda app: threading.Thread(target=show, args=[app], daemon=True).start(),
+            monitored=False,  # its advice on the user's Git config is not about this scratch box
         )
         if not shown.done():
             raise typer.Exit(128 + signal.SIGINT)
         shown.result()
 
 
-def _press_twice(box: Box) -> None:
-    tokens = {name: box.tokens.create(name.partition("/")[0]).secret for name in PRESSED}
+def _press_twice(app: ServerApp) -> None:
+    tokens = {name: app.tokens.create(name.partition("/")[0]).secret for name in PRESSED}
 
     def press(name: str) -> str:
-        with Client(box.url, tokens[name]) as owner:
+        with Client(app.url, tokens[name]) as owner:
             return owner.gc(name).id
 
     say("Ten owners press gc at once, and each presses twice.")
-    with Client(box.url, box.tokens.create(None, "demo").secret) as admin:
+    with Client(app.url, app.tokens.create(None, "demo").secret) as admin:
         admin.pause()  # these gcs are so short that one could end between its two presses
         with ThreadPoolExecutor(2 * len(PRESSED)) as crowd:
             ids = list(crowd.map(press, PRESSED * 2))
@@ -94,8 +94,8 @@ def _press_twice(box: Box) -> None:
                 follower.add(job)
             follower.wait()
             follower.total()
-        line = admin.queue()
-    say(f"{len(ids)} presses made {len(set(ids))} jobs. {line.runs} ran, {line.peak_in_flight} at a time.")
+        queue = admin.queue()
+    say(f"{len(ids)} presses made {len(set(ids))} jobs. {queue.runs} ran, {queue.peak_in_flight} at a time.")
 
 
 def _make_untidy(git: str, repo: Path, chance: random.Random) -> None:

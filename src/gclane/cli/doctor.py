@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from gclane.cli.door import Config, Json, Place, Root
 from gclane.cli.show import say, show_json
+from gclane.cli.target import Config, Json, Root, Target
 from gclane.errors import Refused
 from gclane.units import plural
 
@@ -22,14 +22,14 @@ def doctor(
     config: Config = None,
 ) -> None:
     """Find what keeps gclane from doing its job. Exits 1 on a finding."""
-    from gclane.git.repos import name_of
-    from gclane.service.doctor import Doctor, Finding
+    from gclane.doctor.findings import Doctor, Finding
+    from gclane.repo.names import name_of
 
     if fix and undo:
         raise Refused("--fix and --undo are opposites. Give one of them.")
-    place = Place(root, config)
-    place.require_root()
-    doctor, findings = Doctor(place.settings), list[Finding]()
+    target = Target(root, config)
+    target.require_root()
+    doctor, findings = Doctor(target.settings), list[Finding]()
     if fix or undo:
         changed, troubles = doctor.fix() if fix else doctor.undo()
         files = [name_of(path) for path in dict.fromkeys(changed)]

@@ -1,4 +1,4 @@
-"""Watching jobs to their end: a live line on a terminal, plain lines anywhere else."""
+"""Watching jobs to their end: a spinner on a terminal, plain lines anywhere else."""
 
 import signal
 import sys
@@ -6,16 +6,18 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from types import TracebackType
-from typing import Any, Self
+from typing import Self
 
 import typer
 
-from gclane.cli.door import Door
 from gclane.cli.show import complain, say, show_job, show_json
+from gclane.cli.target import Backend
 from gclane.errors import Conflict, NotFound
-from gclane.queue.job import Job, JobState
-from gclane.service.words import outcome, reclaimed
-from gclane.units import plural, printable
+from gclane.queue.job import JobState
+from gclane.tasks.formatting import outcome
+from gclane.tasks.registry import box_locked_kinds
+from gclane.tasks.task import AnyJob
+from gclane.units import plural, printable, reclaimed
 
 # Often enough for a progress line to look alive.
 REDRAW_SECONDS = 0.2
@@ -25,36 +27,38 @@ INTERRUPTED_STATUS = 128 + signal.SIGINT
 class Follower:
     """Leaving it ends the command with status 1 if a job did not end DONE."""
 
-    def __init__(self, door: Door, *, local: bool, as_json: bool) -> None:
+    def __init__(self, backend: Backend, *, local: bool, as_json: bool) -> None:
         """`local` jobs are run by this process, so they end with it."""
-        self._door, self._local, self._as_json = door, local, as_json
-        self._pending: dict[str, Job[Any, Any]] = {}
-        self._ended: list[Job[Any, Any]] = []
+        self._backend, self._local, self._as_json = backend, local, as_json
+        self._pending: dict[str, AnyJob] = {}
+        self._ended: list[AnyJob] = []
         self._told: set[str] = set()
         self.incomplete = False
 
-    def add(self, job: Job[Any, Any]) -> None:
+    def add(self, job: AnyJob) -> None:
         self._pending[job.id] = job
         if self._local and (job.position or 0) >= len(self._pending):
-            for ahead in self._door.jobs(kind=job.kind, live=True, limit=(job.position or 0) + 1).items:  # type: ignore[arg-type]
+            for ahead in self._backend.jobs(kind=job.kind, live=True, limit=(job.position or 0) + 1).items:
                 if ahead.state is JobState.QUEUED and ahead.id not in self._pending:
                     self._announce(ahead)
 
-    def add_when_idle(self, submit: Callable[[], Job[Any, Any]]) -> None:
-        """Join the line only once it is empty, so that a person waits behind one such job at most."""
+    def add_when_idle(self, own_kind: str, submit: Callable[[], AnyJob]) -> None:
+        """Ask only once no job runs or waits, so that a person waits behind one such job at most."""
         while True:
             try:
                 return self.add(submit())
             except NotFound:
                 return None  # removed since the scan
             except Conflict as conflict:
-                if ahead := self._door.jobs(kind="gc", live=True, limit=1).items:
-                    self._help_along(ahead[0])
-                elif "Background work" not in str(conflict):
+                if conflict.code != "not-idle":
                     self.incomplete = True
                     return complain(str(conflict))
+            for kind in box_locked_kinds():
+                for ahead in self._backend.jobs(kind=kind, live=True, limit=1).items:
+                    if kind == own_kind or ahead.started_at or not self._backend.queue(kind).paused:
+                        self._wait_for_anothers(ahead)
 
-    def wait(self) -> list[Job[Any, Any]]:
+    def wait(self) -> list[AnyJob]:
         """Print each pending job as it ends."""
         start = len(self._ended)
         for job in list(self._pending.values()):
@@ -80,22 +84,23 @@ class Follower:
         if error is None and (self.incomplete or any(job.state is not JobState.DONE for job in self._ended)):
             raise typer.Exit(1)
 
-    def _help_along(self, job: Job[Any, Any]) -> None:
+    def _wait_for_anothers(self, job: AnyJob) -> None:
         """With no server, a job that an earlier command left queued runs only if somebody asks for it."""
         if self._local and job.state is JobState.QUEUED:
             self._announce(job)
-            self._door.run_queued(job)  # type: ignore[union-attr]
+            self._backend.run_queued(job)  # type: ignore[union-attr]
         self._watch(job)
 
-    def _watch(self, job: Job[Any, Any]) -> Job[Any, Any]:
+    def _watch(self, job: AnyJob) -> AnyJob:
         with ExitStack() as stack:
             spinner, checked = None, 0.0
-            while not job.finished and not (job := self._door.job(job.id, wait=REDRAW_SECONDS)).finished:
+            while not job.finished and not (job := self._backend.job(job.id, wait=REDRAW_SECONDS)).finished:
                 state = outcome(job)
                 if job.state is JobState.QUEUED and time.monotonic() - checked > 1:
                     checked = time.monotonic()
-                    if self._door.queue(job.kind).paused:  # type: ignore[arg-type]
-                        self._tell("The line is paused; gclane resume starts it again.")
+                    if self._backend.queue(job.kind).paused:
+                        flag = f" --kind {job.kind}" * (job.kind != "gc")
+                        self._tell(f"The queue is paused; gclane resume{flag} starts it again.")
                 if sys.stderr.isatty():
                     from rich.console import Console
                     from rich.text import Text
@@ -106,9 +111,9 @@ class Follower:
                     self._tell(f"{job.id} is {state}.")
         return job
 
-    def _announce(self, job: Job[Any, Any]) -> None:
+    def _announce(self, job: AnyJob) -> None:
         self._tell(
-            f"{job.id} of {job.subject}, which {' and '.join(job.asked_by)} asked for, is ahead in the line. "
+            f"{job.id} of {job.subject}, which {' and '.join(job.asked_by)} asked for, is ahead of it. "
             "With no server, it runs here first, and keeps all that its own settings would."
         )
 
@@ -117,7 +122,7 @@ class Follower:
             self._told.add(news)
             complain(news)
 
-    def _record(self, job: Job[Any, Any]) -> None:
+    def _record(self, job: AnyJob) -> None:
         del self._pending[job.id]
         self._ended.append(job)
         show_json(job) if self._as_json else show_job(job)
@@ -131,5 +136,5 @@ class Follower:
         for signal_number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(signal_number, signal.SIG_IGN)  # the clean-up is short, and must finish
         for job in reversed(self._pending.values()):
-            self._door.cancel(job.id)
+            self._backend.cancel(job.id)
         self.wait()

@@ -1,4 +1,4 @@
-"""The verbs about jobs and the line."""
+"""The verbs about jobs and the queue."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -8,19 +8,17 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from gclane.cli.door import Config, Door, Json, Place, Root
-from gclane.cli.follow import Follower
-from gclane.cli.show import complain, say, show_job, show_json, show_table, when
+from gclane.cli.show import complain, outcome, say, show_job, show_json, show_table, when
+from gclane.cli.target import Backend, Config, Json, Root, Target
 from gclane.errors import NotFound, Refused
 from gclane.git.program import find_git
-from gclane.git.repos import discover, name_of, no_such_repo, resolve
 from gclane.queue.job import JobState
-from gclane.service.views import Kind, Page
-from gclane.service.words import outcome
+from gclane.repo.names import discover, name_of, no_such_repo, resolve
+from gclane.schemas import Page
 from gclane.units import parse_duration, plural, show_duration
 
 Item = TypeVar("Item")
-Line = Annotated[Kind, typer.Option(help="Which line.")]
+Kind = Annotated[str, typer.Option(help="Which queue, by the kind of its jobs.")]
 Limit = Annotated[int, typer.Option(min=0, help="How many to show; 0 shows all.")]
 
 
@@ -41,32 +39,29 @@ def gc(
 
     With no REPO, takes all that need work; with --full or --grace too, all there are.
     """
-    place = Place(root, config, repos or ())
+    target = Target(root, config, repos or ())
     if grace not in (None, "now"):
         try:
             parse_duration(grace or "")
         except ValueError as error:
             raise Refused(f"--grace is wrong: {error}.") from None
-    if no_wait and not dry_run and not (place.server and repos):
+    if no_wait and not dry_run and not (target.server and repos):
         raise Refused("--no-wait needs a running server (gclane serve) and the names of the repositories.")
-    names, missed = (_named(place, repos), []) if repos else _sweep(place, full or bool(grace), dry_run)
+    names, missed = (_named(target, repos), []) if repos else _sweep(target, full or bool(grace), dry_run)
     for why in missed:
         complain(f"{why}, so it was left out.")
     if not names:
         if not as_json:
             say("No repository needs work.")
         raise typer.Exit(1 if missed else 0)
-    with (
-        place.door(rootless=True) as door,
-        Follower(door, local=not place.server, as_json=as_json) as follower,
-    ):
+    with target.following(as_json, rootless=True) as (backend, follower):
         follower.incomplete = bool(missed)
         for name in names:
-            submit = partial(door.gc, name, full=full, grace=grace, force=force)
+            submit = partial(backend.submit, "gc", repo=name, full=full, grace=grace, force=force)
             if dry_run:
-                follower.incomplete |= not _show_plan(door, name, full, grace, as_json)
+                follower.incomplete |= not _show_plan(backend, name, full, grace, as_json)
             elif not repos:
-                follower.add_when_idle(partial(submit, only_if_idle=True))
+                follower.add_when_idle("gc", partial(submit, only_if_idle=True))
                 follower.wait()
             else:
                 job = submit()
@@ -78,12 +73,12 @@ def gc(
         follower.total()
 
 
-def _named(place: Place, typed: list[str]) -> list[str]:
+def _named(target: Target, typed: list[str]) -> list[str]:
     """Every name is checked before any job is made."""
-    names, root = [], place.settings.root
+    names, root = [], target.settings.root
     for each in typed:
         try:
-            names.append(resolve(root, place.name(each)).name)
+            names.append(resolve(root, target.name(each)).name)
         except NotFound:
             folder = os.path.realpath(each)
             found = [] if root or not each else list(discover(folder, lambda error: complain(str(error))))
@@ -94,24 +89,26 @@ def _named(place: Place, typed: list[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _sweep(place: Place, everything: bool, dry_run: bool) -> tuple[list[str], list[str]]:
+def _sweep(target: Target, everything: bool, dry_run: bool) -> tuple[list[str], list[str]]:
     """What needs work, and what could not be read. A sweep that finds nothing opens no state."""
-    from gclane.service.catalogue import Catalogue
+    from gclane.scheduling.catalogue import Catalogue
 
-    if place.server:
-        with place.door() as door:
-            names = door.scan(everything=everything, recover=not dry_run)
-            return names, [alert.message.rstrip(".") for alert in door.alerts() if alert.code == "unreadable"]
-    place.require_root()
-    catalogue = Catalogue(replace(place.settings, git=find_git(place.settings.git)[0]))
+    if target.server:
+        with target.backend() as backend:
+            names = backend.scan(everything=everything, recover=not dry_run)
+            return names, [
+                alert.message.rstrip(".") for alert in backend.alerts() if alert.code == "unreadable"
+            ]
+    target.require_root()
+    catalogue = Catalogue(replace(target.settings, git=find_git(target.settings.git)[0]))
     if not dry_run:
         catalogue.recover()
     return catalogue.neediest(everything=everything), catalogue.unreadable
 
 
-def _show_plan(door: Door, name: str, full: bool, grace: str | None, as_json: bool) -> bool:
+def _show_plan(backend: Backend, name: str, full: bool, grace: str | None, as_json: bool) -> bool:
     try:
-        plan = door.plan(name, full=full, grace=grace)
+        plan = backend.plan(name, full=full, grace=grace)
     except Refused as refusal:
         complain(f"{name}: {refusal}")
         return False
@@ -133,43 +130,48 @@ def status(
     root: Root = None,
     config: Config = None,
 ) -> None:
-    """Show the line, a repository's newest gc, or one job."""
+    """Show the queue, a repository's newest gc, or one job."""
     if repo is not None and job is not None:
         raise Refused("Give a repository or --job, not both.")
-    place = Place(root, config, [repo] if repo else ())
-    with place.door() as door:
+    target = Target(root, config, [repo] if repo else ())
+    with target.backend() as backend:
         if repo is not None or job:
             (show_json if as_json else show_job)(
-                door.job(job) if job else door.gc_status(place.name(repo or ""))
+                backend.job(job) if job else backend.gc_status(target.name(repo or ""))
             )
         elif as_json:
-            for live in paged(partial(door.jobs, live=True), 10_000):
+            for live in paged(partial(backend.jobs, live=True, all_kinds=True), 10_000):
                 show_json(live)
         else:
-            _show_line(door, place)
+            _show_queue(backend, target)
 
 
-def _show_line(door: Door, place: Place) -> None:
-    line = door.queue()
-    state = f"{line.running} running, {line.queued:,} queued" if line.running or line.queued else "idle"
-    server = "" if place.server else " (no server is running)"
-    say(f"{place.settings.root}: {state}{', paused' if line.paused else ''}{server}")
-    live, ended = door.jobs(live=True, limit=20), door.history(limit=5).items
+def _show_queue(backend: Backend, target: Target) -> None:
+    queue = backend.queue()
+    state = f"{queue.running} running, {queue.queued:,} queued" if queue.running or queue.queued else "idle"
+    server = "" if target.server else " (no server is running)"
+    say(f"{target.settings.root}: {state}{', paused' if queue.paused else ''}{server}")
+    live, ended = (
+        backend.jobs(live=True, limit=20, all_kinds=True),
+        backend.history(limit=5, all_kinds=True).items,
+    )
     if jobs := [*reversed(ended), *live.items]:
         say()
         show_table(("JOB", "SUBJECT", "STATE"), ((job.id, job.subject, outcome(job)) for job in jobs))
     if live.next_offset:
         say("... and more; --json lists them.")
     if lanes := [
-        lane for lane in door.lanes() if lane.lane and (lane.kind == "gc" or lane.running or lane.queued)
+        lane
+        for lane in backend.lanes(True)
+        if lane.lane and (lane.kind == "gc" or lane.running or lane.queued)
     ]:
         say()
         rows = (
             (lane.lane, lane.kind + ", paused" * lane.paused, f"{lane.queued:,}", lane.running or "")
             for lane in lanes
         )
-        show_table(("LANE", "LINE", "QUEUED", "RUNNING"), rows, right=[2])
-    for alert in door.alerts():
+        show_table(("LANE", "QUEUE", "QUEUED", "RUNNING"), rows, right=[2])
+    for alert in backend.alerts():
         say(f"warning: {alert.message}")
 
 
@@ -180,23 +182,23 @@ def cancel(
     config: Config = None,
 ) -> None:
     """End a queued or running job."""
-    with Place(root, config).door() as door:
-        door.cancel(job)
-        (show_json if as_json else show_job)(door.job(job, wait=30))  # Git is given a few seconds to stop
+    with Target(root, config).backend() as backend:
+        backend.cancel(job)
+        (show_json if as_json else show_job)(backend.job(job, wait=30))  # Git is given a few seconds to stop
 
 
-def pause(kind: Line = "gc", as_json: Json = False, root: Root = None, config: Config = None) -> None:
+def pause(kind: Kind = "gc", as_json: Json = False, root: Root = None, config: Config = None) -> None:
     """Start no more jobs. The running one goes on."""
-    with Place(root, config).door() as door:
-        line = door.pause(kind)
-    show_json(line) if as_json else say(f"Paused, with {line.running} running and {line.queued:,} queued.")
+    with Target(root, config).backend() as backend:
+        queue = backend.pause(kind)
+    show_json(queue) if as_json else say(f"Paused, with {queue.running} running and {queue.queued:,} queued.")
 
 
-def resume(kind: Line = "gc", as_json: Json = False, root: Root = None, config: Config = None) -> None:
+def resume(kind: Kind = "gc", as_json: Json = False, root: Root = None, config: Config = None) -> None:
     """Start jobs again after a pause."""
-    with Place(root, config).door() as door:
-        line = door.resume(kind)
-    show_json(line) if as_json else say(f"Resumed, with {plural(line.queued, 'job')} queued.")
+    with Target(root, config).backend() as backend:
+        queue = backend.resume(kind)
+    show_json(queue) if as_json else say(f"Resumed, with {plural(queue.queued, 'job')} queued.")
 
 
 def history(
@@ -208,10 +210,13 @@ def history(
     config: Config = None,
 ) -> None:
     """Show what ran, newest first."""
-    place = Place(root, config, [repo] if repo else ())
-    with place.door() as door:
+    target = Target(root, config, [repo] if repo else ())
+    with target.backend() as backend:
         read = partial(
-            door.history, repo=repo and place.name(repo), state=JobState.FAILED if failed else None
+            backend.history,
+            all_kinds=True,
+            repo=repo and target.name(repo),
+            state=JobState.FAILED if failed else None,
         )
         jobs = list(paged(read, limit))
     if as_json:

@@ -6,12 +6,11 @@ from typing import Annotated
 
 import typer
 
-from gclane.cli.door import Config, Json, Place, Root
-from gclane.cli.follow import Follower
 from gclane.cli.jobs import Limit, paged
 from gclane.cli.show import say, show_json, show_table, when
+from gclane.cli.target import Config, Json, Root, Target
 from gclane.errors import Conflict, Refused
-from gclane.service.views import RepoSort, RepoSummary
+from gclane.schemas import RepoSort, RepoSummary
 from gclane.units import plural, printable, show_size
 
 Repo = Annotated[str, typer.Argument(metavar="REPO")]
@@ -26,11 +25,11 @@ def repos(
     config: Config = None,
 ) -> None:
     """Rank repositories by what a gc would give back."""
-    place = Place(root, config)
-    with place.door() as door:
-        if place.server:
-            door.scan()
-        found = list(paged(partial(door.repos, search=search, sort=sort), limit))
+    target = Target(root, config)
+    with target.backend() as backend:
+        if target.server:
+            backend.scan()
+        found = list(paged(partial(backend.repos, search=search, sort=sort), limit))
     if as_json:
         for repo in found:
             show_json(repo)
@@ -53,31 +52,23 @@ def _need(repo: RepoSummary) -> str:
 
 def inspect(repo: Repo, as_json: Json = False, root: Root = None, config: Config = None) -> None:
     """Show where a repository's bytes are."""
-    place = Place(root, config, [repo])
-    with (
-        place.door(rootless=True) as door,
-        Follower(door, local=not place.server, as_json=as_json) as follower,
-    ):
-        follower.add(door.inspect(place.name(repo)))
+    target = Target(root, config, [repo])
+    with target.following(as_json, rootless=True) as (backend, follower):
+        follower.add(backend.submit("inspect", repo=target.name(repo)))
         (job,) = follower.wait()
         if job.report and not as_json:
+            total = job.report.total or 1
             rows = (
-                (
-                    part.label,
-                    show_size(part.size),
-                    f"{part.size / (job.report.total or 1):.0%}",
-                    part.note or "",
-                )
-                for part in job.report.parts
+                (p.label, show_size(p.size), f"{p.size / total:.0%}", p.note or "") for p in job.report.parts
             )
             show_table(("PART", "SIZE", "SHARE", ""), rows, right=[1, 2])
 
 
 def restore(repo: Repo, as_json: Json = False, root: Root = None, config: Config = None) -> None:
     """Put back the expired objects that are still in limbo."""
-    place = Place(root, config, [repo])
-    with place.door(rootless=True) as door:
-        restored = door.restore(place.name(repo))
+    target = Target(root, config, [repo])
+    with target.backend(rootless=True) as backend:
+        restored = backend.restore(target.name(repo))
     if as_json:
         show_json(restored)
     elif not restored.bytes_restored:
@@ -102,11 +93,11 @@ def purge(
     config: Config = None,
 ) -> None:
     """Delete an account and all its repositories, for good."""
-    place = Place(root, config)
-    with place.door() as door, Follower(door, local=not place.server, as_json=as_json) as follower:
+    target = Target(root, config)
+    with target.following(as_json) as (backend, follower):
         confirm = account
         if dry_run or not yes:
-            preview = door.purge_preview(account)
+            preview = backend.purge_preview(account)
             if not dry_run and (as_json or not sys.stdin.isatty()):
                 raise Refused("A purge must be confirmed. Run it on a terminal, or add --yes.")
             if as_json:
@@ -128,5 +119,5 @@ def purge(
                 return
             fingerprint = fingerprint or preview.fingerprint
             confirm = typer.prompt(f"This cannot be undone. Type {printable(account)} to go on").strip()
-        follower.add(door.purge(account, confirm, fingerprint))
+        follower.add(backend.submit("purge", account=account, confirm=confirm, fingerprint=fingerprint))
         follower.wait()

@@ -9,10 +9,10 @@ from typing import Annotated
 
 import typer
 
-from gclane.cli.door import Config, Place, Root, local_caller
 from gclane.cli.show import say
+from gclane.cli.target import Config, Root, Target, local_caller
 from gclane.errors import Refused
-from gclane.service.settings import load_settings
+from gclane.settings import load_settings
 from gclane.units import printable
 
 Listen = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Default: 127.0.0.1:7420.")]
@@ -47,12 +47,12 @@ def serve(
     settings = load_settings(config, root=root if folder is None else folder, listen=listen)
     if settings.root is None:
         raise Refused("Name the folder that holds the repositories: gclane serve /srv/git")
-    from gclane.api import server
-    from gclane.service.box import Box
+    from gclane.web import server
+    from gclane.web.server_app import ServerApp
 
-    def ready(box: Box) -> None:
+    def ready(app: ServerApp) -> None:
         if sys.stdout.isatty():  # so that the link reaches no log
-            say(f"Sign in to the console, once, within 15 minutes: {box.sign_in_link()}")
+            say(f"Sign in to the console, once, within 15 minutes: {app.sign_in_link()}")
 
     _start_logging(logging.INFO)
     server.serve(settings, local_caller(), ready)
@@ -73,21 +73,21 @@ def demo(
 
 def copy_state(root: Root = None, config: Config = None) -> None:
     """Copy this box's SQLite state into PostgreSQL."""
-    from gclane.service.box import open_database
-    from gclane.service.fleet import copy_state
+    from gclane.app import open_database
+    from gclane.db.copy import copy_state
 
-    place = Place(root, config)
-    place.require_root()
-    if place.settings.database_url is None:
+    target = Target(root, config)
+    target.require_root()
+    if target.settings.database_url is None:
         raise Refused("Set GCLANE_DATABASE_URL to the PostgreSQL database to copy into.")
-    if place.server:
+    if target.server:
         raise Refused("A server is running for this root. Stop it first, so that the copy misses nothing.")
     with (
-        closing(open_database(replace(place.settings, database_url=None))) as source,
-        closing(open_database(place.settings)) as target,
+        closing(open_database(replace(target.settings, database_url=None))) as source,
+        closing(open_database(target.settings)) as postgres,
     ):
-        copied = copy_state(source, target)
+        copied = copy_state(source, postgres)
     say(
-        f"Copied into lane {place.settings.lane}: "
+        f"Copied into lane {target.settings.lane}: "
         + ", ".join(f"{table} {rows:,}" for table, rows in copied.items())
     )

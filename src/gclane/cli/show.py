@@ -6,7 +6,6 @@ from datetime import datetime
 from typing import Any
 
 from gclane.queue.job import Job, JobState
-from gclane.service.words import outcome
 from gclane.units import printable, show_duration
 
 
@@ -26,14 +25,22 @@ def show_json(value: object) -> None:
     print(json.dumps(to_jsonable_python(value)))
 
 
+def outcome(job: Job[Any, Any]) -> str:
+    from gclane.tasks import formatting  # it loads every kind of job
+
+    return formatting.outcome(job)
+
+
 def show_job(job: Job[Any, Any]) -> None:
+    from gclane.tasks.formatting import details
+
     steps = getattr(job.report, "steps", ())
     took = (
         f" in {show_duration(job.seconds)}" if job.seconds is not None and job.state is JobState.DONE else ""
     )
     say(f"{job.id}  {job.subject}  {outcome(job)}{took}" + (f" ({', '.join(steps)})" if steps else ""))
-    for note in getattr(job.report, "notes", ()):
-        say(f"    note: {note.message}")
+    for detail in details(job):
+        say(f"    {detail}")
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[int] = ()) -> None:

@@ -7,31 +7,31 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gclane.cli.door import Config, Json, Place, Root
 from gclane.cli.show import complain, say, show_json, show_table, when
+from gclane.cli.target import Config, Json, Root, Target
 from gclane.errors import Refused
-from gclane.git.repos import name_of
+from gclane.repo.names import name_of
 from gclane.units import parse_duration
 
 if TYPE_CHECKING:
-    from gclane.api.client import LocalClient
-    from gclane.service.tokens import Tokens
+    from gclane.auth.tokens import Tokens
+    from gclane.client import LocalClient
 
 app = typer.Typer(help="Create, list and revoke tokens.", no_args_is_help=True, rich_markup_mode=None)
 
 
 @contextmanager
-def _keeper(place: Place) -> Iterator["LocalClient | Tokens"]:
+def _token_store(target: Target) -> Iterator["LocalClient | Tokens"]:
     """A server may have been given a database that this command was not, so it is asked if there is one."""
-    if place.server and not place.settings.database_url:
-        with place.client() as client:
+    if target.server and not target.settings.database_url:
+        with target.client() as client:
             yield client
         return
-    from gclane.service.box import open_database
-    from gclane.service.tokens import Tokens
+    from gclane.app import open_database
+    from gclane.auth.tokens import Tokens
 
-    place.require_root()
-    with closing(open_database(place.settings)) as database:
+    target.require_root()
+    with closing(open_database(target.settings)) as database:
         yield Tokens(database)
 
 
@@ -53,7 +53,7 @@ def create(
         lifetime = None if expires is None else parse_duration(expires)
     except ValueError as error:
         raise Refused(f"--expires is wrong: {error}.") from None
-    with _keeper(Place(root, config)) as tokens:
+    with _token_store(Target(root, config)) as tokens:
         issued = tokens.create(account and name_of(account.rstrip("/")), label, lifetime)
     print(issued.secret)
     if sys.stderr.isatty():
@@ -63,7 +63,7 @@ def create(
 @app.command("list")
 def list_tokens(as_json: Json = False, root: Root = None, config: Config = None) -> None:
     """List tokens by id."""
-    with _keeper(Place(root, config)) as tokens:
+    with _token_store(Target(root, config)) as tokens:
         found = tokens.all()
     if as_json:
         for token in found:
@@ -89,12 +89,12 @@ def revoke(
     token: Annotated[str, typer.Argument(metavar="ID")], root: Root = None, config: Config = None
 ) -> None:
     """End a token, and the console sessions that were opened with it."""
-    with _keeper(Place(root, config)) as tokens:
+    with _token_store(Target(root, config)) as tokens:
         tokens.revoke(token)
     say(f"Revoked {token}.")
 
 
 def sign_in(root: Root = None, config: Config = None) -> None:
     """Print a one-time link that signs an admin in to the console."""
-    with Place(root, config).client() as client:
+    with Target(root, config).client() as client:
         print(client.sign_in_link())

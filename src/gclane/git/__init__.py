@@ -1,1 +1,1 @@
-"""Starting Git safely and quietly; finding, naming and reading repositories. Knows no queue."""
+"""Starting Git safely and at idle priority."""

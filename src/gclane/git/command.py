@@ -1,4 +1,4 @@
-"""Git in one repository, with nothing taken from the caller's environment and nothing run on its behalf."""
+"""Running Git in one repository, with a clean environment and with hooks and helpers turned off."""
 
 import os
 import re

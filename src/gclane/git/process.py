@@ -1,4 +1,4 @@
-"""Child processes that yield the box to its users, and that end whole when told to."""
+"""Running child processes at idle priority, as a folder's owner, and ending their whole process group."""
 
 import os
 import re
@@ -22,7 +22,7 @@ IDLE = ("chrt", "--idle", "0", "ionice", "-c", "3")
 POLL_SECONDS = 0.05
 # Git needs milliseconds to remove its lock files on SIGTERM, but at idle priority it may wait for a CPU.
 TERM_SECONDS = 3
-# Below this share of one CPU, a child is starving and not merely polite.
+# Below this share of one CPU, a child is starved and not merely at low priority.
 STARVING_SHARE = 0.1
 # The end of stderr holds the reason for a failure; the rest is progress.
 STDERR_KEPT = 8192
@@ -63,6 +63,7 @@ class Launcher:
     held_fds: tuple[int, ...] = ()
     patience: float = 5 * MINUTE
     after_starving: Callable[[], None] = lambda: None  # Git leaves its temporary files when it is ended
+    owner: Owner | None = None  # by default the folder's
     starved: bool = field(default=False, init=False)
 
     def run(
@@ -89,7 +90,7 @@ class Launcher:
         self, command: Sequence[str], stdin: BinaryIO, idle: bool, env: Mapping[str, str]
     ) -> Finished:
         self.check()
-        owner = Owner.of(self.folder)
+        owner = self.owner or Owner.of(self.folder)
         switching = os.geteuid() == 0 and (owner.uid, owner.gid) != (0, os.getegid())
         stdout = open(os.memfd_create("stdout"), "w+b")  # noqa: SIM115 (the caller reads it)
         with subprocess.Popen(
@@ -120,10 +121,10 @@ class Launcher:
 
     def _watch(self, pid: int, stderr_fd: int, idle: bool) -> bytes:
         """Follow a child until it exits. It is left unreaped, so that its group id stays its own."""
-        stderr, polite = b"", not idle
+        stderr, lowered = b"", not idle
         window_start, window_cpu = time.monotonic(), 0.0
         while True:
-            polite = polite or _make_polite(pid)
+            lowered = lowered or _lower_priority(pid)
             if _readable(stderr_fd, POLL_SECONDS):
                 if not (chunk := os.read(stderr_fd, STDERR_KEPT)):
                     os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
@@ -149,7 +150,7 @@ def _readable(fd: int, seconds: float) -> bool:
     return bool(poll.poll(max(seconds, 0) * 1000))
 
 
-def _make_polite(pid: int) -> bool:
+def _lower_priority(pid: int) -> bool:
     """A new session gets a full share of the CPU whatever its priority, unless its autogroup is niced."""
     try:
         with acting_as(None):

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import psutil
 
+from gclane.fs import is_within
 from gclane.git.owner import acting_as
-from gclane.git.repos import is_within
 
 # These check that objects exist, and only later write a ref to them.
 _REF_WRITERS = ("receive-pack", "fetch", "update-ref", "fast-import", "branch", "tag")

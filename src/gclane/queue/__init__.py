@@ -1,1 +1,1 @@
-"""Jobs, kinds, the worker and the stores. Knows nothing of Git or HTTP."""
+"""Job order, deduplication, the worker and the box lock. Knows no Git and no HTTP."""

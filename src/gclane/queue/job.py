@@ -1,4 +1,4 @@
-"""What a caller sees of the queue: snapshots, never live objects."""
+"""Immutable snapshots of a job and of a queue."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -42,7 +42,7 @@ class Job(Generic[Order, Report]):
     started_at: datetime | None = None
     finished_at: datetime | None = None
     report: Report | None = None
-    waiting_for: str | None = None  # who holds the box lock, while that keeps the first in line queued
+    waiting_for: str | None = None  # who holds the box lock, while that keeps the job queued
 
     @property
     def finished(self) -> bool:

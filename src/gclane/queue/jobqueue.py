@@ -1,12 +1,12 @@
-"""JobQueue: one line of jobs of one kind.
+"""JobQueue: one queue of jobs of one kind.
 
 - Jobs run one at a time, in the order they were first asked for.
-- A subject has at most one live job; asking again returns it.
+- A subject has at most one live job; asking again returns it, unless it is being cancelled.
 - No call waits for a running job, except `wait` and `close`.
 - Whatever a runner raises fails its own job, and the next one runs.
 - A finished job stays readable until it is both older than FINISHED_RETENTION and not among
   the FINISHED_KEPT most recent.
-- Given a durable database, an accepted job survives a crash, and processes may share the line.
+- Given a durable database, an accepted job survives a crash, and processes may share the queue.
 """
 
 import math
@@ -15,12 +15,12 @@ import time
 from collections.abc import Callable
 from typing import Generic, Self
 
+from gclane.db.database import Database
+from gclane.db.sqlite import SqliteDatabase
 from gclane.errors import NotFound, Unavailable
 from gclane.queue.boxlock import BoxLock
-from gclane.queue.database import Database
 from gclane.queue.job import Job, JobState, Order, QueueStatus, Report
 from gclane.queue.kind import JobKind
-from gclane.queue.sqlite import SqliteDatabase
 from gclane.queue.store import JobStore, number_of
 from gclane.queue.worker import Worker
 
@@ -38,13 +38,20 @@ class JobQueue(Generic[Order, Report]):
         clock: Callable[[], float] = time.time,
         cap: int = QUEUED_CAP,
         visiting: bool = False,
+        started: bool = True,
     ) -> None:
-        """A `visiting` queue, as in a short-lived command, runs no job behind the last one it asked for."""
+        """`visiting` is for a short-lived command: no job runs behind the last one that it asked for."""
         self.kind = kind
         self._database = database or SqliteDatabase()
         self._cap = cap
         self._store = JobStore(kind, self._database, clock)
         self._worker = Worker(self._store, box_lock, last_number=0 if visiting else math.inf)
+        if started:
+            self.start()
+
+    def start(self) -> None:
+        """Run jobs from now on, if the queue was made with `started=False`."""
+        self._worker.loop.start()
 
     @property
     def runs(self) -> int:
@@ -54,19 +61,32 @@ class JobQueue(Generic[Order, Report]):
     def peak_in_flight(self) -> int:
         return self._worker.instruments.peak_in_flight
 
+    def _running_here(self) -> str | None:
+        """The id of the job that this very process is running."""
+        instruments = self._worker.instruments
+        return instruments.latest if instruments.in_flight else None
+
     def submit(
-        self, order: Order, *, asked_by: str = "anonymous", only_if_idle: bool = False
+        self,
+        order: Order,
+        *,
+        asked_by: str = "anonymous",
+        only_if_idle: bool = False,
+        asker_cap: int | None = None,
     ) -> tuple[Job[Order, Report], bool]:
-        """The live job for this order's subject, and whether this call made it."""
+        """The live job for the order's subject, and whether it is new. `asker_cap` bounds one asker's."""
         if self._worker.stopping.is_set():
             raise Unavailable("The queue has been closed, so the job was not accepted.")
-        job, is_new = self._store.add(order, asked_by, self._cap, only_if_idle)
+        job, is_new = self._store.add(order, asked_by, self._cap, only_if_idle, asker_cap)
         self._worker.run_through(number_of(job.id))
         return job, is_new
 
     def _run_through(self, job_id: str) -> None:
         """Have a visiting queue run a job that another process asked for, and those ahead of it."""
         self._worker.run_through(number_of(job_id))
+
+    def _is_cancelling(self, job_id: str) -> bool:
+        return any(job.id == job_id for job in self._store.cancelling())
 
     def enqueue(self, order: Order, *, asked_by: str = "anonymous") -> Job[Order, Report]:
         return self.submit(order, asked_by=asked_by)[0]

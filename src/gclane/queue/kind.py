@@ -1,7 +1,7 @@
-"""What the queue asks of a kind of job, and what it offers a running one."""
+"""JobKind, which a kind of job implements, and the Context that its runner gets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Generic
 
 from gclane.queue.job import Job, Order, Progress, Report
@@ -38,6 +38,7 @@ class JobKind(ABC, Generic[Order, Report]):
     name: str
     order_type: type[Order]
     report_type: type[Report]
+    peers: Collection[str] = ()  # kinds on the same database and box lock, to which background work yields
     terms: str | None = None  # settings of this process that are stored with each job, for whoever runs it
 
     @abstractmethod

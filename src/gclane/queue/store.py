@@ -1,4 +1,7 @@
-"""One line of jobs in a database. Each method is one statement or one transaction."""
+"""One queue of jobs in a database, whose table `lines` has a row for each queue.
+
+Each method is one statement or one transaction.
+"""
 
 import json
 import re
@@ -10,8 +13,8 @@ from typing import Any, Generic
 
 from pydantic import TypeAdapter
 
+from gclane.db.database import Database, Query, Result, Row
 from gclane.errors import Conflict, ErrorCode, Forbidden, Refused, TooMany
-from gclane.queue.database import Database, Query, Result, Row
 from gclane.queue.job import Job, JobState, Order, Progress, Report
 from gclane.queue.kind import JobKind
 
@@ -23,29 +26,35 @@ HISTORY_COLUMNS = (
     "lane, kind, number, subject, state, order_json, asked_by_json, report_json, error, error_code, "
     "enqueued_at, started_at, finished_at"
 )
-_LINE = "lane = :lane AND kind = :kind"
-_JOB = f"{_LINE} AND number = :number"
-_QUEUED = f"{_LINE} AND ticket IS NOT NULL"
+_QUEUE = "lane = :lane AND kind = :kind"
+_JOB = f"{_QUEUE} AND number = :number"
+_QUEUED = f"{_QUEUE} AND ticket IS NOT NULL"
 _HEAD = f"(SELECT min(ticket) FROM jobs WHERE {_QUEUED})"
 _TAIL = f"(SELECT max(ticket) FROM jobs WHERE {_QUEUED})"
-_RUNNING = f"(SELECT count(*) FROM jobs WHERE {_LINE} AND state = 'running')"
+_RUNNING = f"(SELECT count(*) FROM jobs WHERE {_QUEUE} AND state = 'running')"
 _FORGOTTEN = (
     "finish IS NOT NULL AND finished_at < :horizon "
-    f"AND finish <= (SELECT last_finish FROM lines WHERE {_LINE}) - :kept"
+    f"AND finish <= (SELECT last_finish FROM lines WHERE {_QUEUE}) - :kept"
 )
-_SELECT = f"SELECT *, ticket - {_HEAD} AS position FROM jobs WHERE {_LINE}"
-_ANY_RUNNING = f"SELECT 1 FROM jobs WHERE {_LINE} AND state = 'running'"
-_READ_LINE = (
-    f"SELECT *, {_HEAD} AS head, {_TAIL} AS tail, (SELECT max(number) FROM jobs WHERE {_LINE}) AS newest "
-    f"FROM lines WHERE {_LINE}"
+_SELECT = f"SELECT *, ticket - {_HEAD} AS position FROM jobs WHERE {_QUEUE}"
+_JOINABLE = "finish IS NULL AND cancelling = 0"
+_ANY_RUNNING = f"SELECT 1 FROM jobs WHERE {_QUEUE} AND state = 'running'"
+_READ_QUEUE = (
+    f"SELECT *, {_HEAD} AS head, {_TAIL} AS tail, (SELECT max(number) FROM jobs WHERE {_QUEUE}) AS newest "
+    f"FROM lines WHERE {_QUEUE}"
 )
 _INSERT = (
     "INSERT INTO jobs (lane, kind, number, subject, state, ticket, order_json, asked_by_json, terms_json, "
     "enqueued_at) "
     "VALUES (:lane, :kind, :number, :subject, 'queued', :ticket, :order, :asked_by, :terms, :now) "
-    "ON CONFLICT (lane, kind, subject) WHERE finish IS NULL DO NOTHING RETURNING 1"
+    f"ON CONFLICT (lane, kind, subject) WHERE {_JOINABLE} DO NOTHING RETURNING 1"
+)
+_QUEUED_BY = (
+    "SELECT count(*) AS count FROM jobs WHERE lane = :lane AND ticket IS NOT NULL "
+    "AND substr(asked_by_json, 1, length(CAST(:first AS TEXT))) = :first"
 )
 _MATCHES = "substr(subject, 1, length(CAST(:prefix AS TEXT))) = :prefix"
+_LATER = "Ask again when some have run."
 
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 _askers = TypeAdapter(tuple[str, ...])
@@ -56,47 +65,53 @@ class JobStore(Generic[Order, Report]):
         self.kind, self.database, self._clock = kind, database, clock
         self._orders: TypeAdapter[Order] = _adapter(kind.order_type)
         self._reports: TypeAdapter[Report] = _adapter(kind.report_type)
-        if not self._read(f"SELECT 1 FROM lines WHERE {_LINE}"):
+        if not self._read(f"SELECT 1 FROM lines WHERE {_QUEUE}"):
             database.execute(
                 "INSERT INTO lines (lane, kind) VALUES (:lane, :kind) ON CONFLICT DO NOTHING", kind=kind.name
             )
 
-    def add(self, order: Order, asker: str, cap: int, only_if_idle: bool) -> tuple[Job[Order, Report], bool]:
+    def add(
+        self, order: Order, asker: str, cap: int, only_if_idle: bool, asker_cap: int | None
+    ) -> tuple[Job[Order, Report], bool]:
         """The live job for the order's subject, and whether it is new."""
         kind = self.kind.name
-        try:  # an order that could not be read back would block the line
+        try:  # an order that could not be read back would block the queue
             order_json = self._orders.serializer.to_json(order, warnings=False).decode()
             order = self._orders.validator.validate_json(order_json)
         except ValueError as error:
             raise Refused(f"That is not a valid {self.kind.order_type.__name__}: {error}") from error
-        subject = self.kind.subject(order)
+        subject, asked_by = self.kind.subject(order), _askers.serializer.to_json((asker,)).decode()
 
         def insert(query: Query) -> tuple[Job[Order, Report], bool]:
-            line, now = self._lock_line(query), self._clock()
-            ahead, number = _queued(line), max(line["newest"] or 0, line["last_number"]) + 1
-            if only_if_idle and (ahead or query(_ANY_RUNNING, kind=kind)):
-                raise Conflict("Background work joins the line only when it is empty; try again then.")
+            queue, now = self._lock_queue(query), self._clock()
+            ahead, number = _queued(queue), max(queue["newest"] or 0, queue["last_number"]) + 1
+            if only_if_idle and (ahead or any(_is_busy(query, each) for each in {kind, *self.kind.peers})):
+                raise Conflict("Background work is queued only when no job runs or waits.", code="not-idle")
             if not query(
                 _INSERT,
                 kind=kind,
                 number=number,
                 subject=subject,
-                ticket=(line["tail"] or 0) + 1,
+                ticket=(queue["tail"] or 0) + 1,
                 order=order_json,
-                asked_by=_askers.serializer.to_json((asker,)).decode(),
+                asked_by=asked_by,
                 terms=self.kind.terms and json.dumps([self.kind.terms]),
                 now=now,
             ):
                 return self._join(partial(query, kind=kind), subject, order, asker), False
             if ahead >= cap:
-                raise TooMany(f"The line is full with {cap:,} jobs queued. Ask again when some have run.")
+                raise TooMany(f"The queue is full with {cap:,} jobs. {_LATER}", code="queue-full")
+            if asker_cap and query(_QUEUED_BY, first=asked_by[:-1])[0]["count"] > asker_cap:
+                raise TooMany(
+                    f"You have {asker_cap} jobs queued, the most there can be. {_LATER}", code="owner-limit"
+                )
             at = datetime.fromtimestamp(now, UTC)
             return Job(f"{kind}-{number}", kind, subject, JobState.QUEUED, ahead, order, at, (asker,)), True
 
         return self.database.write(insert, announce=True)
 
     def _join(self, query: Query, subject: str, order: Order, asker: str) -> Job[Order, Report]:
-        select = partial(query, f"{_SELECT} AND subject = :subject AND finish IS NULL", subject=subject)
+        select = partial(query, f"{_SELECT} AND subject = :subject AND {_JOINABLE}", subject=subject)
         live = decode(self.kind, row := select()[0])
         if row["terms_json"] and self.kind.terms not in (None, *(terms := json.loads(row["terms_json"]))):
             joined = json.dumps([*terms, self.kind.terms])
@@ -121,11 +136,13 @@ class JobStore(Generic[Order, Report]):
         return self._first(f"AND number = :number AND NOT ({_FORGOTTEN})", number=number_of(job_id))
 
     def newest(self, subject: str) -> Job[Order, Report] | None:
-        return self._first("AND subject = :subject AND finish IS NULL", subject=subject) or self._first(
-            f"AND subject = :subject AND finish IS NOT NULL AND NOT ({_FORGOTTEN}) "
-            "ORDER BY number DESC LIMIT 1",
-            subject=subject,
-        )
+        finished = f"finish IS NOT NULL AND NOT ({_FORGOTTEN})"
+        for which in (_JOINABLE, "cancelling = 1", finished):  # each has an index of its own
+            if job := self._first(
+                f"AND subject = :subject AND {which} ORDER BY number DESC LIMIT 1", subject=subject
+            ):
+                return job
+        return None
 
     def page(self, prefix: str, live: bool | None, limit: int, offset: int) -> list[Job[Order, Report]]:
         """Live jobs in the order they run; finished ones, or all, newest first."""
@@ -138,24 +155,26 @@ class JobStore(Generic[Order, Report]):
         return self._select(clause, prefix=prefix, limit=limit, offset=offset)
 
     def counts(self) -> tuple[int, int, bool, datetime | None]:
-        """Queued, running, paused, and when the first in line was asked for."""
-        (line,) = self._read(
+        """Queued, running, paused, and when the first queued job was asked for."""
+        (queue,) = self._read(
             f"SELECT paused, {_HEAD} AS head, {_TAIL} AS tail, {_RUNNING} AS running, (SELECT enqueued_at "
-            f"FROM jobs WHERE {_QUEUED} ORDER BY ticket LIMIT 1) AS oldest FROM lines WHERE {_LINE}"
+            f"FROM jobs WHERE {_QUEUED} ORDER BY ticket LIMIT 1) AS oldest FROM lines WHERE {_QUEUE}"
         )
-        return _queued(line), line["running"], bool(line["paused"]), moment(line["oldest"])
+        return _queued(queue), queue["running"], bool(queue["paused"]), moment(queue["oldest"])
 
     def set_paused(self, paused: bool) -> None:
-        self._change(lambda query, _: query(f"UPDATE lines SET paused = :on WHERE {_LINE}", on=int(paused)))
+        self._change(lambda query, _: query(f"UPDATE lines SET paused = :on WHERE {_QUEUE}", on=int(paused)))
 
     def has_work(self, last_number: float) -> bool:
         """Whether a job is running, being cancelled, or ready to start. One look, since it is taken often."""
-        (line,) = self._read(
-            f"SELECT paused, {_RUNNING} + (SELECT count(*) FROM jobs WHERE {_LINE} AND cancelling = 1) "
+        (queue,) = self._read(
+            f"SELECT paused, {_RUNNING} + (SELECT count(*) FROM jobs WHERE {_QUEUE} AND cancelling = 1) "
             f"AS begun, (SELECT number FROM jobs WHERE {_QUEUED} ORDER BY ticket LIMIT 1) AS head "
-            f"FROM lines WHERE {_LINE}"
+            f"FROM lines WHERE {_QUEUE}"
         )
-        return bool(line["begun"] or (not line["paused"] and line["head"] and line["head"] <= last_number))
+        return bool(
+            queue["begun"] or (not queue["paused"] and queue["head"] and queue["head"] <= last_number)
+        )
 
     def running(self) -> Job[Order, Report] | None:
         return self._first("AND state = 'running'")
@@ -165,23 +184,23 @@ class JobStore(Generic[Order, Report]):
 
     def next_up(self) -> Job[Order, Report] | None:
         return self._first(
-            f"AND ticket IS NOT NULL AND cancelling = 0 AND (SELECT paused FROM lines WHERE {_LINE}) = 0 "
+            f"AND ticket IS NOT NULL AND cancelling = 0 AND (SELECT paused FROM lines WHERE {_QUEUE}) = 0 "
             "ORDER BY ticket LIMIT 1"
         )
 
     def start(self, job_id: str) -> tuple[Job[Order, Report], tuple[str, ...]] | None:
         """Turn a queued job into the running one, and give its terms. None if it was cancelled or paused."""
 
-        def claim(query: Query, line: Row) -> tuple[Job[Order, Report], tuple[str, ...]] | None:
+        def claim(query: Query, queue: Row) -> tuple[Job[Order, Report], tuple[str, ...]] | None:
             rows = query(f"SELECT ticket FROM jobs WHERE {_JOB} AND ticket IS NOT NULL AND cancelling = 0")
-            if line["paused"] or not rows or query(_ANY_RUNNING):
+            if queue["paused"] or not rows or query(_ANY_RUNNING):
                 return None
             started = query(
                 "UPDATE jobs SET state = 'running', ticket = NULL, waiting_for = NULL, started_at = :now "
                 f"WHERE {_JOB} RETURNING *",
                 now=self._clock(),
             )
-            _close_gap(query, line, rows[0]["ticket"])
+            _close_gap(query, queue, rows[0]["ticket"])
             return decode(self.kind, started[0]), tuple(json.loads(started[0]["terms_json"] or "[]"))
 
         return self._change(claim, number=number_of(job_id))
@@ -219,7 +238,7 @@ class JobStore(Generic[Order, Report]):
     ) -> Job[Order, Report] | None:
         """End a live job. None if somebody else has ended it."""
 
-        def end(query: Query, line: Row) -> Job[Order, Report] | None:
+        def end(query: Query, queue: Row) -> Job[Order, Report] | None:
             live = query(f"SELECT ticket FROM jobs WHERE {_JOB} AND finish IS NULL")
             if not live:
                 return None
@@ -232,19 +251,19 @@ class JobStore(Generic[Order, Report]):
                 error=error,
                 code=code and code.value,
                 now=self._clock(),
-                finish=line["last_finish"] + 1,
+                finish=queue["last_finish"] + 1,
             )
             if live[0]["ticket"] is not None:
-                _close_gap(query, line, live[0]["ticket"])
+                _close_gap(query, queue, live[0]["ticket"])
             query(
-                f"UPDATE lines SET last_finish = last_finish + 1, last_number = :last WHERE {_LINE}",
-                last=max(line["newest"], line["last_number"]),
+                f"UPDATE lines SET last_finish = last_finish + 1, last_number = :last WHERE {_QUEUE}",
+                last=max(queue["newest"], queue["last_number"]),
             )
             if self.database.durable:
                 query(
                     f"INSERT INTO history ({HISTORY_COLUMNS}) SELECT {HISTORY_COLUMNS} FROM jobs WHERE {_JOB}"
                 )
-            query(f"DELETE FROM jobs WHERE {_LINE} AND {_FORGOTTEN}", **self._retention())
+            query(f"DELETE FROM jobs WHERE {_QUEUE} AND {_FORGOTTEN}", **self._retention())
             return decode(self.kind, ended[0])
 
         return self._change(end, number=number_of(job_id))
@@ -263,18 +282,18 @@ class JobStore(Generic[Order, Report]):
 
     def _change(self, work: Callable[[Query, Row], Result], **bound: object) -> Result:
         return self.database.write(
-            lambda query: work(partial(query, kind=self.kind.name, **bound), self._lock_line(query)),
+            lambda query: work(partial(query, kind=self.kind.name, **bound), self._lock_queue(query)),
             announce=True,
         )
 
-    def _lock_line(self, query: Query) -> Row:
+    def _lock_queue(self, query: Query) -> Row:
         # Lock, then read: PostgreSQL's statements see only what was committed when they began.
         if self.database.locks_rows:
-            query(f"SELECT 1 FROM lines WHERE {_LINE} FOR UPDATE", kind=self.kind.name)
-        return query(_READ_LINE, kind=self.kind.name)[0]
+            query(f"SELECT 1 FROM lines WHERE {_QUEUE} FOR UPDATE", kind=self.kind.name)
+        return query(_READ_QUEUE, kind=self.kind.name)[0]
 
 
-def decode(kind: JobKind[Order, Report], stored: Row) -> Job[Order, Report]:
+def decode(kind: JobKind[Order, Report] | type[JobKind[Order, Report]], stored: Row) -> Job[Order, Report]:
     """A job from a row of `jobs` or of `history`."""
     row = dict(stored)
     progress, report = row.get("progress_json"), row["report_json"]
@@ -305,13 +324,18 @@ def moment(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
 
-def _queued(line: Row) -> int:
-    return 0 if line["head"] is None else int(line["tail"] - line["head"] + 1)
+def _queued(queue: Row) -> int:
+    return 0 if queue["head"] is None else int(queue["tail"] - queue["head"] + 1)
 
 
-def _close_gap(query: Query, line: Row, ticket: int) -> None:
-    """Keep tickets consecutive after one left the line, by moving the shorter side."""
-    if ticket - line["head"] <= line["tail"] - ticket:
+def _is_busy(query: Query, kind: str) -> bool:
+    waiting = f"SELECT 1 FROM lines WHERE {_QUEUE} AND paused = 0 AND {_HEAD} IS NOT NULL"
+    return bool(query(f"{_ANY_RUNNING} UNION ALL {waiting}", kind=kind))
+
+
+def _close_gap(query: Query, queue: Row, ticket: int) -> None:
+    """Keep tickets consecutive after one left the queue, by moving the shorter side."""
+    if ticket - queue["head"] <= queue["tail"] - ticket:
         query(f"UPDATE jobs SET ticket = ticket + 1 WHERE {_QUEUED} AND ticket < :gap", gap=ticket)
     else:
         query(f"UPDATE jobs SET ticket = ticket - 1 WHERE {_QUEUED} AND ticket > :gap", gap=ticket)

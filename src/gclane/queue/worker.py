@@ -1,4 +1,4 @@
-"""The one thread that takes a line's jobs, in order, and sees each to its end."""
+"""The worker thread of a queue: it starts each job in order, and records how it ended."""
 
 import logging
 import os
@@ -9,9 +9,10 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Generic
 
+from gclane.db.database import Lease
 from gclane.errors import ErrorCode, JobFailure, Refused, Unavailable
+from gclane.loop import RETRY_SECONDS, Loop
 from gclane.queue.boxlock import BoxLock
-from gclane.queue.database import Lease
 from gclane.queue.job import Job, JobState, Order, Report
 from gclane.queue.kind import Cancelled, Context
 from gclane.queue.store import JobStore, number_of
@@ -21,8 +22,6 @@ log = logging.getLogger("gclane")
 
 # How often progress is saved, a lease that another process holds is tried, and an unused one given up.
 TICK_SECONDS = 0.25
-# A database that is away or full is not helped by being asked faster.
-RETRY_SECONDS = 1.0
 # Whoever cancels a queued job settles it. One that has not done so by now is taken to have died.
 CANCELLER_SECONDS = 5.0
 # An error is a sentence or two; a runaway message must not fill the state.
@@ -34,12 +33,12 @@ class Instruments:
 
     def __init__(self) -> None:
         self.runs = self.in_flight = self.peak_in_flight = 0
-        self._lock = threading.Lock()
+        self.latest, self._lock = "", threading.Lock()
 
     @contextmanager
-    def flight(self) -> Iterator[None]:
+    def flight(self, job_id: str = "") -> Iterator[None]:
         with self._lock:
-            self.runs += 1
+            self.runs, self.latest = self.runs + 1, job_id
             self.in_flight += 1
             self.peak_in_flight = max(self.peak_in_flight, self.in_flight)
         try:
@@ -54,13 +53,13 @@ class Worker(Generic[Order, Report]):
         self.instruments = Instruments()
         self.observers: list[Callable[[Job[Order, Report]], None]] = []
         self._last_number = last_number  # later jobs are left to other processes
-        self.stopping = threading.Event()
+        self.loop = Loop(f"{store.kind.name} queue", self._work)
+        self.stopping = self.loop.stopping
         self.nudge = threading.Event()  # has the running job looked at before the next tick
         self._marked_at: dict[str, float] = {}  # when each job that is being cancelled was first seen so
         self._store, self._box_lock, self._changes = store, box_lock, store.database.changes
         self._settling, self._extending = threading.RLock(), threading.Lock()
-        self._thread = threading.Thread(target=self._serve, name=f"{store.kind.name} worker", daemon=True)
-        self._thread.start()
+        self._changes.listeners.append(self.loop.wake)
 
     def run_through(self, number: float) -> None:
         with self._extending:
@@ -71,28 +70,15 @@ class Worker(Generic[Order, Report]):
     def stop(self) -> None:
         self.stopping.set()
         self._changes.announce()
-        self._thread.join()
+        self.loop.stop()
+        with suppress(ValueError):  # it was stopped before
+            self._changes.listeners.remove(self.loop.wake)
 
     def end_queued(self, job: Job[Order, Report]) -> None:
         """End a queued job that is marked as cancelled. The canceller and the worker may both get here."""
         with self._settling:
             if (current := self._store.get(job.id)) and not current.finished:
                 self._end(job, Cancelled(), patient=False)
-
-    def _serve(self) -> None:
-        complained = False
-        while True:
-            seen = self._changes.version
-            if self.stopping.is_set():
-                return
-            try:
-                self._changes.wait(seen, self._work())
-                complained = False
-            except Exception as error:  # nothing may end the worker
-                if not complained:
-                    log.error("the line waits: %s", error, exc_info=not isinstance(error, Refused))
-                complained = True
-                self.stopping.wait(RETRY_SECONDS)
 
     def _work(self) -> float | None:
         """Run what can be run. Returns how long to sleep if nothing changes."""
@@ -181,12 +167,12 @@ class Worker(Generic[Order, Report]):
         self._end(job, outcome)
 
     def _run(self, job: Job[Order, Report], context: Context) -> str | BaseException:
-        """The report as JSON, or what was raised. The runner has its own thread; this one keeps the books."""
+        """The report as JSON, or what was raised. The runner has its own thread; this one saves progress."""
         outcome: Future[str | BaseException] = Future()
 
         def call_runner() -> None:
             try:
-                with self.instruments.flight():
+                with self.instruments.flight(job.id):
                     context.check()
                     report = self._store.kind.run(job.order, context)
                 outcome.set_result(self._store.encode_report(report))
@@ -202,7 +188,7 @@ class Worker(Generic[Order, Report]):
             self.nudge.clear()
             if outcome.done():
                 return outcome.result()
-            with suppress(Exception):  # the job goes on without its books, and is never left unwatched
+            with suppress(Exception):  # the job goes on while the database is away
                 if any(marked.id == job.id for marked in self._store.cancelling()):
                     context.cancelled = True
                 if (latest := context.latest) != saved:

@@ -1,1 +1,8 @@
-"""One box put together: settings, catalogue, schedule, history, tokens."""
+"""All that a caller can ask for. The API, the console and a command with no server all go through it."""
+
+from gclane.service.admin import AdminService
+from gclane.service.repos import RepoService
+
+
+class Service(RepoService, AdminService):
+    pass

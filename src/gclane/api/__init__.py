@@ -1,1 +1,0 @@
-"""The HTTP door onto the service, and its client."""

@@ -1,0 +1,101 @@
+"""The parts of gclane, put together for one root. Nothing runs until an App is entered."""
+
+import logging
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Self
+
+from gclane.auth.tokens import Tokens
+from gclane.db.database import Database
+from gclane.db.sqlite import SqliteDatabase
+from gclane.errors import Note, Refused
+from gclane.git.program import find_git
+from gclane.hosts.forge import Forge
+from gclane.hosts.lockouts import Lockouts
+from gclane.monitoring.webhook import Webhook
+from gclane.queue.boxlock import BoxLock
+from gclane.queue.job import JobState
+from gclane.scheduling.catalogue import Catalogue
+from gclane.settings import Settings
+from gclane.state import state_folder
+from gclane.tasks.formatting import outcome
+from gclane.tasks.history import History
+from gclane.tasks.purge import Purge
+from gclane.tasks.registry import TASKS, box_locked_kinds
+from gclane.tasks.task import AnyJob, TaskEnv
+
+log = logging.getLogger("gclane.jobs")
+
+
+class App:
+    """An `embedded` App belongs to one command. A server's is a `ServerApp`."""
+
+    def __init__(self, settings: Settings, *, embedded: bool) -> None:
+        self.settings = settings = replace(settings, git=find_git(settings.git)[0])
+        self.catalogue = Catalogue(settings, rescanned=not embedded)
+        BoxLock(settings.lock).check()
+        with ExitStack() as opened:
+            self.database = database = open_database(settings)
+            opened.callback(database.close)
+            self._webhook = Webhook(settings.webhook) if settings.webhook else None
+            if self._webhook:
+                opened.callback(self._webhook.close)
+            self.tokens, self.history = Tokens(database), History(database, TASKS, settings.history)
+            lockouts = Lockouts(_forge(settings), database)
+            self.env = TaskEnv(settings, database, self.history, lockouts, embedded, self.catalogue.refresh)
+            self.tasks = {name: task(self.env) for name, task in TASKS.items()}
+            for task in self.tasks.values():
+                task.peers = box_locked_kinds()
+                task.queue.observe(self._after)
+                opened.callback(task.close)
+            self._opened = opened.pop_all()
+
+    def start(self) -> None:
+        for task in self.tasks.values():
+            task.queue.start()
+
+    def alerts(self) -> list[Note]:
+        return [Note("unreadable", f"{why}.") for why in self.catalogue.unreadable[:10]]
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._opened.close()
+
+    def _after(self, job: AnyJob) -> None:
+        level = logging.ERROR if job.state is JobState.FAILED else logging.INFO
+        log.log(level, "%s %s: %s", job.id, job.subject, outcome(job))
+        if self._webhook and job.state is JobState.FAILED:
+            self._webhook.notify(job)
+        if isinstance(self.tasks[job.kind], Purge) and not self.env.embedded:
+            self.catalogue.scan(only_changed=True)
+        self.history.trim_hourly()
+
+
+def open_database(settings: Settings) -> Database:
+    if settings.root is None:
+        return SqliteDatabase()
+    if settings.database_url is None:
+        return SqliteDatabase(state_folder(settings.state, settings.root) / "state.db")
+    try:
+        from gclane.db.postgres import PostgresDatabase
+    except ImportError:
+        raise Refused(
+            'GCLANE_DATABASE_URL needs psycopg. In a clone of gclane, run: pip install ".[postgres]"'
+        ) from None
+    return PostgresDatabase(settings.database_url, settings.lane)
+
+
+def _forge(settings: Settings) -> Forge | None:
+    if settings.root is None or settings.forge is None:
+        return None
+    if settings.forge == "plain":
+        from gclane.hosts.plain import PlainForge
+
+        return PlainForge(settings.root, settings.lenders, beside_gitea=bool(settings.gitea_url))
+    from gclane.hosts.gitea.forge import GiteaForge
+
+    assert settings.gitea_url and settings.gitea_token_file
+    return GiteaForge(settings.root, settings.gitea_url, settings.gitea_token_file, settings.lenders)

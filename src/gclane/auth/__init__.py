@@ -1,0 +1,1 @@
+"""Callers, their rights and their tokens."""

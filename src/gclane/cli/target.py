@@ -1,0 +1,98 @@
+"""The target of a command: the root's server if one runs, otherwise an App in this process.
+
+Heavy modules are imported where they are needed, because most commands need only one of the two ways.
+"""
+
+import os
+import pwd
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Annotated, TypeAlias
+
+import typer
+
+from gclane.errors import NotFound, Refused
+from gclane.fs import is_within
+from gclane.repo.names import name_of, resolve
+from gclane.settings import Settings, load_settings
+from gclane.state import Running, running_servers
+
+if TYPE_CHECKING:
+    from gclane.cli.follow import Follower
+    from gclane.client import Client, LocalClient
+    from gclane.service import Service
+
+Backend: TypeAlias = "Client | Service"
+Root = Annotated[str | None, typer.Option("--root", metavar="FOLDER", help="The folder of the repositories.")]
+Config = Annotated[str | None, typer.Option("--config", metavar="FILE", help="A TOML file of settings.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line, and nothing else.")]
+
+
+class Target:
+    """The settings for one command, and the server that it should talk to."""
+
+    def __init__(self, root: str | None, config: str | None, names: Sequence[str] = ()) -> None:
+        settings = load_settings(config, root=root)
+        servers = running_servers(settings.state)
+        if settings.root is None:
+            paths = [os.path.realpath(name) for name in names if os.path.isdir(name)]
+            servers = [server for server in servers if all(is_within(path, server.root) for path in paths)]
+            if len(roots := sorted({server.root for server in servers})) > 1:
+                raise Refused(f"Servers run for {' and '.join(roots)}. Say which with --root.")
+            settings = load_settings(config, root=roots[0]) if roots else settings
+        self.settings: Settings = settings
+        self.server: Running | None = next((each for each in servers if each.root == settings.root), None)
+
+    def require_root(self) -> str:
+        if self.settings.root is None:
+            raise Refused(
+                "No root is known, and no server of yours is running. Give --root or set GCLANE_ROOT."
+            )
+        return self.settings.root
+
+    def name(self, typed: str) -> str:
+        """Below the root if that exists, else as a path from the current folder, which `.` always is."""
+        here = os.path.abspath(typed)
+        for spelling in (here,) if typed.split("/")[0] in (".", "..") else (typed, here):
+            with suppress(NotFound):
+                return resolve(self.settings.root, spelling if typed else "").name
+        return name_of(typed)
+
+    def client(self) -> "LocalClient":
+        from gclane.client import LocalClient
+
+        if not self.server:
+            raise Refused("No server of yours is running for this root. Start one with gclane serve.")
+        return LocalClient(self.server.socket)
+
+    @contextmanager
+    def following(self, as_json: bool, *, rootless: bool = False) -> Iterator[tuple[Backend, "Follower"]]:
+        from gclane.cli.follow import Follower
+
+        with (
+            self.backend(rootless=rootless) as backend,
+            Follower(backend, local=not self.server, as_json=as_json) as follower,
+        ):
+            yield backend, follower
+
+    @contextmanager
+    def backend(self, *, rootless: bool = False) -> Iterator[Backend]:
+        if self.server:
+            with self.client() as client:
+                yield client
+            return
+        if not rootless:
+            self.require_root()
+        from gclane.app import App
+        from gclane.auth.caller import Caller
+        from gclane.service import Service
+
+        with App(self.settings, embedded=True) as app:
+            yield Service(app, Caller(local_caller(), is_admin=True))
+
+
+def local_caller() -> str:
+    try:
+        return f"command line ({pwd.getpwuid(os.geteuid()).pw_name})"
+    except KeyError:  # a container's user may have no name
+        return f"command line (user {os.geteuid()})"

@@ -1,0 +1,224 @@
+"""A typed client for the HTTP API. The command line uses it, and scripts can."""
+
+import math
+import time
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+
+import httpx
+from pydantic import TypeAdapter
+
+from gclane import errors
+from gclane.auth.tokens import Issued, Token
+from gclane.errors import Note
+from gclane.hosts.forge import PurgeOrder, PurgePreview, PurgeReport
+from gclane.queue.job import Job, JobState, QueueStatus
+from gclane.queue.lanes import LaneStatus
+from gclane.schemas import NAMED_ROUTES, Page, RepoPlan, RepoSort, RepoSummary
+from gclane.state import short_path
+from gclane.tasks.gc.order import GcOrder, GcReport
+from gclane.tasks.inspect import Breakdown, InspectOrder
+from gclane.tasks.registry import TASKS
+from gclane.tasks.restore import Restored
+from gclane.tasks.task import AnyJob
+
+Model = TypeVar("Model")
+# The slowest answers, a scan of the root or a purge's preview, read the disk for minutes.
+TIMEOUT = httpx.Timeout(600, connect=10)
+_REFUSALS = {refusal.status: refusal for refusal in errors.Refused.__subclasses__()}
+
+
+class Client:
+    """Every refusal raises `gclane.Refused`, with the HTTP `status` (503 if unreachable) and a `code`."""
+
+    def __init__(self, url: str, token: str) -> None:
+        headers = {"Authorization": f"Bearer {token.strip()}"}
+        self._http = httpx.Client(base_url=url, headers=headers, timeout=TIMEOUT)
+
+    def submit(self, kind: str, **fields: object) -> AnyJob:
+        """Ask for a job of any kind."""
+        path = NAMED_ROUTES[kind][0] if kind in NAMED_ROUTES else _path("queues", kind, "jobs")
+        return _job(self._post(path, **fields))
+
+    def gc(
+        self,
+        repo: str,
+        *,
+        full: bool = False,
+        grace: str | int | None = None,
+        force: bool = False,
+        only_if_idle: bool = False,
+    ) -> Job[GcOrder, GcReport]:
+        return self.submit("gc", repo=repo, full=full, grace=grace, force=force, only_if_idle=only_if_idle)
+
+    def gc_status(self, repo: str) -> Job[GcOrder, GcReport]:
+        return _job(self._get("repos/gc", repo=repo))
+
+    def job(self, job_id: str, wait: float = 0) -> AnyJob:
+        return _job(self._get(_path("jobs", job_id), wait=wait))
+
+    def wait(self, job_id: str, timeout: float | None = None) -> AnyJob:
+        """The job once it has finished, or TimeoutError."""
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        while not (job := self.job(job_id, wait=max(0, min(30, deadline - time.monotonic())))).finished:
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"{job_id} is still {job.state}")
+        return job
+
+    def jobs(
+        self,
+        *,
+        kind: str | None = None,
+        live: bool | None = None,
+        limit: int = 100,
+        offset: int = 0,
+        all_kinds: bool = False,
+    ) -> Page[AnyJob]:
+        return _jobs(self._get("jobs", kind=kind, live=live, limit=limit, offset=offset, all_kinds=all_kinds))
+
+    def history(
+        self,
+        *,
+        repo: str | None = None,
+        state: JobState | None = None,
+        limit: int = 100,
+        offset: int = 0,
+        all_kinds: bool = False,
+    ) -> Page[AnyJob]:
+        return _jobs(
+            self._get("history", repo=repo, state=state, limit=limit, offset=offset, all_kinds=all_kinds)
+        )
+
+    def cancel(self, job_id: str) -> AnyJob:
+        return _job(self._post(_path("jobs", job_id, "cancel")))
+
+    def queue(self, kind: str = "gc") -> QueueStatus:
+        return _parse(QueueStatus, self._get(_path("queues", kind)))
+
+    def pause(self, kind: str = "gc") -> QueueStatus:
+        return _parse(QueueStatus, self._post(_path("queues", kind, "pause")))
+
+    def resume(self, kind: str = "gc") -> QueueStatus:
+        return _parse(QueueStatus, self._post(_path("queues", kind, "resume")))
+
+    def lanes(self, all_kinds: bool = False) -> list[LaneStatus]:
+        return _parse(list[LaneStatus], self._get("lanes", all_kinds=all_kinds))
+
+    def alerts(self) -> list[Note]:
+        return _parse(list[Note], self._get("alerts"))
+
+    def repos(
+        self, *, search: str = "", sort: RepoSort = "name", limit: int = 100, offset: int = 0
+    ) -> Page[RepoSummary]:
+        return _parse(
+            Page[RepoSummary], self._get("repos", search=search, sort=sort, limit=limit, offset=offset)
+        )
+
+    def scan(self, *, everything: bool = False, recover: bool = False) -> list[str]:
+        return list(self._post("repos/scan", everything=everything, recover=recover or None))
+
+    def plan(self, repo: str, *, full: bool = False, grace: str | int | None = None) -> RepoPlan:
+        duration = f"{grace}s" if isinstance(grace, int) else grace
+        return _parse(RepoPlan, self._get("repos/plan", repo=repo, full=full, grace=duration))
+
+    def inspect(self, repo: str) -> Job[InspectOrder, Breakdown]:
+        return self.submit("inspect", repo=repo)
+
+    def restore(self, repo: str) -> Restored:
+        return _parse(Restored, self._post("repos/restore", repo=repo))
+
+    def purge_preview(self, account: str) -> PurgePreview:
+        return _parse(PurgePreview, self._get("accounts/purge", account=account))
+
+    def purge(
+        self, account: str, confirm: str, fingerprint: str | None = None
+    ) -> Job[PurgeOrder, PurgeReport]:
+        return self.submit("purge", account=account, confirm=confirm, fingerprint=fingerprint)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _get(self, path: str, **query: object) -> Any:
+        return self._call(
+            "GET", path, params={key: value for key, value in query.items() if value is not None}
+        )
+
+    def _post(self, path: str, **body: object) -> Any:
+        """What is unset is left out, so that an older server, which refuses unknown fields, takes it."""
+        return self._call("POST", path, json={key: value for key, value in body.items() if value is not None})
+
+    def _call(self, method: str, path: str, **content: Any) -> Any:
+        try:
+            answer = self._http.request(method, f"v1/{path}", **content)
+            body = answer.json()
+        except (UnicodeError, httpx.InvalidURL):
+            raise errors.Refused(
+                "A name is too long or not valid Unicode; gclane repos lists them."
+            ) from None
+        except httpx.HTTPError as error:
+            raise errors.Unavailable(f"The server did not answer ({error}). Queued jobs are kept.") from None
+        except ValueError:
+            raise errors.Unavailable(
+                f"The answer ({answer.status_code}) is not gclane's. Check the URL."
+            ) from None
+        if not answer.is_success:
+            refusal = _REFUSALS.get(answer.status_code, errors.Refused)
+            raise refusal(body.get("detail", answer.reason_phrase), code=body.get("code"))
+        return body
+
+
+class LocalClient(Client):
+    """On a server's Unix socket, which takes no token. It also has the methods of `Tokens`."""
+
+    def __init__(self, socket: Path) -> None:
+        self._opened = ExitStack()
+        # No TLS there, and loading the certificates would slow every command.
+        transport = httpx.HTTPTransport(uds=self._opened.enter_context(short_path(socket)), verify=False)
+        self._http = httpx.Client(base_url="http://localhost", timeout=TIMEOUT, transport=transport)
+
+    def sign_in_link(self) -> str:
+        return str(self._post("sign-in-link"))
+
+    def create(self, account: str | None, label: str, lifetime: int | None) -> Issued:
+        return _parse(Issued, self._post("tokens", account=account, label=label, lifetime=lifetime))
+
+    def all(self) -> list[Token]:
+        return _parse(list[Token], self._get("tokens"))
+
+    def revoke(self, token_id: str) -> None:
+        self._post("tokens/revoke", token_id=token_id)
+
+    def close(self) -> None:
+        super().close()
+        self._opened.close()
+
+
+def _path(*parts: str) -> str:
+    return "/".join(quote(part, safe="").replace(".", "%2E") for part in parts)
+
+
+_adapter = cache(TypeAdapter)
+
+
+def _parse(model: type[Model], body: object) -> Model:
+    parsed: Model = _adapter(model).validate_python(body)  # type: ignore[arg-type]
+    return parsed
+
+
+def _job(body: Any) -> AnyJob:
+    """The order and the report of a kind that this client does not know stay dictionaries."""
+    task = TASKS.get(body["kind"])
+    return _parse(Job[task.order_type, task.report_type] if task else AnyJob, body)  # type: ignore[name-defined]
+
+
+def _jobs(body: Any) -> Page[AnyJob]:
+    return Page([_job(item) for item in body["items"]], body["next_offset"])

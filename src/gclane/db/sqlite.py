@@ -1,0 +1,168 @@
+"""The default database: one SQLite file that several processes may share, or memory."""
+
+import fcntl
+import os
+import re
+import shutil
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
+from pathlib import Path
+
+from gclane.db.database import UNSTORABLE, Database, Lease, Query, Result, Row, migrate
+from gclane.db.sqlite_files import BUSY_SECONDS, SqliteFiles, is_damage
+from gclane.errors import Refused, Unavailable
+from gclane.loop import Loop
+from gclane.units import MIB, MINUTE
+
+# Room for the write-ahead log at its largest (1 MiB, set below) and some thousands of jobs.
+RESERVE_BYTES = 4 * MIB
+# SQLite cannot tell one process of another's commit. Asking costs microseconds.
+WATCH_SECONDS = 0.25
+# Waking costs more than asking, so after a minute without any change it is done less often.
+QUIET_AFTER, QUIET_WATCH_SECONDS = MINUTE, 2.0
+_MAYBE_FULL = re.compile("disk is full|disk I/O|unable to open|No space|quota")
+
+
+class _LocalLease:
+    held_fds = ()  # children must not keep it, or nobody could take over from a killed server
+
+    def lost(self) -> bool:
+        return False
+
+
+class SqliteDatabase(Database):
+    lane = ""  # a file serves one box, whatever that is called today
+
+    def __init__(self, path: Path | str | None = None) -> None:
+        super().__init__()
+        self._path = Path(path) if path else None
+        self.durable = self._path is not None
+        self._watcher = Loop("watch on the state", self._watch, WATCH_SECONDS)
+        self._announced, self._quiet_at = -1, 0.0
+        self._writing = self._reading = threading.Lock()
+        self._files: SqliteFiles | None = None
+        self._writer = self._reader = self._with_reserve(self._connect)
+        if self._path:
+            self._files = self._with_reserve(partial(SqliteFiles, self._path))
+        self.write(migrate)
+        if self._path:
+            # With a connection of their own, readers never wait for a commit's fsync.
+            self._reading, self._reader = threading.Lock(), self._with_reserve(self._connect)
+            self._keep_reserve()
+            self._seen_version = self._data_version()
+            self._watcher.start()
+
+    def read(self, sql: str, /, **parameters: object) -> Sequence[Row]:
+        with self._reading:
+            return self._with_reserve(lambda: self._query(self._reader, sql, **parameters))
+
+    def write(self, work: Callable[[Query], Result], *, announce: bool = False) -> Result:
+        def transaction() -> Result:
+            with self._files.write_turn() if self._files else nullcontext(), self._writer:
+                self._writer.execute("BEGIN IMMEDIATE")
+                result = work(partial(self._query, self._writer))
+                self._writer.execute("COMMIT")  # the connection's own would be parsed anew each time
+            return result
+
+        with self._writing:
+            result = self._with_reserve(transaction)
+        if announce:
+            self.changes.announce()
+        return result
+
+    def check(self) -> None:
+        if self._files:
+            self._with_reserve(self._files.inspect)
+        super().check()
+
+    @contextmanager
+    def lease(self, kind: str) -> Iterator[Lease | None]:
+        if self._path is None:
+            yield _LocalLease()
+            return
+        with self._with_reserve(partial(open, f"{self._path}.{kind}.worker", "a")) as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                yield None
+            else:
+                yield _LocalLease()
+
+    def _keep_reserve(self) -> None:
+        """Set space aside for a full disk, which is when a gc is needed most."""
+        with suppress(OSError):
+            if self._path and shutil.disk_usage(self._path.parent).free > 2 * RESERVE_BYTES:
+                with open(f"{self._path}.reserve", "ab") as reserve:
+                    os.posix_fallocate(reserve.fileno(), 0, RESERVE_BYTES)
+
+    def close(self) -> None:
+        self._watcher.stop(wait=False)
+        for lock, connection in ((self._reading, self._reader), (self._writing, self._writer)):
+            with lock:
+                connection.close()
+        if self._files:
+            self._files.close()
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self._path or ":memory:", timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        weakref.finalize(self, connection.close)
+        connection.row_factory = sqlite3.Row
+        connection.execute("PRAGMA temp_store = MEMORY")  # the disk may be full
+        if self._path:
+            # Switching to WAL ignores the busy timeout, so processes that start together take turns.
+            with open(f"{self._path}.opening", "a") as turn:
+                fcntl.flock(turn, fcntl.LOCK_EX)
+                # A commit changes a few dozen bytes in each of four pages, and writes the pages whole.
+                connection.execute("PRAGMA page_size = 1024")
+                connection.execute("PRAGMA journal_mode = WAL")
+                connection.execute("PRAGMA schema_version")  # opens the log
+            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA wal_autocheckpoint = 1024")
+        return connection
+
+    def _query(self, connection: sqlite3.Connection, sql: str, /, **parameters: object) -> Sequence[Row]:
+        parameters.setdefault("lane", self.lane)
+        return connection.execute(sql, parameters).fetchall()
+
+    def _with_reserve(self, action: Callable[[], Result]) -> Result:
+        try:
+            return action()
+        except UnicodeEncodeError as error:
+            raise Refused(UNSTORABLE) from error
+        except (sqlite3.DatabaseError, OSError) as error:
+            if isinstance(error, sqlite3.IntegrityError):
+                raise
+            if self._files and is_damage(error):
+                self._files.mark_unusable(f"is damaged ({error})")
+            reserve = Path(f"{self._path}.reserve")
+            if self._path and _MAYBE_FULL.search(str(error)) and os.path.exists(reserve):
+                reserve.unlink(missing_ok=True)
+                return self._with_reserve(action)
+            raise Unavailable(
+                f"The state cannot be read or written ({error}). "
+                "Check the free space and the permissions of the state folder."
+            ) from error
+
+    def _data_version(self) -> int:
+        with self._writing:
+            return int(self._writer.execute("PRAGMA data_version").fetchone()[0])
+
+    def _watch(self) -> float:
+        if not os.path.exists(f"{self._path}.reserve"):
+            self._keep_reserve()
+        with suppress(sqlite3.Error, OSError, Unavailable):
+            if (version := self._data_version()) != self._seen_version:
+                self._seen_version = version
+                self.changes.announce()
+            if self._files:
+                self._files.inspect()
+        if self._announced != self.changes.version:
+            self._announced, self._quiet_at = self.changes.version, time.monotonic() + QUIET_AFTER
+        return WATCH_SECONDS if time.monotonic() < self._quiet_at else QUIET_WATCH_SECONDS

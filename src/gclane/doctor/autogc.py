@@ -1,0 +1,196 @@
+"""Git's own gc, which a push starts: where it is on, and turning it off.
+
+Git is asked once for each owner, and again only for a repository whose config could change the answer.
+"""
+
+import hashlib
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from gclane.doctor.config_edits import Editor, Values, git_config
+from gclane.git.command import ConfigEntry, config_entries
+from gclane.git.owner import Owner, home_of, read_text
+from gclane.hosts.gitea.home import Gitea, find_gitea
+from gclane.repo.names import Repo
+
+# Each of the three is the one that counts in some version of Git, or for some command that a host runs.
+OFF = {"receive.autogc": "false", "gc.auto": "0", "maintenance.auto": "false"}
+_INCLUDES = re.compile(r"(?i)\[\s*include|worktreeconfig")
+_MAY_MATTER = re.compile(rf"{_INCLUDES.pattern}|\bauto(gc)?\b")
+_NEVER_SET = dict.fromkeys(OFF, "default")
+
+HomeOf = Callable[[int], str | None]
+# The keys that leave it on, each with the scope that decides: default, system, global, local or worktree.
+On = Mapping[str, str]
+
+
+@dataclass
+class Pusher:
+    """Whoever runs Git when these repositories are pushed to: their owner, or Gitea."""
+
+    owner: Owner
+    env: dict[str, str]
+    gitconfig: str | None
+    gitea: Gitea | None
+    by_default: On = field(default_factory=dict)  # so also in a repository that is made later
+    repos: dict[Repo, On] = field(default_factory=dict)  # only those where it is on
+    unreadable: list[str] = field(default_factory=list)
+
+    @property
+    def on(self) -> bool:
+        return bool(self.by_default or self.repos or self.overruled)
+
+    @property
+    def overruled(self) -> list[str]:
+        """The keys that Gitea turns on again at its next start."""
+        imposed = self.gitea.imposed if self.gitea else {}
+        return [key for key in OFF if key in imposed and not _is_off(key, imposed[key])]
+
+
+def examine(git: str, root: str, repos: Sequence[Repo], home_of: HomeOf = home_of) -> list[Pusher]:
+    owned: dict[int, list[Repo]] = defaultdict(list)
+    owners: dict[int, Owner] = {}
+    for repo in repos:
+        with suppress(OSError):  # removed since it was listed
+            owner = Owner.of(repo.git_dir)
+            owners.setdefault(owner.uid, owner)
+            owned[owner.uid].append(repo)
+    pushers = []
+    for owner in owners.values() or [Owner.of(root)]:
+        pushers.append(pusher := _pusher(root, owner, owned[owner.uid], home_of))
+        _judge(git, root, pusher, owned[owner.uid])
+    return pushers
+
+
+def turn_off(git: str, root: str, repos: Sequence[Repo], editor: Editor, home_of: HomeOf = home_of) -> None:
+    """In global configs first; then in the repositories where that was not enough."""
+    for pusher in examine(git, root, repos, home_of):
+        if not (pusher.by_default and pusher.gitconfig):
+            continue
+        if pusher.gitea:
+            editor.set([(pusher.gitconfig, pusher.owner, _off(pusher.by_default))])
+            continue
+        # Only for this root, so that the user's other repositories keep their gc.
+        included = f"{pusher.gitconfig}-gclane-{hashlib.sha256(os.fsencode(root)).hexdigest()[:8]}"
+        troubles = len(editor.outcome.troubles)
+        editor.set([(pusher.gitconfig, pusher.owner, ((f"includeIf.{_condition(root)}.path", included),))])
+        if len(editor.outcome.troubles) == troubles:
+            editor.set([(included, pusher.owner, _off(OFF))])
+    editor.set(wish for pusher in examine(git, root, repos, home_of) for wish in _own_configs(pusher))
+
+
+def _own_configs(pusher: Pusher) -> Iterator[tuple[str, Owner, Values]]:
+    for repo, on in pusher.repos.items():
+        files: dict[str, dict[str, str]] = defaultdict(dict)
+        for key, scope in on.items():
+            # Three lines in app.ini are better than an edit to each of Gitea's repositories.
+            if scope in ("local", "worktree") or not pusher.gitea:
+                files["config.worktree" if scope == "worktree" else "config"][key] = scope
+        for file, keys in files.items():
+            yield f"{repo.git_dir}/{file}", pusher.owner, _off(keys)
+
+
+def _pusher(root: str, owner: Owner, repos: list[Repo], home_of: HomeOf) -> Pusher:
+    own = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL") if owner.uid == os.geteuid() else ()
+    names = (*own, "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
+    env = {name: os.environ[name] for name in names if os.environ.get(name)}
+    if "HOME" not in env and (home := home_of(owner.uid)):
+        env["HOME"] = home
+    gitconfig = _global_config(env)
+    if gitea := find_gitea(root, [repo.git_dir for repo in repos], owner, gitconfig):
+        gitconfig = gitea.gitconfig
+        env = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": gitconfig or os.devnull}
+    return Pusher(owner, env, gitconfig, gitea)
+
+
+def _global_config(env: Mapping[str, str]) -> str | None:
+    """The file that `git config --global` would write."""
+    if named := env.get("GIT_CONFIG_GLOBAL"):
+        return None if named == os.devnull else os.path.abspath(named)
+    if not os.path.isdir(home := env.get("HOME", "")):
+        return None
+    usual, xdg = home + "/.gitconfig", env.get("XDG_CONFIG_HOME", home + "/.config") + "/git/config"
+    return os.path.abspath(xdg if os.path.exists(xdg) and not os.path.exists(usual) else usual)
+
+
+def _judge(git: str, root: str, pusher: Pusher, repos: list[Repo]) -> None:
+    try:
+        defaults, conditional = _defaults(git, root, pusher)
+    except OSError as error:
+        pusher.unreadable.append(f"{pusher.gitconfig or 'the global config'} ({error.strerror})")
+        return
+    pusher.by_default = _left_on(defaults)
+    answers: dict[str, On] = {}
+    for repo in repos:
+        try:
+            text = read_text(repo.git_dir + "/config", pusher.owner) or ""
+            if not (conditional or _MAY_MATTER.search(text)):
+                on = pusher.by_default
+            elif conditional or _INCLUDES.search(text):
+                on = _left_on(_listed(git, pusher, GIT_DIR=repo.git_dir))
+            elif (known := answers.get(text)) is not None:
+                on = known
+            else:
+                own = _listed(git, pusher, f"--file={repo.git_dir}/config")
+                on = answers[text] = _left_on([*defaults, *(entry._replace(scope="local") for entry in own)])
+        except OSError as error:
+            pusher.unreadable.append(f"{repo.name} ({error.strerror})")
+            continue
+        if on:
+            pusher.repos[repo] = on
+
+
+def _defaults(git: str, root: str, pusher: Pusher) -> tuple[list[ConfigEntry], bool]:
+    """What holds in every repository of the root, and whether other conditions may make some differ."""
+    entries, conditional = [], False
+    for entry in _listed(git, pusher):
+        entries.append(entry)
+        if entry.key.startswith("includeif."):
+            path = re.sub(r"^~(?=/)", lambda _: pusher.env.get("HOME", ""), entry.value)
+            path = os.path.join(os.path.dirname(entry.file), path)
+            if not _MAY_MATTER.search(read_text(path, pusher.owner) or ""):
+                continue
+            if entry.key == f"includeif.{_condition(root)}.path":
+                entries += [each._replace(scope=entry.scope) for each in _listed(git, pusher, "--file", path)]
+            else:
+                conditional = conditional or not _is_elsewhere(entry.key, root)
+    if pusher.gitea and not pusher.gitconfig:
+        entries += [ConfigEntry("global", "", key, value) for key, value in pusher.gitea.imposed.items()]
+    return entries, conditional
+
+
+def _listed(git: str, pusher: Pusher, *source: str, **env: str) -> list[ConfigEntry]:
+    options = ("--list", "--includes", "--null", "--show-scope", "--show-origin")
+    return config_entries(git_config(git, *source, *options, env=pusher.env | env, owner=pusher.owner))
+
+
+def _left_on(entries: list[ConfigEntry]) -> On:
+    last = {entry.key: entry for entry in entries if entry.key in OFF}
+    scopes = _NEVER_SET | {key: entry.scope for key, entry in last.items()}
+    return {
+        key: scope for key, scope in scopes.items() if not (key in last and _is_off(key, last[key].value))
+    }
+
+
+def _is_off(key: str, value: str) -> bool:
+    pattern = r"(0+|-\d+)[kmg]?" if key == "gc.auto" else r"false|no|off|0+|"
+    return bool(re.fullmatch(pattern, value.lower()))
+
+
+def _off(keys: Mapping[str, str]) -> Values:
+    return tuple((key, OFF[key]) for key in keys)
+
+
+def _condition(root: str) -> str:
+    """A pattern in which the root's own wildcards mean themselves. A config cannot spell a newline here."""
+    return "gitdir:" + re.sub(r"[][*?\\]", r"\\\g<0>", root.rstrip("/")).replace("\n", "?") + "/"
+
+
+def _is_elsewhere(key: str, root: str) -> bool:
+    """Whether an include is for a plainly named folder that has nothing in common with the root."""
+    folder = re.fullmatch(r"includeif\.gitdir:(/[^][*?\\]*/)\.path", key)
+    return bool(folder and not (folder[1].startswith(root + "/") or (root + "/").startswith(folder[1])))

@@ -1,0 +1,246 @@
+"""What is wrong with a box, in a few findings however many repositories it has, each with its remedy."""
+
+import os
+import pwd
+import shutil
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from gclane.doctor import autogc
+from gclane.doctor.autogc import OFF, HomeOf, Pusher
+from gclane.doctor.config_edits import Editor, Outcome
+from gclane.errors import Refused
+from gclane.fs import is_within, listing
+from gclane.git.owner import home_of
+from gclane.git.program import find_git
+from gclane.queue.boxlock import BoxLock
+from gclane.repo.loans import Loan, find_loans
+from gclane.repo.names import Repo, discover, name_of
+from gclane.repo.policy import SAFE_GRACE
+from gclane.settings import Settings
+from gclane.state import state_folder
+from gclane.units import plural, show_duration, show_size
+
+# The parts of a repository that Git writes, and whose files are few enough to check one by one.
+_WALKED = ("refs", "reftable", "logs", "info", "objects/info")
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    message: str
+    remedy: str
+    subjects: tuple[str, ...] = ()  # all the repositories or files that it is about
+
+    @classmethod
+    def about(cls, subjects: Iterable[str], code: str, message: str, remedy: str) -> Iterator["Finding"]:
+        """None without subjects. The message's {} becomes their count."""
+        if found := tuple(dict.fromkeys(map(_text, subjects))):
+            yield cls(code, message.replace("{}", plural(len(found), "repository"), 1), remedy, found)
+
+
+class Doctor:
+    def __init__(self, settings: Settings, home_of: HomeOf = home_of) -> None:
+        assert settings.root
+        self._settings, self._root, self._home_of = settings, settings.root, home_of
+        self._errors: list[OSError] = []
+        self.repos = list(discover(self._root, self._errors.append))
+
+    def findings(self) -> list[Finding]:
+        return [*self._git(), *self._lock(), *self._limits(), *self._ownership(), *self._borrowers()]
+
+    def fix(self) -> Outcome:
+        """Turn Git's own gc off. With no Git at all there is nothing to ask, and `findings` says so."""
+        if not (git := shutil.which(self._settings.git)):
+            return Outcome([], [])
+        with self._editor() as editor:
+            autogc.turn_off(os.path.abspath(git), self._root, self.repos, editor, self._home_of)
+        return editor.outcome
+
+    def undo(self) -> Outcome:
+        with self._editor() as editor:
+            editor.undo()
+        return editor.outcome
+
+    def _editor(self) -> Editor:
+        git = os.path.abspath(shutil.which(self._settings.git) or self._settings.git)
+        return Editor(git, state_folder(self._settings.state, self._root))
+
+    def _git(self) -> Iterator[Finding]:
+        try:
+            find_git(self._settings.git)
+        except Refused as refusal:
+            yield _refused("git", refusal)
+        if git := shutil.which(self._settings.git):  # an old one can still read a config
+            yield from _auto_gc(autogc.examine(os.path.abspath(git), self._root, self.repos, self._home_of))
+
+    def _lock(self) -> Iterator[Finding]:
+        try:
+            BoxLock(self._settings.lock).check()
+        except Refused as refusal:
+            yield _refused("lock", refusal)
+
+    def _limits(self) -> Iterator[Finding]:
+        settings = self._settings
+        if settings.grace < SAFE_GRACE:
+            yield Finding(
+                "grace",
+                f"The grace is {show_duration(settings.grace)}, so a gc can break a push in flight.",
+                "Set grace to 1h or more. The default is 14d.",
+            )
+        disks: dict[int, str] = {}
+        for folder in (self._root, *(repo.git_dir for repo in self.repos)):
+            with suppress(OSError):
+                disks.setdefault(os.stat(folder).st_dev, folder)
+        for folder in disks.values():
+            if (free := shutil.disk_usage(folder).free) < settings.min_free:
+                yield Finding(
+                    "space",
+                    f"The disk of {_text(folder)} has {show_size(free)} free, which is less than min_free "
+                    f"({show_size(settings.min_free)}). A repack that does not fit is skipped.",
+                    "Free some space. gclane repos shows where a gc would give back most.",
+                )
+
+    def _ownership(self) -> Iterator[Finding]:
+        strays, closed, errors = [], [], list(self._errors)
+        for repo in self.repos:
+            try:
+                if stray := _stray(repo):
+                    strays.append(f"{repo.name} ({stray})")
+                if not os.access(repo.git_dir + "/objects", os.W_OK, effective_ids=True):
+                    closed.append(repo.name)
+            except FileNotFoundError:  # a push or a gc is at work there
+                continue
+            except OSError as error:
+                errors.append(error)
+        yield from Finding.about(
+            strays,
+            "ownership",
+            "Files have the wrong owner in {}, which can stop pushes and gcs.",
+            "Give each to the user that the host runs as: chown -R USER: REPOSITORY",
+        )
+        as_owner = "Run gclane as the user who owns the repositories, or as root."
+        yield from Finding.about(closed, "read-only", "This user cannot write to {}.", as_owner)
+        yield from Finding.about(
+            (f"{error.filename} ({error.strerror})" for error in errors),
+            "unreadable",
+            "Some folders cannot be read. While a borrower could be in them, no gc deletes an object.",
+            as_owner,
+        )
+
+    def _borrowers(self) -> Iterator[Finding]:
+        root = self._root
+        loans = find_loans(root, self._settings.lenders)  # what it cannot read is reported as unreadable
+
+        def described(found: Iterable[Loan]) -> list[str]:
+            lenders = {borrower.removeprefix(root + "/").removesuffix("/.git"): to for borrower, to in found}
+            return [f"{name_of(borrower)} (from {lender})" for borrower, lender in sorted(lenders.items())]
+
+        yield from Finding.about(
+            described(loans.dangling),
+            "dangling-alternates",
+            "The alternates of {} lead nowhere. The lender is unknown, so no gc deletes an object.",
+            "In objects/info/alternates of each, write the lender's present path, or remove the line.",
+        )
+        yield from Finding.about(
+            loans.unmatched,
+            "lenders",
+            "Entries of the lenders setting match nothing. Until they do, no gc deletes an object.",
+            "Give each as a name below the root, such as alice/app.git, or remove it.",
+        )
+        outside = (loan for loan in loans.objects if not is_within(loan.lender, root))
+        yield from Finding.about(
+            described(
+                loan for loan in outside if is_within(loan.borrower, root) and loan not in loans.dangling
+            ),
+            "outside-lender",
+            "Objects are borrowed from outside the root by {}. A gc of the lender can delete them.",
+            "Move the lender into the root, or detach each: git repack -a -d, then remove its "
+            "objects/info/alternates.",
+        )
+
+
+def _auto_gc(pushers: Sequence[Pusher]) -> Iterator[Finding]:
+    fix = "gclane doctor --fix turns it off, and --undo takes that back."
+    lines = ", ".join(f"{key} = {value}" for key, value in OFF.items())
+    in_app_ini = f"In the [git.config] section of app.ini, set {lines}. Then restart Gitea."
+    on = {repo.name: scopes for pusher in pushers for repo, scopes in pusher.repos.items()}
+    own = {name for name, scopes in on.items() if {"local", "worktree"} & {*scopes.values()}}
+    message = "Git's own gc is on in {}, so a push can start a gc outside the queue."
+    yield from Finding.about((name for name in on if name not in own), "auto-gc", message, fix)
+    yield from Finding.about(
+        sorted(own), "auto-gc", "Git's own gc is turned on by the own config of {}.", fix
+    )
+    later, homeless = [], []
+    for pusher in pushers:
+        if pusher.gitea and pusher.overruled:
+            keys, app_ini = " and ".join(pusher.overruled), _text(pusher.gitea.app_ini or "app.ini")
+            yield Finding("gitea", f"Gitea turns {keys} on at every start, as {app_ini} says.", in_app_ini)
+        elif pusher.by_default and pusher.gitconfig:
+            later.append(pusher.gitconfig)
+        elif pusher.by_default and pusher.gitea:
+            yield Finding(
+                "gitea",
+                "This root is Gitea's, but its own Git config (data/home/.gitconfig) was not found.",
+                f"{in_app_ini} Or run gclane as Gitea's user, with GIT_CONFIG_GLOBAL naming that file.",
+            )
+        elif pusher.by_default:
+            homeless.append(_user(pusher.owner.uid))
+    message = "Git's own gc will be on in repositories that are made later"
+    yield from Finding.about(later, "auto-gc-later", f"{message}, since these do not turn it off.", fix)
+    yield from Finding.about(
+        homeless,
+        "auto-gc-later",
+        f"{message} by these users, who have no global Git config to write.",
+        f"Give each a home folder, or set {lines} in the system-wide config yourself.",
+    )
+    yield from Finding.about(
+        (what for pusher in pushers for what in pusher.unreadable),
+        "config",
+        "Some Git configs cannot be read, so Git's own gc may be on.",
+        "Repair them, or run gclane doctor as their owner.",
+    )
+
+
+def _stray(repo: Repo) -> str | None:
+    """A file of somebody else's. Loose objects are too many to check; a stranger's push leaves a ref too."""
+    top = os.stat(repo.git_dir)
+    if top.st_uid == 0 and os.stat(repo.git_dir.removesuffix("/.git") + "/..").st_uid != 0:
+        return "it is root's, in a folder that is not"
+    pending = [""]
+    while pending:
+        below = pending.pop()
+        for name, entry in listing(f"{repo.git_dir}/{below}").items():
+            path, status = below + name, entry.stat(follow_symlinks=False)
+            is_folder = stat.S_ISDIR(status.st_mode)
+            shared = (
+                top.st_mode & stat.S_IWGRP and status.st_gid == top.st_gid and status.st_mode & stat.S_IRGRP
+            )
+            linked = not is_folder and status.st_nlink > 1  # a fork's pack stays its parent's
+            # An admin's hooks are rightly out of the owner's reach.
+            if status.st_uid != top.st_uid and not (
+                shared or linked or entry.is_symlink() or path == "hooks"
+            ):
+                return f"{path} is {_user(status.st_uid)}'s"
+            if is_folder and (path in ("objects", "objects/pack") or path.startswith(_WALKED)):
+                pending.append(path + "/")
+    return None
+
+
+def _refused(code: str, refusal: Refused) -> Finding:
+    """A refusal is a cause, then a remedy."""
+    message, _, remedy = _text(str(refusal)).rpartition(". ")
+    return Finding(code, message + ".", remedy)
+
+
+def _user(uid: int) -> str:
+    with suppress(KeyError):
+        return pwd.getpwuid(uid).pw_name
+    return f"user {uid}"
+
+
+def _text(path: str) -> str:
+    """JSON cannot carry a byte that is not UTF-8."""
+    return os.fsencode(path).decode(errors="backslashreplace")

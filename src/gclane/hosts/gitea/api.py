@@ -1,0 +1,125 @@
+"""Gitea's HTTP API, with every call bounded and the token sent nowhere else."""
+
+import re
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from itertools import count
+from typing import Any, Self
+
+import httpx
+
+from gclane.errors import Refused, Unavailable
+from gclane.fs import head
+from gclane.units import MINUTE, show_duration
+
+# Gitea answers in milliseconds; this allows for a box that is swapping.
+CALL_SECONDS = 20
+# It answers a DELETE only when the last file is unlinked.
+DELETE_SECONDS = 30 * MINUTE
+# How soon a cancel or a shutdown is noticed during a call.
+POLL_SECONDS = 0.1
+# Gitea's default ceiling. It may be set lower, so a short page is not the last.
+PAGE_SIZE = 50
+SCOPES = "write:admin, write:repository, write:organization, read:user and read:package"
+
+
+class NoEffect(Unavailable):
+    """A call that surely changed nothing: it was never sent, or Gitea turned it down."""
+
+
+class GiteaApi:
+    def __init__(self, url: str, token_file: str, check: Callable[[], None] = lambda: None) -> None:
+        self._token, self._check = _read_token(token_file), check
+        if not re.fullmatch(r"https?://[^/@?#\s]+(/[^?#\s]*)?", url):
+            raise Refused(
+                "GCLANE_GITEA_URL must be Gitea's address with no password, such as http://127.0.0.1:3000."
+            )
+        self.url = url.rstrip("/")
+        try:
+            self._client = httpx.Client(
+                base_url=self.url + "/api/v1",
+                headers={"Authorization": f"token {self._token}"},
+                trust_env=False,
+                follow_redirects=False,
+            )
+        except httpx.InvalidURL as error:
+            raise Refused(f"GCLANE_GITEA_URL is not an address ({error}).") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._client.close()
+
+    def call(self, method: str, path: str, *, optional: bool = False, **body: object) -> Any:
+        """Gitea's answer. With `optional`, None for what is not there or has been renamed."""
+        response = self._send(method, path, body)
+        status = response.status_code
+        if optional and status in (301, 307, 404):
+            return None
+        if response.is_success:
+            with suppress(ValueError):
+                return {} if status == 204 else response.json()
+        said = response.reason_phrase
+        with suppress(ValueError, KeyError, TypeError):
+            said = str(response.json()["message"])
+        remedy = "Check GCLANE_GITEA_URL (no redirect is followed) and Gitea's log."
+        if status in (401, 403):
+            remedy = f"GCLANE_GITEA_TOKEN_FILE must hold an admin's token with {SCOPES}."
+        kind = NoEffect if 300 <= status < 500 else Unavailable
+        raise kind(
+            f"Gitea at {self.url} answered {method} {path} with {status} ({self._tell(said)}). {remedy}"
+        )
+
+    def pages(self, path: str) -> list[Any]:
+        """Every item of a list. It ends at a page with nothing new, so a server that ignores paging ends."""
+        items: dict[int, Any] = {}
+        for page in count(1):
+            known = len(items)
+            listed = self.call("GET", f"{path}?limit={PAGE_SIZE}&page={page}")
+            items |= {item["id"]: item for item in listed or ()}
+            if len(items) == known:
+                break
+        return list(items.values())
+
+    def _send(self, method: str, path: str, body: dict[str, object]) -> httpx.Response:
+        """On a thread, because httpx bounds each read and not the whole, and cannot be told to stop."""
+        seconds = DELETE_SECONDS if method == "DELETE" else CALL_SECONDS
+        answer: Future[httpx.Response] = Future()
+
+        def request() -> None:
+            timeout = httpx.Timeout(seconds, connect=CALL_SECONDS / 2)
+            try:
+                answer.set_result(self._client.request(method, path, json=body or None, timeout=timeout))
+            except Exception as error:
+                answer.set_exception(error)
+
+        threading.Thread(target=request, daemon=True).start()
+        deadline = time.monotonic() + seconds
+        while not wait([answer], POLL_SECONDS).done:
+            self._check()
+            if time.monotonic() > deadline:
+                raise Unavailable(f"Gitea at {self.url} did not answer within {show_duration(seconds)}.")
+        try:
+            return answer.result()
+        except httpx.HTTPError as error:
+            kind = NoEffect if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) else Unavailable
+            raise kind(f"Gitea at {self.url} did not answer ({self._tell(str(error))}). Is it up?") from None
+
+    def _tell(self, said: str) -> str:
+        """Gitea quotes a token that it does not know."""
+        return said.replace(self._token, "the token")[:300].rstrip(".")
+
+
+def _read_token(path: str) -> str:
+    """The path is left out of errors too, in case the token itself was given in its place."""
+    try:
+        token = head(path, 4096).strip()
+    except OSError as error:
+        raise Refused(f"The file in GCLANE_GITEA_TOKEN_FILE cannot be read ({error.strerror}).") from None
+    if not re.fullmatch(rb"[!-~]+", token):
+        raise Refused("GCLANE_GITEA_TOKEN_FILE must name a file that holds a Gitea token and nothing else.")
+    return token.decode()

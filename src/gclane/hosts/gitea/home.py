@@ -1,0 +1,80 @@
+"""Finding, from the root alone, the global Git config that Gitea or Forgejo keeps for itself."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from gclane.git.owner import Owner, read_text
+
+# Gitea writes its hook into every repository, so a few tell as much as all. Forgejo 16 writes none.
+SAMPLE = 20
+# From the root: the default layout, a root beside data/, and the two container images.
+_HOMES = ("../home", "../data/home", "../../gitea/home", "../../home")
+_HOOKS = [f"{hook}.d/{host}" for hook in ("post-receive", "pre-receive") for host in ("gitea", "forgejo")]
+_ROOT_NAMES = ("gitea-repositories", "forgejo-repositories")
+_APP_INIS = ("/etc/forgejo", "/etc/gitea", "../custom/conf", "../../custom/conf", "../conf")
+
+
+class Gitea(NamedTuple):
+    gitconfig: str | None
+    app_ini: str | None
+    imposed: dict[str, str]  # app.ini's [git.config], which Gitea writes into the config at every start
+
+
+def find_gitea(root: str, git_dirs: Sequence[str], owner: Owner, last_resort: str | None) -> Gitea | None:
+    """None if these repositories are not Gitea's."""
+    hooks = (f"{git_dir}/hooks/{name}" for git_dir in git_dirs[:SAMPLE] for name in _HOOKS)
+    hook = "".join(_read(path, owner) + "\n" for path in hooks if os.path.lexists(path))
+    if not hook and os.path.exists(root + "/../.gitolite.rc"):
+        return None
+    named = re.search(r"""--config=(?:'([^'\n]+)'|"([^"\n]+)"|(\S+))""", hook)
+    app_ini = named[named.lastindex or 0] if named else _app_ini_naming(root, owner)
+    ini = _parse_ini(_read(app_ini, owner) if app_ini else "")
+    work = ini.get("", {}).get("work_path") or os.path.join(os.path.dirname(app_ini or "/"), "../..")
+    data = os.path.join(work, ini.get("server", {}).get("app_data_path") or "data")
+    homes = [os.path.join(data, ini.get("git", {}).get("home_path") or "home")] if ini else []
+    homes += [os.path.join(root, home) for home in _HOMES]
+    files = [os.path.normpath(home + "/.gitconfig") for home in homes]
+    # Gitea always sets this key, for its pull requests by push; hardly anybody else does.
+    marked = (
+        file
+        for file in filter(None, (*files, last_resort if hook else None))
+        if re.search(r"(?i)procReceiveRefs *= *refs/for", _read(file, owner))
+    )
+    gitconfig = next(marked, None)
+    certain = hook or app_ini or gitconfig or os.path.basename(root) in _ROOT_NAMES
+    return Gitea(gitconfig, app_ini, ini.get("git.config", {})) if certain else None
+
+
+def gitea_configs(root: str | None, git_dir: str) -> list[str]:
+    gitea = find_gitea(root, [git_dir], Owner.of(git_dir), None) if root else None
+    return [gitea.gitconfig] if gitea and gitea.gitconfig else []
+
+
+def _app_ini_naming(root: str, owner: Owner) -> str | None:
+    for place in _APP_INIS:
+        app_ini = os.path.normpath(os.path.join(root, place, "app.ini"))
+        named = _parse_ini(_read(app_ini, owner)).get("repository", {}).get("root", "")
+        if os.path.isabs(named) and os.path.realpath(named) == root:
+            return app_ini
+    return None
+
+
+def _read(path: str, owner: Owner) -> str:
+    with suppress(OSError, ValueError):
+        return read_text(path, owner) or ""
+    return ""
+
+
+def _parse_ini(text: str) -> dict[str, dict[str, str]]:
+    """Not configparser, which refuses keys before the first section and Gitea's quoted blocks."""
+    sections: dict[str, dict[str, str]] = {}
+    section = ""
+    for line in text.splitlines():
+        if header := re.match(r"\s*\[(.+?)\]", line):
+            section = header[1].lower()
+        elif pair := re.match(r"\s*([\w.]+)\s*=\s*(?:`(.*)`|\"(.*)\"|([^;#]*))", line):
+            sections.setdefault(section, {})[pair[1].lower()] = pair[pair.lastindex or 0].strip()
+    return sections

@@ -1,1 +1,0 @@
-"""What a gc is: inspect, plan, act. Knows no queue."""

@@ -1,0 +1,1 @@
+"""Metrics, the webhook, and watching for gcs that gclane did not start."""

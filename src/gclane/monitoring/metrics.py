@@ -1,0 +1,109 @@
+"""A server's figures for Prometheus. Labels are kinds and outcomes, never repositories or accounts."""
+
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from gclane.monitoring.monitor import Monitor
+from gclane.queue.job import Job, JobState, QueueStatus
+from gclane.scheduling.catalogue import Catalogue
+from gclane.tasks.history import CLOCK_SLACK
+from gclane.tasks.task import TaskEnv
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+# From a repository that needs nothing to the default timeout.
+BUCKETS = (0.1, 0.5, 2, 10, 30, 120, 600, 3600, 12 * 3600)
+_OUTCOMES = (JobState.DONE, JobState.FAILED, JobState.CANCELLED)
+
+
+class Metrics(Collector):
+    """Counters follow the jobs that this process ends; gauges are read when scraped."""
+
+    def __init__(self, env: TaskEnv, catalogue: Catalogue, monitor: Monitor) -> None:
+        self._env, self._catalogue, self._monitor = env, catalogue, monitor
+        self._registry = CollectorRegistry()
+        self._succeeded: dict[str, float] = {}
+        self._recalled, self._noting = False, threading.Lock()
+        by_kind: dict[str, Any] = {"labelnames": ["kind"], "registry": self._registry}
+        self._runs = Counter("gclane_runs", "Jobs that ended.", ["kind", "outcome"], registry=self._registry)
+        self._durations = Histogram("gclane_run_seconds", "How long jobs ran.", buckets=BUCKETS, **by_kind)
+        # A report's bytes are signed, and a counter only goes up.
+        self._reclaimed = Counter("gclane_reclaimed_bytes", "Bytes that jobs freed.", **by_kind)
+        self._grown = Counter("gclane_grown_bytes", "Bytes that jobs added.", **by_kind)
+        for kind, queue in env.queues.items():
+            # A series that first appears at 1 shows no increase, so each starts at 0.
+            for outcome in _OUTCOMES:
+                self._runs.labels(kind, outcome)
+            for metric in (self._durations, self._reclaimed, self._grown):
+                metric.labels(kind)
+            queue.observe(self._count)
+        self._registry.register(self)
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        env, monitor = self._env, self._monitor
+        statuses = [queue.summary() for queue in env.queues.values()]
+        if not self._recalled:  # once, because it may read the whole history
+            for kind in env.queues:
+                for job in env.history.page(1, kinds=[kind], state=JobState.DONE.value):
+                    self._note_success(job)
+            self._recalled = True
+        for name, meaning, values in (
+            ("queue_length", "Jobs that wait.", [status.queued for status in statuses]),
+            ("oldest_queued_seconds", "How long the first of them has waited.", map(_waited, statuses)),
+            ("in_flight", "Jobs that run now.", [status.running for status in statuses]),
+            (
+                "peak_in_flight",
+                "Most jobs ever run together.",
+                [status.peak_in_flight for status in statuses],
+            ),
+            ("paused", "1 while the queue is paused.", [status.paused for status in statuses]),
+            (
+                "last_success_timestamp_seconds",
+                "When a job last ended done; 0 if history has none.",
+                [self._succeeded.get(status.kind, 0) for status in statuses],
+            ),
+        ):
+            family = GaugeMetricFamily(f"gclane_{name}", meaning, labels=["kind"])
+            for status, value in zip(statuses, values, strict=True):
+                family.add_metric([status.kind], value)
+            yield family
+        entries, records = self._catalogue.entries, env.history.gc_outcomes()
+        needy = sum(bool(entry.need.reasons) and not entry.excluded for entry in entries.values())
+        failing = sum(
+            bool(entry.error or (name in records and records[name].failures)) and not entry.excluded
+            for name, entry in entries.items()
+        )
+        yield GaugeMetricFamily("gclane_repositories", "Repositories in the root.", len(entries))
+        yield GaugeMetricFamily("gclane_repositories_needing_work", "Those that a sweep takes.", needy)
+        yield GaugeMetricFamily("gclane_repositories_failing", "Those whose last gc failed.", failing)
+        yield GaugeMetricFamily("gclane_auto_gc_on", "1 while Git's own gc is on.", monitor.auto_gc_on)
+        yield CounterMetricFamily("gclane_foreign_gcs", "Gcs that gclane did not start.", monitor.foreign_gcs)
+        yield CounterMetricFamily("gclane_overlaps", "Jobs that ran beside another gc.", monitor.overlaps)
+
+    def _count(self, job: Job[Any, Any]) -> None:
+        if job.seconds is not None:
+            self._durations.labels(job.kind).observe(job.seconds)
+        freed = getattr(job.report, "bytes_reclaimed", 0)
+        (self._reclaimed if freed >= 0 else self._grown).labels(job.kind).inc(abs(freed))
+        self._note_success(job)
+        self._runs.labels(job.kind, job.state).inc()
+
+    def _note_success(self, job: Job[Any, Any]) -> None:
+        if job.state is JobState.DONE and job.finished_at:
+            with self._noting:
+                moments = (self._succeeded.get(job.kind, 0), job.finished_at.timestamp())
+                self._succeeded[job.kind] = max(
+                    (at for at in moments if at < time.time() + CLOCK_SLACK), default=0
+                )
+
+
+def _waited(status: QueueStatus) -> float:
+    return max(0, time.time() - status.oldest_queued_at.timestamp()) if status.oldest_queued_at else 0

@@ -1,0 +1,71 @@
+"""Telling a URL of a job, from a thread of its own. The URL may hold a secret, so no message quotes it."""
+
+import logging
+import queue
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from gclane.queue.job import Job
+from gclane.tasks.formatting import outcome
+from gclane.units import printable
+
+log = logging.getLogger("gclane")
+
+# A receiver answers at once and does its work afterwards.
+TIMEOUT_SECONDS = 5.0
+# Before each retry. Together they outlast a restart of the receiver.
+PAUSES = (1.0, 5.0, 30.0)
+# When every job fails, the first hundred messages have said it.
+BACKLOG = 100
+# Time for one attempt to time out and another to succeed, well within what systemd allows a stop.
+CLOSING_SECONDS = 8.0
+
+
+class Webhook:
+    def __init__(self, url: str, timeout: float = TIMEOUT_SECONDS, pauses: Sequence[float] = PAUSES) -> None:
+        self._url, self._timeout, self._pauses = url, timeout, pauses
+        self._backlog = queue.SimpleQueue[Job[Any, Any] | None]()
+        self._closing = threading.Event()
+        logging.getLogger("httpx").setLevel(logging.WARNING)  # below that it logs every URL
+        self._thread = threading.Thread(target=self._serve, name="webhook", daemon=True)
+        self._thread.start()
+
+    def notify(self, job: Job[Any, Any]) -> None:
+        if self._backlog.qsize() < BACKLOG:
+            self._backlog.put(job)
+        else:
+            log.warning("the webhook was not told of %s: %d messages are waiting", job.id, BACKLOG)
+
+    def close(self, patience: float = CLOSING_SECONDS) -> None:
+        """Send what is waiting, with no pauses between attempts, for `patience` seconds at most."""
+        self._closing.set()
+        self._backlog.put(None)
+        self._thread.join(patience)
+        if self._thread.is_alive():
+            log.warning("the webhook is too slow; messages that were waiting for it are dropped")
+
+    def _serve(self) -> None:
+        while job := self._backlog.get():
+            text = printable(f"gclane: {job.id} of {job.subject} {outcome(job)}")
+            for pause in (0, *self._pauses):
+                self._closing.wait(pause)
+                trouble, may_pass = self._post(job, text)
+                if not may_pass:
+                    break
+            if trouble:
+                log.warning("the webhook was not told of %s: %s", job.id, trouble)
+
+    def _post(self, job: Job[Any, Any], text: str) -> tuple[str | None, bool]:
+        """What went wrong, and whether another attempt could go better."""
+        try:
+            import httpx  # most commands have no failure to tell of
+
+            body = {**to_jsonable_python(job), "text": text}
+            with httpx.stream("POST", self._url, json=body, timeout=self._timeout) as answer:
+                status = answer.status_code  # the body is left unread, however large
+        except Exception as error:  # nothing may end the thread; an error's text may quote the URL
+            return type(error).__name__, True
+        return None if answer.is_success else f"it answered {status}", status >= 500 or status in (408, 429)

@@ -1,0 +1,69 @@
+"""Whether a repository may lose objects. Only `reason_to_keep` decides that."""
+
+import os
+from collections.abc import Iterator
+
+from gclane.errors import Note
+from gclane.git.owner import acting_as
+from gclane.repo.config import RepoConfig
+from gclane.repo.loans import Loans, find_loans
+from gclane.repo.names import matches
+from gclane.repo.policy import GcPolicy
+from gclane.repo.repository import Repository
+from gclane.repo.survey import Survey
+
+_KEPT = "so no unreachable object is deleted"
+
+
+def reason_to_keep(repo: Repository) -> Note | None:
+    """Why no object may be deleted. The root is searched afresh each time."""
+    if note := next(protections(repo.name, repo.survey(), repo.config, repo.policy), None):
+        return note
+    if os.path.islink(repo.objects) or os.path.islink(repo.objects + "/pack"):
+        return Note("lends", f"its object folder is a link that others may share, {_KEPT}")
+    return next(_claims(search(repo), repo), None)
+
+
+def is_partial(survey: Survey, config: RepoConfig) -> bool:
+    return config.partial or any(pack.promisor for pack in survey.packs)
+
+
+def protections(name: str, survey: Survey, config: RepoConfig, policy: GcPolicy) -> Iterator[Note]:
+    """The part of `reason_to_keep` that needs no search for borrowers. It is for plans and notes."""
+    if policy.root is None:
+        yield Note("no-root", "with no root, borrowers cannot be found, so no unreachable object is deleted")
+    if config.precious:
+        yield Note("precious", "extensions.preciousObjects is set, so no pack is merged or deleted")
+    if is_partial(survey, config):
+        yield Note("partial", "it is a partial clone, so it is not fully repacked and no object is deleted")
+    if setting := config.keeps_everything:
+        yield Note("never-pruned", f"no unreachable object is deleted, because {setting}")
+    if survey.refs_outside:
+        yield Note(
+            "never-pruned", "no unreachable object is deleted, because refs lie outside the Git folder"
+        )
+    if matches(name, policy.lenders):
+        yield Note("lends", "the lenders setting lists it, so no unreachable object is deleted")
+
+
+def search(repo: Repository) -> Loans:
+    if repo.policy.root is None:
+        return Loans()
+    with acting_as(None):
+        return find_loans(repo.policy.root, repo.policy.lenders, repo.check)
+
+
+def _claims(loans: Loans, repo: Repository) -> Iterator[Note]:
+    """They name no other repository, because the owner reads them."""
+    if repo.git_dir in loans.listed:
+        yield Note("lends", f"the lenders setting lists it, {_KEPT}")
+    if set(map(os.path.realpath, loans.borrowers_of(repo.objects))) - {repo.git_dir}:
+        yield Note("lends", f"another repository borrows its objects, {_KEPT}")
+    if loans.error:
+        yield Note("search-failed", f"the search for borrowers stopped ({loans.error.strerror}), {_KEPT}")
+    if loans.dangling:
+        why = "a repository's alternates lead nowhere, and may mean this one"
+        yield Note("lender-unknown", f"{why}, {_KEPT}; see gclane doctor")
+    if loans.unmatched:
+        why = "an entry of the lenders setting matches nothing, and may mean this one"
+        yield Note("lender-unknown", f"{why}, {_KEPT}; see gclane doctor")

@@ -1,0 +1,131 @@
+"""Limbo: the private folder in which expired packs wait, and from which they can be put back."""
+
+import os
+import shutil
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+from gclane.errors import ErrorCode
+from gclane.fs import head, listing, modified, remove, stamp, sync_folder
+from gclane.git.command import NO_GRAPH, failure, may_pass
+from gclane.repo import refs
+from gclane.repo.packs import install, remove_pack, staging
+from gclane.repo.repository import Repository
+from gclane.repo.survey import CHECKED_TIPS, UNCHECKED, server_info_files
+
+# The kernel dates files by a coarser clock than ours, some milliseconds behind.
+CLOCK_SLACK = 1.0
+
+
+def add(repo: Repository, stem: str) -> str:
+    """Give a pack a second name in limbo, dated now. Limbo counts as unchecked from here on."""
+    with suppress(FileExistsError):
+        os.mkdir(repo.limbo, 0o700)  # so that no web server hands it out
+        sync_folder(repo.git_dir)
+    stamp(f"{repo.limbo}/{UNCHECKED}", time.time())
+    in_limbo, arriving = f"{repo.limbo}/{os.path.basename(stem)}", repo.limbo + "/arriving"
+    _duplicate(stem, arriving)
+    # The later of our clock and the file system's, so that a clock that is ahead cannot shorten limbo too.
+    if (now := time.time()) > modified(arriving + ".pack") + CLOCK_SLACK:
+        os.utime(arriving + ".pack", (now, now))
+    for suffix in (".idx", ".pack"):
+        with suppress(FileNotFoundError):
+            os.rename(arriving + suffix, in_limbo + suffix)
+    remove_pack(arriving)  # renaming a file onto itself leaves both names
+    sync_folder(repo.limbo)
+    return in_limbo
+
+
+def _duplicate(stem: str, twin: str) -> None:
+    """By hard links where possible, which need no space. The twin's mtime is now."""
+    for suffix in (".idx", ".pack"):
+        remove(twin + suffix)
+        if not os.path.exists(stem + suffix):
+            continue
+        try:
+            os.link(stem + suffix, twin + suffix)
+            os.utime(twin + suffix)
+        except OSError:  # another file system, or another member's file
+            remove(twin + suffix)
+            shutil.copy(stem + suffix, twin + suffix)
+            with open(twin + suffix, "rb") as file:
+                os.fsync(file.fileno())
+
+
+def discard(repo: Repository, in_limbo: Iterable[str]) -> None:
+    for stem in in_limbo:
+        remove_pack(stem)
+    if not any(name.endswith(".pack") for name in listing(repo.limbo)):
+        remove(repo.limbo)
+
+
+def put_back(repo: Repository, *, quick: bool = False) -> int:
+    """Return limbo's packs as ordinary ones, whose grace starts again. Their size in bytes.
+
+    Unless it has to be `quick`, a pack that Git could not index is given another try.
+    """
+    size = 0
+    for name, entry in listing(repo.limbo).items():
+        stem = entry.path.removesuffix(".pack")
+        if not name.endswith(".pack") or name.startswith("arriving"):
+            continue
+        if os.path.exists(stem + ".idx") if quick else has_index(repo, stem):
+            size += entry.stat().st_size
+            with staging(repo) as staged:
+                _duplicate(stem, staged)
+                repo.sound.discard(install(repo, staged))  # nobody has verified it
+            remove_pack(stem)
+    remove(f"{repo.limbo}/{UNCHECKED}")
+    discard(repo, [])
+    if size and any(map(os.path.exists, server_info_files(repo.git_dir))):
+        repo.git("update-server-info", idle=False)
+    return size
+
+
+def has_index(repo: Repository, stem: str) -> bool:
+    """Index a pack if need be. False if it is too damaged for that."""
+    if os.path.exists(stem + ".idx"):
+        return True
+    finished = repo.git.attempt("index-pack", stem + ".pack")
+    if finished.status and (error := failure("git index-pack", finished)).code is not ErrorCode.DAMAGED:
+        raise error
+    return finished.status == 0
+
+
+def refs_are_whole(repo: Repository, *, thorough: bool) -> bool:
+    """Whether the repository has every object that it needs. If so, that is recorded for the next call.
+
+    A `thorough` check walks the whole history. Another walks only what the refs have gained since the
+    last check, which takes milliseconds.
+    """
+    path = f"{repo.limbo}/{CHECKED_TIPS}"
+    known = b"" if thorough else head(path, -1)
+    os.utime(repo.limbo)
+    listed_at = modified(repo.limbo)  # by the clock that dates the refs
+    # Listed before the walk and handed to it, so that a ref which moves meanwhile is not vouched for.
+    walk = repo.git.attempt("rev-list", "--no-walk", "--all", "--", idle=False, config=NO_GRAPH)
+    if walk.status == 0 and (thorough or os.path.exists(path)):
+        tips = list(walk.stdout)
+        excluded = (b"^" + tip for tip in known.splitlines(keepends=True))
+        walk = refs.walk_history(repo, [*tips, *excluded], thorough=thorough)
+        if walk.status == 0:
+            _record(path, tips, listed_at)
+    if may_pass(walk):
+        raise failure("git rev-list", walk)
+    if thorough and walk.status == 0:
+        remove(f"{repo.limbo}/{UNCHECKED}")
+    return walk.status == 0
+
+
+def _record(path: str, tips: list[bytes], listed_at: float) -> None:
+    """On a full disk the old record stays, which only makes the next check longer."""
+    draft = path + ".new"
+    remove(draft)
+    try:
+        with open(draft, "xb") as file:
+            file.writelines(tips)
+        os.utime(draft, (listed_at, listed_at))
+        os.rename(draft, path)
+    except OSError:
+        remove(draft)

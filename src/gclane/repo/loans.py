@@ -1,0 +1,166 @@
+"""Who depends on whose files: through alternates, symlinks, worktrees or the `lenders` setting."""
+
+import codecs
+import glob
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import NamedTuple
+
+from gclane.errors import NotFound
+from gclane.fs import is_within, listing
+from gclane.repo.names import TRASH_PREFIX, first_line, is_git_dir, matches, name_of, path_of, resolve
+
+# A Git folder's own bulky parts, in which nobody keeps another repository.
+_INTERNAL = frozenset({"objects", "refs", "logs", "lfs", "hooks", "info", "rr-cache"})
+# Loaded now: a thread that acts as another user may not be able to import it.
+_unescape = codecs.getdecoder("unicode_escape")
+
+
+class Loan(NamedTuple):
+    borrower: str  # a Git folder, a symlink or a worktree
+    lender: str  # the path that it needs
+
+
+@dataclass
+class Loans:
+    """The result of one search of a root. A gc, a purge and doctor all judge by this."""
+
+    objects: list[Loan] = field(default_factory=list)  # the lender is in or at an object folder
+    links: list[Loan] = field(default_factory=list)  # any other symlink, and worktrees
+    listed: set[str] = field(default_factory=set)  # the Git folders that the lenders setting names
+    dangling: list[Loan] = field(default_factory=list)  # alternates and linked object folders to nowhere
+    unmatched: list[str] = field(default_factory=list)  # entries of the lenders setting that name nothing
+    error: OSError | None = None  # what ended the search early
+
+    def borrowers_of(self, folder: str) -> list[str]:
+        """Those outside the folder that need objects inside it."""
+        return [each for each, lender in self.objects if is_within(lender, folder) and each != folder]
+
+
+def lenders_of(objects: str) -> list[str]:
+    """The real paths of the object folders that this one borrows from, at any remove."""
+    found = [os.path.realpath(objects)]
+    for folder in found:
+        alternates = folder + "/info/alternates"
+        with suppress(FileNotFoundError, NotADirectoryError):
+            with open(os.open(alternates, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                lines = (file.read() or b"").replace(b"\0", b"\n").splitlines()
+            for line in lines:
+                if line.startswith(b'"') and line.endswith(b'"'):  # quoted as in C
+                    line = _unescape(line[1:-1], "replace")[0].encode("latin-1", "replace")
+                elif not line or line.startswith(b"#"):
+                    continue
+                if (lender := os.path.realpath(os.path.join(folder, os.fsdecode(line)))) not in found:
+                    found.append(lender)
+    return found[1:]
+
+
+def find_loans(root: str, lenders: tuple[str, ...] = (), check: Callable[[], None] = lambda: None) -> Loans:
+    """Search the whole root."""
+    loans = Loans()
+    try:
+        git_dirs = list(_walk(root, loans.links, check))
+        for git_dir in git_dirs:
+            for lender in _borrowed(git_dir + "/objects"):
+                paths = [lender, *_aliases(lender, root)]
+                loans.objects += (Loan(git_dir, path) for path in paths)
+                # What is being purged needs nothing, and its alternates still name its old place.
+                if not any(map(os.path.exists, paths)) and not git_dir.startswith(f"{root}/{TRASH_PREFIX}"):
+                    loans.dangling.append(Loan(git_dir, lender))
+        for entry in lenders:
+            loans.listed.update(named := _named_by(entry, root, git_dirs))
+            loans.unmatched += [] if named else [entry]
+    except OSError as error:
+        loans.error = error
+    return loans
+
+
+def _walk(root: str, links: list[Loan], check: Callable[[], None]) -> Iterator[str]:
+    """Every Git folder that the root holds or links to. Symlinks and worktrees are added to `links`."""
+    pending, followed = [(root, False)], set()
+    while pending:
+        check()
+        folder, in_work_tree = pending.pop()
+        entries = listing(folder)
+        skipped = frozenset({"lost+found"})
+        if is_git_dir(entries):
+            skipped = _INTERNAL
+            yield folder
+        in_work_tree = in_work_tree or (".git" in entries and folder != root)
+        for name, entry in entries.items():
+            if entry.is_symlink() or (name == ".git" and entry.is_file()):
+                links += _link(folder, entry)
+            if name in skipped:
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                pending.append((entry.path, in_work_tree))
+            # A work tree's symlinks are content and may lead anywhere; others are how hosts publish.
+            elif entry.is_symlink() and (name == ".git" or not in_work_tree) and _leads_to_folder(entry):
+                target = os.path.realpath(entry.path)
+                if target not in followed and not is_within(target, root) and not is_within(root, target):
+                    followed.add(target)
+                    pending.append((target, in_work_tree))
+
+
+def _link(folder: str, entry: os.DirEntry[str]) -> list[Loan]:
+    """Where a symlink or a worktree's .git file leads, as it is written and in the end."""
+    try:
+        if entry.is_symlink():
+            source, written = entry.path, os.readlink(entry.path)
+        else:
+            source, written = folder, first_line(entry.path).removeprefix("gitdir: ").partition("\0")[0]
+    except FileNotFoundError:
+        return []
+    target = os.path.join(folder, written)
+    return [Loan(source, os.path.normpath(target)), Loan(source, os.path.realpath(target))]
+
+
+def _named_by(entry: str, root: str, git_dirs: list[str]) -> list[str]:
+    """The Git folders that an entry of the lenders setting may mean, in any case and through any link."""
+    spelt = path_of(entry).removesuffix("/objects")
+    patterns = (spelt, spelt + ".git", glob.escape(spelt))
+    places = {
+        os.path.realpath(os.path.join(root, path))
+        for pattern in patterns
+        for path in glob.glob(pattern, root_dir=root, include_hidden=True)
+    }
+    with suppress(NotFound):
+        places.add(resolve(root, entry).git_dir)
+    return [
+        git_dir
+        for git_dir in git_dirs
+        if not places.isdisjoint(map(str, (git_dir, *PurePath(git_dir).parents)))
+        or matches(name_of(git_dir.removeprefix(root + "/")).casefold(), (entry.casefold(),))
+    ]
+
+
+def _borrowed(objects: str) -> list[str]:
+    folders = [objects, *(lenders := lenders_of(objects))]
+    for folder in folders:
+        for linked in (folder, folder + "/pack"):
+            if os.path.islink(linked):
+                lenders.append(os.path.realpath(linked))
+    return lenders + [
+        os.path.realpath(entry.path) for entry in listing(objects + "/pack").values() if entry.is_symlink()
+    ]
+
+
+def _aliases(lender: str, root: str) -> Iterator[str]:
+    """A host in a container writes the paths that it sees. These are what one may mean under our root."""
+    parts = [] if is_within(lender, root) else lender.split("/")
+    for start in range(1, len(parts) - 1):
+        alias = os.path.join(root, *parts[start:])
+        if os.path.isdir(alias) and (not os.path.exists(lender) or os.path.samefile(alias, lender)):
+            yield os.path.realpath(alias)
+
+
+def _leads_to_folder(link: os.DirEntry[str]) -> bool:
+    try:
+        return link.is_dir()
+    except PermissionError:
+        raise
+    except OSError:  # a loop
+        return False

@@ -1,0 +1,200 @@
+"""Git's own two gc locks, held so that a successor can tell ours from Git's and tidy up after a crash.
+
+Ours carry a mark and an `flock` that our children inherit: marked and not flocked means dead.
+"""
+
+import fcntl
+import math
+import os
+import re
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+
+import psutil
+
+from gclane.errors import ErrorCode, JobFailure
+from gclane.fs import head, is_open, listing, modified, reading, remove, status_of
+from gclane.repo.debris import STALE_LOCK
+from gclane.repo.survey import take_survey
+from gclane.units import HOUR, MINUTE
+
+# Git's own rule for gc.pid.
+LIVE_FOR = 12 * HOUR
+# Every push starts `git maintenance run --auto`, which holds a lock for some milliseconds.
+BRIEF_SECONDS = 2.0
+# A step takes its locks soon after it begins. Later ones are left to go stale, as anybody's are.
+LOCKING_SECONDS = 10 * MINUTE
+_MARK = re.compile(rb"\d+ \S+\ngclane (\S*)")
+# In place of a step, it marks a holder that is done in a moment and is worth waiting for.
+_BRIEF = "brief"
+_INDEX_FOLDERS = ("objects/pack", "objects/info", "objects/info/commit-graphs")
+# The steps in which Git takes locks of its own, by their names in the mark.
+_REF_STEPS = ("pack-refs", "expire-reflogs")
+_INDEX_STEPS = ("write-bitmap", "write-commit-graph")
+
+
+@dataclass
+class Locks:
+    git_dir: str
+    fds: tuple[int, ...]  # gc.pid comes first
+    cleared: bool  # whether a dead holder's lock was in the way
+
+    def begin(self, step: str) -> None:
+        """The mark names the step, and its mtime says when the step began."""
+        _mark(self.fds[0], step)
+
+    def clean_up(self, step: str) -> None:
+        _clean_up(self.git_dir, step, os.fstat(self.fds[0]).st_mtime)
+
+    def inherited(self) -> os.stat_result | None:
+        """The status of objects/maintenance.lock, if a fork has hard-linked it with the objects."""
+        status = os.fstat(self.fds[1])
+        return status if status.st_nlink > 1 else None
+
+
+def left_by_dead_gc(git_dir: str) -> bool:
+    paths = (git_dir + "/gc.pid", git_dir + "/objects/maintenance.lock")
+    return any(_MARK.match(head(path, 512)) and not _is_flocked(path) for path in paths)
+
+
+@contextmanager
+def holding(git_dir: str, check: Callable[[], None], *, brief: bool = False) -> Iterator[Locks]:
+    """Take both locks, or fail as busy. A `brief` holder waits for nobody, and others wait for it."""
+    pid_file, maintenance = git_dir + "/gc.pid", git_dir + "/objects/maintenance.lock"
+    gate = pid_file + ".lock"
+    give_up = time.monotonic() + BRIEF_SECONDS
+    with ExitStack() as stack:
+        while True:
+            check()
+            waited = time.monotonic() > give_up
+            cleared = any(map(os.path.lexists, (pid_file, gate, maintenance)))
+            crashed = os.path.lexists(pid_file)
+            try:
+                pid_fd = _take_pid_file(git_dir, waited, _BRIEF if brief else "")
+                stack.callback(_release, pid_file, pid_fd)
+                if _is_dead_maintenance_lock(maintenance):
+                    if not crashed and _MARK.match(head(maintenance, 512)):
+                        # A fork that was made during its parent's gc, with all that was half written.
+                        _clean_up(git_dir, _INDEX_STEPS[0], modified(maintenance), math.inf)
+                    remove(maintenance)
+                maintenance_fd = _create(
+                    maintenance, "Another git maintenance holds objects/maintenance.lock"
+                )
+                stack.callback(_release, maintenance, maintenance_fd)
+                break
+            except JobFailure:
+                stack.close()
+                if (mark := _MARK.match(head(pid_file, 512))) and mark[1] == _BRIEF.encode() and not brief:
+                    give_up = time.monotonic() + BRIEF_SECONDS
+                elif waited or brief:
+                    raise
+                time.sleep(0.05)
+        yield Locks(git_dir, (pid_fd, maintenance_fd), cleared)
+
+
+def _take_pid_file(git_dir: str, waited: bool, step: str) -> int:
+    """As Git does it: whoever creates gc.pid.lock may judge gc.pid and replace it."""
+    pid_file, gate = git_dir + "/gc.pid", git_dir + "/gc.pid.lock"
+    if waited and modified(gate) < time.time() - BRIEF_SECONDS / 2 and not is_open(gate):
+        remove(gate)
+    fd = _create(gate, "Another gc holds gc.pid.lock")
+    try:
+        text, since = head(pid_file, 512), modified(pid_file)
+        holder = re.match(rb"(\d{1,9}) (\S+)", text)
+        pid, host = (int(holder[1]), os.fsdecode(holder[2])) if holder else (0, "")
+        mark = _MARK.match(text)
+        if mark or not text:  # on a full disk ours is empty, which Git's never is
+            live = _is_flocked(pid_file)
+        else:
+            alive = host != socket.gethostname() or psutil.pid_exists(pid)
+            live = bool(pid) and alive and since > time.time() - LIVE_FOR
+        if live:
+            raise _busy("Another gc is at work here" + (f" (pid {pid} on {host})" if pid else ""))
+        if since and (mark or not text):
+            _clean_up(git_dir, os.fsdecode(mark[1]) if mark else "", since)
+            # We may have died between creating this one and marking it.
+            maintenance = git_dir + "/objects/maintenance.lock"
+            if not head(maintenance, 1) and is_open(maintenance) is False:
+                remove(maintenance)
+        _mark(fd, step)
+        os.rename(gate, pid_file)
+    except BaseException:
+        _release(gate, fd)
+        raise
+    return fd
+
+
+def _is_dead_maintenance_lock(path: str) -> bool:
+    if not (status := status_of(path)):
+        return False
+    if _MARK.match(head(path, 512)):
+        return not _is_flocked(path)
+    age, opened = time.time() - status.st_mtime, is_open(path)
+    return not opened and age > (STALE_LOCK if opened is False else LIVE_FOR)
+
+
+def _create(path: str, if_taken: str) -> int:
+    try:
+        fd = os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600)
+    except FileExistsError:
+        raise _busy(if_taken) from None
+    fcntl.flock(fd, fcntl.LOCK_EX)
+    os.fchmod(fd, os.stat(os.path.dirname(path)).st_mode & 0o666)
+    _mark(fd, "")
+    return fd
+
+
+def _mark(fd: int, step: str) -> None:
+    with suppress(OSError):  # a full disk must not keep a gc out
+        os.pwrite(fd, f"{os.getpid()} {socket.gethostname()}\ngclane {step:24}\n".encode(), 0)
+    os.utime(fd)
+
+
+def _release(path: str, fd: int) -> None:
+    try:
+        if (status := status_of(path)) and os.path.samestat(status, os.fstat(fd)):
+            remove(path)
+    finally:
+        os.close(fd)
+
+
+def _is_flocked(path: str) -> bool:
+    try:
+        with suppress(FileNotFoundError), reading(path) as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    return False
+
+
+def _busy(who: str) -> JobFailure:
+    return JobFailure(ErrorCode.BUSY, f"{who}. Ask again when it has ended.")
+
+
+def _clean_up(git_dir: str, step: str, since: float, locking_seconds: float = LOCKING_SECONDS) -> None:
+    """Remove what a step that began at `since` left when it was cut short."""
+    locks = []
+    for folder in _INDEX_FOLDERS:
+        for name, entry in listing(f"{git_dir}/{folder}").items():
+            if name.endswith(".lock") and step in _INDEX_STEPS:
+                locks.append(entry.path)
+            elif name.startswith("tmp_") and modified(entry.path) >= since and is_open(entry.path) is False:
+                remove(entry.path)
+    if step in _REF_STEPS:
+        locks += take_survey(git_dir, time.time()).young_ref_locks
+        locks += (f"{git_dir}/{name}" for name in ("packed-refs.new", "packed-refs.lock", "HEAD.lock"))
+        for pattern in ("reftable", *(f"worktrees/{name}" for name in listing(git_dir + "/worktrees"))):
+            entries = listing(f"{git_dir}/{pattern}")
+            locks += (
+                entries[name].path for name in entries if name.endswith(".lock") and name != "index.lock"
+            )
+    # A push's lock looks the same, but does not last.
+    suspects = {path: born for path in locks if since <= (born := modified(path)) < since + locking_seconds}
+    if suspects:
+        time.sleep(min(BRIEF_SECONDS, max(0, max(suspects.values()) + BRIEF_SECONDS - time.time())))
+    for path, born in suspects.items():
+        if modified(path) == born and not is_open(path):
+            remove(path)

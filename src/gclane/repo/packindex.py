@@ -1,0 +1,95 @@
+"""A pack's index and a cruft pack's table of ages, as gitformat-pack(5) lays them out."""
+
+import hashlib
+import os
+import struct
+from bisect import bisect_right
+from collections.abc import Sequence
+
+from gclane.errors import ErrorCode, JobFailure
+from gclane.fs import reading
+
+_VERSION_2 = b"\xfftOc\0\0\0\2"
+_AGES_HEADER = struct.Struct(">4sII")
+# A binary search for one id takes about as long as listing this many.
+_SEARCH_COST = 16
+HASHES = {20: "sha1", 32: "sha256"}
+
+
+class PackIndex:
+    """Read one fan-out at a time (ids with the same first byte), so that memory stays small."""
+
+    def __init__(self, stem: str, id_length: int) -> None:
+        self.stem, self._id_length = stem, id_length
+        with reading(stem + ".idx") as file:
+            header = file.read(8 + 1024) or b""
+            size = os.fstat(file.fileno()).st_size
+        # Version 1 has no signature, and puts each object's offset before its id.
+        table, self._gap = (8, 0) if header.startswith(_VERSION_2) else (0, 4)
+        self._ids_at = table + 1024
+        self._bounds = [0, *struct.unpack_from(">256I", header.ljust(8 + 1024, b"\xff"), table)]
+        self.count: int = self._bounds[-1]
+        if self._bounds != sorted(self._bounds) or size < self._ids_at + self.count * (id_length + 4):
+            raise damaged_pack(stem, "has a truncated or corrupt index")
+
+    def span(self, fan_out: int) -> range:
+        return range(self._bounds[fan_out], self._bounds[fan_out + 1])
+
+    def ids(self, fan_out: int) -> Sequence[bytes]:
+        table, starts = self._table(fan_out)
+        return struct.Struct(f"{self._gap}x{self._id_length}s" * len(starts)).unpack(table)
+
+    def holding(self, fan_out: int, wanted: set[bytes]) -> set[bytes]:
+        """Those of the wanted ids that are in this pack."""
+        if len(wanted) * _SEARCH_COST >= len(self.span(fan_out)):
+            return wanted.intersection(self.ids(fan_out))
+        table, starts = self._table(fan_out)
+
+        def id_at(start: int) -> bytes:
+            return table[start : start + self._id_length]
+
+        return {id for id in wanted if id_at(starts[bisect_right(starts, id, key=id_at) - 1]) == id}
+
+    def _table(self, fan_out: int) -> tuple[bytes, range]:
+        if not (span := self.span(fan_out)):
+            return b"", span
+        stride = self._gap + self._id_length
+        with reading(self.stem + ".idx") as file:
+            table = os.pread(file.fileno(), len(span) * stride, self._ids_at + span.start * stride)
+        return table, range(self._gap, len(table), stride)
+
+
+def read_ages(stem: str) -> Sequence[int]:
+    """A cruft pack's mtimes, in the order of its index. Empty if the table is damaged."""
+    with reading(stem + ".mtimes") as file:
+        table = file.read() or b""
+    id_length = 32 if table[11:12] == b"\2" else 20
+    body, checksum = table[:-id_length], table[-id_length:]
+    if len(body) < _AGES_HEADER.size + id_length or hashlib.new(HASHES[id_length], body).digest() != checksum:
+        return ()
+    return struct.unpack_from(
+        f">{(len(body) - _AGES_HEADER.size - id_length) // 4}I", body, _AGES_HEADER.size
+    )
+
+
+def write_ages(stem: str, ages: Sequence[int], id_length: int) -> None:
+    """Make a staged pack a cruft pack."""
+    body = _AGES_HEADER.pack(b"MTME", 1, 1 if id_length == 20 else 2)
+    body += struct.pack(f">{len(ages)}I", *ages) + tail(stem + ".pack", id_length)
+    with open(stem + ".mtimes", "xb") as file:
+        os.fchmod(file.fileno(), os.stat(stem + ".pack").st_mode & 0o777)
+        file.write(body + hashlib.new(HASHES[id_length], body).digest())
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def tail(path: str, length: int) -> bytes:
+    with reading(path) as file:
+        return os.pread(file.fileno(), length, max(0, os.fstat(file.fileno()).st_size - length))
+
+
+def damaged_pack(stem: str, how: str) -> JobFailure:
+    return JobFailure(
+        ErrorCode.DAMAGED,
+        f"{os.path.basename(stem)}.pack {how}. No other copy was deleted; see git fsck --full.",
+    )

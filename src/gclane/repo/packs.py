@@ -1,0 +1,197 @@
+"""Writing packs, and the only code that deletes a pack or a loose object.
+
+The rule: a file goes only when every id in it is in a pack that stays, and that this job wrote or verified.
+"""
+
+import os
+from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import chain
+
+from gclane.fs import listing, remove, status_of, sync_folder
+from gclane.git.command import NO_GRAPH, failure
+from gclane.repo.debris import SIDECARS, STAGED
+from gclane.repo.packindex import HASHES, PackIndex, damaged_pack, tail
+from gclane.repo.repository import Repository
+from gclane.repo.survey import FAN_OUTS, is_pushing, loose_ids, midx_packs
+
+# Unlinking waits on the file system more than on a CPU, so it gains from more workers than cores.
+UNLINKERS = 16
+# Fewer paths are removed sooner than a process is started.
+FEWEST_PER_UNLINKER = 150
+# Files between two reports of progress.
+UNLINK_BATCH = 40_000
+
+
+class Loose:
+    """The loose objects at one moment, read like a pack's index."""
+
+    def __init__(self, repo: Repository) -> None:
+        self._length = length = repo.config.id_length
+        self._ids = {}
+        for fan_out in (int(name, 16) for name in FAN_OUTS.intersection(listing(repo.objects))):
+            repo.check()
+            self._ids[fan_out] = b"".join(id for id in loose_ids(repo.objects, fan_out) if len(id) == length)
+        self.count = sum(map(len, self._ids.values())) // length
+
+    def ids(self, fan_out: int) -> Sequence[bytes]:
+        joined = self._ids.get(fan_out, b"")
+        return [joined[at : at + self._length] for at in range(0, len(joined), self._length)]
+
+    def holding(self, fan_out: int, wanted: set[bytes]) -> set[bytes]:
+        return wanted.intersection(self.ids(fan_out))
+
+
+def loose_path(id: bytes) -> str:
+    return f"objects/{id[0]:02x}/{id[1:].hex()}"
+
+
+class Holders:
+    """Packs that stay. Each is verified the first time that something depends on it."""
+
+    def __init__(self, repo: Repository, stems: Iterable[str]) -> None:
+        self._repo = repo
+        self._indexes = [PackIndex(stem, repo.config.id_length) for stem in stems]
+        self._files = {os.path.realpath(index.stem + ".pack") for index in self._indexes}
+
+    def __contains__(self, stem: str) -> bool:
+        """By real path, so that a link to a pack is not taken for a second copy of it."""
+        return os.path.realpath(stem + ".pack") in self._files
+
+    def unheld(self, fan_out: int, ids: Iterable[bytes]) -> set[bytes]:
+        rest = set(ids)
+        for index in self._indexes:
+            if rest and (held := index.holding(fan_out, rest)):
+                if not is_sound(self._repo, index.stem):
+                    raise damaged_pack(index.stem, "does not match its checksum")
+                rest -= held
+        return rest
+
+
+def is_sound(repo: Repository, stem: str) -> bool:
+    """Both files match their checksums, and belong together. Hashed by children, at idle priority."""
+    if stem not in repo.sound:
+        length = repo.config.id_length
+        read = f'{{ head -c -{length} -- "$file" || echo unread >&2; }}'  # the pipe hides its status
+        script = f"for file; do {read} | {HASHES[length]}sum || exit; done"
+        finished = repo.launcher.run(["sh", "-c", script, "sh", stem + ".pack", stem + ".idx"])
+        if finished.status != 0 or finished.stderr:
+            raise failure("Verifying a pack", finished)
+        sums = b"".join(line[: 2 * length] for line in finished.stdout).decode()
+        if sums == tail(stem + ".idx", 2 * length).hex() and sums.startswith(
+            tail(stem + ".pack", length).hex()
+        ):
+            repo.sound.add(stem)
+    return stem in repo.sound
+
+
+@contextmanager
+def staging(repo: Repository) -> Iterator[str]:
+    """A prefix for files that are not yet packs of the repository. Whatever is left of them is removed."""
+    folder, prefix = repo.objects + "/pack", STAGED + os.urandom(4).hex()
+    try:
+        yield f"{folder}/{prefix}"
+    finally:
+        for name in listing(folder):
+            if name.startswith(prefix):
+                remove(f"{folder}/{name}")
+
+
+def pack_objects(
+    repo: Repository, prefix: str, options: Iterable[str], stdin: Iterable[bytes], size: int
+) -> str | None:
+    """Write a pack of about that size under a staging prefix. Its stem, or None if it would be empty."""
+    with repo.room_for(size):
+        written = repo.git(
+            *("pack-objects", "--delta-base-offset", "--non-empty", "--progress", *options),
+            prefix.removeprefix(repo.git_dir + "/"),  # relative, for the same reason as GIT_DIR
+            stdin=stdin,
+            config=NO_GRAPH,
+        )
+    checksum = written.read().decode().strip()
+    return f"{prefix}-{checksum}" if checksum else None
+
+
+def install(repo: Repository, staged: str) -> str:
+    """Give a sound pack its real name. The .pack comes last, so it appears whole or not at all."""
+    folder = os.path.dirname(staged)
+    stem = f"{folder}/pack-{tail(staged + '.pack', repo.config.id_length).hex()}"
+    suffixes = [suffix for suffix in (*SIDECARS, ".pack") if os.path.exists(staged + suffix)]
+    # The same name means the same bytes. Keeping the old file keeps it shared with forks.
+    if os.path.exists(stem + ".pack") and os.path.exists(stem + ".idx") and is_sound(repo, stem):
+        with suppress(PermissionError):
+            os.utime(stem + ".pack")
+            suffixes = [each for each in suffixes if each == ".mtimes" or not os.path.exists(stem + each)]
+    remove(stem + (".bitmap" if ".mtimes" in suffixes else ".mtimes"))
+    for suffix in suffixes:
+        os.rename(staged + suffix, stem + suffix)
+    sync_folder(folder)
+    repo.sound.add(stem)
+    return stem
+
+
+def _redundant(repo: Repository, stems: Iterable[str], holders: Holders) -> list[str]:
+    """Those of the packs that hold nothing which the holders lack."""
+    indexes = [PackIndex(stem, repo.config.id_length) for stem in stems if stem not in holders]
+    for fan_out in range(256):
+        repo.check()
+        contents = [index.ids(fan_out) for index in indexes]
+        if unheld := holders.unheld(fan_out, chain(*contents)):
+            indexes = [index for index, ids in zip(indexes, contents, strict=True) if unheld.isdisjoint(ids)]
+    return [index.stem for index in indexes]
+
+
+def retire(repo: Repository, stems: Iterable[str], holders: Holders) -> None:
+    doomed = _redundant(repo, stems, holders)
+    named = midx_packs(repo.objects + "/pack/multi-pack-index")
+    if doomed and (not named or any(os.path.basename(stem) + ".idx" in named for stem in doomed)):
+        drop_midx(repo)
+    for stem in doomed:
+        if not os.path.lexists(stem + ".keep"):
+            remove_pack(stem)
+            repo.sound.discard(stem)
+
+
+def remove_pack(stem: str) -> None:
+    for suffix in (".pack", *SIDECARS):
+        remove(stem + suffix)
+
+
+def drop_midx(repo: Repository) -> None:
+    for name, entry in sorted(listing(repo.objects + "/pack").items()):
+        if name.startswith("multi-pack-index") and not name.endswith(".lock"):
+            remove(entry.path)
+
+
+def unlink_loose(repo: Repository, loose: Loose, holders: Holders, spared: Container[bytes] = ()) -> None:
+    paths, done = list[bytes](), 0
+    for fan_out in range(256):
+        ids = loose.ids(fan_out)
+        staying = holders.unheld(fan_out, ids)
+        paths += (loose_path(id).encode() + b"\n" for id in ids if id not in staying and id not in spared)
+        done += len(ids)
+        if paths and (len(paths) >= UNLINK_BATCH or fan_out == 255):
+            share = max(FEWEST_PER_UNLINKER, len(paths) // UNLINKERS + 1)
+            finished = repo.launcher.run(["xargs", f"-P{UNLINKERS}", f"-n{share}", "rm", "-f"], paths)
+            if finished.status != 0:
+                raise failure("Unlinking loose objects", finished)
+            paths.clear()
+            repo.count(done, loose.count)
+    # A push makes a fan-out folder a moment before it moves its objects in.
+    if not is_pushing(repo.objects):
+        for name in FAN_OUTS.intersection(listing(repo.objects)):
+            with suppress(OSError):
+                os.rmdir(f"{repo.objects}/{name}")
+
+
+def id_lines(sources: Sequence[Loose | PackIndex], but_for: Holders | None = None) -> Iterator[bytes]:
+    for fan_out in range(256):
+        ids = [id for source in sources for id in source.ids(fan_out)]
+        wanted = sorted(but_for.unheld(fan_out, ids)) if but_for else ids
+        yield from (id.hex().encode() + b"\n" for id in wanted)
+
+
+def loose_bytes(repo: Repository) -> int:
+    loose = Loose(repo)
+    paths = (f"{repo.git_dir}/{loose_path(id)}" for fan_out in range(256) for id in loose.ids(fan_out))
+    return sum(status.st_size for status in map(status_of, paths) if status)

@@ -1,0 +1,294 @@
+"""A survey of what a repository's folders hold. Starts no Git and writes nothing."""
+
+import math
+import os
+import re
+import struct
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+from gclane.fs import Listing, head, listing, modified, status_of
+from gclane.repo import debris
+from gclane.repo.packindex import read_ages
+from gclane.units import HOUR, MINUTE
+from gclane.usage import on_disk, walk
+
+# gclane's own files in a Git folder.
+LIMBO = "gclane-limbo"
+UNCHECKED = "unchecked"  # in limbo, from when a pack enters until the repository is known to do without it
+CHECKED_TIPS = "checked-tips"  # in limbo: ref tips that are known to need nothing in it, dated when listed
+LOOKED = "gclane-looked"  # when garbage was last measured
+EXPIRED = "gclane-expired"  # when cruft or limbo that had come of age was last acted on
+
+FAN_OUTS = frozenset(f"{number:02x}" for number in range(256))
+LOOSE_NAME = re.compile(r"[0-9a-f]{38}|[0-9a-f]{62}")
+# Fewer fan-out folders than this means under 400 loose objects, so a sweep need not open them.
+SPARSE_FAN_OUTS = 200
+BLOCK = 4096
+# Enough loose files to tell their mean size within about a fifth.
+SAMPLED = 50
+# A sweep stops counting refs or loose objects here, well past every threshold.
+ENOUGH = 5000
+# A quarantine untouched for longer is taken for a dead push when deciding whether to wait.
+PUSH_SECONDS = HOUR
+_NEVER_PACKED = re.compile(r".*/refs/(bisect|worktree|rewritten)/.*|.*/HEAD")
+
+
+class Pack(NamedTuple):
+    stem: str  # its path without a suffix
+    size: int
+    objects: int  # estimated from the size of the index
+    written: float = 0  # the index's mtime; the pack's own is raised whenever Git wants an object again
+    relinked: float = 0  # the pack's ctime, which also moves when a fork lets go of it
+    kept: bool = False
+    promisor: bool = False
+    bitmap: bool = False
+    shared: bool = False  # hard-linked, as Gitea's forks are
+    in_midx: bool = False
+    ages: frozenset[int] | None = None  # the distinct mtimes in a cruft pack
+
+    @property
+    def cruft(self) -> bool:
+        return self.ages is not None
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.stem) + ".pack"
+
+
+class LimboPack(NamedTuple):
+    """A pack in limbo."""
+
+    stem: str
+    size: int
+    since: float
+
+
+@dataclass
+class Survey:
+    packs: list[Pack] = field(default_factory=list)
+    loose: int = 0
+    loose_size: int = field(default=BLOCK, compare=False)  # on disk, on average; a sweep samples it
+    loose_since: float = math.inf
+    loose_refs: int = 0
+    has_refs: bool = False
+    refs_changed: float = 0  # no object can have become unreachable later than this
+    oldest_reflog: float = math.inf
+    reflog_bytes: int = 0  # so that two surveys differ when a reflog was expired
+    debris: list[str] = field(default_factory=list)
+    empty_ref_folders: list[str] = field(default_factory=list)
+    unindexed: list[str] = field(default_factory=list)  # packs that lost their index
+    young_ref_locks: list[str] = field(default_factory=list)
+    gc_locked: bool = field(default=False, compare=False)
+    reftable: bool = False
+    midx_bitmap: bool = False
+    graph_written: float = 0
+    server_info_written: float | None = None  # None unless it is served over dumb HTTP
+    borrows: bool = False
+    cut_history: bool = False  # shallow, or grafted
+    limbo: list[LimboPack] = field(default_factory=list)
+    limbo_unchecked: bool = False  # it takes a walk of the whole history to know that no ref needs limbo
+    moved_since_limbo_check: bool = field(default=False, compare=False)
+    refs_outside: bool = False  # symlinks lead to them, so their mtimes are not seen
+    looked: float = field(default=0, compare=False)
+    expired: float = field(default=0, compare=False)
+
+
+def take_survey(git_dir: str, now: float, *, thorough: bool = True) -> Survey:
+    """A sweep's survey is not `thorough`: it estimates loose objects, and skips what only a job needs."""
+    survey = Survey()
+    folders = {"": listing(git_dir)}
+    for folder in debris.DEBRIS_FOLDERS[1:]:
+        parent, _, name = folder.rpartition("/")
+        wanted = name in folders[parent] and (thorough or name in ("objects", "pack", "reftable"))
+        folders[folder] = listing(f"{git_dir}/{folder}") if wanted else {}
+    for folder, entries in folders.items():
+        if entries:
+            survey.debris += debris.debris_in(folder, entries, now)
+    top, objects, info = folders[""], folders["objects"], folders["objects/info"]
+
+    _survey_packs(survey, folders["objects/pack"], now)
+    _survey_loose(survey, objects, now, thorough)
+    _survey_refs(survey, git_dir, top, folders["reftable"], now, thorough or LIMBO in top)
+    survey.looked, survey.expired = _stamped(top, LOOKED, now), _stamped(top, EXPIRED, now)
+    survey.gc_locked = "gc.pid" in top or "gc.pid.lock" in top or "maintenance.lock" in objects
+    if LIMBO in top:
+        in_limbo = listing(top[LIMBO].path)
+        for name in sorted(in_limbo):
+            if name.endswith(".pack") and (status := status_of(in_limbo[name].path)):
+                survey.limbo.append(LimboPack(in_limbo[name].path[:-5], status.st_size, status.st_mtime))
+        survey.limbo_unchecked = UNCHECKED in in_limbo or bool(survey.limbo and CHECKED_TIPS not in in_limbo)
+        survey.moved_since_limbo_check = survey.refs_changed >= _stamped(in_limbo, CHECKED_TIPS, now)
+    if thorough:
+        survey.reftable = "reftable" in top
+        survey.borrows = "alternates" in info and bool(head(info["alternates"].path, 4096).strip())
+        survey.cut_history = "shallow" in top or "grafts" in folders["info"]
+        survey.graph_written = max(map(modified, graph_files(git_dir)))
+        if "refs" in folders["info"] or "packs" in info:
+            survey.server_info_written = min(map(modified, server_info_files(git_dir)))
+    return survey
+
+
+def _stamped(entries: Listing, name: str, now: float) -> float:
+    """When one of our files was dated, or 0. A date in the future is a wrong clock's, and says nothing."""
+    moment = modified(entries[name].path) if name in entries else 0
+    return moment if moment <= now + MINUTE else 0  # `now` is read before a survey, which takes a while
+
+
+def is_pushing(objects_dir: str) -> bool:
+    """A push shows as a quarantine, and then, if it came as a pack, as a .keep until its refs have moved."""
+    signs = [entry.path for name, entry in listing(objects_dir).items() if debris.QUARANTINE.fullmatch(name)]
+    keeps = (entry.path for name, entry in listing(objects_dir + "/pack").items() if name.endswith(".keep"))
+    signs += filter(debris.is_transfer_keep, keeps)
+    return not all(debris.is_stale(path, PUSH_SECONDS, time.time()) for path in signs)
+
+
+def graph_files(git_dir: str) -> tuple[str, str]:
+    return f"{git_dir}/objects/info/commit-graph", f"{git_dir}/objects/info/commit-graphs/commit-graph-chain"
+
+
+def server_info_files(git_dir: str) -> tuple[str, str]:
+    return f"{git_dir}/info/refs", f"{git_dir}/objects/info/packs"
+
+
+def packs_in(objects_dir: str, now: float) -> list[Pack]:
+    survey = Survey()
+    _survey_packs(survey, listing(objects_dir + "/pack"), now)
+    return survey.packs
+
+
+def loose_ids(objects_dir: str, fan_out: int) -> set[bytes]:
+    prefix = f"{fan_out:02x}"
+    names = filter(LOOSE_NAME.fullmatch, listing(f"{objects_dir}/{prefix}"))
+    return {bytes.fromhex(prefix + name) for name in names}
+
+
+def _survey_packs(survey: Survey, files: Listing, now: float) -> None:
+    midx = midx_packs(files["multi-pack-index"].path) if "multi-pack-index" in files else frozenset()
+    for name in sorted(files):
+        stem, dot, suffix = name.rpartition(".")
+        path = files[name].path
+        if name.startswith((".tmp-", "tmp_")):
+            continue
+        if name.startswith("multi-pack-index"):
+            survey.midx_bitmap |= suffix == "bitmap" and bool(midx)
+        elif suffix == "keep" and debris.is_abandoned_keep(path, now):
+            survey.debris.append(path)
+        elif stem + ".pack" not in files:
+            if dot + suffix in debris.SIDECARS and debris.is_stale(path, debris.STALE_LOCK, now):
+                survey.debris.append(path)
+        elif suffix == "pack" and stem + ".idx" not in files:
+            if debris.is_stale(path, debris.STALE_TEMPORARY, now):
+                survey.unindexed.append(path[:-5])
+        elif suffix == "pack":
+            with suppress(FileNotFoundError):
+                pack, index = files[name].stat(), files[stem + ".idx"].stat()
+                survey.packs.append(
+                    Pack(
+                        stem=path[:-5],
+                        size=pack.st_size,
+                        objects=max(1, (index.st_size - 1072) // 28),  # a header, then 28 bytes each
+                        written=index.st_mtime,
+                        relinked=pack.st_ctime,
+                        kept=stem + ".keep" in files or files[name].is_symlink(),
+                        promisor=stem + ".promisor" in files,
+                        bitmap=stem + ".bitmap" in files,
+                        shared=pack.st_nlink > 1,
+                        in_midx=stem + ".idx" in midx,
+                        ages=frozenset(read_ages(path[:-5])) if stem + ".mtimes" in files else None,
+                    )
+                )
+
+
+def midx_packs(path: str) -> frozenset[str]:
+    """The names in the file's first chunk, PNAM; see gitformat-pack(5)."""
+    header = head(path, 36)
+    if len(header) < 36 or header[12:16] != b"PNAM":
+        return frozenset()
+    start, end = struct.unpack(">16xQ4xQ", header)
+    return frozenset(os.fsdecode(head(path, min(end, 1 << 24))[start:]).split("\0"))
+
+
+def _survey_loose(survey: Survey, objects: Listing, now: float, thorough: bool) -> None:
+    fan_outs = sorted(FAN_OUTS.intersection(objects))
+    if not thorough and len(fan_outs) < SPARSE_FAN_OUTS:
+        survey.loose = round(-256 * math.log1p(-len(fan_outs) / 256))  # ids fall into folders at random
+        return
+    if not thorough:
+        files = (entry.path for name in fan_outs for entry in listing(objects[name].path).values())
+        sizes = [on_disk(status) for status in map(status_of, islice(files, SAMPLED)) if status]
+        survey.loose_size = sum(sizes) // len(sizes) if sizes else BLOCK
+    for counted, fan_out in enumerate(fan_outs, start=1):
+        folder = objects[fan_out].path
+        with suppress(FileNotFoundError, NotADirectoryError):
+            names = os.listdir(folder)
+            strays = [name for name in names if not LOOSE_NAME.fullmatch(name)]
+            survey.loose += len(names) - len(strays)
+            if thorough and len(names) > len(strays):
+                survey.loose_since = min(survey.loose_since, os.stat(folder).st_mtime)
+            temporary = (f"{folder}/{name}" for name in strays if name.startswith("tmp_obj_"))
+            survey.debris += (
+                path for path in temporary if debris.is_stale(path, debris.STALE_TEMPORARY, now)
+            )
+        if not thorough and survey.loose > ENOUGH:
+            survey.loose = survey.loose * len(fan_outs) // counted
+            return
+
+
+def _survey_refs(
+    survey: Survey, git_dir: str, top: Listing, tables: Listing, now: float, thorough: bool
+) -> None:
+    changes = [modified(top[name].path) for name in ("packed-refs", "reftable") if name in top]
+    if tables:
+        survey.loose_refs = sum(name.endswith(".ref") for name in tables) - 1
+    else:
+        for entry in _ref_files(survey, git_dir + "/refs", now, changes):
+            if not thorough:
+                survey.loose_refs += 1
+                if survey.loose_refs > ENOUGH:
+                    break
+            elif status := status_of(entry.path):
+                changes.append(status.st_mtime)
+                symbolic = status.st_size not in (41, 65) and head(entry.path, 4) == b"ref:"
+                survey.loose_refs += not (symbolic or _NEVER_PACKED.fullmatch(entry.path[len(git_dir) :]))
+    if thorough:
+        for entry in _ref_files(survey, git_dir + "/logs", now, changes):
+            if status := status_of(entry.path):
+                changes.append(status.st_mtime)
+                survey.reflog_bytes += status.st_size
+                if first := re.search(rb"> (\d+) [-+]\d{4}", head(entry.path, 1024)):
+                    survey.oldest_reflog = min(survey.oldest_reflog, int(first[1]))
+        for name in ("HEAD", "index", "shallow", "reftable", "worktrees"):
+            changes += (status.st_mtime for status in walk(f"{git_dir}/{name}"))
+        stores = (top.get(name) for name in ("refs", "packed-refs", "reftable", "logs", "worktrees"))
+        survey.refs_outside |= "commondir" in top or any(entry.is_symlink() for entry in stores if entry)
+        packed = b" refs/" in head(git_dir + "/packed-refs", 512)
+        survey.has_refs = bool(tables) or packed or survey.loose_refs > 0
+    survey.refs_changed = max(changes, default=0)
+
+
+def _ref_files(survey: Survey, top: str, now: float, changes: list[float]) -> Iterator[os.DirEntry[str]]:
+    """The files of a tree of refs or logs. Its folders' mtimes, locks and empty folders are noted."""
+    pending = [(top, 0)]
+    while pending:
+        folder, depth = pending.pop()
+        entries = listing(folder)
+        changes.append(modified(folder))
+        # Depth 1 is refs/heads and its like, which stay.
+        if not entries and depth > 1 and changes[-1] < now - debris.STALE_REF_FOLDER:
+            survey.empty_ref_folders.append(folder)
+        for name, entry in entries.items():
+            if entry.is_dir(follow_symlinks=False):
+                pending.append((entry.path, depth + 1))
+            elif not name.endswith(".lock"):
+                # Old Gits wrote a symbolic ref as a symlink to "refs/...".
+                survey.refs_outside |= entry.is_symlink() and not os.readlink(entry.path).startswith("refs/")
+                yield entry
+            elif debris.is_stale(entry.path, debris.STALE_LOCK, now):
+                survey.debris.append(entry.path)
+            else:
+                survey.young_ref_locks.append(entry.path)

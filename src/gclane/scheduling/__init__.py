@@ -1,0 +1,1 @@
+"""Finding the repositories that need work, and queueing it."""

@@ -1,0 +1,114 @@
+"""The schedule: scan the root, and queue the neediest repository whenever no other job runs or waits."""
+
+import logging
+import math
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from gclane.errors import Conflict
+from gclane.loop import Loop
+from gclane.queue.job import JobState
+from gclane.repo.names import account_of
+from gclane.scheduling.catalogue import Catalogue
+from gclane.tasks.gc.order import GcOrder
+from gclane.tasks.history import CLOCK_SLACK, GcOutcomes
+from gclane.tasks.task import TaskEnv
+from gclane.units import DAY, HOUR, MINUTE
+
+log = logging.getLogger("gclane")
+
+# Doubles with each failure. The first outlasts somebody else's gc; the last still tries every day.
+FIRST_BACKOFF, LONGEST_BACKOFF = 5 * MINUTE, DAY
+# Whoever cancelled a job does not want to see it start again at once.
+CANCELLED_BACKOFF = HOUR
+# Percent of the last minute in which some task stalled. An ordinary gc stays well below both.
+PRESSURE_LIMITS = {"io": 50.0, "memory": 10.0}
+# On a box that is always under pressure, neglect makes it worse: one job goes ahead this often.
+LONGEST_HOLD = 15 * MINUTE
+
+
+def pressure(folder: Path = Path("/proc/pressure")) -> str | None:
+    """The resource that the kernel says is short, if it reports that at all."""
+    for resource, limit in PRESSURE_LIMITS.items():
+        with suppress(OSError):
+            stalled = re.search(r"some .*avg60=([\d.]+)", (folder / resource).read_text())
+            if stalled and float(stalled[1]) > limit:
+                return resource
+    return None
+
+
+def backoff(record: GcOutcomes, futile: int) -> float:
+    """Seconds to leave a repository alone after its last gc. `futile` gcs in a row left it needy."""
+    if record.state is JobState.CANCELLED:
+        return CANCELLED_BACKOFF
+    # One such gc is no reason to wait, since a push may have landed while it ran. Nor is one crash, which
+    # may have left a lock in the way of pushes.
+    setbacks = record.failures - record.interrupted if record.failures else futile - 1
+    return min(FIRST_BACKOFF << min(setbacks - 1, 16), LONGEST_BACKOFF) if setbacks > 0 else 0
+
+
+class Schedule:
+    def __init__(
+        self,
+        env: TaskEnv,
+        catalogue: Catalogue,
+        clock: Callable[[], float] = time.time,
+        pressure: Callable[[], str | None] = pressure,
+    ) -> None:
+        self._env, self._catalogue, self._clock, self._pressure = env, catalogue, clock, pressure
+        self._queued: dict[str, int] = {}  # times in a row, without the need going away in between
+        self._held_since: float | None = None
+        self._next_scan = -math.inf
+        self.loop = Loop("schedule", self._step)
+        env.database.changes.listeners.append(self.loop.wake)
+
+    def queue_next(self) -> str | None:
+        """Queue one repository if this is the time for it, and return its name."""
+        gcs, now = self._env.queues["gc"], self._clock()
+        status = gcs.summary()
+        if status.queued or status.running or status.paused:
+            return None
+        records = self._env.history.gc_outcomes()
+        needy = self._catalogue.neediest()
+        self._queued = {name: self._queued[name] for name in needy if name in self._queued}
+        for name in needy:
+            record = records.get(name, GcOutcomes())
+            # A gc that is dated in the future ended at an unknown time.
+            waiting = -CLOCK_SLACK < now - record.ended < backoff(record, self._queued.get(name, 0))
+            if waiting or self._env.lockouts.is_locked(account_of(name)):
+                continue
+            self._catalogue.refresh(name)  # another process may have seen to it since the scan
+            if not ((entry := self._catalogue.get(name)) and entry.need.reasons):
+                self._queued.pop(name, None)
+                continue
+            if self._holding_off(now):
+                return None
+            try:
+                gcs.submit(GcOrder(name), asked_by="schedule", only_if_idle=True)
+            except Conflict:
+                return None
+            self._queued[name] = self._queued.get(name, 0) + 1
+            return name
+        self._held_since = None
+        return None
+
+    def _holding_off(self, now: float) -> bool:
+        if (short := self._pressure()) and self._held_since is None:
+            log.info("background work waits: the kernel reports %s pressure", short)
+            self._held_since = now
+        if not short or now - (self._held_since or now) >= LONGEST_HOLD:
+            self._held_since = None
+        return self._held_since is not None
+
+    def _step(self) -> float:
+        if time.monotonic() >= self._next_scan:
+            self._next_scan = time.monotonic() + self._env.settings.scan_every
+            self._catalogue.scan(only_changed=True)
+            self._catalogue.recover()
+            self._env.history.trim_hourly()
+        if self._env.settings.auto:
+            self.queue_next()
+        return self._next_scan - time.monotonic()

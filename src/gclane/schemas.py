@@ -1,0 +1,55 @@
+"""The API's answers other than jobs."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Generic, Literal, TypeVar
+
+from gclane.errors import Note
+
+Item = TypeVar("Item")
+# The kinds that had a route before every kind got POST /v1/queues/KIND/jobs: its path, and its operation.
+NAMED_ROUTES = {
+    "gc": ("repos/gc", "Repos.Gc"),
+    "inspect": ("repos/inspect", "Repos.Inspect"),
+    "purge": ("accounts/purge", "Accounts.Purge"),
+}
+RepoSort = Literal["name", "size", "reclaimable", "urgency", "maintained"]
+
+
+@dataclass(frozen=True)
+class Page(Generic[Item]):
+    items: list[Item]
+    next_offset: int | None
+    total: int | None = None  # where counting is cheap
+
+    @classmethod
+    def of(cls, one_extra: list[Item], limit: int, offset: int, total: int | None = None) -> "Page[Item]":
+        """From up to `limit + 1` items, the last of which only shows that there are more."""
+        return cls(one_extra[:limit], offset + limit if len(one_extra) > limit else None, total)
+
+
+@dataclass(frozen=True)
+class RepoSummary:
+    name: str
+    size: int  # of its objects; loose ones are estimated
+    reclaimable: int  # an estimate
+    need: tuple[str, ...]  # empty if a sweep would leave it alone
+    urgency: float
+    excluded: bool
+    maintained_at: datetime | None
+    failures: int  # in a row
+    error: str | None  # of the last gc, or why it cannot be read
+
+
+@dataclass(frozen=True)
+class PlannedStep:
+    step: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class RepoPlan:
+    repo: str
+    steps: tuple[PlannedStep, ...]
+    notes: tuple[Note, ...]
+    limbo_bytes: int

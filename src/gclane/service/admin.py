@@ -1,0 +1,49 @@
+"""What only an admin can ask for, apart from jobs."""
+
+from typing import cast
+
+from gclane.errors import Note
+from gclane.hosts.forge import PurgePreview
+from gclane.queue.job import QueueStatus
+from gclane.queue.lanes import LaneStatus, lanes
+from gclane.service.jobs import JobService
+from gclane.tasks.purge import Purge
+from gclane.tasks.registry import FIRST_KINDS
+from gclane.tasks.task import AnyJob
+
+
+class AdminService(JobService):
+    def pause(self, kind: str = "gc") -> QueueStatus:
+        self.caller.require_admin("pause a queue")
+        self._task(kind).queue.pause()
+        return self.queue(kind)
+
+    def resume(self, kind: str = "gc") -> QueueStatus:
+        self.caller.require_admin("resume a queue")
+        self._task(kind).queue.resume()
+        return self.queue(kind)
+
+    def lanes(self, all_kinds: bool = False) -> list[LaneStatus]:
+        self.caller.require_admin("see every lane")
+        return [each for each in lanes(self.app.database) if all_kinds or each.kind in FIRST_KINDS]
+
+    def alerts(self) -> list[Note]:
+        self.caller.require_admin("see alerts")
+        return self.app.alerts()
+
+    def scan(self, *, everything: bool = False, recover: bool = False) -> list[str]:
+        """Look at the root afresh, and name what a sweep takes. To `recover` is to heal from limbo first."""
+        self.caller.require_admin("scan the root")
+        self.app.catalogue.scan()
+        if recover:
+            self.app.catalogue.recover()
+        return self.app.catalogue.neediest(everything=everything)
+
+    def run_queued(self, job: AnyJob) -> None:
+        """With no server, run a job that an earlier command left queued."""
+        self.caller.require_admin("run another's job")
+        self._task(job.kind).queue._run_through(job.id)
+
+    def purge_preview(self, account: str) -> PurgePreview:
+        self.caller.require_admin("purge an account")
+        return cast(Purge, self.app.tasks["purge"]).preview(account)

@@ -1,0 +1,78 @@
+"""Listing repositories, planning a gc, and restoring."""
+
+from collections.abc import Callable
+
+from gclane.errors import Conflict, JobFailure
+from gclane.queue.store import moment
+from gclane.scheduling.catalogue import Entry
+from gclane.schemas import Page, PlannedStep, RepoPlan, RepoSort, RepoSummary
+from gclane.service.jobs import JobService
+from gclane.tasks.gc.needs import explain
+from gclane.tasks.gc.order import GcOrder
+from gclane.tasks.gc.plan import plan
+from gclane.tasks.gc.run import preview
+from gclane.tasks.gc.task import parse_grace
+from gclane.tasks.history import GcOutcomes
+from gclane.tasks.restore import Restored
+
+_SORT_KEYS: dict[RepoSort, Callable[[Entry, GcOutcomes], float]] = {
+    "name": lambda entry, record: 0,
+    "size": lambda entry, record: -entry.size,
+    "reclaimable": lambda entry, record: -entry.need.reclaimable,
+    "urgency": lambda entry, record: -(entry.need.urgency + 1e6 * record.failures),  # failing ones first
+    "maintained": lambda entry, record: -(record.done or 0),
+}
+
+
+class RepoService(JobService):
+    def repos(
+        self, *, search: str = "", sort: RepoSort = "name", limit: int = 100, offset: int = 0
+    ) -> Page[RepoSummary]:
+        entries, records, never = self.app.catalogue.entries, self.app.history.gc_outcomes(), GcOutcomes()
+        words, key = search.casefold().strip(), _SORT_KEYS[sort]
+        names = [name for name in entries if self.caller.may_see(name) and words in name.casefold()]
+        names.sort(key=lambda name: (key(entries[name], records.get(name, never)), name.casefold()))
+        shown = names[offset : offset + limit + 1]
+        summaries = [self._summary(name, entries[name], records.get(name, never)) for name in shown]
+        return Page.of(summaries, limit, offset, len(names))
+
+    def repo(self, name: str) -> RepoSummary | None:
+        """By its resolved name, as of the last scan."""
+        entry = self.app.catalogue.get(name) if self.caller.may_see(name) else None
+        return entry and self._summary(name, entry, self.app.history.gc_outcomes().get(name, GcOutcomes()))
+
+    def plan(self, repo: str, *, full: bool = False, grace: str | int | None = None) -> RepoPlan:
+        order = GcOrder(self._resolve(repo), full, parse_grace(grace, self.caller))
+        try:
+            state = preview(order, self.app.settings)
+        except JobFailure as failure:
+            raise Conflict(self._redact(str(failure)), code=failure.code) from None
+        steps = tuple(PlannedStep(step, reason) for step, reason in plan(state).items())
+        return RepoPlan(
+            order.repo, steps, tuple(explain(state)), sum(pack.size for pack in state.survey.limbo)
+        )
+
+    def restore(self, repo: str) -> Restored:
+        """Ask for a restore and wait for it. A job that does not end done is a refusal."""
+        if self.queue("restore").paused:
+            raise Conflict(
+                "Restores are paused. An admin can run gclane resume --kind restore.", code="paused"
+            )
+        job = self._shown(self._task("restore").queue.wait(self.submit("restore", repo=repo).id))
+        if not isinstance(job.report, Restored):
+            raise Conflict(job.error or f"{job.id} was cancelled.", code=job.error_code)
+        return job.report
+
+    def _summary(self, name: str, entry: Entry, record: GcOutcomes) -> RepoSummary:
+        need, error = entry.need, entry.error or record.error
+        return RepoSummary(
+            name=name,
+            size=entry.size,
+            reclaimable=need.reclaimable,
+            need=need.reasons,
+            urgency=need.urgency,
+            excluded=entry.excluded,
+            maintained_at=moment(record.done),
+            failures=record.failures,
+            error=error and self._redact(error),
+        )

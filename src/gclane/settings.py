@@ -1,0 +1,213 @@
+"""Settings: flags, then GCLANE_* variables, then a TOML file."""
+
+import difflib
+import os
+import re
+import socket
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from gclane.errors import Refused
+from gclane.fs import is_within, listing
+from gclane.queue.boxlock import DEFAULT_LOCK
+from gclane.repo.names import is_git_dir
+from gclane.repo.policy import GcPolicy, Hours
+from gclane.units import DAY, MIB, MINUTE, parse_duration, parse_size
+
+SYSTEM_CONFIG = "/etc/gclane/config.toml"
+# A hundred times the commented example; anything larger is the wrong file.
+CONFIG_BYTES = MIB
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def _xdg(variable: str, default: str) -> str:
+    folder = os.environ.get(variable, "")
+    return os.path.join(folder if os.path.isabs(folder) else os.path.expanduser(default), "gclane")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(GcPolicy):
+    """A gc's policy, and all the rest. Durations are seconds and sizes are bytes."""
+
+    state: str = field(default_factory=lambda: _xdg("XDG_STATE_HOME", "~/.local/state"))
+    lock: str = str(DEFAULT_LOCK)
+    listen: Address = Address("127.0.0.1", 7420)  # noqa: RUF009 (a tuple)
+    public_url: str | None = None
+    auto: bool = True
+    scan_every: int = MINUTE  # loose objects do no harm within a minute, and a scan is cheap
+    exclude: tuple[str, ...] = ()
+    history: int = 90 * DAY  # a quarter, so that "since when has it failed" has an answer
+    webhook: str | None = field(default=None, repr=False)
+    forge: str | None = None
+    gitea_url: str | None = None
+    gitea_token_file: str | None = None
+    database_url: str | None = field(default=None, repr=False)
+    lane: str = field(default_factory=socket.gethostname)
+
+
+def _path(text: str) -> str:
+    return os.path.abspath(os.path.expanduser(text))
+
+
+def _switch(text: str) -> bool:
+    if text.lower() not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError(f"{text!r} is neither true nor false")
+    return text.lower() in ("true", "yes", "on", "1")
+
+
+def _address(text: str) -> Address:
+    match = re.fullmatch(r"(?:(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):)?([0-9]{1,5})", text, re.ASCII)
+    if not match or int(match[3]) > 65535:
+        raise ValueError(f"{text!r} is not an address; write it like 127.0.0.1:7420")
+    return Address(match[1] or match[2] or "127.0.0.1", int(match[3]))
+
+
+def _url(text: str) -> str:
+    """The value is not quoted in the error, since a URL may hold a secret."""
+    try:
+        parts = urlsplit(text)
+        valid = (
+            parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and text.isprintable()
+        )
+    except ValueError:
+        valid = False
+    if not valid:
+        raise ValueError("it is not a URL; write it like https://example.com/path")
+    return text
+
+
+def _forge(text: str) -> str:
+    if text.lower() not in ("plain", "gitea"):
+        raise ValueError(f"{text!r} is neither plain nor gitea (which covers Forgejo)")
+    return text.lower()
+
+
+def _positive_duration(text: str) -> int:
+    if not (seconds := parse_duration(text)):
+        raise ValueError("it must be a second or more")
+    return seconds
+
+
+def _memory(text: str) -> int:
+    if (size := parse_size(text)) < 16 * MIB:  # below this, Git's windows hold no object worth a delta
+        raise ValueError(f"{text!r} is too little for Git; give 16MiB or more")
+    return size
+
+
+_PATHS = ("root", "state", "lock", "gitea_token_file")
+_LISTS = ("lenders", "exclude")
+_PARSERS: dict[str, Callable[[str], object]] = {
+    **dict.fromkeys(_PATHS, _path),
+    **dict.fromkeys(("grace", "limbo"), parse_duration),
+    **dict.fromkeys(("timeout", "patience", "scan_every", "history"), _positive_duration),
+    **dict.fromkeys(("public_url", "webhook", "gitea_url"), _url),
+    "git": os.path.expanduser,
+    "min_free": parse_size,
+    "memory": _memory,
+    "listen": _address,
+    "auto": _switch,
+    "full_hours": Hours.parse,
+    "forge": _forge,
+}
+KEYS = tuple(setting.name for setting in fields(Settings))
+
+
+def load_settings(config: str | None = None, **flags: str | None) -> Settings:
+    """Raises `Refused`, naming the value that is wrong and where it was set."""
+    given: dict[str, tuple[object, str]] = {}
+    if file := _config_file(config):
+        for key, value in _read(file).items():
+            if key in _PATHS and isinstance(value, str) and value.strip():
+                value = os.path.join(os.path.dirname(file), os.path.expanduser(value.strip()))
+            given[key] = value, f"{key} in {file}"
+    for key in KEYS:
+        if (flag := flags.get(key)) is not None:
+            if not flag.strip():  # an unset shell variable must not turn into the current folder
+                raise Refused(f"The {key} that was given is empty.")
+            given[key] = flag, f"--{key}"
+        elif value := os.environ.get(variable := f"GCLANE_{key.upper()}", "").strip():
+            given[key] = value, variable
+    values: dict[str, Any] = {}
+    for key, (value, source) in given.items():
+        try:
+            if value != "":
+                values[key] = _parse(key, value)
+        except ValueError as error:
+            raise Refused(f"{source} is wrong: {error}.") from None
+    return _checked(values)
+
+
+def _parse(key: str, value: object) -> object:
+    if key in _LISTS:
+        items = value.split(",") if isinstance(value, str) else value
+        if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+            raise ValueError('it must be a list of names, such as ["alice/app.git", "mirrors/*"]')
+        return tuple(item.strip() for item in items if item.strip())
+    if not isinstance(value, str | int) or "\0" in str(value):
+        raise ValueError("it must be one value in quotes")
+    return _PARSERS.get(key, str)(str(value).strip())
+
+
+def _checked(values: dict[str, Any]) -> Settings:
+    if root := values.get("root"):
+        values["root"] = root = os.path.realpath(root)
+        if not os.path.isdir(root) or not os.access(root, os.R_OK | os.X_OK):
+            raise Refused(f"The root {root} is not a folder that this user can read. Check the path.")
+        if is_git_dir(listing(root)):
+            raise Refused(f"The root {root} is itself a repository. Give the folder that holds repositories.")
+    for key in _LISTS:
+        values[key] = tuple(_below(root, pattern) for pattern in values.get(key, ()))
+    settings = Settings(**values)
+    if settings.forge == "gitea" and not (settings.gitea_url and settings.gitea_token_file):
+        raise Refused("The forge is gitea, so set GCLANE_GITEA_URL and GCLANE_GITEA_TOKEN_FILE too.")
+    return settings
+
+
+def _below(root: str | None, pattern: str) -> str:
+    """A pattern as names are written, whether it was given as a path or with a trailing slash."""
+    pattern = os.path.expanduser(pattern)
+    if root and os.path.isabs(pattern):
+        if is_within(real := os.path.realpath(pattern), root):
+            pattern = os.path.relpath(real, root)
+        elif os.path.exists(real):  # a symlink in the root may lead there
+            return real
+    return os.path.normpath(pattern).strip("/")
+
+
+def _config_file(flag: str | None) -> str | None:
+    if named := flag or os.environ.get("GCLANE_CONFIG"):
+        return _path(named)
+    usual = (os.path.join(_xdg("XDG_CONFIG_HOME", "~/.config"), "config.toml"), SYSTEM_CONFIG)
+    return next(filter(os.path.lexists, usual), None)
+
+
+def _read(file: str) -> Mapping[str, object]:
+    try:
+        with Path(file).open("rb") as stream:
+            content = stream.read(CONFIG_BYTES + 1)
+        if len(content) > CONFIG_BYTES:
+            raise Refused(f"{file} is over 1 MiB, which is too large for a config file. Check the path.")
+        table = tomllib.loads(content.decode("utf-8-sig"))
+    except OSError as error:
+        raise Refused(f"The config file {file} cannot be read ({error.strerror}). Check the path.") from None
+    except UnicodeDecodeError:
+        raise Refused(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise Refused(f'{file} is not valid TOML: {error}. Lines read like grace = "14d".') from None
+    for key in table:
+        if key not in KEYS:
+            close = difflib.get_close_matches(key.lower().removeprefix("gclane_"), KEYS, n=1)
+            remedy = f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(KEYS)}."
+            raise Refused(f"{file} has an unknown key {key!r}. {remedy}")
+    return table

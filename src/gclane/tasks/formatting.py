@@ -1,0 +1,31 @@
+"""A job in a few words, the same in the log, the terminal and the console."""
+
+from gclane.queue.job import JobState
+from gclane.tasks.registry import TASKS
+from gclane.tasks.task import AnyJob, Task
+from gclane.units import ordinal
+
+
+def outcome(job: AnyJob) -> str:
+    match job.state:
+        case JobState.QUEUED:
+            return (
+                f"waiting for {job.waiting_for}"
+                if job.waiting_for
+                else f"{ordinal((job.position or 0) + 1)} in the queue"
+            )
+        case JobState.RUNNING if job.progress and job.progress.total:
+            return f"{job.progress.step} {job.progress.done or 0:,}/{job.progress.total:,}"
+        case JobState.RUNNING:
+            return job.progress.step if job.progress else "starting"
+        case JobState.DONE:
+            return TASKS.get(job.kind, Task).summary(job.report)
+    return f"{job.state}: {job.error}" if job.error else job.state
+
+
+def details(job: AnyJob) -> list[str]:
+    return TASKS.get(job.kind, Task).details(job.report) if job.report else []
+
+
+def tags(job: AnyJob) -> list[str]:
+    return TASKS.get(job.kind, Task).tags(job.order)

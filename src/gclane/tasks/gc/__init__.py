@@ -1,0 +1,1 @@
+"""The gc: survey, plan, act."""

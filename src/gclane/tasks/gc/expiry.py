@@ -1,0 +1,132 @@
+"""The steps that delete objects: from the cruft into limbo, and from limbo for good."""
+
+import os
+import time
+from contextlib import suppress
+
+from gclane.errors import Note
+from gclane.fs import remove, stamp
+from gclane.git.running import wait_for_pushes
+from gclane.repo import limbo, refs
+from gclane.repo.keeping import reason_to_keep
+from gclane.repo.packindex import read_ages, write_ages
+from gclane.repo.packs import Holders, install, pack_objects, retire, staging
+from gclane.repo.repository import Repository
+from gclane.repo.survey import EXPIRED, UNCHECKED, is_pushing
+from gclane.tasks.gc import compact
+from gclane.tasks.gc.indexes import drop_commit_graph
+from gclane.tasks.gc.plan import PlanInput, packs_to_sort_out
+
+# Longer than nearly any hook, and short enough that a stalled push does not hold up the queue.
+PUSH_WAIT_SECONDS = 30.0
+
+
+def expire_cruft(repo: Repository, state: PlanInput) -> None:
+    if not state.expired_ages or _must_wait(repo):
+        return
+    stamp(f"{repo.git_dir}/{EXPIRED}", time.time())
+    if _reason_to_keep(repo):
+        return
+    if not state.so_far.sorted_out:
+        compact.split(repo, state, packs_to_sort_out(state), [])
+        state = state.refreshed(repo)
+    old = [pack.stem for pack in state.cruft]
+    staying = [pack.stem for pack in state.survey.packs if not pack.cruft]
+    if not state.expired_ages:
+        return
+    if not state.so_far.sorted_out:
+        _note_postponed(repo)
+        return
+    staying = _write_survivors(repo, state) + staying
+    retire(repo, old, Holders(repo, staying))
+    leaving = [stem for stem in old if stem not in staying and os.path.exists(stem + ".pack")]
+    if not leaving or _must_wait(repo):
+        return
+
+    try:
+        in_limbo = [limbo.add(repo, stem) for stem in leaving]
+        drop_commit_graph(repo)  # one that names a missing commit breaks fetches
+        repo.sound.update(in_limbo)  # the very files that are being retired
+        retire(repo, leaving, Holders(repo, in_limbo))
+        # A push that has seen these objects writes its ref only after its hooks. One that outlasts this
+        # wait is healed from limbo.
+        wait_for_pushes(repo.git_dir, PUSH_WAIT_SECONDS, repo.check)
+        _can_do_without_limbo(repo)
+    except BaseException:
+        with suppress(Exception):  # failing that, limbo stays marked as unchecked
+            limbo.put_back(repo)
+        raise
+
+
+def _write_survivors(repo: Repository, state: PlanInput) -> list[str]:
+    """A new cruft pack, of the objects in grace and of all that they refer to."""
+    cutoff = int(state.now - state.grace)
+    names = (
+        (b"-" if pack in state.cruft else b"") + os.fsencode(pack.name) + b"\n" for pack in state.survey.packs
+    )
+    options = ("--cruft", f"--cruft-expiration=@{cutoff} +0000", "--local", "--honor-pack-keep")
+    with staging(repo) as prefix:
+        if not (staged := pack_objects(repo, prefix, options, names, size=0)):
+            return []
+        # What is kept for a younger object's sake need not be looked at again until one of those expires.
+        ages = read_ages(staged)
+        soonest = min((age for age in ages if age > cutoff), default=int(state.now))
+        remove(staged + ".mtimes")
+        write_ages(staged, [max(age, soonest) for age in ages], repo.config.id_length)
+        return [install(repo, staged)]
+
+
+def check_limbo(repo: Repository, state: PlanInput) -> None:
+    if state.survey.limbo_unchecked:
+        _can_do_without_limbo(repo)
+    elif not limbo.refs_are_whole(repo, thorough=False):
+        restore_needed(repo)
+
+
+def empty_limbo(repo: Repository, state: PlanInput) -> None:
+    """The one place where an object is deleted for good."""
+    if _must_wait(repo) or not wait_for_pushes(repo.git_dir, PUSH_WAIT_SECONDS, repo.check):
+        _note_postponed(repo)
+        return
+    stamp(f"{repo.git_dir}/{EXPIRED}", time.time())
+    if _can_do_without_limbo(repo):
+        limbo.discard(repo, [pack.stem for pack in state.expired_limbo])
+
+
+def _can_do_without_limbo(repo: Repository) -> bool:
+    """If anything may need what is in limbo, it is put back."""
+    # In this order: a push that ends before the first look has moved its ref before the second.
+    if os.path.exists(f"{repo.limbo}/{UNCHECKED}") and _must_wait(repo):
+        limbo.put_back(repo)
+    elif not limbo.refs_are_whole(repo, thorough=True):
+        restore_needed(repo)
+        refs.check_connectivity(repo)
+    elif _reason_to_keep(repo):
+        limbo.put_back(repo)
+    else:
+        limbo.discard(repo, [])
+        return True
+    return False
+
+
+def restore_needed(repo: Repository) -> bool:
+    """Put limbo back because the repository lacks something. False if there was nothing to put back."""
+    if size := limbo.put_back(repo):
+        repo.note("put-back", "expired objects turned out to be needed, and were put back")
+    return size > 0
+
+
+def _reason_to_keep(repo: Repository) -> Note | None:
+    if note := reason_to_keep(repo):
+        repo.note(note.code, note.message)
+    return note
+
+
+def _must_wait(repo: Repository) -> bool:
+    if pushing := is_pushing(repo.objects):
+        _note_postponed(repo)
+    return pushing
+
+
+def _note_postponed(repo: Repository) -> None:
+    repo.note("postponed", "objects are being written, so expired ones are left for the next gc")

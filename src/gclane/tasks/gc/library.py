@@ -1,0 +1,62 @@
+"""GcQueue: the gc's queue as a library, for any runner."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from gclane.db.database import Database
+from gclane.errors import Conflict
+from gclane.queue.boxlock import BoxLock
+from gclane.queue.job import Job
+from gclane.queue.jobqueue import QUEUED_CAP, JobQueue
+from gclane.queue.kind import Context, JobKind
+from gclane.tasks.gc.order import GcOrder, GcReport
+
+GcJob = Job[GcOrder, GcReport]
+GcRunner = Callable[[GcOrder, Context], GcReport]
+
+
+def merge_orders(live: GcJob, order: GcOrder) -> GcOrder:
+    if order.grace != live.order.grace:
+        message = f"{live.id} is already {live.state} with another grace. Ask again when it has ended."
+        raise Conflict(message, code="other-grace")
+    return replace(live.order, full=live.order.full or order.full)
+
+
+class Gc(JobKind[GcOrder, GcReport]):
+    name = "gc"
+    order_type = GcOrder
+    report_type = GcReport
+
+    def __init__(self, runner: GcRunner) -> None:
+        self._runner = runner
+
+    def subject(self, order: GcOrder) -> str:
+        return order.repo
+
+    def run(self, order: GcOrder, context: Context) -> GcReport:
+        return self._runner(order, context)
+
+    def merge(self, live: GcJob, order: GcOrder) -> GcOrder:
+        return merge_orders(live, order)
+
+
+class GcQueue(JobQueue[GcOrder, GcReport]):
+    """In memory and with no box lock, unless given them."""
+
+    def __init__(
+        self,
+        runner: GcRunner,
+        *,
+        database: Database | None = None,
+        box_lock: BoxLock | None = None,
+        clock: Callable[[], float] = time.time,
+        cap: int = QUEUED_CAP,
+        visiting: bool = False,
+    ) -> None:
+        super().__init__(
+            Gc(runner), database=database, box_lock=box_lock, clock=clock, cap=cap, visiting=visiting
+        )
+
+    def enqueue(self, order: GcOrder | str, *, asked_by: str = "anonymous") -> GcJob:
+        return super().enqueue(GcOrder(order) if isinstance(order, str) else order, asked_by=asked_by)

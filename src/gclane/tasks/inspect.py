@@ -1,0 +1,159 @@
+"""Inspect: a repository's bytes, split by what keeps them there."""
+
+import os
+import re
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from gclane.fs import modified
+from gclane.git.process import Supervisor
+from gclane.hosts.opening import open_repository
+from gclane.queue.kind import Context
+from gclane.repo import refs
+from gclane.repo.debris import SIDECARS
+from gclane.repo.keeping import protections
+from gclane.repo.loans import lenders_of
+from gclane.repo.names import name_of
+from gclane.repo.packindex import PackIndex
+from gclane.repo.packs import Loose, loose_bytes
+from gclane.repo.policy import GcPolicy
+from gclane.repo.repository import Repository
+from gclane.repo.survey import Pack, Survey
+from gclane.tasks.task import Task
+from gclane.units import show_day, show_size
+from gclane.usage import Usage
+
+# Each namespace costs a walk. Hosts use a handful; any beyond the fullest are counted together.
+MOST_NAMESPACES = 12
+# Ids that are in memory at one time.
+BATCH = 200_000
+
+
+@dataclass(frozen=True)
+class Part:
+    kind: str  # branches, refs, reflogs, unreachable, kept, shared, limbo, debris or other
+    label: str
+    size: int
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    total: int
+    parts: tuple[Part, ...]  # they add up to the total; empty ones are left out
+
+
+@dataclass(frozen=True)
+class InspectOrder:
+    repo: str
+
+
+class Inspect(Task[InspectOrder, Breakdown]):
+    name, title, order_type, report_type = "inspect", "Measurements", InspectOrder, Breakdown
+
+    @staticmethod
+    def summary(report: Breakdown) -> str:
+        return f"measured {show_size(report.total)}"
+
+    def run(self, order: InspectOrder, context: Context) -> Breakdown:
+        return measure(order.repo, context, self.settings)
+
+
+def measure(name: str, context: Supervisor, policy: GcPolicy) -> Breakdown:
+    """Walks the whole history, at idle priority. Writes nothing."""
+    with open_repository(name, policy, context) as repo:
+        repo.begin("measure")
+        survey = repo.survey()
+        total = Usage.of_repository(repo.git_dir).total
+        parts = [*_object_parts(repo, survey), *_file_parts(repo, survey)]
+    # A push may have come in between, so the total is at least what was counted.
+    other = max(0, total - sum(part.size for part in parts))
+    parts.append(Part("other", "Indexes, refs and other files", other, "with the unused ends of disk blocks"))
+    return Breakdown(sum(part.size for part in parts), tuple(part for part in parts if part.size))
+
+
+def _object_parts(repo: Repository, survey: Survey) -> Iterator[Part]:
+    """The repository's own objects, each counted for the first thing that reaches it."""
+    own = [pack for pack in survey.packs if not (pack.kept or pack.shared)]
+    left = sum(pack.size - 12 - repo.config.id_length for pack in own) + loose_bytes(repo)
+    sources: list[Loose | PackIndex] | None = None
+    if len(own) < len(survey.packs) or lenders_of(repo.objects):
+        sources = [Loose(repo), *(PackIndex(pack.stem, repo.config.id_length) for pack in own)]
+    counted: list[str] = []
+    for kind, label, roots in _holders(repo):
+        tips = refs.extra_tips(repo) if kind == "reflogs" else []
+        size = min(left, _size_of(repo, [*roots, "--not", *counted], tips, sources))
+        counted += roots
+        left -= size
+        yield Part(kind, label, size)
+    yield Part("unreachable", "Unreachable objects and spare copies", left, _until(repo, survey, own))
+
+
+def _holders(repo: Repository) -> Iterator[tuple[str, str, list[str]]]:
+    names = repo.git("for-each-ref", "--format=%(refname)")
+    counts = Counter(re.sub(rb"(?s)^(refs/[^/]*/).*|\n", rb"\1", name) for name in names)
+    namespaces = [name for name, _ in counts.most_common() if name not in (b"refs/heads/", b"refs/tags/")]
+    yield "branches", "Branches and tags", ["--branches", "--tags"]
+    for name in map(os.fsdecode, namespaces[:MOST_NAMESPACES]):
+        yield "refs", name_of(name.rstrip("/")), [f"--glob={name}*" if name.endswith("/") else name]
+    if len(namespaces) > MOST_NAMESPACES:
+        yield "refs", "Other refs", ["--glob=refs/*"]
+    yield "reflogs", "Reflogs and checkouts", list(refs.ROOTS)
+
+
+def _size_of(
+    repo: Repository, revisions: list[str], tips: list[bytes], sources: list[Loose | PackIndex] | None
+) -> int:
+    """The bytes of what the revisions reach; with `sources`, of only those objects that are in them."""
+    walk = repo.git(
+        "rev-list",
+        "--objects",
+        "--no-object-names",
+        "--missing=allow-any",
+        "--stdin",
+        *revisions,
+        "--",
+        stdin=tips,
+    )
+    size = 0
+    while lines := list(islice(walk, BATCH)):
+        if sources is not None:
+            wanted = defaultdict[int, set[bytes]](set)
+            for id in (bytes.fromhex(line.decode()) for line in lines):
+                wanted[id[0]].add(id)
+            found = {
+                id for fan_out, ids in wanted.items() for each in sources for id in each.holding(fan_out, ids)
+            }
+            lines = [id.hex().encode() + b"\n" for id in found]
+        sizes = repo.git("cat-file", "--buffer", "--batch-check=%(objectsize:disk)", stdin=lines)
+        size += sum(int(line) for line in sizes if b" " not in line)
+    return size
+
+
+def _until(repo: Repository, survey: Survey, own: list[Pack]) -> str:
+    if protected := next(protections(repo.name, survey, repo.config, repo.policy), None):
+        return protected.message
+    ages = [age for pack in own for age in pack.ages or ()]
+    if not ages:  # not sorted out yet, so they count as young as the refs or their packs
+        ages = [int(max([survey.refs_changed, *(modified(pack.stem + ".pack") for pack in own)]))]
+    end = max(ages) + max(repo.policy.grace, repo.config.own_grace)
+    return f"in grace until {show_day(end)}" if end > time.time() else f"their grace ended on {show_day(end)}"
+
+
+def _file_parts(repo: Repository, survey: Survey) -> Iterator[Part]:
+    def size(packs: Iterator[Pack]) -> int:
+        return Usage.of(*(pack.stem + suffix for pack in packs for suffix in (".pack", *SIDECARS))).total
+
+    yield Part(
+        "kept", "Kept packs", size(pack for pack in survey.packs if pack.kept), "a .keep file protects them"
+    )
+    shared = size(pack for pack in survey.packs if pack.shared and not pack.kept)
+    yield Part("shared", "Shared with forks", shared, "hard-linked, so deleting them here frees nothing")
+    if survey.limbo:
+        until = show_day(max(pack.since for pack in survey.limbo) + repo.policy.limbo)
+        yield Part("limbo", "Limbo", Usage.of(repo.limbo).total, f"can be restored until {until}")
+    debris = Usage.of(*survey.debris, *(stem + ".pack" for stem in survey.unindexed)).total
+    yield Part("debris", "Debris", debris, "the next gc clears it")

@@ -1,0 +1,48 @@
+"""Identifying a request's caller: by the Unix socket, a bearer token, or a console session."""
+
+import hashlib
+import hmac
+from typing import Annotated
+
+from fastapi import Depends, Query, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from gclane.auth.caller import Caller
+from gclane.auth.tokens import Tokens
+from gclane.errors import Forbidden, Unauthenticated
+from gclane.service import Service
+
+SESSION_COOKIE = "gclane_session"
+CSRF_HEADER = "X-CSRF-Token"
+# A key of the ASGI scope, which only the server's own listener on the Unix socket can set.
+LOCAL_CALLER = "gclane.local_caller"
+
+
+def csrf_token(session: str) -> str:
+    return hashlib.sha256(f"csrf {session}".encode(errors="replace")).hexdigest()
+
+
+def identify(request: Request, token: str | None = None) -> Caller:
+    tokens: Tokens = request.app.state.gclane.tokens
+    if local := request.scope.get(LOCAL_CALLER):
+        return Caller(local, is_admin=True)
+    if token:
+        return tokens.caller(token)
+    if not (session := request.cookies.get(SESSION_COOKIE)):
+        raise Unauthenticated("Send a token as Authorization: Bearer TOKEN. gclane token create makes one.")
+    caller = tokens.caller(session, "session")
+    proof = request.headers.get(CSRF_HEADER, "").encode()
+    if request.method not in ("GET", "HEAD") and not hmac.compare_digest(proof, csrf_token(session).encode()):
+        raise Forbidden("The request did not come from the console. Reload the page and try again.")
+    return caller
+
+
+def service_of(
+    request: Request,
+    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
+) -> Service:
+    return Service(request.app.state.gclane, identify(request, bearer.credentials if bearer else None))
+
+
+CallersService = Annotated[Service, Depends(service_of)]
+Offset = Annotated[int, Query(ge=0, le=10**9)]

@@ -1,0 +1,45 @@
+"""Routes for the Unix socket alone. Over HTTP, a token could make others that outlive it."""
+
+from typing import Annotated, cast
+
+from fastapi import APIRouter, Body, Depends, Request
+
+from gclane.auth.tokens import Issued, Token
+from gclane.errors import Forbidden
+from gclane.web.access import LOCAL_CALLER
+from gclane.web.server_app import ServerApp
+
+
+def _local(request: Request) -> ServerApp:
+    if LOCAL_CALLER not in request.scope:
+        raise Forbidden("Tokens and sign-in links are made on the box, with gclane token and gclane sign-in.")
+    return cast(ServerApp, request.app.state.gclane)
+
+
+LocalApp = Annotated[ServerApp, Depends(_local)]
+router = APIRouter(prefix="/v1", include_in_schema=False)
+
+
+@router.post("/sign-in-link")
+def sign_in_link(app: LocalApp) -> str:
+    return app.sign_in_link()
+
+
+@router.get("/tokens")
+def tokens(app: LocalApp) -> list[Token]:
+    return app.tokens.all()
+
+
+@router.post("/tokens")
+def create_token(
+    app: LocalApp,
+    account: Annotated[str | None, Body()] = None,
+    label: Annotated[str, Body()] = "",
+    lifetime: Annotated[int | None, Body()] = None,
+) -> Issued:
+    return app.tokens.create(account, label, lifetime)
+
+
+@router.post("/tokens/revoke")
+def revoke_token(app: LocalApp, token_id: Annotated[str, Body(embed=True)]) -> None:
+    app.tokens.revoke(token_id)

@@ -1,0 +1,176 @@
+"""The HTTP API: one route for each method of the service."""
+
+import operator
+import types
+from collections.abc import Callable
+from functools import reduce
+from typing import Annotated, Any, TypeVar
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import Field
+from pydantic_core import to_json
+
+from gclane.errors import Note
+from gclane.hosts.forge import PurgePreview
+from gclane.queue.job import Job, JobState, QueueStatus
+from gclane.queue.lanes import LaneStatus
+from gclane.schemas import NAMED_ROUTES, Page, RepoPlan, RepoSort, RepoSummary
+from gclane.tasks.registry import TASKS
+from gclane.tasks.restore import Restored
+from gclane.tasks.task import Body, Name, RepoRequest
+from gclane.web.access import CallersService, Offset
+from gclane.web.problems import MEDIA_TYPE, Problem
+
+# Below the 60 seconds after which nginx gives up on an answer. A longer wait is cut to this.
+LONGEST_WAIT = 55
+
+Route = TypeVar("Route", bound=Callable[..., Any])
+Limit = Annotated[int, Query(ge=1, le=1000)]  # a page of jobs is then under a megabyte
+AllKinds = Annotated[bool, Query(description="Without it, only gc, purge and inspect are listed.")]
+
+
+class ScanRequest(Body):
+    everything: bool = False
+    recover: bool = Field(
+        False, description="First put back what refs need from limbo, and clear dead locks."
+    )
+
+
+# Named classes, such as GcJob, for the OpenAPI document.
+_MODELS = {
+    kind: types.new_class(f"{kind.title()}Job", (Job[task.order_type, task.report_type],))  # type: ignore[name-defined]
+    for kind, task in TASKS.items()
+}
+_ANY_JOB: Any = reduce(operator.or_, _MODELS.values())
+router = APIRouter(
+    prefix="/v1",
+    responses={"default": {"description": "A refusal", "model": Problem, "content": {MEDIA_TYPE: {}}}},
+)
+
+
+def _get(path: str, operation: str, model: Any) -> Callable[[Route], Route]:
+    return router.get(path, operation_id=operation, response_model=model)
+
+
+def _post(path: str, operation: str, model: Any) -> Callable[[Route], Route]:
+    return router.post(path, operation_id=operation, response_model=model)
+
+
+def _json(value: object, is_new: bool = False) -> Response:
+    return Response(to_json(value), 202 if is_new else 200, {"Cache-Control": "no-store"}, "application/json")
+
+
+def _add_submit_route(kind: str, path: str, operation: str) -> None:
+    def submit(service: CallersService, body: Body) -> Response:
+        """Ask for a job. A subject that has a queued or running one answers 200 with that job."""
+        return _json(*service.enqueue(kind, body))
+
+    submit.__annotations__["body"] = TASKS[kind].request_type
+    created: dict[int | str, Any] = {202: {"description": "A new job", "model": _MODELS[kind]}}
+    router.post(f"/{path}", operation_id=operation, response_model=_MODELS[kind], responses=created)(submit)
+
+
+for _kind in TASKS:
+    _add_submit_route(_kind, f"queues/{_kind}/jobs", f"Jobs.Submit{_kind.title()}")
+for _kind, _route in NAMED_ROUTES.items():
+    _add_submit_route(_kind, *_route)
+
+
+@_get("/repos/gc", "Repos.GcStatus", _MODELS["gc"])
+def gc_status(service: CallersService, repo: Name) -> Response:
+    return _json(service.gc_status(repo))
+
+
+@_get("/repos", "Repos.List", Page[RepoSummary])
+def repos(
+    service: CallersService, search: str = "", sort: RepoSort = "name", limit: Limit = 100, offset: Offset = 0
+) -> Response:
+    return _json(service.repos(search=search, sort=sort, limit=limit, offset=offset))
+
+
+@_post("/repos/scan", "Repos.Scan", list[str])
+def scan(service: CallersService, body: ScanRequest) -> Response:
+    """Look at the root afresh and name the repositories that need work, neediest first."""
+    return _json(service.scan(**body.model_dump()))
+
+
+@_get("/repos/plan", "Repos.Plan", RepoPlan)
+def plan(service: CallersService, repo: Name, full: bool = False, grace: str | None = None) -> Response:
+    """What a gc would do now, and why."""
+    return _json(service.plan(repo, full=full, grace=grace))
+
+
+@_post("/repos/restore", "Repos.Restore", Restored)
+def restore(service: CallersService, body: RepoRequest) -> Response:
+    """Put back what is in limbo. It waits for the job, and answers its report."""
+    return _json(service.restore(body.repo))
+
+
+@_get("/jobs", "Jobs.List", Page[_ANY_JOB])
+def jobs(
+    service: CallersService,
+    kind: str | None = None,
+    live: bool | None = None,
+    limit: Limit = 100,
+    offset: Offset = 0,
+    all_kinds: AllKinds = False,
+) -> Response:
+    return _json(service.jobs(kind=kind, live=live, limit=limit, offset=offset, all_kinds=all_kinds))
+
+
+@_get("/jobs/{id}", "Jobs.Get", _ANY_JOB)
+async def job(
+    request: Request,
+    service: CallersService,
+    id: str,
+    wait: Annotated[float, Query(ge=0, allow_inf_nan=False)] = 0,
+) -> Response:
+    """`wait` holds the answer until the job ends, for that many seconds and 55 at most."""
+    return _json(await request.app.state.waiters.job(service, id, min(wait, LONGEST_WAIT)))
+
+
+@_post("/jobs/{id}/cancel", "Jobs.Cancel", _ANY_JOB)
+def cancel(service: CallersService, id: str) -> Response:
+    return _json(service.cancel(id))
+
+
+@_get("/history", "History.List", Page[_ANY_JOB])
+def history(
+    service: CallersService,
+    repo: str | None = None,
+    state: JobState | None = None,
+    limit: Limit = 100,
+    offset: Offset = 0,
+    all_kinds: AllKinds = False,
+) -> Response:
+    return _json(service.history(repo=repo, state=state, limit=limit, offset=offset, all_kinds=all_kinds))
+
+
+@_get("/queues/{kind}", "Queues.Get", QueueStatus)
+def queue(service: CallersService, kind: str) -> Response:
+    return _json(service.queue(kind))
+
+
+@_post("/queues/{kind}/pause", "Queues.Pause", QueueStatus)
+def pause(service: CallersService, kind: str) -> Response:
+    return _json(service.pause(kind))
+
+
+@_post("/queues/{kind}/resume", "Queues.Resume", QueueStatus)
+def resume(service: CallersService, kind: str) -> Response:
+    return _json(service.resume(kind))
+
+
+@_get("/lanes", "Lanes.List", list[LaneStatus])
+def lanes(service: CallersService, all_kinds: AllKinds = False) -> Response:
+    return _json(service.lanes(all_kinds))
+
+
+@_get("/alerts", "Alerts.List", list[Note])
+def alerts(service: CallersService) -> Response:
+    return _json(service.alerts())
+
+
+@_get("/accounts/purge", "Accounts.PurgePreview", PurgePreview)
+def purge_preview(service: CallersService, account: Name) -> Response:
+    return _json(service.purge_preview(account))

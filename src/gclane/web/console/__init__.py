@@ -1,0 +1,1 @@
+"""The console: HTML pages over the same service as the API."""

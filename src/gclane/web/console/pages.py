@@ -1,0 +1,166 @@
+"""The console's pages. They only read; every button posts to the API."""
+
+from typing import Annotated, Any, Literal, cast
+
+from fastapi import APIRouter, FastAPI, Query, Request, Response
+from fastapi.routing import APIRoute
+from fastapi.staticfiles import StaticFiles
+from pydantic import Field
+
+from gclane.queue.job import JobState
+from gclane.schemas import RepoSort
+from gclane.service import Service
+from gclane.tasks.registry import TASKS
+from gclane.tasks.task import Name
+from gclane.web.access import SESSION_COOKIE, CallersService, Offset, csrf_token
+from gclane.web.console import sessions
+from gclane.web.console.charts import size_chart, with_gaps
+from gclane.web.console.render import STATIC, ErrorHandler, as_pages, render
+
+# A screenful or two, which is cheap to draw again every second.
+ROWS = 50
+# For lists that only give a taste, and link to the whole.
+FEW = 8
+# More runs than this cannot be told apart on a phone.
+CHARTED = 100
+
+Pin = Annotated[str, Field(pattern=r"^[0-9]{1,3}:")]
+router = APIRouter()
+
+
+def add_console(app: FastAPI) -> None:
+    """Call it once the API's error handlers are in place."""
+    app.include_router(router, include_in_schema=False)
+    app.include_router(sessions.router, include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=STATIC))
+    paths = {route.path for route in router.routes + sessions.router.routes if isinstance(route, APIRoute)}
+    for error, handler in list(app.exception_handlers.items()):
+        app.add_exception_handler(error, as_pages(cast(ErrorHandler, handler), paths))
+
+
+@router.get("/")
+def repositories(
+    request: Request,
+    service: CallersService,
+    search: str = "",
+    sort: RepoSort = "name",
+    offset: Offset = 0,
+    pin: Annotated[list[Pin] | None, Query(max_length=ROWS)] = None,
+) -> Response:
+    """A `pin` is ROW:NAME. It holds a pressed row in view when its gc has changed how it sorts."""
+    page = service.repos(search=search, sort=sort, limit=ROWS, offset=offset)
+    shown = {repo.name: repo for repo in page.items}
+    pinned = {name: int(row) for row, _, name in (p.partition(":") for p in pin or ())}
+    repos = [repo for repo in page.items if repo.name not in pinned]
+    for name in sorted(pinned, key=pinned.__getitem__):
+        if repo := shown.get(name) or service.repo(name):
+            repos.insert(pinned[name], repo)
+    return _page(
+        request,
+        service,
+        "repositories",
+        page=page,
+        rows=[(repo, service.newest("gc", repo.name)) for repo in repos],
+        failing=[repo for repo in service.repos(sort="urgency", limit=FEW).items if repo.failures],
+        few=FEW,
+        search=search,
+        sort=sort,
+        offset=offset,
+    )
+
+
+@router.get("/repo")
+def repository(request: Request, service: CallersService, name: Name) -> Response:
+    if not (summary := service.repo(name)):  # another spelling, made since the last scan, or none
+        name = service.plan(name).repo
+        summary = service.repo(name)
+    runs = service.history(repo=name, limit=CHARTED).items
+    return _page(
+        request,
+        service,
+        "repository",
+        name=name,
+        repo=summary,
+        job=service.newest("gc", name),
+        inspection=service.newest("inspect", name),
+        runs=runs,
+        chart=size_chart(runs),
+        few=FEW,
+    )
+
+
+@router.get("/repo-plan")
+def repository_plan(request: Request, service: CallersService, name: Name) -> Response:
+    """Apart from its page, because planning starts Git and so must not happen at every poll."""
+    return render(request, "plan", plan=service.plan(name))
+
+
+@router.get("/queue")
+@router.get("/line")
+def queue(request: Request, service: CallersService, offset: Offset = 0) -> Response:
+    is_admin, queues = service.caller.is_admin, list[dict[str, Any]]()
+    for kind, task in TASKS.items():
+        status, start = service.queue(kind), offset if kind == "gc" else 0
+        in_use = status.queued or status.running or status.paused
+        if kind == "gc" or (in_use and (is_admin or not task.admin_only)):
+            page = service.jobs(kind=kind, live=True, limit=ROWS, offset=start)
+            rows = page.items if is_admin else with_gaps(status, page, is_first=not start)
+            queues.append({"status": status, "page": page, "rows": rows})
+    lanes = service.lanes(all_kinds=True) if is_admin else []
+    return _page(
+        request,
+        service,
+        "queue",
+        queues=queues,
+        finished=service.jobs(live=False, limit=FEW, all_kinds=True).items,
+        lanes=lanes if len({lane.lane for lane in lanes}) > 1 else [],
+        this_lane=service.app.database.lane,
+        offset=offset,
+    )
+
+
+@router.get("/history")
+def history(
+    request: Request,
+    service: CallersService,
+    repo: str = "",
+    state: Literal["", "done", "failed", "cancelled"] = "",
+    offset: Offset = 0,
+) -> Response:
+    page = service.history(
+        repo=repo or None, state=JobState(state) if state else None, limit=ROWS, offset=offset, all_kinds=True
+    )
+    kept = service.app.settings.history
+    return _page(request, service, "history", page=page, repo=repo, state=state, offset=offset, kept=kept)
+
+
+@router.get("/purge")
+def purge(request: Request, service: CallersService, account: str = "") -> Response:
+    service.caller.require_admin("purge an account")
+    return _page(
+        request,
+        service,
+        "purge",
+        account=account,
+        forge=service.app.settings.forge,
+        purges=service.jobs(kind="purge", limit=ROWS).items,
+    )
+
+
+@router.get("/purge-preview")
+def purge_preview(request: Request, service: CallersService, account: Name) -> Response:
+    """Apart from its page, because it visits every file of the account."""
+    return render(request, "purge-preview", preview=service.purge_preview(account))
+
+
+def _page(request: Request, service: Service, template: str, **values: Any) -> Response:
+    return render(
+        request,
+        template,
+        caller=service.caller,
+        csrf=csrf_token(request.cookies.get(SESSION_COOKIE, "")),
+        gcs=service.queue(),
+        alerts=service.alerts() if service.caller.is_admin else [],
+        page_rows=ROWS,
+        **values,
+    )

@@ -1,0 +1,77 @@
+"""Every error as an RFC 9457 problem document, and the limit on a request's size."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic_core import to_json
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from gclane.errors import Refused
+from gclane.units import printable
+
+MEDIA_TYPE = "application/problem+json"
+# The largest honest body holds two names of PATH_MAX bytes, every character escaped.
+BODY_BYTES = 64 * 1024
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "600"}, 503: {"Retry-After": "5"}}
+_CODES = {404: "not-found", 413: "too-large", 431: "too-large", 500: "bug"}
+
+
+@dataclass(frozen=True)
+class Problem:
+    type: str
+    title: str
+    status: int
+    detail: str
+    code: str
+
+
+def problem(status: int, detail: str, headers: Mapping[str, str] | None = None, code: str = "") -> Response:
+    title = HTTPStatus(status).phrase
+    body = Problem("about:blank", title, status, printable(detail), code or _CODES.get(status, "invalid"))
+    return Response(to_json(body), status, headers or _HEADERS.get(status), MEDIA_TYPE)
+
+
+def answer_with_problems(app: FastAPI) -> None:
+    app.add_middleware(_BodyLimit)
+
+    @app.exception_handler(Refused)
+    async def refused(request: Request, error: Refused) -> Response:
+        return problem(error.status, str(error), code=error.code)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
+        faults = (f"{'.'.join(map(str, fault['loc']))[:80]}: {fault['msg']}" for fault in error.errors()[:5])
+        return problem(422, f"{'; '.join(faults)}. Bodies are application/json; see /openapi.json.")
+
+    @app.exception_handler(HTTPException)
+    async def unroutable(request: Request, error: HTTPException) -> Response:
+        # The framework's 400 is a body that it could not decode.
+        return problem(422 if error.status_code == 400 else error.status_code, error.detail, error.headers)
+
+    @app.exception_handler(Exception)
+    async def crashed(request: Request, error: Exception) -> Response:
+        return problem(500, "This is a bug in gclane; the server's log has the details.")
+
+
+class _BodyLimit:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        received = 0
+
+        async def counting() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received > BODY_BYTES:
+                raise HTTPException(
+                    413, f"The body is over {BODY_BYTES // 1024} KiB, which no request needs."
+                )
+            return message
+
+        await self._app(scope, counting, send)
