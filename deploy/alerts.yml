@@ -15,6 +15,20 @@ groups:
         annotations:
           summary: "A job on {{ $labels.instance }} ran beside another gc. The log names it; check that every gclane has the same lock."
 
+      - alert: GclaneRepositoriesDamaged
+        expr: gclane_repositories_damaged > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} repositories are damaged. gclane doctor names them; keep your older backups."
+
+      - alert: GclaneCheckUnfinished
+        expr: >
+          increase(gclane_runs_total{kind="check", outcome="failed"}[1h]) > 0
+          unless ignoring (kind, outcome) gclane_repositories_damaged > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A check on {{ $labels.instance }} could not finish. See gclane history --failed."
+
       # A failed gc is tried again after 5, 10 and 20 minutes, so a passing cause is gone within the hour.
       - alert: GclaneRepositoriesFailing
         expr: gclane_repositories_failing > 0

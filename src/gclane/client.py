@@ -19,9 +19,11 @@ from gclane.queue.job import Job, JobState, QueueStatus
 from gclane.queue.lanes import LaneStatus
 from gclane.schemas import NAMED_ROUTES, Page, RepoPlan, RepoSort, RepoSummary
 from gclane.state import short_path
+from gclane.tasks.check.task import CheckOrder, CheckReport
 from gclane.tasks.gc.order import GcOrder, GcReport
 from gclane.tasks.inspect import Breakdown, InspectOrder
 from gclane.tasks.registry import TASKS
+from gclane.tasks.repair.task import RepairOrder, RepairReport
 from gclane.tasks.restore import Restored
 from gclane.tasks.task import AnyJob
 
@@ -129,6 +131,13 @@ class Client:
 
     def restore(self, repo: str) -> Restored:
         return _parse(Restored, self._post("repos/restore", repo=repo))
+
+    def check(self, repo: str, *, full: bool = False) -> Job[CheckOrder, CheckReport]:
+        return self.submit("check", repo=repo, full=full)
+
+    def repair(self, repo: str, *, source: str | None = None) -> Job[RepairOrder, RepairReport]:
+        """`source` is the absolute path of a clone or a bundle on the server's box."""
+        return self.submit("repair", repo=repo, source=source)
 
     def purge_preview(self, account: str) -> PurgePreview:
         return _parse(PurgePreview, self._get("accounts/purge", account=account))

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Generic, Literal, TypeVar
 
 from gclane.errors import Note
+from gclane.repo.record import Damage
 
 Item = TypeVar("Item")
 # The kinds that had a route before every kind got POST /v1/queues/KIND/jobs: its path, and its operation.
@@ -39,6 +40,8 @@ class RepoSummary:
     maintained_at: datetime | None
     failures: int  # in a row
     error: str | None  # of the last gc, or why it cannot be read
+    damage: tuple[Damage, ...] = ()  # stays until a check or a repair finds it whole
+    checked_at: datetime | None = None
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ class Settings(GcPolicy):
     public_url: str | None = None
     auto: bool = True
     scan_every: int = MINUTE  # loose objects do no harm within a minute, and a scan is cheap
+    check_every: int | None = 30 * DAY  # so that damage is found before a month of backups has rotated
     exclude: tuple[str, ...] = ()
     history: int = 90 * DAY  # a quarter, so that "since when has it failed" has an answer
     webhook: str | None = field(default=None, repr=False)
@@ -113,6 +114,7 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(("timeout", "patience", "scan_every", "history"), _positive_duration),
     **dict.fromkeys(("public_url", "webhook", "gitea_url"), _url),
     "git": os.path.expanduser,
+    "check_every": lambda text: None if text.lower() == "never" else _positive_duration(text),
     "min_free": parse_size,
     "memory": _memory,
     "listen": _address,

@@ -47,7 +47,7 @@ def gc(
             raise Refused(f"--grace is wrong: {error}.") from None
     if no_wait and not dry_run and not (target.server and repos):
         raise Refused("--no-wait needs a running server (gclane serve) and the names of the repositories.")
-    names, missed = (_named(target, repos), []) if repos else _sweep(target, full or bool(grace), dry_run)
+    names, missed = (named(target, repos), []) if repos else _sweep(target, full or bool(grace), dry_run)
     for why in missed:
         complain(f"{why}, so it was left out.")
     if not names:
@@ -73,7 +73,7 @@ def gc(
         follower.total()
 
 
-def _named(target: Target, typed: list[str]) -> list[str]:
+def named(target: Target, typed: list[str]) -> list[str]:
     """Every name is checked before any job is made."""
     names, root = [], target.settings.root
     for each in typed:

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from gclane.cli import doctor, jobs, repos, serve, tokens
+from gclane.cli import damage, doctor, jobs, repos, serve, tokens
 from gclane.cli.show import complain
 from gclane.errors import Refused
 
@@ -29,6 +29,8 @@ for verb in (
     repos.repos,
     repos.inspect,
     repos.restore,
+    damage.check,
+    damage.repair,
     repos.purge,
     doctor.doctor,
     serve.demo,

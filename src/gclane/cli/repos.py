@@ -45,6 +45,8 @@ def repos(
 
 
 def _need(repo: RepoSummary) -> str:
+    if repo.damage:
+        return f"damaged: {repo.damage[0].message}"
     if repo.error:
         return f"failing: {repo.error}"
     return "excluded" if repo.excluded else ", ".join(repo.need)

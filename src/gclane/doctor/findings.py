@@ -19,8 +19,10 @@ from gclane.queue.boxlock import BoxLock
 from gclane.repo.loans import Loan, find_loans
 from gclane.repo.names import Repo, discover, name_of
 from gclane.repo.policy import SAFE_GRACE
+from gclane.repo.record import read_health
 from gclane.settings import Settings
 from gclane.state import state_folder
+from gclane.tasks.check.basics import broken_skeleton
 from gclane.units import plural, show_duration, show_size
 
 # The parts of a repository that Git writes, and whose files are few enough to check one by one.
@@ -49,7 +51,8 @@ class Doctor:
         self.repos = list(discover(self._root, self._errors.append))
 
     def findings(self) -> list[Finding]:
-        return [*self._git(), *self._lock(), *self._limits(), *self._ownership(), *self._borrowers()]
+        parts = (self._damage, self._git, self._lock, self._limits, self._ownership, self._borrowers)
+        return [finding for part in parts for finding in part()]
 
     def fix(self) -> Outcome:
         """Turn Git's own gc off. With no Git at all there is nothing to ask, and `findings` says so."""
@@ -67,6 +70,15 @@ class Doctor:
     def _editor(self) -> Editor:
         git = os.path.abspath(shutil.which(self._settings.git) or self._settings.git)
         return Editor(git, state_folder(self._settings.state, self._root))
+
+    def _damage(self) -> Iterator[Finding]:
+        damaged = []
+        for repo in self.repos:
+            with suppress(OSError):  # reported as unreadable
+                known = read_health(repo.git_dir).damage or tuple(broken_skeleton(repo.git_dir))
+                damaged += [f"{repo.name} ({damage.message.rstrip('.')})" for damage in known[:1]]
+        remedy = "Keep your older backups. gclane check REPO has the details; then run gclane repair REPO."
+        yield from Finding.about(damaged, "damaged", "Damage is known in {}.", remedy)
 
     def _git(self) -> Iterator[Finding]:
         try:

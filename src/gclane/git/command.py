@@ -51,6 +51,7 @@ _PASSING = (
     ),
     (ErrorCode.CRASHED, r"Input/output error|Stale file handle", "Check the disk and the kernel's log."),
 )
+DAMAGE_ADVICE = "This job lost nothing. gclane check says what is damaged."
 _LASTING = (
     (ErrorCode.BUSY, r"File exists|data is locked", "Another Git process holds a lock; ask again later."),
     (
@@ -59,7 +60,7 @@ _LASTING = (
         r"|truncated|offset|monotonic|unknown (object )?type|unable to unpack|too (small|short)"
         r"|early EOF|premature end|junk at the end|unresolved delta|version \d+ unsupported"
         r"|unterminated|(unable to|could not|failed to|cannot) (read|parse|be read|find)|not a git repo",
-        "Nothing was lost by this gc. See git fsck --full, and repair it from a clone or a backup.",
+        DAMAGE_ADVICE,
     ),
 )
 
@@ -121,10 +122,15 @@ class Git:
         return entries
 
     def __call__(
-        self, *arguments: str, stdin: Iterable[bytes] = (), idle: bool = True, config: Mapping[str, str] = {}
+        self,
+        *arguments: str,
+        stdin: Iterable[bytes] = (),
+        idle: bool = True,
+        config: Mapping[str, str] = {},
+        env: Mapping[str, str] = {},
     ) -> BinaryIO:
         """Git's output, or a `JobFailure` that says what went wrong."""
-        finished = self.attempt(*arguments, stdin=stdin, idle=idle, config=config)
+        finished = self.attempt(*arguments, stdin=stdin, idle=idle, config=config, env=env)
         if finished.status != 0:
             raise failure(f"git {arguments[0]}", finished)
         return finished.stdout
@@ -136,12 +142,16 @@ class Git:
         idle: bool = True,
         config: Mapping[str, str] = {},
         env: Mapping[str, str] = {},
+        stdout: BinaryIO | None = None,
+        merged: bool = False,
     ) -> Finished:
+        """Only the end of stderr is kept. With `merged`, all of it goes to stdout."""
         overrides = {**self._overrides, **config}
         env = {**_ENVIRONMENT, **env, "HOME": self._home, "GIT_CONFIG_COUNT": str(len(overrides))}
         for number, (key, value) in enumerate(overrides.items()):
             env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-        return self.launcher.run([self.program, *arguments], stdin, idle=idle, env=env)
+        shell = ["sh", "-c", '"$@" 2>&1; exit $?', "sh"] * merged
+        return self.launcher.run([*shell, self.program, *arguments], stdin, idle=idle, env=env, stdout=stdout)
 
 
 def is_on(config: Mapping[str, str], key: str, default: bool) -> bool:
@@ -169,3 +179,8 @@ def failure(command: str, finished: Finished) -> JobFailure:
             if re.search(pattern, text):
                 return JobFailure(code, f"{command} failed: {said}. {remedy}")
     return JobFailure(ErrorCode.CRASHED, f"{command} failed: {said}.")
+
+
+def without_advice(error: JobFailure) -> str:
+    """Its message, for a caller that has better advice on damage."""
+    return str(error).removesuffix(DAMAGE_ADVICE).strip()

@@ -1,5 +1,6 @@
 """Running child processes at idle priority, as a folder's owner, and ending their whole process group."""
 
+import io
 import os
 import re
 import select
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Protocol
+from typing import BinaryIO, NamedTuple, Protocol, cast
 
 import psutil
 
@@ -73,26 +74,30 @@ class Launcher:
         *,
         idle: bool = True,
         env: Mapping[str, str] | None = None,
+        stdout: BinaryIO | None = None,
     ) -> Finished:
         """Run a command that is safe to run twice: one that starves starts again at normal priority."""
-        # Files in memory, so that no pipe can fill and a full disk does not matter.
-        with open(os.memfd_create("stdin"), "w+b") as source:
-            source.writelines(stdin)
+        # Files in memory by default, so that no pipe can fill and a full disk does not matter.
+        with open(os.memfd_create("stdin"), "w+b") as memory:
+            source = cast(BinaryIO, stdin) if isinstance(stdin, io.FileIO) else memory
+            start = source.tell()
+            memory.writelines(stdin if source is memory else ())
             while True:
-                source.seek(0)
+                source.seek(start)
+                output = stdout or open(os.memfd_create("stdout"), "w+b")  # noqa: SIM115 (the caller reads it)
+                output.truncate(output.seek(0))
                 try:
-                    return self._attempt(command, source, idle and not self.starved, env or {})
+                    return self._attempt(command, source, output, idle and not self.starved, env or {})
                 except _Starved:
                     self.starved = True
                     self.after_starving()
 
     def _attempt(
-        self, command: Sequence[str], stdin: BinaryIO, idle: bool, env: Mapping[str, str]
+        self, command: Sequence[str], stdin: BinaryIO, stdout: BinaryIO, idle: bool, env: Mapping[str, str]
     ) -> Finished:
         self.check()
         owner = self.owner or Owner.of(self.folder)
         switching = os.geteuid() == 0 and (owner.uid, owner.gid) != (0, os.getegid())
-        stdout = open(os.memfd_create("stdout"), "w+b")  # noqa: SIM115 (the caller reads it)
         with subprocess.Popen(
             [*IDLE, *command] if idle else command,
             stdin=stdin,
@@ -111,7 +116,6 @@ class Launcher:
             try:
                 stderr = self._watch(child.pid, child.stderr.fileno(), idle)
             except BaseException:
-                stdout.close()
                 _signal_group(child.pid, signal.SIGTERM, child.stderr.fileno())
                 raise
             finally:

@@ -1,5 +1,6 @@
 """A server's figures for Prometheus. Labels are kinds and outcomes, never repositories or accounts."""
 
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -84,6 +85,16 @@ class Metrics(Collector):
         yield GaugeMetricFamily("gclane_repositories", "Repositories in the root.", len(entries))
         yield GaugeMetricFamily("gclane_repositories_needing_work", "Those that a sweep takes.", needy)
         yield GaugeMetricFamily("gclane_repositories_failing", "Those whose last gc failed.", failing)
+        every = env.settings.check_every or math.inf
+        damaged = sum(bool(entry.health.damage) for entry in entries.values())
+        unchecked = sum(
+            not entry.excluded and (entry.health.checked_at or 0) < time.time() - every
+            for entry in entries.values()
+        )
+        yield GaugeMetricFamily("gclane_repositories_damaged", "Those that are marked as damaged.", damaged)
+        yield GaugeMetricFamily(
+            "gclane_repositories_unchecked", "Those not checked within check_every.", unchecked
+        )
         yield GaugeMetricFamily("gclane_auto_gc_on", "1 while Git's own gc is on.", monitor.auto_gc_on)
         yield CounterMetricFamily("gclane_foreign_gcs", "Gcs that gclane did not start.", monitor.foreign_gcs)
         yield CounterMetricFamily("gclane_overlaps", "Jobs that ran beside another gc.", monitor.overlaps)

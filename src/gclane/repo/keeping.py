@@ -30,6 +30,8 @@ def is_partial(survey: Survey, config: RepoConfig) -> bool:
 
 def protections(name: str, survey: Survey, config: RepoConfig, policy: GcPolicy) -> Iterator[Note]:
     """The part of `reason_to_keep` that needs no search for borrowers. It is for plans and notes."""
+    if survey.health.damage:
+        yield Note("damaged", f"it is marked as damaged, {_KEPT}; see gclane check")
     if policy.root is None:
         yield Note("no-root", "with no root, borrowers cannot be found, so no unreachable object is deleted")
     if config.precious:

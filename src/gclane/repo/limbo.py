@@ -25,7 +25,7 @@ def add(repo: Repository, stem: str) -> str:
         sync_folder(repo.git_dir)
     stamp(f"{repo.limbo}/{UNCHECKED}", time.time())
     in_limbo, arriving = f"{repo.limbo}/{os.path.basename(stem)}", repo.limbo + "/arriving"
-    _duplicate(stem, arriving)
+    duplicate(stem, arriving)
     # The later of our clock and the file system's, so that a clock that is ahead cannot shorten limbo too.
     if (now := time.time()) > modified(arriving + ".pack") + CLOCK_SLACK:
         os.utime(arriving + ".pack", (now, now))
@@ -37,7 +37,7 @@ def add(repo: Repository, stem: str) -> str:
     return in_limbo
 
 
-def _duplicate(stem: str, twin: str) -> None:
+def duplicate(stem: str, twin: str) -> None:
     """By hard links where possible, which need no space. The twin's mtime is now."""
     for suffix in (".idx", ".pack"):
         remove(twin + suffix)
@@ -73,7 +73,7 @@ def put_back(repo: Repository, *, quick: bool = False) -> int:
         if os.path.exists(stem + ".idx") if quick else has_index(repo, stem):
             size += entry.stat().st_size
             with staging(repo) as staged:
-                _duplicate(stem, staged)
+                duplicate(stem, staged)
                 repo.sound.discard(install(repo, staged))  # nobody has verified it
             remove_pack(stem)
     remove(f"{repo.limbo}/{UNCHECKED}")

@@ -65,7 +65,7 @@ def find_loans(root: str, lenders: tuple[str, ...] = (), check: Callable[[], Non
         git_dirs = list(_walk(root, loans.links, check))
         for git_dir in git_dirs:
             for lender in _borrowed(git_dir + "/objects"):
-                paths = [lender, *_aliases(lender, root)]
+                paths = [lender, *aliases(lender, root)]
                 loans.objects += (Loan(git_dir, path) for path in paths)
                 # What is being purged needs nothing, and its alternates still name its old place.
                 if not any(map(os.path.exists, paths)) and not git_dir.startswith(f"{root}/{TRASH_PREFIX}"):
@@ -148,7 +148,7 @@ def _borrowed(objects: str) -> list[str]:
     ]
 
 
-def _aliases(lender: str, root: str) -> Iterator[str]:
+def aliases(lender: str, root: str) -> Iterator[str]:
     """A host in a container writes the paths that it sees. These are what one may mean under our root."""
     parts = [] if is_within(lender, root) else lender.split("/")
     for start in range(1, len(parts) - 1):

@@ -22,11 +22,12 @@ class Repo(NamedTuple):
 
 
 def is_git_dir(entries: Listing) -> bool:
-    """Lenient, so that a repository which lost its HEAD is reported as damaged and not overlooked."""
-    if "objects" not in entries:
-        return False
-    mark = entries.get("HEAD") or ("refs" in entries and entries.get("config"))
-    return bool(mark and not mark.is_dir())
+    """Lenient, so that a repository which lost one of its parts is reported as damaged and not overlooked."""
+    folders = entries.keys() & {"objects", "refs"}
+    files = folders and {
+        name for name in ("HEAD", "config") if name in entries and not entries[name].is_dir()
+    }
+    return bool(files) and (len(files | folders) >= 3 or files | folders == {"HEAD", "objects"})
 
 
 def name_of(path: str) -> str:

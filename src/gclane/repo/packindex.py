@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from gclane.errors import ErrorCode, JobFailure
 from gclane.fs import reading
+from gclane.git.command import DAMAGE_ADVICE
 
 _VERSION_2 = b"\xfftOc\0\0\0\2"
 _AGES_HEADER = struct.Struct(">4sII")
@@ -91,5 +92,5 @@ def tail(path: str, length: int) -> bytes:
 def damaged_pack(stem: str, how: str) -> JobFailure:
     return JobFailure(
         ErrorCode.DAMAGED,
-        f"{os.path.basename(stem)}.pack {how}. No other copy was deleted; see git fsck --full.",
+        f"{os.path.basename(stem)}.pack {how}. {DAMAGE_ADVICE}",
     )

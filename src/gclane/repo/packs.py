@@ -4,7 +4,7 @@ The rule: a file goes only when every id in it is in a pack that stays, and that
 """
 
 import os
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 
@@ -98,7 +98,12 @@ def staging(repo: Repository) -> Iterator[str]:
 
 
 def pack_objects(
-    repo: Repository, prefix: str, options: Iterable[str], stdin: Iterable[bytes], size: int
+    repo: Repository,
+    prefix: str,
+    options: Iterable[str],
+    stdin: Iterable[bytes],
+    size: int,
+    env: Mapping[str, str] = {},
 ) -> str | None:
     """Write a pack of about that size under a staging prefix. Its stem, or None if it would be empty."""
     with repo.room_for(size):
@@ -107,15 +112,19 @@ def pack_objects(
             prefix.removeprefix(repo.git_dir + "/"),  # relative, for the same reason as GIT_DIR
             stdin=stdin,
             config=NO_GRAPH,
+            env=env,
         )
     checksum = written.read().decode().strip()
     return f"{prefix}-{checksum}" if checksum else None
 
 
+def installed_name(repo: Repository, staged: str) -> str:
+    return f"{repo.objects}/pack/pack-{tail(staged + '.pack', repo.config.id_length).hex()}"
+
+
 def install(repo: Repository, staged: str) -> str:
     """Give a sound pack its real name. The .pack comes last, so it appears whole or not at all."""
-    folder = os.path.dirname(staged)
-    stem = f"{folder}/pack-{tail(staged + '.pack', repo.config.id_length).hex()}"
+    folder, stem = repo.objects + "/pack", installed_name(repo, staged)
     suffixes = [suffix for suffix in (*SIDECARS, ".pack") if os.path.exists(staged + suffix)]
     # The same name means the same bytes. Keeping the old file keeps it shared with forks.
     if os.path.exists(stem + ".pack") and os.path.exists(stem + ".idx") and is_sound(repo, stem):

@@ -5,13 +5,14 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
 from gclane.errors import ErrorCode, JobFailure, Note, NotFound
 from gclane.fs import status_of
 from gclane.git.command import Git
 from gclane.git.owner import Owner, acting_as
 from gclane.git.process import Launcher, Supervisor
-from gclane.repo.config import read_repo_config
+from gclane.repo.config import RepoConfig, read_repo_config
 from gclane.repo.names import Repo, resolve
 from gclane.repo.policy import GcPolicy
 from gclane.repo.survey import LIMBO, Survey, take_survey
@@ -47,7 +48,12 @@ class Repository:
         held_fds = context.held_fds if context else ()
         self.launcher = Launcher(self.git_dir, self.check, self.count, held_fds, policy.patience)
         self.git = Git(policy.git, self.launcher, policy.memory)
-        self.config = read_repo_config(self.git, host_configs(policy.root, self.git_dir), time.time())
+        self._host_configs = host_configs
+
+    @cached_property
+    def config(self) -> RepoConfig:
+        """Reading it turns off the hooks that it names, so it comes before any command that could run one."""
+        return read_repo_config(self.git, self._host_configs(self.policy.root, self.git_dir), time.time())
 
     def survey(self) -> Survey:
         survey = take_survey(self.git_dir, time.time())
@@ -102,16 +108,26 @@ class Repository:
 
 @contextmanager
 def open_with(
-    host_configs: HostConfigs, name: str, policy: GcPolicy, context: Supervisor | None = None
+    host_configs: HostConfigs,
+    name: str,
+    policy: GcPolicy,
+    context: Supervisor | None = None,
+    *,
+    maybe_damaged: bool = False,
 ) -> Iterator[Repository]:
-    """Act as the repository's owner. Whatever goes wrong is raised as a `JobFailure`."""
+    """Act as the repository's owner. Whatever goes wrong is raised as a `JobFailure`.
+
+    One that is `maybe_damaged` is opened even if Git cannot read its config.
+    """
     try:
         found = resolve(policy.root, name)
     except NotFound:
         raise JobFailure(ErrorCode.DAMAGED, f"{name} is gone, or is no longer a repository.") from None
     try:
         with acting_as(Owner.of(found.git_dir)), _staying_in_place(found.git_dir) as folder_fd:
-            yield Repository(found, folder_fd, policy, context, host_configs)
+            repo = Repository(found, folder_fd, policy, context, host_configs)
+            _ = maybe_damaged or repo.config
+            yield repo
     except Moved:
         raise
     except (OSError, JobFailure) as error:

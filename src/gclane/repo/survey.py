@@ -14,6 +14,7 @@ from typing import NamedTuple
 from gclane.fs import Listing, head, listing, modified, status_of
 from gclane.repo import debris
 from gclane.repo.packindex import read_ages
+from gclane.repo.record import RECORD, Health, read_health
 from gclane.units import HOUR, MINUTE
 from gclane.usage import on_disk, walk
 
@@ -94,6 +95,7 @@ class Survey:
     limbo_unchecked: bool = False  # it takes a walk of the whole history to know that no ref needs limbo
     moved_since_limbo_check: bool = field(default=False, compare=False)
     refs_outside: bool = False  # symlinks lead to them, so their mtimes are not seen
+    health: Health = field(default_factory=Health, compare=False)
     looked: float = field(default=0, compare=False)
     expired: float = field(default=0, compare=False)
 
@@ -116,6 +118,7 @@ def take_survey(git_dir: str, now: float, *, thorough: bool = True) -> Survey:
     _survey_refs(survey, git_dir, top, folders["reftable"], now, thorough or LIMBO in top)
     survey.looked, survey.expired = _stamped(top, LOOKED, now), _stamped(top, EXPIRED, now)
     survey.gc_locked = "gc.pid" in top or "gc.pid.lock" in top or "maintenance.lock" in objects
+    survey.health = read_health(git_dir) if RECORD in top else survey.health
     if LIMBO in top:
         in_limbo = listing(top[LIMBO].path)
         for name in sorted(in_limbo):

@@ -12,9 +12,11 @@ from gclane.hosts.opening import open_repository
 from gclane.repo.config import RepoConfig
 from gclane.repo.locks import left_by_dead_gc
 from gclane.repo.names import Repo, discover, matches, resolve
+from gclane.repo.record import RECORD, Health
 from gclane.repo.recovery import recover
 from gclane.repo.survey import take_survey
 from gclane.settings import Settings
+from gclane.tasks.check.basics import broken_skeleton
 from gclane.tasks.gc.needs import Need, assess
 from gclane.tasks.gc.order import GcOrder
 from gclane.tasks.gc.plan import PlanInput
@@ -24,7 +26,7 @@ from gclane.usage import Usage
 log = logging.getLogger("gclane")
 
 # A push, a fetch or a gc changes the mtime of one of these.
-_WATCHED = ("", "/objects", "/objects/pack", "/refs/heads", "/refs/tags")
+_WATCHED = ("", "/objects", "/objects/pack", "/refs/heads", "/refs/tags", "/HEAD", "/" + RECORD)
 # What they miss, and what expires, is noticed this much later at most.
 RESURVEY_SECONDS = HOUR
 _NOTHING = Need((), 0, 0)
@@ -38,6 +40,7 @@ class Entry(NamedTuple):
     surveyed: float
     fingerprint: int | None
     to_recover: bool = False  # a dead gc left its locks, or refs have moved and may need limbo
+    health: Health = Health()
 
 
 class Catalogue:
@@ -119,6 +122,9 @@ class Catalogue:
             to_recover = survey.moved_since_limbo_check or (
                 survey.gc_locked and left_by_dead_gc(repo.git_dir)
             )
+            health = survey.health._replace(
+                damage=survey.health.damage or tuple(broken_skeleton(repo.git_dir))
+            )
         except OSError as error:
             # It counts as needy, so that a job fails with the cause and somebody is told.
             why = f"It cannot be read ({error.strerror})."
@@ -128,7 +134,9 @@ class Catalogue:
         need = assess(PlanInput(survey, RepoConfig(), GcOrder(repo.name), settings, now), debris)
         packed = sum(pack.size for pack in survey.packs) + sum(pack.size for pack in survey.limbo)
         size = packed + survey.loose * survey.loose_size + debris
-        return Entry(size, need if any(need) else _NOTHING, excluded, None, now, fingerprint, to_recover)
+        return Entry(
+            size, need if any(need) else _NOTHING, excluded, None, now, fingerprint, to_recover, health
+        )
 
 
 def _fingerprint(git_dir: str) -> int | None:

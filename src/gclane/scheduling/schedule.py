@@ -13,6 +13,7 @@ from gclane.loop import Loop
 from gclane.queue.job import JobState
 from gclane.repo.names import account_of
 from gclane.scheduling.catalogue import Catalogue
+from gclane.scheduling.checks import SCHEDULE, CheckSchedule
 from gclane.tasks.gc.order import GcOrder
 from gclane.tasks.history import CLOCK_SLACK, GcOutcomes
 from gclane.tasks.task import TaskEnv
@@ -61,16 +62,20 @@ class Schedule:
         self._env, self._catalogue, self._clock, self._pressure = env, catalogue, clock, pressure
         self._queued: dict[str, int] = {}  # times in a row, without the need going away in between
         self._held_since: float | None = None
-        self._next_scan = -math.inf
+        self._next_scan, self._checks = -math.inf, CheckSchedule(env, catalogue)
         self.loop = Loop("schedule", self._step)
         env.database.changes.listeners.append(self.loop.wake)
 
     def queue_next(self) -> str | None:
         """Queue one repository if this is the time for it, and return its name."""
-        gcs, now = self._env.queues["gc"], self._clock()
-        status = gcs.summary()
+        status, now = self._env.queues["gc"].summary(), self._clock()
         if status.queued or status.running or status.paused:
             return None
+        if check := self._checks.due(now):  # seldom, so it goes before the gcs
+            if self._holding_off(now) or not self._submit("check", check):
+                return None
+            self._checks.queued(check, now)
+            return check.repo
         records = self._env.history.gc_outcomes()
         needy = self._catalogue.neediest()
         self._queued = {name: self._queued[name] for name in needy if name in self._queued}
@@ -84,16 +89,18 @@ class Schedule:
             if not ((entry := self._catalogue.get(name)) and entry.need.reasons):
                 self._queued.pop(name, None)
                 continue
-            if self._holding_off(now):
-                return None
-            try:
-                gcs.submit(GcOrder(name), asked_by="schedule", only_if_idle=True)
-            except Conflict:
+            if self._holding_off(now) or not self._submit("gc", GcOrder(name)):
                 return None
             self._queued[name] = self._queued.get(name, 0) + 1
             return name
         self._held_since = None
         return None
+
+    def _submit(self, kind: str, order: object) -> bool:
+        with suppress(Conflict):
+            self._env.queues[kind].submit(order, asked_by=SCHEDULE, only_if_idle=True)
+            return True
+        return False
 
     def _holding_off(self, now: float) -> bool:
         if (short := self._pressure()) and self._held_since is None:
@@ -111,4 +118,4 @@ class Schedule:
             self._env.history.trim_hourly()
         if self._env.settings.auto:
             self.queue_next()
-        return self._next_scan - time.monotonic()
+        return min(self._next_scan - time.monotonic(), self._checks.seconds_until_next(self._clock()))

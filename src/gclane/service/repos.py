@@ -1,6 +1,7 @@
 """Listing repositories, planning a gc, and restoring."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from gclane.errors import Conflict, JobFailure
 from gclane.queue.store import moment
@@ -15,11 +16,14 @@ from gclane.tasks.gc.task import parse_grace
 from gclane.tasks.history import GcOutcomes
 from gclane.tasks.restore import Restored
 
+# By urgency, damaged repositories come first, and then failing ones.
 _SORT_KEYS: dict[RepoSort, Callable[[Entry, GcOutcomes], float]] = {
     "name": lambda entry, record: 0,
     "size": lambda entry, record: -entry.size,
     "reclaimable": lambda entry, record: -entry.need.reclaimable,
-    "urgency": lambda entry, record: -(entry.need.urgency + 1e6 * record.failures),  # failing ones first
+    "urgency": lambda entry, record: (
+        -(entry.need.urgency + 1e6 * record.failures + 1e12 * bool(entry.health.damage))
+    ),
     "maintained": lambda entry, record: -(record.done or 0),
 }
 
@@ -75,4 +79,6 @@ class RepoService(JobService):
             maintained_at=moment(record.done),
             failures=record.failures,
             error=error and self._redact(error),
+            damage=tuple(replace(each, message=self._redact(each.message)) for each in entry.health.damage),
+            checked_at=moment(entry.health.checked_at),
         )

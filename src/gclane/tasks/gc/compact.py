@@ -18,6 +18,7 @@ from gclane.repo.packs import (
     Loose,
     id_lines,
     install,
+    installed_name,
     loose_bytes,
     loose_path,
     pack_objects,
@@ -144,28 +145,26 @@ def split(repo: Repository, state: PlanInput, sources: list[Pack], options: list
     borrowed = [pack for folder in _lenders_in_use(repo) for pack in packs_in(folder, state.now)]
     options = [*options, *refs.ROOTS, "--keep-true-parents", "--local", "--honor-pack-keep"]
     options += (f"--keep-pack={pack.name}" for pack in staying if not pack.kept)
-    with staging(repo) as prefix:
-        staged = pack_objects(
-            repo, prefix, options, refs.extra_tips(repo), sum(pack.size for pack in sources)
-        )
-        holders = [install(repo, staged)] if staged else []
-    holders += (pack.stem for pack in staying + borrowed if not pack.cruft)
-
-    held = Holders(repo, holders)
-    sources = [pack for pack in sources if pack.stem not in held]  # Git may have written the very same pack
-
-    # Read only now: a ref that went while Git was walking has moved the clock.
-    leftovers = _Leftovers(repo, sources, loose, repo.survey().refs_changed)
-    lines = list(leftovers.find(held))
-    if ages := leftovers.ages:
-        with staging(repo) as prefix:
-            staged = pack_objects(repo, prefix, (), lines, size=0)
-            if not staged or PackIndex(staged, repo.config.id_length).count != len(ages):
-                raise damaged_pack(prefix, "lacks objects that Git was told to put in it")
+    others = [pack.stem for pack in staying + borrowed if not pack.cruft]
+    # Neither new pack is installed until both are written, so that a failed attempt leaves nothing.
+    with staging(repo) as prefix, staging(repo) as cruft_prefix:
+        size = sum(pack.size for pack in sources)
+        written = list(filter(None, [pack_objects(repo, prefix, options, refs.extra_tips(repo), size)]))
+        repo.sound.update(written)
+        same = [installed_name(repo, staged) for staged in written]  # Git may write the very same pack again
+        sources = [pack for pack in sources if pack.stem not in same]
+        # Read only now: a ref that went while Git was walking has moved the clock.
+        leftovers = _Leftovers(repo, sources, loose, repo.survey().refs_changed)
+        lines = list(leftovers.find(Holders(repo, written + others)))
+        if ages := leftovers.ages:
+            cruft = pack_objects(repo, cruft_prefix, (), lines, size=0)
+            if not cruft or PackIndex(cruft, repo.config.id_length).count != len(ages):
+                raise damaged_pack(cruft_prefix, "lacks objects that Git was told to put in it")
             if leftovers.freshened_packs():  # which of its objects was wanted, nobody can tell
                 ages = array("I", [int(time.time())]) * len(ages)
-            write_ages(staged, ages, repo.config.id_length)
-            held = Holders(repo, [install(repo, staged), *holders])
+            write_ages(cruft, ages, repo.config.id_length)
+            written.append(cruft)
+        held = Holders(repo, [install(repo, staged) for staged in written] + others)
     freshened, spared = leftovers.freshened_packs(), leftovers.freshened_loose()
     retire(repo, [pack.stem for pack in sources if pack.stem not in freshened], held)
     unlink_loose(repo, loose, held, spared)

@@ -11,6 +11,7 @@ from gclane.fs import remove
 from gclane.git.process import Supervisor
 from gclane.hosts.opening import open_repository
 from gclane.repo import limbo, locks, packs, refs
+from gclane.repo.junk import set_junk_aside
 from gclane.repo.names import discover, name_of
 from gclane.repo.policy import GcPolicy
 from gclane.repo.recovery import recover
@@ -99,6 +100,9 @@ def _act(repo: Repository, held: locks.Locks, state: PlanInput, done: list[Step]
                 held.clean_up(step)
                 state.so_far.tried.remove(step)  # a ref has landed on expired objects
                 state.so_far.tried.add(Step.EXPIRE_CRUFT)
+            elif cause.code is ErrorCode.DAMAGED and set_junk_aside(repo):
+                held.clean_up(step)
+                state.so_far.tried.remove(step)
             elif cause.code is ErrorCode.BUSY:
                 repo.note("locked", f"{step} was skipped, because another Git process holds a lock")
             else:

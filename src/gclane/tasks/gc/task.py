@@ -11,6 +11,7 @@ from gclane.queue.job import JobState
 from gclane.queue.kind import Context
 from gclane.repo.names import account_of
 from gclane.repo.policy import SAFE_GRACE, strictest, terms_of
+from gclane.tasks.check.task import diagnosed
 from gclane.tasks.gc.library import GcJob, merge_orders
 from gclane.tasks.gc.order import GcOrder, GcReport
 from gclane.tasks.gc.run import run_gc
@@ -68,7 +69,10 @@ class GcTask(Task[GcOrder, GcReport]):
         # A job from before terms were stored is left to a server's, as it was then.
         unknown = self.env.embedded and not context.terms
         keep = "an older gclane queued this job, and its settings are not known" if unknown else None
-        return run_gc(order, context, strictest(self.settings, order.grace, context.terms), keep)
+        try:
+            return run_gc(order, context, strictest(self.settings, order.grace, context.terms), keep)
+        except JobFailure as failure:
+            raise diagnosed(failure, order.repo, self.settings, context) from failure
 
     def _ration_full(self, name: str) -> None:
         live, now = self.queue.status(name), time.time()

@@ -55,13 +55,15 @@ def repositories(
     for name in sorted(pinned, key=pinned.__getitem__):
         if repo := shown.get(name) or service.repo(name):
             repos.insert(pinned[name], repo)
+    urgent = service.repos(sort="urgency", limit=FEW).items
     return _page(
         request,
         service,
         "repositories",
         page=page,
         rows=[(repo, service.newest("gc", repo.name)) for repo in repos],
-        failing=[repo for repo in service.repos(sort="urgency", limit=FEW).items if repo.failures],
+        damaged=[repo for repo in urgent if repo.damage],
+        failing=[repo for repo in urgent if repo.failures and not repo.damage],
         few=FEW,
         search=search,
         sort=sort,
@@ -83,6 +85,8 @@ def repository(request: Request, service: CallersService, name: Name) -> Respons
         repo=summary,
         job=service.newest("gc", name),
         inspection=service.newest("inspect", name),
+        check=service.newest("check", name),
+        repair=service.newest("repair", name),
         runs=runs,
         chart=size_chart(runs),
         few=FEW,

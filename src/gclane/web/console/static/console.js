@@ -166,7 +166,7 @@ addEventListener("click", (event) => {
 addEventListener("submit", (event) => {
   if (!event.target.dataset.post) return;
   event.preventDefault();
-  post(event.target, Object.fromEntries(new FormData(event.target)));
+  post(event.target, Object.fromEntries([...new FormData(event.target)].filter(([, value]) => value)));
 });
 addEventListener("input", ({ target: { form } }) => {
   if (!form?.hasAttribute("data-as-typed")) return;

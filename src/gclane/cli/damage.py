@@ -1,0 +1,83 @@
+"""The verbs that find and repair damage."""
+
+import os
+import time
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from gclane.cli.jobs import named
+from gclane.cli.repos import Repo
+from gclane.cli.show import complain, say
+from gclane.cli.target import Config, Json, Root, Target
+from gclane.errors import ErrorCode, Refused
+from gclane.queue.job import JobState
+from gclane.repo.names import discover, name_of
+
+
+def check(
+    repos: Annotated[list[str] | None, typer.Argument(metavar="REPO", help="Default: all of them.")] = None,
+    full: Annotated[
+        bool, typer.Option("--full", help="Run a whole git fsck, as a first check does.")
+    ] = False,
+    as_json: Json = False,
+    root: Root = None,
+    config: Config = None,
+) -> None:
+    """Look for damage, and remember it. Exits 1 unless all are sound."""
+    target, started = Target(root, config, repos or ()), time.time()
+    names, missed = (named(target, repos), []) if repos else (every_repository(target))
+    for why in missed:
+        complain(f"{why}, so it was left out.")
+    with target.following(as_json, rootless=True) as (backend, follower):
+        follower.incomplete = bool(missed)
+        # In one round, a pack that forks share is read once.
+        submit = partial(backend.submit, "check", full=full, read_since=started if len(names) > 1 else None)
+        ended = []
+        for name in names:
+            if not repos:
+                follower.add_when_idle("check", partial(submit, repo=name, only_if_idle=True))
+                ended += follower.wait()
+                continue
+            follower.add(job := submit(repo=name))
+            if full and not job.order.full:
+                complain(f"{job.id} is already running, and is not full. Ask again when it has ended.")
+                follower.incomplete = True
+        ended += follower.wait()
+        if len(names) != 1 and not as_json:
+            sound = sum(job.state is JobState.DONE for job in ended)
+            damaged = sum(job.error_code is ErrorCode.DAMAGED for job in ended)
+            unfinished = len(ended) - sound - damaged
+            say(
+                f"Total: {sound:,} sound, {damaged:,} damaged"
+                + f", {unfinished:,} not checked" * bool(unfinished)
+                + "."
+            )
+
+
+def every_repository(target: Target) -> tuple[list[str], list[str]]:
+    """Their names, and the folders that could not be read."""
+    errors: list[OSError] = []
+    names = [repo.name for repo in discover(target.require_root(), errors.append)]
+    return names, [f"{error.filename} cannot be read ({error.strerror})" for error in errors]
+
+
+def repair(
+    repo: Repo,
+    source: Annotated[
+        str | None, typer.Option("--from", metavar="CLONE|BUNDLE", help="Where else to look for objects.")
+    ] = None,
+    as_json: Json = False,
+    root: Root = None,
+    config: Config = None,
+) -> None:
+    """Repair a damaged repository, and the forks that share the damage. Exits 1 unless it is whole."""
+    if source is not None and not source.strip():
+        raise Refused("--from is empty. Give the path of a clone or a bundle.")
+    target = Target(root, config, [repo])
+    path = source and name_of(os.path.abspath(os.path.expanduser(source)))
+    with target.following(as_json, rootless=True) as (backend, follower):
+        follower.add(backend.submit("repair", repo=target.name(repo), source=path))
+        (job,) = follower.wait()
+        follower.incomplete = any(note.code == "forks-left" for note in getattr(job.report, "notes", ()))

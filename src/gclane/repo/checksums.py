@@ -1,0 +1,63 @@
+"""Listing a repository's checksummed files, and finding those that no longer match."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from gclane.errors import ErrorCode, JobFailure
+from gclane.fs import head, listing
+from gclane.git.command import failure, without_advice
+from gclane.git.owner import Owner, acting_as
+from gclane.repo.packindex import HASHES
+from gclane.repo.repository import Repository
+from gclane.repo.survey import FAN_OUTS, LOOSE_NAME
+
+_CHECKSUMMED = re.compile(r"[^.].*\.(pack|idx|rev|bitmap|mtimes|graph)|multi-pack-index|commit-graph")
+_FOLDERS = ("objects/pack", "objects/pack/multi-pack-index.d", "objects/info", "objects/info/commit-graphs")
+
+
+def loose_files(repo: Repository) -> Iterator[str]:
+    for fan_out in sorted(FAN_OUTS.intersection(listing(repo.objects))):
+        names = filter(LOOSE_NAME.fullmatch, listing(f"{repo.objects}/{fan_out}"))
+        yield from (f"objects/{fan_out}/{name}" for name in names)
+
+
+def checksummed_files(repo: Repository) -> list[str]:
+    """Paths below the Git folder. Loose objects come first, so that none is missed as it is packed."""
+    files = list(loose_files(repo))
+    for folder in _FOLDERS:
+        names = filter(_CHECKSUMMED.fullmatch, listing(f"{repo.git_dir}/{folder}"))
+        files += (f"{folder}/{name}" for name in sorted(names) if not name.startswith("tmp_"))
+    return files
+
+
+def mismatched(repo: Repository, files: Sequence[str]) -> list[str]:
+    return [files[int(number)] for number in _verifier(repo, "files", files)] if files else []
+
+
+def unreadable_ids(repo: Repository, stem: str) -> set[bytes]:
+    """The objects that a damaged pack has lost, as lines for Git. Its index must be sound."""
+    return set(_verifier(repo, "entries", [stem]))
+
+
+def has_crcs(stem: str) -> bool:
+    """Whether a pack has an index of version 2, by which its damaged objects can be told from the rest."""
+    return head(stem + ".idx", 8) == b"\xfftOc\0\0\0\2"
+
+
+def loose_id(file: str) -> bytes:
+    return "".join(file.split("/")[1:]).encode() + b"\n"
+
+
+def _verifier(repo: Repository, mode: str, paths: Iterable[str]) -> Iterable[bytes]:
+    owner, program = Owner.of(repo.git_dir), str(Path(__file__).with_name("verifier.py"))
+    command = [sys.executable, "-I", "-S", program, *map(str, owner[:2]), HASHES[repo.config.id_length], mode]
+    with acting_as(None):
+        launcher = replace(repo.launcher, owner=Owner(os.geteuid(), os.getegid(), owner.umask))
+        finished = launcher.run(command, (os.fsencode(path) + b"\0" for path in paths))
+    if finished.status != 0:  # it could not read, which says nothing of what is there
+        raise JobFailure(ErrorCode.CRASHED, without_advice(failure("Reading the files", finished)))
+    return finished.stdout

@@ -1,0 +1,120 @@
+"""A program that reads object files and compares them with their checksums. See gitformat-pack(5).
+
+It is a process of its own so that it runs at idle priority, and imports nothing of gclane's so that it starts
+quickly. Arguments: the user and group to become, the hash, and `files` or `entries`. Paths come on stdin,
+each ended by a NUL.
+"""
+
+import hashlib
+import mmap
+import os
+import struct
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from io import BufferedReader
+
+CHUNK = 1 << 20
+OFFSET_DELTA, ID_DELTA = 6, 7
+
+
+def matches_trailer(file: BufferedReader, algorithm: str) -> bool:
+    digest = hashlib.new(algorithm)
+    left = os.fstat(file.fileno()).st_size - digest.digest_size
+    while left > 0 and (chunk := file.read(min(left, CHUNK))):
+        digest.update(chunk)
+        left -= len(chunk)
+    return file.read() == digest.digest()
+
+
+def matches_name(file: BufferedReader, algorithm: str, id: str) -> bool:
+    """A loose object is named after the hash of what it inflates to."""
+    digest, stream = hashlib.new(algorithm), zlib.decompressobj()
+    try:
+        while not stream.eof and (chunk := stream.unconsumed_tail or file.read(CHUNK)):
+            digest.update(stream.decompress(chunk, CHUNK))
+        digest.update(stream.flush())
+    except zlib.error:
+        return False
+    return stream.eof and not (stream.unused_data or file.read(1)) and digest.hexdigest() == id
+
+
+def is_sound(path: str, algorithm: str) -> bool:
+    *_, parent, name = path.split("/")
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        return (
+            matches_name(file, algorithm, parent + name)
+            if len(parent) == 2
+            else matches_trailer(file, algorithm)
+        )
+
+
+def unreadable_entries(stem: str, algorithm: str) -> Iterator[bytes]:
+    """The ids whose bytes in a pack do not match the CRC in its sound index, or that are deltas on such."""
+    with open(stem + ".idx", "rb") as file:
+        index = file.read()
+    length, (count,) = hashlib.new(algorithm).digest_size, struct.unpack_from(">I", index, 1028)
+    ids = [index[1032 + at * length : 1032 + (at + 1) * length] for at in range(count)]
+    table = struct.unpack_from(f">{2 * count}I", index, 1032 + count * length)
+    large = 1032 + count * (length + 8)
+    offsets = [
+        struct.unpack_from(">Q", index, large + 8 * (o & 0x7FFFFFFF))[0] if o >> 31 else o
+        for o in table[count:]
+    ]
+    entries, offset_of = (
+        sorted(zip(offsets, table[:count], strict=True)),
+        dict(zip(ids, offsets, strict=True)),
+    )
+    with open(stem + ".pack", "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        pack = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b"")
+    bad, deltas = [], dict[int, list[int]]()
+    for (start, crc), (end, _) in zip(entries, [*entries[1:], (size - length, 0)], strict=False):
+        if end <= start or zlib.crc32(pack[start:end]) != crc:
+            bad.append(start)
+        elif (base := _base(pack, start, length, offset_of)) is not None:
+            deltas.setdefault(base, []).append(start)
+    for start in bad:
+        bad += deltas.pop(start, ())
+    unreadable = set(bad)
+    return (id for id in ids if offset_of[id] in unreadable)
+
+
+def _base(pack: memoryview, start: int, length: int, offset_of: dict[bytes, int]) -> int | None:
+    kind, at = pack[start] >> 4 & 7, start
+    while pack[at] & 0x80:
+        at += 1
+    if kind == ID_DELTA:
+        return offset_of.get(bytes(pack[at + 1 : at + 1 + length]))
+    if kind != OFFSET_DELTA:
+        return None
+    distance = -1
+    while distance < 0 or pack[at] & 0x80:
+        at += 1
+        distance = (distance + 1) << 7 | pack[at] & 0x7F
+    return start - distance
+
+
+def main(uid: str, gid: str, algorithm: str, mode: str) -> None:
+    if os.geteuid() == 0:  # only now, because the owner may not be able to read this Python
+        os.setgroups([])
+        os.setgid(int(gid))
+        os.setuid(int(uid))
+    paths = os.fsdecode(sys.stdin.buffer.read()).split("\0")[:-1]
+    for number, path in enumerate(paths):
+        try:
+            if mode == "entries":
+                sys.stdout.writelines(id.hex() + "\n" for id in unreadable_entries(path, algorithm))
+                continue
+            with suppress(FileNotFoundError):  # somebody's repack has just removed it
+                if not is_sound(path, algorithm):
+                    print(number)
+        except OSError as error:
+            sys.exit(f"fatal: {path}: {error.strerror}")
+        if number % 500 == 0 or len(paths) < 500:
+            print(f"({number + 1}/{len(paths)})", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

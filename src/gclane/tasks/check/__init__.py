@@ -1,0 +1,1 @@
+"""Check: finding damage, and recording it."""

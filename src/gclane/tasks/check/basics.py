@@ -1,0 +1,47 @@
+"""Damage to the files without which Git does not open a repository. Starts no Git."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from gclane.fs import head, listing
+from gclane.repo.record import Damage
+from gclane.repo.survey import FAN_OUTS
+
+
+def broken_skeleton(git_dir: str) -> Iterator[Damage]:
+    """Quick enough for every repository of a scan."""
+    if not is_valid_head(head(git_dir + "/HEAD", 4096)) and not os.path.islink(git_dir + "/HEAD"):
+        yield Damage("head", "HEAD", "HEAD is missing or garbled.", "gclane repair writes it again.")
+    for name in ("objects", "refs"):
+        if not os.path.isdir(f"{git_dir}/{name}"):
+            remedy = (
+                "If it is a link or a mount, bring its target back. Otherwise run gclane repair --from CLONE."
+            )
+            yield Damage("folder", name, f"The folder {name} is missing.", remedy)
+
+
+def is_valid_head(content: bytes) -> bool:
+    return bool(re.fullmatch(rb"(ref: *refs/[^\0-\x20\x7f]+|[0-9a-f]{40}|[0-9a-f]{64})\s*", content))
+
+
+def formats_on_disk(git_dir: str) -> dict[str, str]:
+    """The extensions that the repository's files show it to need."""
+    objects = git_dir + "/objects"
+    some_folder = next(iter(FAN_OUTS.intersection(listing(objects))), "pack")
+    names = [*listing(objects + "/pack"), *listing(f"{objects}/{some_folder}")]
+    needed = {}
+    if any(re.fullmatch(r"pack-[0-9a-f]{64}\.pack|[0-9a-f]{62}", name) for name in names):
+        needed["objectformat"] = "sha256"
+    if listing(git_dir + "/reftable") and not os.path.isdir(git_dir + "/refs/heads"):
+        needed["refstorage"] = "reftable"
+    return needed
+
+
+def lost_formats(git_dir: str, config: bytes) -> list[str]:
+    """Those that a config does not declare. Git then misreads every object or ref."""
+    return [
+        f"{key} = {value}"
+        for key, value in formats_on_disk(git_dir).items()
+        if not re.search(rf'(?is)\[extensions\][^[]*\b{key}\s*=\s*"?{value}'.encode(), config)
+    ]

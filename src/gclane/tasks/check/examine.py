@@ -1,0 +1,168 @@
+"""Examining a repository: every byte against its checksum, and then whatever is new to the record.
+
+The short way can only show that a repository is sound. At any doubt, `git fsck` decides.
+"""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from gclane.errors import JobFailure
+from gclane.fs import head, listing, status_of
+from gclane.git.command import NO_GRAPH
+from gclane.git.owner import LARGEST_FILE, acting_as
+from gclane.repo import record
+from gclane.repo.checksums import checksummed_files, mismatched
+from gclane.repo.keeping import is_partial
+from gclane.repo.loans import lenders_of
+from gclane.repo.names import discover
+from gclane.repo.packindex import tail
+from gclane.repo.record import MOST_LISTED, Damage, Health, read_health, write_health
+from gclane.repo.refs import ROOTS
+from gclane.repo.repository import Repository, as_failure
+from gclane.tasks.check import diagnosis
+from gclane.tasks.check.fsck import run_fsck
+
+# The record keeps a copy of each, for a repair.
+COPIED = ("HEAD", "config", "shallow")
+# These decide what the refs reach, so after a change to one the last check no longer counts.
+_UNCHANGED = ("HEAD", "shallow", "info/grafts", "objects/info/alternates")
+# Arguments of one command, far below the kernel's limit.
+PACKS_AT_ONCE = 500
+
+
+@dataclass
+class Examination:
+    damage: list[Damage] = field(default_factory=list)
+    bad_files: list[str] = field(default_factory=list)  # all that do not match their checksums
+    bytes_read: int = 0
+    full: bool = False  # whether git fsck ran
+
+
+def examine(
+    repo: Repository, *, full: bool = False, to_read: Callable[[list[str]], list[str]] = lambda files: files
+) -> Examination:
+    """Changes nothing but the record. `to_read` may leave out files that are known to be sound."""
+    found = Examination(diagnosis.cannot_open(repo))
+    if not found.damage:
+        _examine_contents(repo, found, full, to_read)
+    try:
+        write_health(repo.git_dir, Health(time.time(), tuple(found.damage[:MOST_LISTED])))
+    except OSError as error:
+        if not found.damage:  # damage is reported all the same
+            raise JobFailure(
+                as_failure(error).code, f"It is sound, but that cannot be recorded: {as_failure(error)}"
+            ) from None
+    return found
+
+
+def _examine_contents(
+    repo: Repository, found: Examination, full: bool, to_read: Callable[[list[str]], list[str]]
+) -> None:
+    repo.begin("read-files")
+    # In this order, so that the files hold all that the listed refs reach.
+    listed = repo.git.attempt("for-each-ref", "--format=%(objectname) %(refname) %(symref)", idle=False)
+    refs, files = listed.stdout.read(), checksummed_files(repo)
+    reading = to_read(files)
+    found.bytes_read = sum(
+        status.st_size for file in reading if (status := status_of(f"{repo.git_dir}/{file}"))
+    )
+    found.bad_files = bad_files(repo, files, reading)
+    found.damage += diagnosis.damaged_files(repo, found.bad_files) + diagnosis.dangling_alternates(repo)
+    if listed.status or listed.stderr:
+        found.damage += diagnosis.unreadable_refs(repo) if not found.damage else []
+    if found.damage:
+        return
+
+    files += (
+        f"objects/pack/{name}" for name in listing(repo.objects + "/pack") if name.endswith(".promisor")
+    )
+    shape = hashlib.sha256(
+        repr([head(f"{repo.git_dir}/{name}", -1) for name in _UNCHANGED]).encode()
+    ).hexdigest()
+    covered = record.read_json(repo.git_dir, "covered.json")
+    trusted = not (
+        full or listed.status or listed.stderr or read_health(repo.git_dir).damage or lenders_of(repo.objects)
+    )
+    if not (trusted and covered.get("shape") == shape and _is_sound_since(repo, covered, files)):
+        repo.begin("fsck")
+        found.full, result = True, run_fsck(repo)
+        found.damage += [] if result.is_clean else diagnosis.reported_by_fsck(repo, result)
+        if result.oddities:
+            kinds = ", ".join(
+                f"{kind} ({count:,})" for kind, count in result.oddities.most_common(MOST_LISTED)
+            )
+            repo.note("oddities", f"its history has oddities that clones accept: {kinds}")
+    if not found.damage and listed.status == 0:
+        tips = sorted({line.split()[0].decode() for line in refs.splitlines()})
+        with suppress(OSError):  # on a full disk, the next check is a longer one
+            record.write_json(repo.git_dir, "covered.json", {"shape": shape, "files": files, "tips": tips})
+            record.write(repo.git_dir, "refs", refs)
+            for name in COPIED:
+                record.write(repo.git_dir, name, head(f"{repo.git_dir}/{name}", LARGEST_FILE))
+
+
+def bad_files(repo: Repository, files: Sequence[str], reading: Sequence[str] | None = None) -> list[str]:
+    bad = mismatched(repo, files if reading is None else reading)
+    bad += [file for file in diagnosis.mismatched_pairs(repo, files) if file[:-3] + "pack" not in bad]
+    return list(dict.fromkeys(bad + ["index"] * _is_corrupt_index(repo)))
+
+
+def _is_sound_since(repo: Repository, covered: dict[str, Any], files: Sequence[str]) -> bool:
+    """Whether Git has no complaint about the packs, refs and commits that are new since the last check."""
+
+    def passes(*arguments: str, stdin: Iterable[bytes] = ()) -> bool:
+        finished = repo.git.attempt(
+            *arguments, stdin=stdin, config=NO_GRAPH if arguments[0] == "rev-list" else {}
+        )
+        return finished.status == 0 and not finished.stderr
+
+    repo.begin("check-new-objects")
+    try:
+        known, tips = set(covered["files"]), [b"^" + tip.encode() + b"\n" for tip in covered["tips"]]
+    except (KeyError, TypeError, AttributeError, UnicodeError):
+        return False
+    new, any_gone = [file for file in files if file not in known], not known.issubset(files)
+    packs = [file for file in new if file.endswith(".pack")]
+    if not all(
+        passes("verify-pack", *packs[at : at + PACKS_AT_ONCE]) for at in range(0, len(packs), PACKS_AT_ONCE)
+    ):
+        return False
+    for index, mark in (("multi-pack-index", "multi-pack-index"), ("commit-graph", "graph")):
+        suspect = any(mark in file for file in (files if any_gone else new))
+        if suspect and not passes(index, "verify", "--no-progress"):
+            return False
+    checked_refs = repo.git.attempt("refs", "verify")  # from Git 2.47, and a part of fsck since
+    if checked_refs.status and "is not a git command" not in checked_refs.stderr:
+        return False
+    # While every covered file is still there, so is all that the covered tips reach.
+    promised = ["--missing=allow-promisor"] * is_partial(repo.survey(), repo.config)
+    return passes(
+        "rev-list", "--objects", "--quiet", *promised, *ROOTS, "--stdin", "--", stdin=[] if any_gone else tips
+    )
+
+
+def _is_corrupt_index(repo: Repository) -> bool:
+    """A checkout's index ends with its checksum, or with zeros under index.skipHash."""
+    if not os.path.exists(path := repo.git_dir + "/index"):
+        return False
+    unhashed = tail(path, repo.config.id_length) == bytes(repo.config.id_length) and head(path, 4) == b"DIRC"
+    return not unhashed and bool(mismatched(repo, ["./index"]))
+
+
+def sharers(repo: Repository, files: dict[str, str]) -> dict[str, list[str]]:
+    """The other repositories that hard-link these files. `files` gives each one's usual and present path."""
+    statuses = {file: status_of(f"{repo.git_dir}/{path}") for file, path in files.items()}
+    linked = {file: status for file, status in statuses.items() if status and status.st_nlink > 1}
+    found = dict[str, list[str]]()
+    with acting_as(None):
+        for other in discover(repo.policy.root, lambda error: None) if linked and repo.policy.root else ():
+            for file, status in linked.items() if other.git_dir != repo.git_dir else ():
+                with suppress(OSError):
+                    if os.path.samestat(os.lstat(f"{other.git_dir}/{file}"), status):
+                        found.setdefault(other.name, []).append(file)
+    return found

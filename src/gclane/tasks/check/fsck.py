@@ -1,0 +1,64 @@
+"""Running `git fsck`, and sorting what it says."""
+
+import io
+import os
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+from gclane.git.command import failure, may_pass
+from gclane.git.process import Finished
+from gclane.repo.repository import Repository
+
+_ID = rb"[0-9a-f]{40}(?:[0-9a-f]{24})?"
+_MISSING = re.compile(rb"missing \w+ (%b)(?: \((.*)\))?" % _ID)
+_BAD_REF = re.compile(rb"error: (.*): invalid sha1 pointer (%b)" % _ID)
+_BAD_REFLOG = re.compile(rb"error: (.*): invalid reflog entry (%b)" % _ID)
+# The content of an object whose hash is right. Clones take it, unless they set transfer.fsckObjects.
+_ODDITY = re.compile(rb"(?:error|warning) in \w+ %b[^:]*: (\w+): .*" % _ID)
+_HARMLESS = re.compile(
+    rb"(notice:|warning|Checking|Verifying|dangling|broken link|\s+to |bad sha1 file).*|\s*"
+)
+
+
+@dataclass
+class Fsck:
+    failed: bool
+    missing: dict[bytes, bytes] = field(default_factory=dict)  # id: the name by which it was reached
+    bad_refs: dict[bytes, bytes] = field(default_factory=dict)  # ref: the id that it holds
+    bad_reflogs: dict[bytes, bytes] = field(default_factory=dict)  # id: ref
+    oddities: Counter[str] = field(default_factory=Counter)
+    errors: list[str] = field(default_factory=list)  # all else
+
+    @property
+    def is_clean(self) -> bool:
+        return not (self.missing or self.bad_refs or self.bad_reflogs or self.errors)
+
+    @property
+    def wanted(self) -> set[bytes]:
+        """The absent objects that refs and reflogs lead to, as lines for Git."""
+        return {
+            id + b"\n" for id in (*self.missing, *self.bad_refs.values(), *self.bad_reflogs) if id.strip(b"0")
+        }
+
+
+def run_fsck(repo: Repository, *options: str) -> Fsck:
+    """Raises `JobFailure` if it could not finish."""
+    finished = repo.git.attempt("fsck", "--no-dangling", "--no-progress", *options, merged=True)
+    output, result = finished.stdout.read(), Fsck(finished.status != 0)
+    for line in output.splitlines():
+        if match := _MISSING.fullmatch(line):
+            result.missing[match[1]] = match[2] or b""
+        elif match := _BAD_REF.fullmatch(line):
+            result.bad_refs[match[1]] = match[2]
+        elif match := _BAD_REFLOG.fullmatch(line):
+            result.bad_reflogs[match[2]] = match[1]
+        elif match := _ODDITY.fullmatch(line):
+            result.oddities[match[1].decode()] += 1
+        elif result.failed and not _HARMLESS.fullmatch(line):
+            result.errors.append(line.decode(errors="backslashreplace"))
+    if may_pass(said := Finished(finished.status, io.BytesIO(), "\n".join(result.errors))):
+        raise failure("git fsck", said)
+    if result.failed and result.is_clean and not result.oddities:
+        result.errors.append(os.fsdecode(output[-200:]) or f"it ended with status {finished.status}")
+    return result

@@ -1,0 +1,83 @@
+"""Repairing the files without which Git does not open a repository."""
+
+import os
+import re
+
+from gclane.fs import head
+from gclane.repo import record
+from gclane.repo.repository import Repository
+from gclane.tasks.check.basics import broken_skeleton, formats_on_disk, is_valid_head
+from gclane.tasks.check.diagnosis import cannot_open
+from gclane.tasks.repair.sources import absent
+
+_MINIMAL_CONFIG = """[core]
+\trepositoryformatversion = {version}
+\tbare = {bare}
+[gc]
+\t# Set by gclane repair, since the lost config may have kept objects for longer. Remove it if it did not.
+\tpruneExpire = never
+"""
+
+
+def repair_basics(repo: Repository, source_head: bytes) -> None:
+    git_dir, formats = repo.git_dir, formats_on_disk(repo.git_dir)
+    reftable = "refstorage" in formats
+    for name in ("objects", "objects/pack", "refs"):
+        if not os.path.lexists(path := f"{git_dir}/{name}"):
+            os.mkdir(path)
+            os.chmod(path, os.stat(git_dir).st_mode & 0o7777)
+    if any(damage.code == "head" for damage in broken_skeleton(git_dir)):
+        branches = [name for name in ("main", "master") if _has_branch(git_dir, name)] or ["main"]
+        choices = (record.read(git_dir, "HEAD"), source_head, f"ref: refs/heads/{branches[0]}\n".encode())
+        # With a reftable, this file is only a mark, and HEAD itself is in the tables.
+        content = b"ref: refs/heads/.invalid\n" if reftable else next(filter(is_valid_head, choices))
+        _rewrite(repo, "HEAD", content)
+        repo.note("head", "HEAD was written again" + f", as {os.fsdecode(content).strip()}" * (not reftable))
+    saved = record.read(git_dir, "config")
+    minimal = _MINIMAL_CONFIG.format(
+        version=int(bool(formats)), bare=str(not git_dir.endswith("/.git")).lower()
+    )
+    minimal += "".join(f"[extensions]\n\t{key} = {value}\n" for key, value in formats.items())
+    for content, how in ((saved, "that of the last check"), (minimal.encode(), "a minimal one; review it")):
+        if content and any(damage.code == "config" for damage in cannot_open(repo)):
+            _rewrite(repo, "config", content)
+            repo.note("config", f"config was replaced with {how}")
+
+
+def repair_shallow(repo: Repository, boundaries: bytes = b"") -> None:
+    """Drop garbled lines, and add those `boundaries` whose commits are here without their parents."""
+    old = head(repo.git_dir + "/shallow", -1)
+    valid = re.compile(rb"(?m)^[0-9a-f]{%d}$" % (2 * repo.config.id_length))
+    lines = valid.findall(old)
+    for id in set(valid.findall(boundaries)).difference(lines):
+        commit = repo.git.attempt(
+            "cat-file", "commit", id.decode(), env={"GIT_SHALLOW_FILE": ""}
+        ).stdout.read()
+        parents = re.findall(rb"(?m)^parent (\w+\n)", commit.partition(b"\n\n")[0] + b"\n")
+        lines += [id] * bool(parents and absent(repo.git, parents, {"GIT_SHALLOW_FILE": ""}))
+    if (new := b"".join(line + b"\n" for line in sorted(lines))) != b"".join(sorted(old.splitlines(True))):
+        _rewrite(repo, "shallow", new or None)
+        repo.note("shallow", "the list of shallow commits was written again")
+
+
+def drop_dangling_alternates(repo: Repository) -> None:
+    """Only once nothing is missing."""
+    file = "objects/info/alternates"
+    lines = head(f"{repo.git_dir}/{file}", -1).replace(b"\0", b"\n").splitlines()
+    kept = [
+        line
+        for line in lines
+        if line[:1] == b'"' or os.path.isdir(os.path.join(repo.objects, os.fsdecode(line)))
+    ]
+    if kept != lines:
+        _rewrite(repo, file, b"".join(line + b"\n" for line in kept) or None)
+        repo.note("alternates", "it no longer borrows from a lender that is gone")
+
+
+def _rewrite(repo: Repository, file: str, content: bytes | None) -> None:
+    record.replace_file(repo.git_dir, file, content, head(f"{repo.git_dir}/{file}", -1))
+
+
+def _has_branch(git_dir: str, name: str) -> bool:
+    packed = f" refs/heads/{name}\n".encode() in head(git_dir + "/packed-refs", -1)
+    return packed or os.path.exists(f"{git_dir}/refs/heads/{name}")

@@ -1,0 +1,279 @@
+"""The repair as a kind of job: its stages, from the least to the most that it takes from elsewhere."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from gclane.auth.caller import Caller
+from gclane.errors import Conflict, ErrorCode, JobFailure, Note, NotFound
+from gclane.fs import listing, remove
+from gclane.git.owner import acting_as
+from gclane.hosts.opening import open_repository
+from gclane.queue.job import Job
+from gclane.queue.kind import Context
+from gclane.repo import locks, record
+from gclane.repo.checksums import checksummed_files
+from gclane.repo.debris import STAGED
+from gclane.repo.names import discover, path_of, resolve
+from gclane.repo.policy import GcPolicy
+from gclane.repo.record import RECORD, Damage, read_health, set_aside
+from gclane.repo.repository import Repository, as_failure
+from gclane.tasks.check.diagnosis import cannot_open
+from gclane.tasks.check.examine import Examination, bad_files, examine, sharers
+from gclane.tasks.check.fsck import Fsck, run_fsck
+from gclane.tasks.check.task import damage_failure, mark_sharers
+from gclane.tasks.gc import indexes
+from gclane.tasks.gc.order import GcOrder
+from gclane.tasks.gc.plan import PlanInput, Step, plan
+from gclane.tasks.repair.basics import drop_dangling_alternates, repair_basics, repair_shallow
+from gclane.tasks.repair.ref_files import RefRepair
+from gclane.tasks.repair.salvage import salvage_files
+from gclane.tasks.repair.sources import Bundle, Clone, Limbo, Source, open_source, take
+from gclane.tasks.task import Name, RepoRequest, Task
+from gclane.units import plural
+
+
+class RepairRequest(RepoRequest):
+    source: Name | None = Field(
+        None, description="The absolute path, on the server's box, of a clone or a bundle."
+    )
+
+
+@dataclass(frozen=True)
+class RepairOrder:
+    repo: str
+    source: str | None = None
+
+
+@dataclass(frozen=True)
+class RepairReport:
+    was_damaged: bool
+    objects_found: int
+    forks_healed: int
+    notes: tuple[Note, ...] = ()
+
+
+class Repair(Task[RepairOrder, RepairReport]):
+    name, title, order_type, report_type = "repair", "Repairs", RepairOrder, RepairReport
+    request_type, admin_only = RepairRequest, "repair a repository"
+
+    @staticmethod
+    def summary(report: RepairReport) -> str:
+        forks = f", and healed {plural(report.forks_healed, 'fork')}" * bool(report.forks_healed)
+        return ("whole again" if report.was_damaged else "nothing to repair") + forks
+
+    def submit(self, request: RepairRequest, caller: Caller) -> tuple[Job[RepairOrder, RepairReport], bool]:
+        if request.source:
+            open_source(path_of(request.source))
+        return super().submit(request, caller)
+
+    def merge(self, live: Job[RepairOrder, RepairReport], order: RepairOrder) -> RepairOrder:
+        if order.source not in (None, live.order.source) and (live.order.source or live.started_at):
+            raise Conflict(
+                f"{live.id} is already {live.state} with another source. Ask again when it has ended."
+            )
+        return order if order.source else live.order
+
+    def run(self, order: RepairOrder, context: Context) -> RepairReport:
+        family = FamilyRepair(
+            self.settings, context, open_source(path_of(order.source)) if order.source else None
+        )
+        try:
+            return family.repair(order.repo)
+        finally:
+            for fork in family.forks:
+                self.env.refresh(fork)
+
+
+class FamilyRepair:
+    """Repairs one repository, and the forks that share its damaged files."""
+
+    def __init__(self, policy: GcPolicy, context: Context, source: Clone | Bundle | None) -> None:
+        self._policy, self._context, self._source = policy, context, source
+        self._salvaged: dict[int, str] = {}
+        self._found, self._notes = 0, dict[str, list[Note]]()
+        self.forks: list[str] = []
+
+    def repair(self, name: str) -> RepairReport:
+        # All are salvaged before any is completed, so that none is asked for a shared file's bad objects.
+        was_damaged = self._salvage(name, first=True)
+        for fork in self.forks:
+            with suppress(JobFailure):  # it stays marked, and is counted below
+                self._salvage(fork)
+        damage = self._complete(name) if was_damaged else []
+        left = [fork for fork in self.forks if not self._completes(fork)]
+        healed, notes = len(self.forks) - len(left), self._notes[name]
+        if damage:
+            done = f" So far, {'; '.join(note.message for note in notes)}." * bool(notes)
+            remedy = (
+                "Try --from with another clone, a bundle or a backup."
+                if self._source
+                else "Run it again with --from CLONE, or with a bundle."
+            )
+            raise damage_failure(damage, remedy=f"It is still damaged. {remedy}{done}")
+        if left:
+            notes.append(
+                Note(
+                    "forks-left",
+                    f"{plural(len(left), 'fork')} could not be healed; see gclane doctor",
+                )
+            )
+        return RepairReport(was_damaged, self._found, healed, tuple(notes))
+
+    @contextmanager
+    def _opened(self, name: str) -> Iterator[Repository]:
+        with open_repository(name, self._policy, self._context, maybe_damaged=True) as repo:
+            repo.notes = self._notes.setdefault(name, [])
+            yield repo
+
+    @contextmanager
+    def _locked(self, repo: Repository) -> Iterator[None]:
+        before = repo.launcher.held_fds
+        with locks.holding(repo.git_dir, repo.check) as held:
+            repo.launcher.held_fds += held.fds
+            for file in listing(repo.objects + "/pack").values():
+                if file.name.startswith(STAGED):  # a killed job's
+                    remove(file.path)
+            try:
+                yield
+            finally:
+                repo.launcher.held_fds = before
+
+    def _salvage(self, name: str, *, first: bool = False) -> bool:
+        """Mend what needs nothing from elsewhere. False if the repository was sound."""
+        with self._opened(name) as repo:
+            found = examine(repo, full=True)  # it marks the damage, so that no gc deletes anything meanwhile
+            if unopened := cannot_open(repo):
+                repair_basics(repo, self._from_source("HEAD"))
+        with self._opened(name) as repo:
+            if unopened and cannot_open(repo):
+                return True
+            bad = bad_files(repo, checksummed_files(repo)) if unopened else found.bad_files
+            if first:
+                mark_sharers(repo, Examination(bad_files=bad))
+                sharing = sharers(repo, _set_aside_before(repo) | {file: file for file in bad})
+                self.forks = [fork for fork in sharing if _is_marked(self._policy, fork)]
+            if found.damage:
+                with self._locked(repo):
+                    repo.begin("salvage")
+                    repair_shallow(repo)
+                    salvage_files(repo, bad, self._salvaged)
+        return bool(found.damage)
+
+    def _completes(self, fork: str) -> bool:
+        try:
+            return not self._complete(fork)
+        except JobFailure:
+            self._context.check()
+            return False
+
+    def _complete(self, name: str) -> list[Damage]:
+        """Restore refs, find missing objects and rebuild indexes. Returns the damage that is left."""
+        with self._opened(name) as repo:
+            if not cannot_open(repo):
+                with self._locked(repo):
+                    source_refs = self._source.refs(repo) if self._source else {}
+                    refs = RefRepair(repo, source_refs, self._from_source("HEAD"))
+                    repo.begin("restore-refs")
+                    refs.run()
+                    if (lacking := self._find_missing(repo)).wanted:
+                        refs.run(lacking.bad_refs)
+                        repair_shallow(
+                            repo, record.read(repo.git_dir, "shallow") + self._from_source("shallow")
+                        )
+                        lacking = self._find_missing(repo)
+                    if not (lacking.missing or lacking.bad_refs):
+                        _finish(repo, lacking)
+            return examine(repo, full=True).damage
+
+    def _find_missing(self, repo: Repository) -> Fsck:
+        """An object that is found may lead to others that are missing, so it goes round until none comes."""
+        lacking, before = run_fsck(repo, "--connectivity-only"), -1
+        while lacking.wanted and before != self._found:
+            repo.begin("find-objects")
+            before = self._found
+            for source in self._sources(repo):
+                while lacking.wanted and (count := self._take(repo, source, lacking.wanted)):
+                    self._found += count
+                    repo.note("found", f"missing objects were taken from {source.label}")
+                    lacking = run_fsck(repo, "--connectivity-only")
+                if not lacking.wanted:
+                    break
+        return lacking
+
+    def _take(self, repo: Repository, source: Source, wanted: set[bytes]) -> int:
+        try:
+            return take(repo, source, wanted)
+        except (JobFailure, OSError) as error:
+            repo.check()
+            if as_failure(error).code is ErrorCode.NO_SPACE:
+                raise
+            if source is self._source:
+                repo.note(
+                    "bad-source",
+                    f"{source.label} could not be read ({str(as_failure(error)).partition('. ')[0]})",
+                )
+            return 0
+
+    def _sources(self, repo: Repository) -> list[Source]:
+        with acting_as(None):
+            others = list(discover(self._policy.root, lambda error: None)) if self._policy.root else []
+        # The owner reads the notes, so they name no other repository.
+        clones = [
+            Clone(other.git_dir, "other repositories of this box")
+            for other in others
+            if other.git_dir != repo.git_dir
+        ]
+        return [Limbo(), *clones, *filter(None, [self._source])]
+
+    def _from_source(self, file: str) -> bytes:
+        return self._source.file(file) if self._source else b""
+
+
+def _finish(repo: Repository, lacking: Fsck) -> None:
+    """Once the refs have all their objects: drop what leads nowhere, and write the derived files."""
+    repo.begin("rebuild")
+    drop_dangling_alternates(repo)
+    if lacking.bad_reflogs:
+        logs = [
+            os.path.relpath(f"{folder}/{file}", repo.git_dir)
+            for folder, _, files in os.walk(repo.git_dir + "/logs")
+            for file in files
+        ]
+        set_aside(repo.git_dir, logs, keep_in_place=True)
+        repo.git.attempt(
+            "reflog", "expire", "--stale-fix", "--expire=never", "--expire-unreachable=never", "--all"
+        )
+        repo.note("reflog", "reflog entries whose commits are nowhere were dropped")
+    if repo.git_dir.endswith("/.git") and not os.path.exists(repo.git_dir + "/index"):
+        repo.git.attempt("read-tree", "HEAD")
+    state = PlanInput.of(repo, GcOrder(repo.name))
+    for step in plan(state).keys() & _DERIVED.keys():
+        with suppress(JobFailure):  # Git works without them, and the next gc tries again
+            _DERIVED[step](repo, state)
+
+
+_DERIVED = {
+    Step.WRITE_BITMAP: indexes.write_bitmap,
+    Step.WRITE_COMMIT_GRAPH: indexes.write_commit_graph,
+    Step.UPDATE_SERVER_INFO: indexes.update_server_info,
+}
+
+
+def _is_marked(policy: GcPolicy, name: str) -> bool:
+    with suppress(NotFound), acting_as(None):
+        return bool(read_health(resolve(policy.root, name).git_dir).damage)
+    return False
+
+
+def _set_aside_before(repo: Repository) -> dict[str, str]:
+    """Corrupt files that an earlier repair moved. Forks still have them if that repair was cut short."""
+    files: dict[str, str] = {}
+    for moment in listing(f"{repo.git_dir}/{RECORD}/damaged"):
+        for folder, _, names in os.walk(top := f"{repo.git_dir}/{RECORD}/damaged/{moment}"):
+            paths = (f"{folder}/{name}" for name in names if folder.startswith(top + "/objects/"))
+            files |= {os.path.relpath(path, top): os.path.relpath(path, repo.git_dir) for path in paths}
+    return files
