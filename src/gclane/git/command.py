@@ -53,6 +53,7 @@ _PASSING = (
 )
 DAMAGE_ADVICE = "This job lost nothing. gclane check says what is damaged."
 _LASTING = (
+    (ErrorCode.CRASHED, r"unknown repository extension", "If a newer Git made it, set GCLANE_GIT to that."),
     (ErrorCode.BUSY, r"File exists|data is locked", "Another Git process holds a lock; ask again later."),
     (
         ErrorCode.DAMAGED,
@@ -171,7 +172,7 @@ def failure(command: str, finished: Finished) -> JobFailure:
             f"{command} was killed by signal {abs(finished.status) % 128}. If the kernel did it for lack of "
             "memory, lower the memory setting.",
         )
-    complaints = re.findall(r"(?:fatal|error|warning|rm): ([^\r\n]+)", finished.stderr)
+    complaints = re.findall(r"(?:fatal|error|warning|rm): ([^\r\n]+)", finished.stderr.replace("\n\t", " "))
     said = "; ".join(list(dict.fromkeys(complaints))[-3:]) or finished.stderr.strip()[-300:]
     said = said.rstrip(".") or f"exit status {finished.status}"
     for causes, text in ((_PASSING, finished.stderr), (_LASTING, said)):

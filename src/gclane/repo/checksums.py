@@ -38,9 +38,10 @@ def mismatched(repo: Repository, files: Sequence[str]) -> list[str]:
     return [files[int(number)] for number in _verifier(repo, "files", files)] if files else []
 
 
-def unreadable_ids(repo: Repository, stem: str) -> set[bytes]:
-    """The objects that a damaged pack has lost, as lines for Git. Its index must be sound."""
-    return set(_verifier(repo, "entries", [stem]))
+def unreadable_ids(repo: Repository, stem: str) -> tuple[set[bytes], int]:
+    """The ids that a damaged pack has lost, and the offset at which the rest end. Its index must be sound."""
+    end, *lost = _verifier(repo, "entries", [stem])
+    return set(lost), int(end)
 
 
 def has_crcs(stem: str) -> bool:

@@ -1,7 +1,7 @@
 """gclane's record of a repository: the private folder `gclane` in its Git folder.
 
     health.json   the format's version, the time of the last check, and the known damage
-    covered.json  the object files and ref tips that the last sound check covered
+    covered.json  the object files, reftables and ref tips that the last sound check covered
     refs          the refs at that check, as `git for-each-ref` lists them
     HEAD, config, shallow    copies from that check
     damaged/      files that were set aside, by time and then by their old path

@@ -16,6 +16,7 @@ from contextlib import suppress
 from io import BufferedReader
 
 CHUNK = 1 << 20
+HEADER_BYTES = 12
 OFFSET_DELTA, ID_DELTA = 6, 7
 
 
@@ -50,8 +51,8 @@ def is_sound(path: str, algorithm: str) -> bool:
         )
 
 
-def unreadable_entries(stem: str, algorithm: str) -> Iterator[bytes]:
-    """The ids whose bytes in a pack do not match the CRC in its sound index, or that are deltas on such."""
+def unreadable_entries(stem: str, algorithm: str) -> Iterator[str]:
+    """Where the sound entries end; then the ids that fail the index's CRC, or are deltas on such."""
     with open(stem + ".idx", "rb") as file:
         index = file.read()
     length, (count,) = hashlib.new(algorithm).digest_size, struct.unpack_from(">I", index, 1028)
@@ -69,31 +70,47 @@ def unreadable_entries(stem: str, algorithm: str) -> Iterator[bytes]:
     with open(stem + ".pack", "rb") as file:
         size = os.fstat(file.fileno()).st_size
         pack = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b"")
-    bad, deltas = [], dict[int, list[int]]()
-    for (start, crc), (end, _) in zip(entries, [*entries[1:], (size - length, 0)], strict=False):
+    sound_until, bad, deltas = HEADER_BYTES, [], dict[int, list[int]]()
+    for (start, crc), (end, _) in zip(entries, [*entries[1:], (0, 0)], strict=False):
+        if start == entries[-1][0]:  # the file may have lost its trailer, or have grown
+            end = _end_of_entry(pack, start, length)
         if end <= start or zlib.crc32(pack[start:end]) != crc:
             bad.append(start)
-        elif (base := _base(pack, start, length, offset_of)) is not None:
+            continue
+        sound_until = end
+        if (base := _entry_header(pack, start, length, offset_of)[0]) is not None:
             deltas.setdefault(base, []).append(start)
     for start in bad:
         bad += deltas.pop(start, ())
     unreadable = set(bad)
-    return (id for id in ids if offset_of[id] in unreadable)
+    yield str(sound_until)
+    yield from (id.hex() for id in ids if offset_of[id] in unreadable)
 
 
-def _base(pack: memoryview, start: int, length: int, offset_of: dict[bytes, int]) -> int | None:
+def _entry_header(
+    pack: memoryview, start: int, length: int, offset_of: dict[bytes, int]
+) -> tuple[int | None, int]:
+    """The offset of its base, if it is a delta, and that of its deflated data."""
     kind, at = pack[start] >> 4 & 7, start
     while pack[at] & 0x80:
         at += 1
     if kind == ID_DELTA:
-        return offset_of.get(bytes(pack[at + 1 : at + 1 + length]))
-    if kind != OFFSET_DELTA:
-        return None
+        return offset_of.get(bytes(pack[at + 1 : at + 1 + length])), at + 1 + length
     distance = -1
-    while distance < 0 or pack[at] & 0x80:
+    while kind == OFFSET_DELTA and (distance < 0 or pack[at] & 0x80):
         at += 1
         distance = (distance + 1) << 7 | pack[at] & 0x7F
-    return start - distance
+    return (start - distance if kind == OFFSET_DELTA else None), at + 1
+
+
+def _end_of_entry(pack: memoryview, start: int, length: int) -> int:
+    with suppress(IndexError, zlib.error):
+        stream, at = zlib.decompressobj(), _entry_header(pack, start, length, {})[1]
+        while not stream.eof and (chunk := pack[at : at + CHUNK // 1000]):  # zlib inflates up to 1,000 times
+            stream.decompress(chunk)
+            at += len(chunk)
+        return at - len(stream.unused_data)
+    return start
 
 
 def main(uid: str, gid: str, algorithm: str, mode: str) -> None:
@@ -105,7 +122,7 @@ def main(uid: str, gid: str, algorithm: str, mode: str) -> None:
     for number, path in enumerate(paths):
         try:
             if mode == "entries":
-                sys.stdout.writelines(id.hex() + "\n" for id in unreadable_entries(path, algorithm))
+                sys.stdout.writelines(line + "\n" for line in unreadable_entries(path, algorithm))
                 continue
             with suppress(FileNotFoundError):  # somebody's repack has just removed it
                 if not is_sound(path, algorithm):

@@ -81,7 +81,9 @@ def test_it_is_found_and_repaired(site, tools, request, hash_name, refs):
         request.getfixturevalue("new_git")
         options.append("--ref-format=reftable")
     model = with_every_kind_of_file(site, options)
-    good, expected = clone_of(model, site.home / "good.git"), refs_of(model)
+    good = clone_of(model, site.home / "good.git")
+    add_commit(good), add_commit(good, "later")
+    expected = refs_of(good)
     repo, tally, faults = site.root / "app.git", Counter(), []
     for seed in range(FIRST_SEED, FIRST_SEED + CASES):
         chance = random.Random(f"{seed} {hash_name} {refs}")
@@ -89,6 +91,8 @@ def test_it_is_found_and_repaired(site, tools, request, hash_name, refs):
         shutil.copytree(model, repo)
         if checked_before := chance.random() < 0.7:
             assert not tools.codes(repo)
+        pushed_as = f"fetch.unpackLimit={chance.choice((1, 100))}"
+        git(repo, "-c", pushed_as, "fetch", "-q", "--no-write-fetch-head", good, "refs/heads/*:refs/heads/*")
         case = f"seed {seed}: {damage(repo, chance)}, {checked_before=}"
         broken = complaint(repo)
         try:

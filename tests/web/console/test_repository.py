@@ -3,6 +3,7 @@
 from playwright.sync_api import expect
 
 from tests.support.repos import add_commit, backdate, git, is_whole
+from tests.tasks.damage.harm import clone_of, packed, rot
 
 PAGE = "repo?name=alice/app"
 
@@ -92,3 +93,18 @@ def test_a_purge_needs_no_obstacle_and_the_name_typed_again(site, visit):
     tab.get_by_role("button", name="Purge for good").click()
     expect(tab.locator("#finished")).to_contain_text("removed 1 repository")
     assert not doomed.exists() and fork.exists()
+
+
+def test_damage_is_found_shown_and_repaired_from_the_page(site, visit):
+    pack = packed(repo := site.repo())
+    good, server = clone_of(repo, site.home / "good.git"), site.serve()
+    rot(pack)
+    tab = visit(server.url, server.token, PAGE)
+    tab.get_by_role("button", name="Check").click()
+    expect(tab.locator("#damage")).to_contain_text(pack.name)
+    expect(tab.locator("#facts")).to_contain_text("a repair")
+    tab.get_by_role("button", name="Repair").click()
+    expect(tab.locator("#damage")).to_contain_text("did not succeed")
+    tab.get_by_label("Clone or bundle").fill(str(good))
+    tab.get_by_role("button", name="Repair").click()
+    expect(tab.locator("#damage")).to_have_count(0)

@@ -40,8 +40,10 @@ def formats_on_disk(git_dir: str) -> dict[str, str]:
 
 def lost_formats(git_dir: str, config: bytes) -> list[str]:
     """Those that a config does not declare. Git then misreads every object or ref."""
+    needed = [("extensions", key, value) for key, value in formats_on_disk(git_dir).items()]
+    needed += [("core", "repositoryformatversion", "1")] * bool(needed)
     return [
-        f"{key} = {value}"
-        for key, value in formats_on_disk(git_dir).items()
-        if not re.search(rf'(?is)\[extensions\][^[]*\b{key}\s*=\s*"?{value}'.encode(), config)
+        f"{section}.{key} = {value}"
+        for section, key, value in needed
+        if not re.search(rf'(?is)\[{section}\][^[]*\s{key}\s*=\s*"?{value}'.encode(), config)
     ]

@@ -9,6 +9,7 @@ from gclane.errors import ErrorCode, JobFailure
 from gclane.fs import head, listing
 from gclane.git.command import failure, may_pass, without_advice
 from gclane.git.owner import LARGEST_FILE
+from gclane.repo import record
 from gclane.repo.checksums import has_crcs, loose_id, unreadable_ids
 from gclane.repo.loans import aliases, lenders_of
 from gclane.repo.names import name_of
@@ -19,6 +20,7 @@ from gclane.repo.survey import LOOSE_NAME
 from gclane.tasks.check import affected
 from gclane.tasks.check.basics import broken_skeleton, lost_formats
 from gclane.tasks.check.fsck import Fsck, run_fsck
+from gclane.tasks.check.tables import bad_tables
 from gclane.units import plural
 
 _REBUILD = "Nothing is lost: gclane repair makes it again."
@@ -35,6 +37,12 @@ def cannot_open(repo: Repository) -> list[Damage]:
         return [Damage("config", "config", f"config has lost {' and '.join(lost)}.", remedy)]
     try:
         _ = repo.config
+        if head(repo.git_dir + "/config", LARGEST_FILE) != record.read(repo.git_dir, "config"):
+            # The two commands of a clone, given nothing to do. They read settings that others pass over.
+            for command in (("upload-pack", "--advertise-refs", "."), ("pack-objects", "--stdout", "-q")):
+                probe = repo.git.attempt(*command, idle=False, env={"GIT_PROTOCOL": "version=2"})
+                if probe.status and "config" in probe.stderr:
+                    raise failure(f"git {command[0]}", probe)
     except JobFailure as error:
         said = without_advice(error)
         # These are no damage: a Git that is too old for the repository, and a box that is short of something.
@@ -81,7 +89,7 @@ def _damaged_file(repo: Repository, file: str, all_bad: Sequence[str]) -> Damage
         )
     if file.endswith(".pack"):
         indexed = stem + ".idx" not in all_bad and has_crcs(f"{repo.git_dir}/{stem}")
-        ids, code = unreadable_ids(repo, stem) if indexed else set[bytes](), "pack"
+        ids, code = unreadable_ids(repo, stem)[0] if indexed else set[bytes](), "pack"
         message = f"{name} is corrupt" + f", and {plural(len(ids), 'object')} in it cannot be read" * bool(
             ids
         )
@@ -107,12 +115,17 @@ def unreadable_refs(repo: Repository) -> list[Damage]:
     return [Damage("refs", names[0], "A ref is empty or garbled.", _REFS, names)] if names else []
 
 
+def damaged_tables(repo: Repository) -> list[Damage]:
+    names = [f"reftable/{name_of(table)}" for table in bad_tables(repo.git_dir)]
+    return [Damage("refs", name, f"{name} is corrupt or missing.", _REFS) for name in names]
+
+
 def dangling_alternates(repo: Repository) -> list[Damage]:
     gone = [lender for lender in lenders_of(repo.objects) if not os.path.isdir(lender)]
     if repo.policy.root and any(any(aliases(lender, repo.policy.root)) for lender in gone):
         message = "It cannot be checked from here: its alternates are paths in the host's container."
         raise JobFailure(ErrorCode.CRASHED, message)
-    remedy = "Write the lender's present path into that file. If it is gone, gclane repair copies what it can find."
+    remedy = "Write the lender's present path there. If it is gone, gclane repair copies what it can find."
     return [Damage("alternates", "objects/info/alternates", "Its alternates lead nowhere.", remedy)] * bool(
         gone
     )
@@ -122,16 +135,18 @@ def reported_by_fsck(repo: Repository, first: Fsck) -> list[Damage]:
     """A push that lands during fsck looks like damage, so only what a second run also finds counts."""
     again = run_fsck(repo, "--name-objects", *["--connectivity-only"] * (not first.errors))
     wanted, damage = first.wanted & again.wanted, []
-    names = {id: name for id, name in again.missing.items() if id + b"\n" in wanted}
-    names |= {id: ref for ref, id in again.bad_refs.items() if id + b"\n" in wanted}
-    if names:
-        ids = ", ".join(id.decode() for id in list(names)[:3]) + ", ..." * (len(names) > 3)
+    reached = [*((id, ref) for ref, id in again.bad_refs.items()), *again.missing.items()]
+    if names := [(id, name) for id, name in reached if id + b"\n" in wanted]:
+        missing = list(dict.fromkeys(id.decode() for id, _ in names))
+        ids = ", ".join(missing[:3]) + ", ..." * (len(missing) > 3)
         unindexed = [
             name for name in pack_names(repo) if not os.path.exists(f"{repo.git_dir}/{name[:-4]}idx")
         ]
-        message = f"{plural(len(names), 'object')} cannot be found ({ids})."
+        message = f"{plural(len(missing), 'object')} cannot be found ({ids})."
         message += "".join(f" {name_of(name)} has no index." for name in unindexed[:1])
-        damage.append(Damage("missing", "", message, _FIND, *affected.of_missing(repo, names.values())))
+        damage.append(
+            Damage("missing", "", message, _FIND, *affected.of_missing(repo, (name for _, name in names)))
+        )
     elif logs := [os.fsdecode(ref) for id, ref in again.bad_reflogs.items() if id in first.bad_reflogs]:
         remedy = "Clones still work. gclane repair finds the commits, or drops those entries."
         refs = tuple(map(name_of, dict.fromkeys(logs)))[:MOST_LISTED]

@@ -14,18 +14,18 @@ from typing import Any
 from gclane.errors import JobFailure
 from gclane.fs import head, listing, status_of
 from gclane.git.command import NO_GRAPH
-from gclane.git.owner import LARGEST_FILE, acting_as
+from gclane.git.owner import LARGEST_FILE
 from gclane.repo import record
 from gclane.repo.checksums import checksummed_files, mismatched
 from gclane.repo.keeping import is_partial
 from gclane.repo.loans import lenders_of
-from gclane.repo.names import discover
 from gclane.repo.packindex import tail
 from gclane.repo.record import MOST_LISTED, Damage, Health, read_health, write_health
 from gclane.repo.refs import ROOTS
 from gclane.repo.repository import Repository, as_failure
 from gclane.tasks.check import diagnosis
 from gclane.tasks.check.fsck import run_fsck
+from gclane.tasks.check.tables import table_digests
 
 # The record keeps a copy of each, for a repair.
 COPIED = ("HEAD", "config", "shallow")
@@ -71,8 +71,9 @@ def _examine_contents(
     found.bytes_read = sum(
         status.st_size for file in reading if (status := status_of(f"{repo.git_dir}/{file}"))
     )
-    found.bad_files = bad_files(repo, files, reading)
+    found.bad_files = _bad_files(repo, files, reading)
     found.damage += diagnosis.damaged_files(repo, found.bad_files) + diagnosis.dangling_alternates(repo)
+    found.damage += diagnosis.damaged_tables(repo)
     if listed.status or listed.stderr:
         found.damage += diagnosis.unreadable_refs(repo) if not found.damage else []
     if found.damage:
@@ -81,14 +82,14 @@ def _examine_contents(
     files += (
         f"objects/pack/{name}" for name in listing(repo.objects + "/pack") if name.endswith(".promisor")
     )
-    shape = hashlib.sha256(
+    basis = hashlib.sha256(
         repr([head(f"{repo.git_dir}/{name}", -1) for name in _UNCHANGED]).encode()
     ).hexdigest()
     covered = record.read_json(repo.git_dir, "covered.json")
     trusted = not (
         full or listed.status or listed.stderr or read_health(repo.git_dir).damage or lenders_of(repo.objects)
     )
-    if not (trusted and covered.get("shape") == shape and _is_sound_since(repo, covered, files)):
+    if not (trusted and covered.get("basis") == basis and _is_sound_since(repo, covered, files)):
         repo.begin("fsck")
         found.full, result = True, run_fsck(repo)
         found.damage += [] if result.is_clean else diagnosis.reported_by_fsck(repo, result)
@@ -100,14 +101,18 @@ def _examine_contents(
     if not found.damage and listed.status == 0:
         tips = sorted({line.split()[0].decode() for line in refs.splitlines()})
         with suppress(OSError):  # on a full disk, the next check is a longer one
-            record.write_json(repo.git_dir, "covered.json", {"shape": shape, "files": files, "tips": tips})
+            record.write_json(
+                repo.git_dir,
+                "covered.json",
+                {"basis": basis, "files": files, "tips": tips, "tables": table_digests(repo.git_dir)},
+            )
             record.write(repo.git_dir, "refs", refs)
             for name in COPIED:
                 record.write(repo.git_dir, name, head(f"{repo.git_dir}/{name}", LARGEST_FILE))
 
 
-def bad_files(repo: Repository, files: Sequence[str], reading: Sequence[str] | None = None) -> list[str]:
-    bad = mismatched(repo, files if reading is None else reading)
+def _bad_files(repo: Repository, files: Sequence[str], reading: Sequence[str]) -> list[str]:
+    bad = mismatched(repo, reading)
     bad += [file for file in diagnosis.mismatched_pairs(repo, files) if file[:-3] + "pack" not in bad]
     return list(dict.fromkeys(bad + ["index"] * _is_corrupt_index(repo)))
 
@@ -152,17 +157,3 @@ def _is_corrupt_index(repo: Repository) -> bool:
         return False
     unhashed = tail(path, repo.config.id_length) == bytes(repo.config.id_length) and head(path, 4) == b"DIRC"
     return not unhashed and bool(mismatched(repo, ["./index"]))
-
-
-def sharers(repo: Repository, files: dict[str, str]) -> dict[str, list[str]]:
-    """The other repositories that hard-link these files. `files` gives each one's usual and present path."""
-    statuses = {file: status_of(f"{repo.git_dir}/{path}") for file, path in files.items()}
-    linked = {file: status for file, status in statuses.items() if status and status.st_nlink > 1}
-    found = dict[str, list[str]]()
-    with acting_as(None):
-        for other in discover(repo.policy.root, lambda error: None) if linked and repo.policy.root else ():
-            for file, status in linked.items() if other.git_dir != repo.git_dir else ():
-                with suppress(OSError):
-                    if os.path.samestat(os.lstat(f"{other.git_dir}/{file}"), status):
-                        found.setdefault(other.name, []).append(file)
-    return found

@@ -1,6 +1,7 @@
 """The check as a kind of job, and marking the forks that share a damaged file."""
 
 import math
+import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,18 +10,18 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from gclane.auth.caller import Caller
-from gclane.errors import ErrorCode, JobFailure, Note, NotFound
+from gclane.errors import ErrorCode, JobFailure, Note
 from gclane.fs import status_of
 from gclane.git.command import without_advice
 from gclane.git.owner import Owner, acting_as
 from gclane.hosts.opening import open_repository
 from gclane.queue.job import Job
 from gclane.queue.kind import Context
-from gclane.repo.names import name_of, resolve
+from gclane.repo.names import discover, name_of
 from gclane.repo.policy import GcPolicy
 from gclane.repo.record import MOST_LISTED, Damage, read_health, write_health
 from gclane.repo.repository import Repository
-from gclane.tasks.check.examine import Examination, examine, sharers
+from gclane.tasks.check.examine import examine
 from gclane.tasks.task import RepoRequest, Task, TaskEnv
 from gclane.units import plural, show_size
 
@@ -92,7 +93,7 @@ class Check(Task[CheckOrder, CheckReport]):
 
         with open_repository(order.repo, self.settings, context, maybe_damaged=True) as repo:
             found = examine(repo, full=order.full, to_read=to_read)
-            forks = mark_sharers(repo, found)
+            forks = mark_sharers(repo, found.bad_files)
         for fork in forks:
             self.env.refresh(fork)
         if found.damage:
@@ -104,23 +105,35 @@ class Check(Task[CheckOrder, CheckReport]):
         return CheckReport(found.bytes_read, found.full, tuple(repo.notes))
 
 
-def mark_sharers(repo: Repository, found: Examination) -> list[str]:
-    forks = sharers(repo, {file: file for file in found.bad_files})
-    for name, files in forks.items():
-        remedy = "gclane repair of any of them heals all."
-        marks = [
-            Damage(
-                "shared", name_of(file), f"{name_of(file)}, which it shares with a fork, is corrupt.", remedy
-            )
-            for file in files
-        ]
-        with suppress(OSError, NotFound), acting_as(None):  # failing that, its own check finds it
-            git_dir = resolve(repo.policy.root, name).git_dir
-            with acting_as(Owner.of(git_dir)):
-                health = read_health(git_dir)
-                unknown = [mark for mark in marks if all(mark.file != known.file for known in health.damage)]
-                write_health(git_dir, health._replace(damage=(*health.damage, *unknown)[:MOST_LISTED]))
-    return list(forks)
+def mark_sharers(repo: Repository, bad_files: Sequence[str]) -> list[str]:
+    """Mark the other repositories that hard-link these files, and return their names."""
+    statuses = {file: status_of(f"{repo.git_dir}/{file}") for file in bad_files}
+    linked = {file: status for file, status in statuses.items() if status and status.st_nlink > 1}
+    marked = []
+    with acting_as(None):
+        for other in discover(repo.policy.root, lambda error: None) if linked and repo.policy.root else ():
+            with (
+                suppress(OSError),
+                acting_as(Owner.of(other.git_dir)),
+            ):  # failing that, its own check finds it
+                theirs = {file: status_of(f"{other.git_dir}/{file}") for file in linked}
+                shared = [
+                    name_of(file) for file, it in theirs.items() if it and os.path.samestat(it, linked[file])
+                ]
+                if shared and other.git_dir != repo.git_dir:
+                    _mark_shared(other.git_dir, shared)
+                    marked.append(other.name)
+    return marked
+
+
+def _mark_shared(git_dir: str, files: list[str]) -> None:
+    health, remedy = read_health(git_dir), "gclane repair of any of them heals all."
+    unknown = (file for file in files if all(file != known.file for known in health.damage))
+    marks = (
+        Damage("shared", file, f"{file}, which it shares with a fork, is corrupt.", remedy)
+        for file in unknown
+    )
+    write_health(git_dir, health._replace(damage=(*health.damage, *marks)[:MOST_LISTED]))
 
 
 def damage_failure(damage: Sequence[Damage], forks: int = 0, remedy: str | None = None) -> JobFailure:
@@ -141,7 +154,7 @@ def diagnosed(failure: JobFailure, name: str, policy: GcPolicy, context: Context
             # Marked first, since the check may be cancelled or fail to finish.
             met = Damage("unchecked", "", without_advice(failure), "gclane check says what it is.")
             write_health(repo.git_dir, read_health(repo.git_dir)._replace(damage=(met,)))
-            mark_sharers(repo, found := examine(repo))
+            mark_sharers(repo, (found := examine(repo)).bad_files)
             damage = tuple(found.damage)
         if damage:
             said = without_advice(failure)

@@ -108,13 +108,13 @@ def _salvage(repo: Repository, stem: str, bad_index: bool, prefix: str, scratch:
             )
         )
     else:
-        index, lost = PackIndex(stem, length), unreadable_ids(repo, stem)
+        index, (lost, end) = PackIndex(stem, length), unreadable_ids(repo, stem)
         ids = [id for id in id_lines([index]) if id not in lost]
         # Git refuses a pack whose header or trailer is wrong, so it is given a copy with both put right.
         with repo.room_for(2 * size):
             shutil.copyfile(stem + ".idx", scratch + "/pack/pack-damaged.idx")
             with open(shutil.copyfile(stem + ".pack", scratch + "/pack/pack-damaged.pack"), "r+b") as copy:
                 copy.write(b"PACK\0\0\0\2" + index.count.to_bytes(4))
-                copy.seek(max(12, size - length))
+                copy.seek(copy.truncate(end))
                 copy.write(tail(stem + ".idx", 2 * length)[:length])
     return pack_objects(repo, prefix, (), ids, size, object_env(scratch)) if ids else None

@@ -1,6 +1,7 @@
 """The repair as a kind of job: its stages, from the least to the most that it takes from elsewhere."""
 
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -8,32 +9,35 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from gclane.auth.caller import Caller
-from gclane.errors import Conflict, ErrorCode, JobFailure, Note, NotFound
-from gclane.fs import listing, remove
+from gclane.errors import Conflict, ErrorCode, JobFailure, Note
+from gclane.fs import listing, remove, status_of
 from gclane.git.owner import acting_as
 from gclane.hosts.opening import open_repository
 from gclane.queue.job import Job
 from gclane.queue.kind import Context
 from gclane.repo import locks, record
-from gclane.repo.checksums import checksummed_files
 from gclane.repo.debris import STAGED
-from gclane.repo.names import discover, path_of, resolve
+from gclane.repo.names import discover, path_of
 from gclane.repo.policy import GcPolicy
 from gclane.repo.record import RECORD, Damage, read_health, set_aside
 from gclane.repo.repository import Repository, as_failure
+from gclane.tasks.check.basics import formats_on_disk
 from gclane.tasks.check.diagnosis import cannot_open
-from gclane.tasks.check.examine import Examination, bad_files, examine, sharers
+from gclane.tasks.check.examine import examine
 from gclane.tasks.check.fsck import Fsck, run_fsck
 from gclane.tasks.check.task import damage_failure, mark_sharers
 from gclane.tasks.gc import indexes
 from gclane.tasks.gc.order import GcOrder
 from gclane.tasks.gc.plan import PlanInput, Step, plan
 from gclane.tasks.repair.basics import drop_dangling_alternates, repair_basics, repair_shallow
-from gclane.tasks.repair.ref_files import RefRepair
+from gclane.tasks.repair.known_refs import KnownRefs
+from gclane.tasks.repair.ref_files import repair_ref_files
+from gclane.tasks.repair.reftable import repair_reftable
 from gclane.tasks.repair.salvage import salvage_files
 from gclane.tasks.repair.sources import Bundle, Clone, Limbo, Source, open_source, take
 from gclane.tasks.task import Name, RepoRequest, Task
 from gclane.units import plural
+from gclane.usage import walk
 
 
 class RepairRequest(RepoRequest):
@@ -151,11 +155,10 @@ class FamilyRepair:
         with self._opened(name) as repo:
             if unopened and cannot_open(repo):
                 return True
-            bad = bad_files(repo, checksummed_files(repo)) if unopened else found.bad_files
+            bad = examine(repo, full=True).bad_files if unopened else found.bad_files
             if first:
-                mark_sharers(repo, Examination(bad_files=bad))
-                sharing = sharers(repo, _set_aside_before(repo) | {file: file for file in bad})
-                self.forks = [fork for fork in sharing if _is_marked(self._policy, fork)]
+                mark_sharers(repo, bad)
+                self.forks = _damaged_alike(repo)
             if found.damage:
                 with self._locked(repo):
                     repo.begin("salvage")
@@ -176,11 +179,13 @@ class FamilyRepair:
             if not cannot_open(repo):
                 with self._locked(repo):
                     source_refs = self._source.refs(repo) if self._source else {}
-                    refs = RefRepair(repo, source_refs, self._from_source("HEAD"))
+                    known = KnownRefs(repo, source_refs, self._from_source("HEAD"))
+                    is_reftable = "refstorage" in formats_on_disk(repo.git_dir)
+                    repair_refs = repair_reftable if is_reftable else repair_ref_files
                     repo.begin("restore-refs")
-                    refs.run()
+                    repair_refs(repo, known, {})
                     if (lacking := self._find_missing(repo)).wanted:
-                        refs.run(lacking.bad_refs)
+                        repair_refs(repo, known, lacking.bad_refs)
                         repair_shallow(
                             repo, record.read(repo.git_dir, "shallow") + self._from_source("shallow")
                         )
@@ -263,17 +268,22 @@ _DERIVED = {
 }
 
 
-def _is_marked(policy: GcPolicy, name: str) -> bool:
-    with suppress(NotFound), acting_as(None):
-        return bool(read_health(resolve(policy.root, name).git_dir).damage)
-    return False
+def _damaged_alike(repo: Repository) -> list[str]:
+    """The other marked repositories that have, or have set aside, a hard link to one of its damaged files."""
+    ours = _damaged_inodes(repo.git_dir)
+    with acting_as(None):
+        others = discover(repo.policy.root, lambda error: None) if ours and repo.policy.root else ()
+        marked = [
+            other for other in others if other.git_dir != repo.git_dir and read_health(other.git_dir).damage
+        ]
+        return [other.name for other in marked if ours & _damaged_inodes(other.git_dir)]
 
 
-def _set_aside_before(repo: Repository) -> dict[str, str]:
-    """Corrupt files that an earlier repair moved. Forks still have them if that repair was cut short."""
-    files: dict[str, str] = {}
-    for moment in listing(f"{repo.git_dir}/{RECORD}/damaged"):
-        for folder, _, names in os.walk(top := f"{repo.git_dir}/{RECORD}/damaged/{moment}"):
-            paths = (f"{folder}/{name}" for name in names if folder.startswith(top + "/objects/"))
-            files |= {os.path.relpath(path, top): os.path.relpath(path, repo.git_dir) for path in paths}
-    return files
+def _damaged_inodes(git_dir: str) -> set[tuple[int, int]]:
+    named = [
+        status_of(f"{git_dir}/{path_of(each.file)}")
+        for each in read_health(git_dir).damage
+        if each.file.startswith("objects/")
+    ]
+    files = filter(None, (*named, *walk(f"{git_dir}/{RECORD}/damaged")))
+    return {(file.st_dev, file.st_ino) for file in files if stat.S_ISREG(file.st_mode) and file.st_nlink > 1}

@@ -1,0 +1,45 @@
+"""Finding damaged reftables. Git may read one as empty and say nothing, and only its footer has a checksum.
+
+A table is never changed once written, so the record keeps a digest of each.
+"""
+
+import hashlib
+import os
+import zlib
+
+from gclane.fs import head
+from gclane.repo import record
+from gclane.tasks.check.basics import formats_on_disk
+
+# By the format's version; see Git's technical/reftable.txt. A footer repeats the header, and ends with a CRC.
+_HEADER_BYTES = {b"REFT\1": 24, b"REFT\2": 28}
+_FOOTER_FIELDS = 44
+
+
+def table_digests(git_dir: str) -> dict[str, str | None]:
+    """For each table of the stack. None if it is missing or malformed."""
+    while True:
+        listed = head(git_dir + "/reftable/tables.list", -1)
+        names = os.fsdecode(listed).replace("\0", "?").splitlines()
+        digests = {name[:255]: _digest(f"{git_dir}/reftable/{name[:255]}") for name in names}
+        if listed == head(git_dir + "/reftable/tables.list", -1):  # or a push has compacted the stack
+            return digests
+
+
+def bad_tables(git_dir: str) -> list[str]:
+    if "refstorage" not in formats_on_disk(git_dir):
+        return []
+    digests, known = table_digests(git_dir), record.read_json(git_dir, "covered.json").get("tables")
+    known = known if isinstance(known, dict) else {}
+    bad = [name for name, digest in digests.items() if digest is None or known.get(name, digest) != digest]
+    return bad if digests else ["tables.list"]
+
+
+def _digest(path: str) -> str | None:
+    table = head(path, -1)
+    header = _HEADER_BYTES.get(table[:5], 0)
+    footer = table[-header - _FOOTER_FIELDS :]
+    sound = (
+        header and footer[:header] == table[:header] and zlib.crc32(footer[:-4]).to_bytes(4) == footer[-4:]
+    )
+    return hashlib.sha256(table).hexdigest() if sound else None

@@ -1,0 +1,81 @@
+"""What is still known of a ref whose stored value is lost: its reflog, the last check, and the source.
+
+A value is used only if its object is in the repository already.
+"""
+
+import operator
+import os
+import re
+from collections.abc import Iterable, Mapping
+
+from gclane.hosts.forge import some_of
+from gclane.repo import record
+from gclane.repo.names import name_of
+from gclane.repo.packindex import tail
+from gclane.repo.repository import Repository
+from gclane.tasks.check.basics import is_valid_head
+from gclane.tasks.repair.sources import absent
+
+Refs = dict[bytes, bytes]  # name: id
+# See git-check-ref-format(1).
+REF_NAME = rb"refs/(?!.*(?:\.\.|//|/\.|@\{|\.lock$|\.$))[^\0-\x20\x7f~^:?*\[\\]*[^\0-\x20\x7f~^:?*\[\\/]"
+# Two unrelated ids agree in so many places less than once in a billion times.
+SAME_DIGITS = 24
+
+
+class KnownRefs:
+    def __init__(self, repo: Repository, from_source: Refs, source_head: bytes) -> None:
+        self._repo = repo
+        self.id = re.compile(rb"[0-9a-f]{%d}" % (2 * repo.config.id_length))
+        recorded = [line.split() for line in record.read(repo.git_dir, "refs").splitlines()]
+        self.symbolic = {row[1]: row[2] for row in recorded if len(row) == 3}
+        self._lists = [{row[1]: row[0] for row in recorded if len(row) == 2}, from_source]
+        self._heads = [record.read(repo.git_dir, "HEAD"), source_head]
+
+    @property
+    def names(self) -> set[bytes]:
+        return set().union(*self._lists).difference(self.symbolic)
+
+    def head(self, default: bytes) -> bytes:
+        usable = (each.strip() for each in self._heads if is_valid_head(each) and b".invalid" not in each)
+        return next(usable, b"ref: " + default)
+
+    def newest(self, names: Iterable[bytes], readable: Mapping[bytes, bytes] = {}) -> Refs:
+        """For each name, the first known value, unless a later one descends from it."""
+        values = {name: self._values(name, readable) for name in names if re.fullmatch(REF_NAME, name)}
+        gone = absent(self._repo.git, {id + b"\n" for ids in values.values() for id in ids})
+        newest: Refs = {}
+        for name, ids in values.items():
+            for id in (id for id in ids if id + b"\n" not in gone):
+                if name not in newest or self._descends(id, newest[name]):
+                    newest[name] = id
+        return self._noted({name: id for name, id in newest.items() if readable.get(name) != id})
+
+    def corrected(self, dangling: Mapping[bytes, bytes]) -> Refs:
+        """For refs to an object that is nowhere: the known value that has nearly the same digits."""
+        return self._noted(
+            {
+                name: id
+                for name, held in dangling.items()
+                for id in self._values(name)
+                if sum(map(operator.eq, id, held)) >= SAME_DIGITS and not absent(self._repo.git, [id + b"\n"])
+            }
+        )
+
+    def _values(self, name: bytes, readable: Mapping[bytes, bytes] = {}) -> list[bytes]:
+        log = f"{self._repo.git_dir}/logs/{os.fsdecode(name)}"
+        last_entry = b"".join(tail(log, 4096).splitlines()[-1:]) if os.path.isfile(log) else b""
+        values = (*self.id.findall(last_entry)[1:2], *(each.get(name) for each in (readable, *self._lists)))
+        return [id for id in dict.fromkeys(values) if id and self.id.fullmatch(id)]
+
+    def _descends(self, id: bytes, ancestor: bytes) -> bool:
+        return (
+            self._repo.git.attempt("merge-base", "--is-ancestor", ancestor.decode(), id.decode()).status == 0
+        )
+
+    def _noted(self, refs: Refs) -> Refs:
+        if listed := [f"{name_of(os.fsdecode(name))} at {id[:12].decode()}" for name, id in refs.items()]:
+            self._repo.note(
+                "refs", f"check that these restored refs are the newest: {some_of(sorted(listed))}"
+            )
+        return refs
