@@ -40,7 +40,7 @@ def check(
                 follower.add_when_idle("check", partial(submit, repo=name, only_if_idle=True))
                 ended += follower.wait()
                 continue
-            follower.add(job := submit(repo=name))
+            follower.add(job := submit(repo=name), partial(submit, repo=name))
             if full and not job.order.full:
                 complain(f"{job.id} is already running, and is not full. Ask again when it has ended.")
                 follower.incomplete = True
@@ -78,6 +78,7 @@ def repair(
     target = Target(root, config, [repo])
     path = source and name_of(os.path.abspath(os.path.expanduser(source)))
     with target.following(as_json, rootless=True) as (backend, follower):
-        follower.add(backend.submit("repair", repo=target.name(repo), source=path))
+        submit = partial(backend.submit, "repair", repo=target.name(repo), source=path)
+        follower.add(submit(), submit)
         (job,) = follower.wait()
         follower.incomplete = any(note.code == "forks-left" for note in getattr(job.report, "notes", ()))

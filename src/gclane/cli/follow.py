@@ -12,7 +12,7 @@ import typer
 
 from gclane.cli.show import complain, say, show_job, show_json
 from gclane.cli.target import Backend
-from gclane.errors import Conflict, NotFound
+from gclane.errors import Conflict, ErrorCode, NotFound
 from gclane.queue.job import JobState
 from gclane.tasks.formatting import outcome
 from gclane.tasks.registry import box_locked_kinds
@@ -31,12 +31,16 @@ class Follower:
         """`local` jobs are run by this process, so they end with it."""
         self._backend, self._local, self._as_json = backend, local, as_json
         self._pending: dict[str, AnyJob] = {}
+        self._again: dict[str, Callable[[], AnyJob]] = {}
         self._ended: list[AnyJob] = []
         self._told: set[str] = set()
         self.incomplete = False
 
-    def add(self, job: AnyJob) -> None:
+    def add(self, job: AnyJob, again: Callable[[], AnyJob] | None = None) -> None:
+        """`again` asks anew, should this job turn out to be what a killed command left running."""
         self._pending[job.id] = job
+        if again and self._local and job.state is JobState.RUNNING:
+            self._again[job.id] = again
         if self._local and (job.position or 0) >= len(self._pending):
             for ahead in self._backend.jobs(kind=job.kind, live=True, limit=(job.position or 0) + 1).items:
                 if ahead.state is JobState.QUEUED and ahead.id not in self._pending:
@@ -62,7 +66,12 @@ class Follower:
         """Print each pending job as it ends."""
         start = len(self._ended)
         for job in list(self._pending.values()):
-            self._record(self._watch(job))
+            ended = self._watch(job)
+            if (again := self._again.pop(job.id, None)) and ended.error_code is ErrorCode.INTERRUPTED:
+                del self._pending[job.id]
+                self.add(job := again())
+                ended = self._watch(job)
+            self._record(ended)
         return self._ended[start:]
 
     def total(self) -> None:
@@ -135,6 +144,7 @@ class Follower:
             return
         for signal_number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(signal_number, signal.SIG_IGN)  # the clean-up is short, and must finish
+        self._again.clear()
         for job in reversed(self._pending.values()):
             self._backend.cancel(job.id)
         self.wait()

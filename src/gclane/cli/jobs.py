@@ -68,7 +68,7 @@ def gc(
                 if full and not job.order.full:
                     complain(f"{job.id} is already running, and is not full. Ask again when it has ended.")
                     follower.incomplete = True
-                (show_json if as_json else show_job)(job) if no_wait else follower.add(job)
+                (show_json if as_json else show_job)(job) if no_wait else follower.add(job, submit)
         follower.wait()
         follower.total()
 
