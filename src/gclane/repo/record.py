@@ -41,8 +41,10 @@ class Damage:
     paths: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        lists = (("refs", self.refs), ("paths", self.paths))
-        affects = " and ".join(f"the {what} {', '.join(names)}" for what, names in lists if names)
+        lists = [(self.refs, "refs"), (self.paths, "paths")]
+        affects = "; ".join(
+            f"{what}: {', '.join(names[:3])}{', ...' * (len(names) > 3)}" for names, what in lists if names
+        )
         return self.message + f" It affects {affects}." * bool(affects)
 
 

@@ -132,7 +132,10 @@ class JobService:
         return name
 
     def _shown(self, job: AnyJob) -> AnyJob:
-        return replace(job, error=self._redact(job.error)) if job.error else job
+        if self.caller.is_admin:
+            return job
+        order = self._task(job.kind).for_owner(job.order)
+        return replace(job, order=order, error=job.error and self._redact(job.error))
 
     def _redact(self, text: str) -> str:
         return self.caller.redact(text, self.app.settings.root)

@@ -83,6 +83,11 @@ class Task(JobKind[Order, Report]):
         """The options of an order that are shown beside its subject."""
         return []
 
+    @staticmethod
+    def for_owner(order: Any) -> Any:
+        """The order as the repository's owner may see it."""
+        return order
+
     def submit(self, request: Any, caller: Caller) -> tuple[Job[Order, Report], bool]:
         """The live job for a request whose `repo` is resolved and allowed, and whether it is new."""
         return self.enqueue(self.order_type(**dict(request)), caller)

@@ -29,6 +29,7 @@ def test_an_owner_checks_and_an_admin_repairs(site):
                 ask()
             assert refusal.value.code == "forbidden"
         assert admin.wait(admin.repair("alice/app", source=str(good)).id).report.forks_healed == 1
+        assert "good.git" not in str(alice.job("repair-1"))
     assert not complaint(repo) and "gclane_repositories_damaged 0" in server.http.get("/metrics").text
 
 

@@ -142,7 +142,7 @@ def damage_failure(damage: Sequence[Damage], forks: int = 0, remedy: str | None 
     words = [*map(str, shown), *[f"{len(damage) - 3} or more other files are damaged."] * (len(damage) > 3)]
     words += [f"The same file is in {plural(forks, 'fork')}, now marked too."] * bool(forks)
     remedies = [remedy] if remedy else dict.fromkeys(each.remedy for each in shown)
-    return JobFailure(ErrorCode.DAMAGED, " ".join([*words, *remedies]))
+    return JobFailure(ErrorCode.DAMAGED, " ".join(["It is damaged.", *words, *remedies]))
 
 
 def diagnosed(failure: JobFailure, name: str, policy: GcPolicy, context: Context) -> JobFailure:

@@ -85,7 +85,7 @@ class Bundle:
     """See gitformat-bundle(5): lines of refs, an empty line, and a pack."""
 
     def __init__(self, path: str) -> None:
-        self.label, self._path, self._lines = name_of(path), path, list[bytes]()
+        self.label, self._path, self._lines = "the bundle", path, list[bytes]()
         with reading(path) as file:
             if not re.fullmatch(rb"# v[23] git bundle\n", file.readline(20)):
                 raise ValueError("it is neither a repository nor a Git bundle")
@@ -116,7 +116,7 @@ def open_source(path: str) -> Clone | Bundle:
             return Bundle(path)
         os.listdir(path)
         with suppress(NotFound):
-            return Clone(resolve(None, name_of(path)).git_dir, name_of(path))
+            return Clone(resolve(None, name_of(path)).git_dir, "the clone")
         raise ValueError("it is neither a repository nor a Git bundle")
     except (OSError, ValueError) as error:
         why = getattr(error, "strerror", error)

@@ -74,6 +74,10 @@ class Repair(Task[RepairOrder, RepairReport]):
             open_source(path_of(request.source))
         return super().submit(request, caller)
 
+    @staticmethod
+    def for_owner(order: RepairOrder) -> RepairOrder:
+        return RepairOrder(order.repo)  # the source may be another account's
+
     def merge(self, live: Job[RepairOrder, RepairReport], order: RepairOrder) -> RepairOrder:
         if order.source not in (None, live.order.source) and (live.order.source or live.started_at):
             raise Conflict(
@@ -109,7 +113,10 @@ class FamilyRepair:
                 self._salvage(fork)
         damage = self._complete(name) if was_damaged else []
         left = [fork for fork in self.forks if not self._completes(fork)]
-        healed, notes = len(self.forks) - len(left), self._notes[name]
+        healed, notes = (
+            len(self.forks) - len(left),
+            [note for note in self._notes[name] if note.code != "oddities"],
+        )
         if damage:
             done = f" So far, {'; '.join(note.message for note in notes)}." * bool(notes)
             remedy = (
@@ -117,7 +124,7 @@ class FamilyRepair:
                 if self._source
                 else "Run it again with --from CLONE, or with a bundle."
             )
-            raise damage_failure(damage, remedy=f"It is still damaged. {remedy}{done}")
+            raise damage_failure(damage, remedy=f"{remedy}{done}")
         if left:
             notes.append(
                 Note(
