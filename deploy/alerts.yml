@@ -29,6 +29,13 @@ groups:
         annotations:
           summary: "A check on {{ $labels.instance }} could not finish. See gclane history --failed."
 
+      - alert: GclaneDiskNearlyFull
+        expr: gclane_free_bytes < 0.1 * gclane_size_bytes
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The repositories of {{ $labels.instance }} have little room to grow. See gclane repos."
+
       # A failed gc is tried again after 5, 10 and 20 minutes, so a passing cause is gone within the hour.
       - alert: GclaneRepositoriesFailing
         expr: gclane_repositories_failing > 0

@@ -17,6 +17,7 @@ from gclane.errors import Note
 from gclane.hosts.forge import PurgeOrder, PurgePreview, PurgeReport
 from gclane.queue.job import Job, JobState, QueueStatus
 from gclane.queue.lanes import LaneStatus
+from gclane.scheduling.space import Space
 from gclane.schemas import NAMED_ROUTES, Page, RepoPlan, RepoSort, RepoSummary
 from gclane.state import short_path
 from gclane.tasks.check.task import CheckOrder, CheckReport
@@ -25,6 +26,7 @@ from gclane.tasks.inspect import Breakdown, InspectOrder
 from gclane.tasks.registry import TASKS
 from gclane.tasks.repair.task import RepairOrder, RepairReport
 from gclane.tasks.restore import Restored
+from gclane.tasks.share.task import ShareOrder, ShareReport
 from gclane.tasks.task import AnyJob
 
 Model = TypeVar("Model")
@@ -118,6 +120,13 @@ class Client:
         return _parse(
             Page[RepoSummary], self._get("repos", search=search, sort=sort, limit=limit, offset=offset)
         )
+
+    def space(self, *, search: str = "") -> Space:
+        return _parse(Space, self._get("space", search=search))
+
+    def share(self, *repos: str, dry_run: bool = False) -> Job[ShareOrder, ShareReport]:
+        """The families of these repositories, or all."""
+        return self.submit("share", repos=repos, dry_run=dry_run)
 
     def scan(self, *, everything: bool = False, recover: bool = False) -> list[str]:
         return list(self._post("repos/scan", everything=everything, recover=recover or None))

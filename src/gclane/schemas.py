@@ -32,8 +32,8 @@ class Page(Generic[Item]):
 @dataclass(frozen=True)
 class RepoSummary:
     name: str
-    size: int  # of its objects; loose ones are estimated
-    reclaimable: int  # an estimate
+    size: int  # of its Git folder on the disk, with what it shares
+    reclaimable: int  # an estimate of what a gc frees now; what only enters limbo does not count
     need: tuple[str, ...]  # empty if a sweep would leave it alone
     urgency: float
     excluded: bool
@@ -42,6 +42,8 @@ class RepoSummary:
     error: str | None  # of the last gc, or why it cannot be read
     damage: tuple[Damage, ...] = ()  # stays until a check or a repair finds it whole
     checked_at: datetime | None = None
+    shared: int = 0  # the part of its size that is hard-linked from elsewhere
+    freed_later: int = 0  # in grace or in limbo
 
 
 @dataclass(frozen=True)
@@ -56,3 +58,6 @@ class RepoPlan:
     steps: tuple[PlannedStep, ...]
     notes: tuple[Note, ...]
     limbo_bytes: int
+    frees: int = 0  # an estimate; negative if the disk would get fuller
+    room_needed: int = 0
+    fits: bool = True

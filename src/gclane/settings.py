@@ -47,6 +47,7 @@ class Settings(GcPolicy):
     auto: bool = True
     scan_every: int = MINUTE  # loose objects do no harm within a minute, and a scan is cheap
     check_every: int | None = 30 * DAY  # so that damage is found before a month of backups has rotated
+    share_forks: bool = False
     exclude: tuple[str, ...] = ()
     history: int = 90 * DAY  # a quarter, so that "since when has it failed" has an answer
     webhook: str | None = field(default=None, repr=False)
@@ -118,7 +119,7 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "min_free": parse_size,
     "memory": _memory,
     "listen": _address,
-    "auto": _switch,
+    **dict.fromkeys(("auto", "share_forks"), _switch),
     "full_hours": Hours.parse,
     "forge": _forge,
 }

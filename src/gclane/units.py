@@ -73,7 +73,7 @@ def show_day(moment: float) -> str:
 def plural(count: int, noun: str) -> str:
     if count == 1:
         return f"1 {noun}"
-    return f"{count:,} {noun[:-1]}ies" if noun.endswith("ry") else f"{count:,} {noun}s"
+    return f"{count:,} {noun[:-1]}ies" if noun.endswith(("ry", "ly")) else f"{count:,} {noun}s"
 
 
 def ordinal(number: int) -> str:

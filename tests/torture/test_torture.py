@@ -1,4 +1,4 @@
-"""Real traffic against real gcs, while a server or its Git child is killed at random moments.
+"""Real traffic against real gcs and shares, while a server or its Git child is killed at random moments.
 
 `make torture` is the long run. The seed fixes every choice, though not the timing.
 """
@@ -18,7 +18,7 @@ import pytest
 
 from tests.support.repos import GIT, git, try_git
 from tests.support.waiting import eventually
-from tests.torture.traffic import Revivers, Users, refs_of
+from tests.torture.traffic import Revivers, Sharers, Users, refs_of
 
 KILLS = int(os.environ.get("GCLANE_TEST_KILLS", "10"))
 FIRST_SEED = int(os.environ.get("GCLANE_TEST_SEED", "0"))
@@ -67,9 +67,9 @@ def children_of(server):
     return [int(pid) for pid in found]
 
 
-def kill_during(jobs, servers, chance):
+def kill_during(jobs, servers, chance, children):
     """Kill a moment into a random child of these jobs. Says what was killed, if they lasted that long."""
-    seen, nth, next_look = set(), chance.randint(1, 16), 0
+    seen, nth, next_look = set(), chance.randint(*children), 0
     victim = chance.choice(("server", "server and child", "child", "child", "child"))
     while True:
         for server in servers:
@@ -89,7 +89,7 @@ def kill_during(jobs, servers, chance):
                         return victim
         if time.monotonic() > next_look:
             next_look = time.monotonic() + 0.1
-            if servers[0].job(jobs[-1])["finished_at"]:
+            if all(servers[0].job(job)["finished_at"] for job in reversed(jobs)):
                 return None
         time.sleep(0.002)
 
@@ -125,6 +125,7 @@ def test_kills_lose_nothing(site, batch):
         Users(site, "linked", random.Random(chance.random()), "--local"),
         Users(site, "logged", random.Random(chance.random()), "--no-local", core_logAllRefUpdates="true"),
         Users(site, "hooked", random.Random(chance.random()), "--no-local").slow_down(0.2),
+        Sharers(site, "shared", random.Random(chance.random()), "--no-local"),
         Revivers(site, "quiet", random.Random(chance.random()), None).slow_down(1.5),
     ]
     # The second takes over at once, while the first one's orphans may still be at work.
@@ -136,13 +137,20 @@ def test_kills_lose_nothing(site, batch):
         repos = chance.sample(list(users.acknowledged), len(users.acknowledged))
         old_name = None
         with traffic([users]):
-            jobs = [chance.choice(servers).press(str(repo), full=chance.random() < 0.5) for repo in repos]
+            if isinstance(users, Sharers):
+                jobs = [
+                    servers[0].http.post("/v1/queues/share/jobs", json={"repos": [str(users.repo)]}).json()
+                ]
+            else:
+                jobs = [chance.choice(servers).press(str(each), full=chance.random() < 0.5) for each in repos]
             if chance.random() < 0.15:
                 time.sleep(chance.uniform(0, 0.1))
                 old_name = users.rename()
                 jobs.append(servers[0].press(str(users.repo), full=True))
             # Some gcs are left to run, because a kill makes one put everything back.
-            victim = kill_during(jobs, servers, chance) if chance.random() < 0.8 else None
+            victim = (
+                kill_during(jobs, servers, chance, users.FATAL_CHILDREN) if chance.random() < 0.8 else None
+            )
             alive = next(server for server in servers if server.process.poll() is None)
             ended = [alive.wait(job) for job in jobs]
         users.correct_alternates()
@@ -163,7 +171,12 @@ def test_kills_lose_nothing(site, batch):
             assert not list(users.repo.glob("objects/pack/*tmp*"))
         assert_nothing_lost([users])
         assert not overlaps.read_text() and not (old_name and old_name.exists())
-        tally.update(step for job in ended if job["report"] for step in job["report"]["steps"])
+        reports = [job["report"] for job in ended if job["report"]]
+        tally.update(
+            step
+            for report in reports
+            for step in report.get("steps", ["share"] * len(report.get("families", ())))
+        )
         users.drop_retiring_fork()
     for users in everybody:
         tally += users.tally

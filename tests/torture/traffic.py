@@ -6,7 +6,7 @@ import threading
 import time
 from collections import Counter
 
-from tests.support.repos import backdate, git, make_repo, try_git
+from tests.support.repos import add_commit, backdate, git, make_repo, try_git
 
 BRANCHES = ("main", "topic/one", "topic/two")
 QUIET_HOST = {"receive.autogc": "false", "gc.auto": "0", "maintenance.auto": "false"}
@@ -21,6 +21,8 @@ REFUSALS = {
 
 
 class Users:
+    FATAL_CHILDREN = (1, 16)  # which of a round's Git processes a kill may meet
+
     def __init__(self, site, name, chance, fork_option, **config):
         self.chance, self.fork_option = chance, fork_option
         self.repo = site.repo(f"{name}/{name}.git", commits=0)
@@ -164,6 +166,19 @@ class Revivers(Users):
                 # A client that negotiates sends no objects, so none of them becomes young again.
                 negotiate = self.chance.random() < 0.75
                 self._send(self.repo, "refs/heads/back", dead, "revival", "-c", f"push.negotiate={negotiate}")
+
+
+class Sharers(Users):
+    """A parent with some history worth sharing, and a fresh copy of it as a fork before each round."""
+
+    FATAL_CHILDREN = (8, 36)  # the first only look for families
+
+    def prepare(self):
+        if "refs/heads/common" not in self.acknowledged[self.repo]:
+            self._send(self.repo, "refs/heads/common", add_commit(self.clone, "common", 300_000), "push")
+        self.retiring = self.fork in self.acknowledged
+        self.drop_retiring_fork()
+        self.refork()
 
 
 def refs_of(repo):

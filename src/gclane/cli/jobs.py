@@ -8,14 +8,14 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from gclane.cli.show import complain, outcome, say, show_job, show_json, show_table, when
+from gclane.cli.show import complain, outcome, say, show_advice, show_job, show_json, show_table, when
 from gclane.cli.target import Backend, Config, Json, Root, Target
 from gclane.errors import NotFound, Refused
 from gclane.git.program import find_git
 from gclane.queue.job import JobState
 from gclane.repo.names import discover, name_of, no_such_repo, resolve
 from gclane.schemas import Page
-from gclane.units import parse_duration, plural, show_duration
+from gclane.units import parse_duration, plural, show_duration, show_size
 
 Item = TypeVar("Item")
 Kind = Annotated[str, typer.Option(help="Which queue, by the kind of its jobs.")]
@@ -53,6 +53,9 @@ def gc(
     if not names:
         if not as_json:
             say("No repository needs work.")
+            if _is_nearly_full(target):
+                with target.backend() as backend:
+                    show_advice(backend.space())
         raise typer.Exit(1 if missed else 0)
     with target.following(as_json, rootless=True) as (backend, follower):
         follower.incomplete = bool(missed)
@@ -71,6 +74,14 @@ def gc(
                 (show_json if as_json else show_job)(job) if no_wait else follower.add(job, submit)
         follower.wait()
         follower.total()
+        if not (repos or as_json) and _is_nearly_full(target):
+            show_advice(backend.space())
+
+
+def _is_nearly_full(target: Target) -> bool:
+    from gclane.scheduling.space import is_nearly_full
+
+    return is_nearly_full(target.settings)
 
 
 def named(target: Target, typed: list[str]) -> list[str]:
@@ -118,6 +129,16 @@ def _show_plan(backend: Backend, name: str, full: bool, grace: str | None, as_js
     say(plan.repo if plan.steps else f"{plan.repo}  nothing to do")
     for step in plan.steps:
         say(f"    {step.step:<20}{step.reason}")
+    if plan.steps:
+        change = (
+            f"frees about {show_size(plan.frees)}"
+            if plan.frees >= 0
+            else f"the disk grows by about {show_size(-plan.frees)}"
+        )
+        say(
+            f"    space: {change}; needs {show_size(plan.room_needed)} of room"
+            + ", WHICH IS NOT FREE" * (not plan.fits)
+        )
     for note in plan.notes:
         say(f"    note: {note.message}")
     return True

@@ -28,6 +28,7 @@ for verb in (
     jobs.history,
     repos.repos,
     repos.inspect,
+    repos.share,
     repos.restore,
     damage.check,
     damage.repair,

@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from gclane.cli.jobs import Limit, paged
-from gclane.cli.show import say, show_json, show_table, when
+from gclane.cli.doctor import EXAMPLES
+from gclane.cli.jobs import Limit, named, paged
+from gclane.cli.show import say, show_advice, show_json, show_table, when
 from gclane.cli.target import Config, Json, Root, Target
 from gclane.errors import Conflict, Refused
 from gclane.schemas import RepoSort, RepoSummary
@@ -30,18 +31,34 @@ def repos(
         if target.server:
             backend.scan()
         found = list(paged(partial(backend.repos, search=search, sort=sort), limit))
-    if as_json:
+        space = None if as_json else backend.space(search=search)
+    if not space:
         for repo in found:
             show_json(repo)
         return
     rows = (
-        (repo.name, show_size(repo.size), show_size(repo.reclaimable), when(repo.maintained_at), _need(repo))
+        (
+            repo.name,
+            *(show_size(size) for size in (repo.size, repo.shared, repo.reclaimable, repo.freed_later)),
+            when(repo.maintained_at),
+            _need(repo),
+        )
         for repo in found
     )
     if found:
-        show_table(("REPOSITORY", "SIZE", "GIVES BACK (ESTIMATE)", "LAST GC", "NEEDS"), rows, right=[1, 2])
-    size, back = sum(repo.size for repo in found), sum(repo.reclaimable for repo in found)
-    say(f"{plural(len(found), 'repository')}, {show_size(size)}; gc would give back about {show_size(back)}.")
+        show_table(
+            ("REPOSITORY", "SIZE", "SHARED", "GIVES BACK (ESTIMATE)", "LATER", "LAST GC", "NEEDS"),
+            rows,
+            right=[1, 2, 3, 4],
+        )
+    say(
+        f"{plural(space.repos, 'repository')}, {show_size(space.size)} with shared files counted once; "
+        f"gc would give back about {show_size(space.reclaimable)}."
+    )
+    for name, size in list(space.not_git.items())[:EXAMPLES]:
+        say(f"Not Git objects: {show_size(size)} in {name}")
+    if space.nearly_full:
+        show_advice(space)
 
 
 def _need(repo: RepoSummary) -> str:
@@ -64,6 +81,24 @@ def inspect(repo: Repo, as_json: Json = False, root: Root = None, config: Config
                 (p.label, show_size(p.size), f"{p.size / total:.0%}", p.note or "") for p in job.report.parts
             )
             show_table(("PART", "SIZE", "SHARE", ""), rows, right=[1, 2])
+
+
+def share(
+    repos: Annotated[list[str] | None, typer.Argument(metavar="REPO", help="Only their families.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show each family's saving, and change nothing.")
+    ] = False,
+    as_json: Json = False,
+    root: Root = None,
+    config: Config = None,
+) -> None:
+    """Have forks hard-link one pack of their common history."""
+    target = Target(root, config, repos or ())
+    with target.following(as_json) as (backend, follower):
+        submit = partial(backend.submit, "share", repos=named(target, repos or []), dry_run=dry_run)
+        follower.add(submit(), submit)
+        (job,) = follower.wait()
+        follower.incomplete = any(note.code == "left-out" for note in getattr(job.report, "notes", ()))
 
 
 def restore(repo: Repo, as_json: Json = False, root: Root = None, config: Config = None) -> None:

@@ -3,10 +3,13 @@
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gclane.queue.job import Job, JobState
-from gclane.units import printable, show_duration
+from gclane.units import printable, show_duration, show_size
+
+if TYPE_CHECKING:
+    from gclane.scheduling.space import Space
 
 
 def say(text: str = "") -> None:
@@ -60,3 +63,9 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequ
 
 def when(moment: datetime | None) -> str:
     return moment.astimezone().strftime("%Y-%m-%d %H:%M") if moment else "never"
+
+
+def show_advice(space: "Space") -> None:
+    say(f"The disk is nearly full, with {show_size(space.free)} free. More can be had:")
+    for note in space.advice:
+        say(f"    {note.message}")

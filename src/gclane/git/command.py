@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
 from gclane.errors import ErrorCode, JobFailure
 from gclane.git.owner import home_of
 from gclane.git.process import Finished, Launcher
-from gclane.units import MIB
+from gclane.units import MIB, parse_size
 
 _ENVIRONMENT = {
     # Relative, or Git would make the folder again after somebody has deleted or renamed it.
@@ -94,7 +95,7 @@ class Git:
         self._home = (uid == os.geteuid() and os.environ.get("HOME")) or home_of(uid) or "/nonexistent"
         # Half the CPUs of a larger box are left to clones; past four, threads add memory faster than speed.
         threads = min(4, max(2, len(os.sched_getaffinity(0)) // 2))
-        self._overrides = _OVERRIDES | {
+        self._limits = {
             "pack.threads": str(threads),
             "pack.windowMemory": str(memory // 2 // threads),
             "pack.deltaCacheSize": str(memory // 4),
@@ -103,6 +104,7 @@ class Git:
             "core.packedGitLimit": str(max(memory, 256 * MIB)),
             "core.packedGitWindowSize": str(64 * MIB),
         }
+        self._overrides = _OVERRIDES | self._limits
 
     def read_config(self, outer_files: Sequence[str] = ()) -> list[ConfigEntry]:
         """The repository's settings, includes and all. From here on, hooks named in them are off.
@@ -118,9 +120,17 @@ class Git:
         for entry in entries:
             if hook := re.fullmatch(r"(hook\..*)\.(command|event)", entry.key):
                 self._overrides[f"{hook[1]}.enabled"] = "false"
+        self._lower_limits({entry.key: entry.value for entry in entries if entry.is_local})
         if not any(entry.is_local for entry in entries):  # as in a folder that Git takes for no repository
             self("rev-parse", "--git-dir", idle=False)
         return entries
+
+    def _lower_limits(self, own: Mapping[str, str]) -> None:
+        """A repository may ask for less than our limits, and for no reverse index."""
+        for key, limit in self._limits.items():
+            if 0 < size_in(own, key.lower()) < int(limit):
+                self._overrides[key] = own[key.lower()]
+        self._overrides["pack.writeReverseIndex"] = str(is_on(own, "pack.writereverseindex", True))
 
     def __call__(
         self,
@@ -157,6 +167,13 @@ class Git:
 
 def is_on(config: Mapping[str, str], key: str, default: bool) -> bool:
     return config[key].lower() not in ("false", "no", "off", "0", "") if key in config else default
+
+
+def size_in(config: Mapping[str, str], key: str) -> int:
+    """0 if it is unset or is no size, which Git then complains of."""
+    with suppress(ValueError):
+        return parse_size(config.get(key, ""))
+    return 0
 
 
 def may_pass(finished: Finished) -> bool:

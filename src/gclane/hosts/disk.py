@@ -1,7 +1,6 @@
 """Measuring and unlinking an account's folder, in child processes at idle priority."""
 
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -13,6 +12,7 @@ from gclane.git.process import Launcher
 from gclane.repo.names import name_of, path_of
 from gclane.units import show_size
 from gclane.usage import Usage
+from gclane.watch import mounts
 
 # A Launcher acts as its folder's owner. An account may hold files of several, so these run as gclane does.
 AS_OURSELVES = "/"
@@ -53,9 +53,7 @@ def other_files(account: str, folder: str, repos: Iterable[str]) -> tuple[str, .
 
 def mounts_in(folder: str) -> list[str]:
     """Mount points at or below a folder. A bind mount has no device of its own, so only the kernel knows."""
-    escaped = (line.split(b" ")[4] for line in Path("/proc/self/mountinfo").read_bytes().split(b"\n")[:-1])
-    points = (re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), point) for point in escaped)
-    return sorted(name_of(point) for point in map(os.fsdecode, points) if is_within(point, folder))
+    return sorted(name_of(point) for point in mounts() if is_within(point, folder))
 
 
 def unlink(root: str, path: str, launcher: Launcher) -> str | None:

@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 from gclane.monitoring.monitor import Monitor
 from gclane.queue.job import Job, JobState, QueueStatus
 from gclane.scheduling.catalogue import Catalogue
+from gclane.scheduling.space import total_space
 from gclane.tasks.history import CLOCK_SLACK
 from gclane.tasks.task import TaskEnv
 
@@ -95,6 +96,16 @@ class Metrics(Collector):
         yield GaugeMetricFamily(
             "gclane_repositories_unchecked", "Those not checked within check_every.", unchecked
         )
+        sizes = [self._catalogue.size(name, entry) for name, entry in entries.items()]
+        space = total_space(env.settings, sizes, self._catalogue.not_git())
+        for name, meaning, size in (
+            ("size", "All repositories, with a hard-linked file counted once.", space.size),
+            ("reclaimable", "An estimate of what a sweep would free now.", space.reclaimable),
+            ("freed_later", "Objects in grace or in limbo.", space.in_grace + space.in_limbo),
+            ("not_git", "Large folders of the root that are no repositories.", sum(space.not_git.values())),
+            ("free", "On the root's file system.", space.free),
+        ):
+            yield GaugeMetricFamily(f"gclane_{name}_bytes", meaning, size)
         yield GaugeMetricFamily("gclane_auto_gc_on", "1 while Git's own gc is on.", monitor.auto_gc_on)
         yield CounterMetricFamily("gclane_foreign_gcs", "Gcs that gclane did not start.", monitor.foreign_gcs)
         yield CounterMetricFamily("gclane_overlaps", "Jobs that ran beside another gc.", monitor.overlaps)

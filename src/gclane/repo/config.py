@@ -10,12 +10,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from gclane.errors import ErrorCode, JobFailure
-from gclane.git.command import ConfigEntry, Git, failure, is_on, may_pass
+from gclane.git.command import ConfigEntry, Git, failure, is_on, may_pass, size_in
 from gclane.git.owner import Owner, home_of
 from gclane.units import DAY
 
 # Git reads a bare `90` as the year 1990. Whatever lies that far back means "never".
 NEVER = 20 * 365 * DAY
+# That of git gc --aggressive.
+FRESH_WINDOW = 250
 _REFLOG_KEY = re.compile(r"gc\.(.*\.)?reflogexpire(unreachable)?", re.DOTALL)
 _REFLOG_DEFAULTS = {"gc.reflogexpire": "90.days.ago", "gc.reflogexpireunreachable": "30.days.ago"}
 # An extension or a value that is not here may keep refs or objects where gclane does not look.
@@ -35,6 +37,9 @@ class RepoConfig:
     reflog_expiry: Mapping[str, str] | None = field(default_factory=dict)  # overrides; None expires no entry
     bitmaps: bool = True
     commit_graph: bool = True
+    pack_refs: bool = True
+    pack_size_limit: int = 0  # none
+    window: int = FRESH_WINDOW  # for deltas that are computed afresh
 
 
 def outer_configs(git_dir: str) -> list[str]:
@@ -75,7 +80,11 @@ def read_repo_config(git: Git, host_configs: list[str], now: float) -> RepoConfi
         reasons.append(f"gc.pruneExpire is {_longest(git, prune)!r}")
     if any(entry.key == "gc.recentobjectshook" for entry in entries):
         reasons.append("gc.recentObjectsHook is set, and gclane runs no program that a config names")
+    bare = is_on(config, "core.bare", True)
     return RepoConfig(
+        pack_refs=not bare if config.get("gc.packrefs") == "notbare" else is_on(config, "gc.packrefs", True),
+        pack_size_limit=size_in(config, "pack.packsizelimit"),
+        window=size_in(config, "gc.aggressivewindow") or size_in(config, "pack.window") or FRESH_WINDOW,
         id_length=32 if config.get("extensions.objectformat") == "sha256" else 20,
         precious=is_on(config, "extensions.preciousobjects", False),
         partial="extensions.partialclone" in config
@@ -83,7 +92,8 @@ def read_repo_config(git: Git, host_configs: list[str], now: float) -> RepoConfi
         own_grace=own_grace,
         keeps_everything=next(iter(reasons), None),
         reflog_expiry=None if unreadable else _reflog_expiry(git, expiries, config),
-        bitmaps=is_on(config, "repack.writebitmaps", is_on(config, "core.bare", True))
+        bitmaps=is_on(config, "repack.writebitmaps", is_on(config, "pack.writebitmaps", bare))
+        and is_on(config, "pack.usebitmaps", True)
         and is_on(config, "core.multipackindex", True),
         commit_graph=is_on(config, "core.commitgraph", True) and is_on(config, "gc.writecommitgraph", True),
     )

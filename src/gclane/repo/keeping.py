@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from gclane.errors import Note
 from gclane.git.owner import acting_as
 from gclane.repo.config import RepoConfig
-from gclane.repo.loans import Loans, find_loans
+from gclane.repo.loan_cache import LOANS
+from gclane.repo.loans import Loans
 from gclane.repo.names import matches
 from gclane.repo.policy import GcPolicy
 from gclane.repo.repository import Repository
@@ -52,7 +53,7 @@ def search(repo: Repository) -> Loans:
     if repo.policy.root is None:
         return Loans()
     with acting_as(None):
-        return find_loans(repo.policy.root, repo.policy.lenders, repo.check)
+        return LOANS.find(repo.policy.root, repo.policy.lenders, repo.check)
 
 
 def _claims(loans: Loans, repo: Repository) -> Iterator[Note]:

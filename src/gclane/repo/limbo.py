@@ -9,7 +9,7 @@ from contextlib import suppress
 from gclane.errors import ErrorCode
 from gclane.fs import head, listing, modified, remove, stamp, sync_folder
 from gclane.git.command import NO_GRAPH, failure, may_pass
-from gclane.repo import refs
+from gclane.repo import refs, shallow
 from gclane.repo.packs import install, remove_pack, staging
 from gclane.repo.repository import Repository
 from gclane.repo.survey import CHECKED_TIPS, UNCHECKED, server_info_files
@@ -66,6 +66,7 @@ def put_back(repo: Repository, *, quick: bool = False) -> int:
     Unless it has to be `quick`, a pack that Git could not index is given another try.
     """
     size = 0
+    shallow.restore_saved(repo)
     for name, entry in listing(repo.limbo).items():
         stem = entry.path.removesuffix(".pack")
         if not name.endswith(".pack") or name.startswith("arriving"):

@@ -14,7 +14,9 @@ from gclane.fs import is_within, listing
 from gclane.repo.names import TRASH_PREFIX, first_line, is_git_dir, matches, name_of, path_of, resolve
 
 # A Git folder's own bulky parts, in which nobody keeps another repository.
-_INTERNAL = frozenset({"objects", "refs", "logs", "lfs", "hooks", "info", "rr-cache"})
+INTERNAL = frozenset(
+    {"objects", "refs", "logs", "lfs", "hooks", "info", "rr-cache", "reftable", "gclane", "gclane-limbo"}
+)
 # Loaded now: a thread that acts as another user may not be able to import it.
 _unescape = codecs.getdecoder("unicode_escape")
 
@@ -40,10 +42,11 @@ class Loans:
         return [each for each, lender in self.objects if is_within(lender, folder) and each != folder]
 
 
-def lenders_of(objects: str) -> list[str]:
+def lenders_of(objects: str, reading: Callable[[str], None] = lambda folder: None) -> list[str]:
     """The real paths of the object folders that this one borrows from, at any remove."""
     found = [os.path.realpath(objects)]
     for folder in found:
+        reading(folder)
         alternates = folder + "/info/alternates"
         with suppress(FileNotFoundError, NotADirectoryError):
             with open(os.open(alternates, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
@@ -58,13 +61,18 @@ def lenders_of(objects: str) -> list[str]:
     return found[1:]
 
 
-def find_loans(root: str, lenders: tuple[str, ...] = (), check: Callable[[], None] = lambda: None) -> Loans:
-    """Search the whole root."""
+def find_loans(
+    root: str,
+    lenders: tuple[str, ...] = (),
+    check: Callable[[], None] = lambda: None,
+    reading: Callable[[str, bool], None] = lambda folder, holds_objects: None,
+) -> Loans:
+    """Search the whole root. `reading` is told of each folder before that is read."""
     loans = Loans()
     try:
-        git_dirs = list(_walk(root, loans.links, check))
+        git_dirs = list(_walk(root, loans.links, check, reading))
         for git_dir in git_dirs:
-            for lender in _borrowed(git_dir + "/objects"):
+            for lender in _borrowed(git_dir + "/objects", reading):
                 paths = [lender, *aliases(lender, root)]
                 loans.objects += (Loan(git_dir, path) for path in paths)
                 # What is being purged needs nothing, and its alternates still name its old place.
@@ -78,16 +86,19 @@ def find_loans(root: str, lenders: tuple[str, ...] = (), check: Callable[[], Non
     return loans
 
 
-def _walk(root: str, links: list[Loan], check: Callable[[], None]) -> Iterator[str]:
+def _walk(
+    root: str, links: list[Loan], check: Callable[[], None], reading: Callable[[str, bool], None]
+) -> Iterator[str]:
     """Every Git folder that the root holds or links to. Symlinks and worktrees are added to `links`."""
     pending, followed = [(root, False)], set()
     while pending:
         check()
         folder, in_work_tree = pending.pop()
+        reading(folder, False)
         entries = listing(folder)
         skipped = frozenset({"lost+found"})
         if is_git_dir(entries):
-            skipped = _INTERNAL
+            skipped = INTERNAL
             yield folder
         in_work_tree = in_work_tree or (".git" in entries and folder != root)
         for name, entry in entries.items():
@@ -137,8 +148,8 @@ def _named_by(entry: str, root: str, git_dirs: list[str]) -> list[str]:
     ]
 
 
-def _borrowed(objects: str) -> list[str]:
-    folders = [objects, *(lenders := lenders_of(objects))]
+def _borrowed(objects: str, reading: Callable[[str, bool], None]) -> list[str]:
+    folders = [objects, *(lenders := lenders_of(objects, lambda folder: reading(folder, True)))]
     for folder in folders:
         for linked in (folder, folder + "/pack"):
             if os.path.islink(linked):

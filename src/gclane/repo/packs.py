@@ -97,6 +97,13 @@ def staging(repo: Repository) -> Iterator[str]:
                 remove(f"{folder}/{name}")
 
 
+def remove_staged(repo: Repository) -> None:
+    """What a killed job left. The caller holds the gc locks."""
+    for name, entry in listing(repo.objects + "/pack").items():
+        if name.startswith(STAGED):
+            remove(entry.path)
+
+
 def pack_objects(
     repo: Repository,
     prefix: str,
@@ -105,17 +112,36 @@ def pack_objects(
     size: int,
     env: Mapping[str, str] = {},
 ) -> str | None:
-    """Write a pack of about that size under a staging prefix. Its stem, or None if it would be empty."""
+    """Write one pack of about that size under a staging prefix. Its stem, or None if it would be empty."""
+    return next(iter(_write_packs(repo, prefix, options, stdin, size, NO_GRAPH, env)), None)
+
+
+def pack_within_limit(
+    repo: Repository, prefix: str, options: Iterable[str], stdin: Iterable[bytes], size: int
+) -> list[str]:
+    """The same, as several packs if the repository limits their size."""
+    config = NO_GRAPH | {"pack.packSizeLimit": str(repo.config.pack_size_limit)}
+    return _write_packs(repo, prefix, options, stdin, size, config, {})
+
+
+def _write_packs(
+    repo: Repository,
+    prefix: str,
+    options: Iterable[str],
+    stdin: Iterable[bytes],
+    size: int,
+    config: Mapping[str, str],
+    env: Mapping[str, str],
+) -> list[str]:
     with repo.room_for(size):
         written = repo.git(
             *("pack-objects", "--delta-base-offset", "--non-empty", "--progress", *options),
             prefix.removeprefix(repo.git_dir + "/"),  # relative, for the same reason as GIT_DIR
             stdin=stdin,
-            config=NO_GRAPH,
+            config=config,
             env=env,
         )
-    checksum = written.read().decode().strip()
-    return f"{prefix}-{checksum}" if checksum else None
+    return [f"{prefix}-{checksum}" for checksum in written.read().decode().split()]
 
 
 def installed_name(repo: Repository, staged: str) -> str:

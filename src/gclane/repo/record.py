@@ -121,10 +121,10 @@ def set_aside(git_dir: str, files: Iterable[str], *, keep_in_place: bool = False
                 os.unlink(source)
 
 
-def replace_file(git_dir: str, file: str, content: bytes | None, damaged: bytes) -> None:
-    """Set a damaged file aside and put this in its place, under Git's own lock. None only removes it."""
+def replace_file(git_dir: str, file: str, content: bytes | None, old: bytes, *, keep: bool = True) -> None:
+    """Under Git's own lock, replace a file that holds `old`, and `keep` that. None removes the file."""
     path, lock = f"{git_dir}/{file}", f"{git_dir}/{file}.lock"
-    # The lock is a hard link to a draft of ours, so that one which a killed repair left is known.
+    # The lock is a hard link to a draft of ours, so that one which a killed job left is known.
     name = hashlib.sha256(os.fsencode(file)).hexdigest()[:16]
     with suppress(FileNotFoundError):
         if os.path.samefile(lock, f"{git_dir}/{RECORD}/{name}.new"):
@@ -138,11 +138,10 @@ def replace_file(git_dir: str, file: str, content: bytes | None, damaged: bytes)
             ErrorCode.BUSY, f"A Git process holds {file}.lock. Ask again when it has ended."
         ) from None
     try:
-        if head(path, -1) != damaged:
-            raise JobFailure(ErrorCode.BUSY, f"{file} was changed during the repair. Ask again.")
-        set_aside(git_dir, [file], keep_in_place=content is not None)
-        if content is not None:
-            os.rename(lock, path)
+        if head(path, -1) != old:
+            raise JobFailure(ErrorCode.BUSY, f"{file} was changed meanwhile. Ask again.")
+        set_aside(git_dir, [file] * keep, keep_in_place=True)
+        remove(path) if content is None else os.rename(lock, path)
     finally:
         with suppress(FileNotFoundError):
             if os.path.samefile(lock, draft):

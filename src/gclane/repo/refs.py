@@ -3,11 +3,11 @@
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from gclane.fs import head, listing
-from gclane.git.command import NO_GRAPH, failure
+from gclane.git.command import NO_GRAPH, Git, failure
 from gclane.git.process import Finished
 from gclane.repo.repository import Repository
 from gclane.repo.survey import Survey, take_survey
@@ -24,9 +24,9 @@ _STATE_REFS = ("MERGE_AUTOSTASH", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEA
 
 
 def extra_tips(repo: Repository) -> list[bytes]:
-    """What `ROOTS` overlooks: worktrees' private refs, stopped operations, and what `shallow` lists."""
+    """What `ROOTS` overlooks: worktrees' private refs, and stopped operations."""
     tips: list[bytes] = []
-    names, checkouts = head(repo.git_dir + "/shallow", -1).split(), [""]
+    names, checkouts = list[bytes](), [""]
     for name, entry in listing(repo.git_dir + "/worktrees").items():
         if {"HEAD", "commondir"} <= listing(entry.path).keys():
             private = ("refs/bisect", "refs/worktree", "refs/rewritten")
@@ -41,6 +41,12 @@ def extra_tips(repo: Repository) -> list[bytes]:
         found = repo.git("cat-file", "--batch-check=%(objectname)", stdin=(name + b"\n" for name in names))
         tips += (line for line in found if b" " not in line)
     return tips
+
+
+def absent(git: Git, ids: Iterable[bytes], env: Mapping[str, str] = {}) -> set[bytes]:
+    """Those of the ids, as lines for Git, that are not there."""
+    answers = git("cat-file", "--buffer", "--batch-check=%(objectname)", stdin=ids, env=env)
+    return {line.split()[0] + b"\n" for line in answers if b" " in line}
 
 
 def check_refs(repo: Repository) -> None:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from gclane.git.command import Git
 from gclane.git.owner import Owner, acting_as
 from gclane.git.process import Launcher, Supervisor
 from gclane.repo.config import RepoConfig, read_repo_config
+from gclane.repo.locks import Locks, holding
 from gclane.repo.names import Repo, resolve
 from gclane.repo.policy import GcPolicy
 from gclane.repo.survey import LIMBO, Survey, take_survey
@@ -60,6 +62,17 @@ class Repository:
         survey.refs_changed = self.same_refs.get(survey.refs_changed, survey.refs_changed)
         return survey
 
+    @contextmanager
+    def locked(self) -> Iterator[Locks]:
+        """Hold Git's two gc locks, and pass them on to every child."""
+        before = self.launcher.held_fds
+        with holding(self.git_dir, self.check) as held:
+            self.launcher.held_fds += held.fds
+            try:
+                yield held
+            finally:
+                self.launcher.held_fds = before
+
     def begin(self, step: str) -> None:
         self._step = step
         self.count(None, None)
@@ -88,22 +101,26 @@ class Repository:
     @contextmanager
     def room_for(self, size: int) -> Iterator[None]:
         """Refuse a write that cannot fit, and stop one that nears the floor."""
-        free = self.free()
-        floor = min(self.policy.min_free, free // 2)  # a disk that is short of space needs its gc most
-        if size > free - floor:
+        spare = spare_bytes(self.objects, self.policy)
+        if size > spare:
             raise JobFailure(
                 ErrorCode.NO_SPACE,
-                f"It needs about {show_size(size)}, and {show_size(free - floor)} can be spared.",
+                f"It needs about {show_size(size)}, and {show_size(spare)} can be spared.",
             )
-        self._floor = floor
+        self._floor = self.free() - spare
         try:
             yield
         finally:
             self._floor = 0
 
     def free(self) -> int:
-        disk = os.statvfs(self.objects)
-        return disk.f_bavail * disk.f_frsize
+        return shutil.disk_usage(self.objects).free
+
+
+def spare_bytes(folder: str, policy: GcPolicy) -> int:
+    """What a job may write. It always gets half of what is free: a disk that is short needs its gc most."""
+    free = shutil.disk_usage(folder).free
+    return free - min(policy.min_free, free // 2)
 
 
 @contextmanager

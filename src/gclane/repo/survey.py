@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import NamedTuple
 
 from gclane.fs import Listing, head, listing, modified, status_of
@@ -16,7 +15,7 @@ from gclane.repo import debris
 from gclane.repo.packindex import read_ages
 from gclane.repo.record import RECORD, Health, read_health
 from gclane.units import HOUR, MINUTE
-from gclane.usage import on_disk, walk
+from gclane.usage import walk
 
 # gclane's own files in a Git folder.
 LIMBO = "gclane-limbo"
@@ -30,10 +29,12 @@ LOOSE_NAME = re.compile(r"[0-9a-f]{38}|[0-9a-f]{62}")
 # Fewer fan-out folders than this means under 400 loose objects, so a sweep need not open them.
 SPARSE_FAN_OUTS = 200
 BLOCK = 4096
-# Enough loose files to tell their mean size within about a fifth.
-SAMPLED = 50
+# Fan-out folders whose age a sweep reads. A push touches so many only if it is large.
+DATED = 8
 # A sweep stops counting refs or loose objects here, well past every threshold.
 ENOUGH = 5000
+# Below this, a private copy of a hard-linked pack costs less than looking into one more pack.
+WORTH_SHARING = 100_000
 # A quarantine untouched for longer is taken for a dead push when deciding whether to wait.
 PUSH_SECONDS = HOUR
 _NEVER_PACKED = re.compile(r".*/refs/(bisect|worktree|rewritten)/.*|.*/HEAD")
@@ -57,6 +58,10 @@ class Pack(NamedTuple):
         return self.ages is not None
 
     @property
+    def stays_shared(self) -> bool:
+        return self.shared and self.size > WORTH_SHARING
+
+    @property
     def name(self) -> str:
         return os.path.basename(self.stem) + ".pack"
 
@@ -73,7 +78,6 @@ class LimboPack(NamedTuple):
 class Survey:
     packs: list[Pack] = field(default_factory=list)
     loose: int = 0
-    loose_size: int = field(default=BLOCK, compare=False)  # on disk, on average; a sweep samples it
     loose_since: float = math.inf
     loose_refs: int = 0
     has_refs: bool = False
@@ -218,13 +222,13 @@ def midx_packs(path: str) -> frozenset[str]:
 
 def _survey_loose(survey: Survey, objects: Listing, now: float, thorough: bool) -> None:
     fan_outs = sorted(FAN_OUTS.intersection(objects))
+    if not thorough:  # a few folders tell whether there are loose objects that have lain for days
+        survey.loose_since = min(
+            (modified(objects[name].path) or now for name in fan_outs[:DATED]), default=math.inf
+        )
     if not thorough and len(fan_outs) < SPARSE_FAN_OUTS:
         survey.loose = round(-256 * math.log1p(-len(fan_outs) / 256))  # ids fall into folders at random
         return
-    if not thorough:
-        files = (entry.path for name in fan_outs for entry in listing(objects[name].path).values())
-        sizes = [on_disk(status) for status in map(status_of, islice(files, SAMPLED)) if status]
-        survey.loose_size = sum(sizes) // len(sizes) if sizes else BLOCK
     for counted, fan_out in enumerate(fan_outs, start=1):
         folder = objects[fan_out].path
         with suppress(FileNotFoundError, NotADirectoryError):

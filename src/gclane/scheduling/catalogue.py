@@ -1,27 +1,33 @@
 """The repositories of a root and what each needs, from their folders alone. Nothing of it is stored."""
 
 import logging
+import math
 import os
+import re
 import threading
 import time
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from gclane.errors import JobFailure, NotFound
+from gclane.fs import head
+from gclane.git.owner import LARGEST_FILE
 from gclane.hosts.opening import open_repository
 from gclane.repo.config import RepoConfig
 from gclane.repo.locks import left_by_dead_gc
 from gclane.repo.names import Repo, discover, matches, resolve
 from gclane.repo.record import RECORD, Health
 from gclane.repo.recovery import recover
-from gclane.repo.survey import take_survey
+from gclane.repo.survey import Survey, take_survey
+from gclane.scheduling.space import Size, is_nearly_full, measure_size, other_folders
 from gclane.settings import Settings
 from gclane.tasks.check.basics import broken_skeleton
 from gclane.tasks.gc.needs import Need, assess
 from gclane.tasks.gc.order import GcOrder
 from gclane.tasks.gc.plan import PlanInput
 from gclane.units import HOUR
-from gclane.usage import Usage
 
 log = logging.getLogger("gclane")
 
@@ -29,11 +35,12 @@ log = logging.getLogger("gclane")
 _WATCHED = ("", "/objects", "/objects/pack", "/refs/heads", "/refs/tags", "/HEAD", "/" + RECORD)
 # What they miss, and what expires, is noticed this much later at most.
 RESURVEY_SECONDS = HOUR
-_NOTHING = Need((), 0, 0)
+_MAY_MATTER = re.compile(rb"(?i)precious|partialclone|promisor|packrefs|packsizelimit|\[include")
+_NOTHING = Need((), 0)
 
 
 class Entry(NamedTuple):
-    size: int
+    git_dir: str
     need: Need
     excluded: bool
     error: str | None
@@ -41,6 +48,7 @@ class Entry(NamedTuple):
     fingerprint: int | None
     to_recover: bool = False  # a dead gc left its locks, or refs have moved and may need limbo
     health: Health = Health()
+    contents: int = 0  # a hash that changes when its size may have
 
 
 class Catalogue:
@@ -50,6 +58,8 @@ class Catalogue:
         self._entries: dict[str, Entry] | None = None
         self._scanning = threading.RLock()
         self._complaints: set[tuple[str, str]] = set()
+        self._sizes: dict[str, tuple[int, Size]] = {}
+        self._not_git = -math.inf, dict[str, int]()  # until when it holds, and what was found
         self.unreadable: list[str] = []
 
     @property
@@ -59,6 +69,25 @@ class Catalogue:
 
     def get(self, name: str) -> Entry | None:
         return self._scanned().get(name)
+
+    def size(self, name: str, entry: Entry) -> Size:
+        """It reads every file's status, so it is done when somebody asks, and again only after a change."""
+        if (known := self._sizes.get(name)) is None or known[0] != entry.contents:
+            try:
+                state = self._plan_input(Repo(name, entry.git_dir), take_survey(entry.git_dir, time.time()))
+                known = self._sizes[name] = entry.contents, measure_size(entry.git_dir, state)
+            except OSError:
+                return Size()
+        return known[1]
+
+    def not_git(self) -> dict[str, int]:
+        """As of the last full scan, or of an hour ago: an LFS store may have millions of files."""
+        if time.monotonic() > self._not_git[0]:
+            found = other_folders(
+                self._settings.root or "", (entry.git_dir for entry in self.entries.values())
+            )
+            self._not_git = time.monotonic() + RESURVEY_SECONDS, found
+        return self._not_git[1]
 
     def _scanned(self) -> Mapping[str, Entry]:
         if self._entries is None:
@@ -74,9 +103,12 @@ class Catalogue:
             known, errors = (self._entries or {}) if only_changed else {}, list[OSError]()
             repos = discover(self._settings.root, errors.append)
             self._entries = {repo.name: self._look_at(repo, known.get(repo.name)) for repo in repos}
+            self._sizes = {name: size for name, size in self._sizes.copy().items() if name in self._entries}
+            self._not_git = self._not_git if only_changed else (-math.inf, {})
             self.unreadable = [f"{error.filename} cannot be read ({error.strerror})" for error in errors]
 
     def refresh(self, name: str) -> None:
+        self._sizes.pop(name, None)
         if (entries := self._entries) is not None:
             try:
                 repo = resolve(self._settings.root, name)
@@ -97,13 +129,16 @@ class Catalogue:
             self.refresh(name)
 
     def neediest(self, *, everything: bool = False) -> list[str]:
-        """What a sweep takes, in its order."""
+        """What a sweep takes. On a nearly full disk, what frees most for the least room goes first."""
         chosen = {
-            name: entry.need.urgency
+            name: entry
             for name, entry in self.entries.items()
             if (everything or entry.need.reasons) and not entry.excluded
         }
-        return sorted(chosen, key=lambda name: -chosen[name])
+        names = sorted(chosen, key=lambda name: -chosen[name].need.urgency)
+        if len(names) > 1 and is_nearly_full(self._settings):
+            names.sort(key=lambda name: (not chosen[name].to_recover, -self.size(name, chosen[name]).gain))
+        return names
 
     def _look_at(self, repo: Repo, known: Entry | None) -> Entry:
         settings, now = self._settings, time.time()
@@ -118,7 +153,6 @@ class Catalogue:
         excluded = matches(repo.name, settings.exclude)
         try:
             survey = take_survey(repo.git_dir, now, thorough=False)
-            debris = Usage.of(*survey.debris).total if survey.debris else 0
             to_recover = survey.moved_since_limbo_check or (
                 survey.gc_locked and left_by_dead_gc(repo.git_dir)
             )
@@ -128,15 +162,24 @@ class Catalogue:
         except OSError as error:
             # It counts as needy, so that a job fails with the cause and somebody is told.
             why = f"It cannot be read ({error.strerror})."
-            return Entry(0, Need(("cannot be read",), 0, 1), excluded, why, now, None)
+            return Entry(repo.git_dir, Need(("cannot be read",), 1), excluded, why, now, None)
+        need = assess(self._plan_input(repo, survey))
+        contents = hash((fingerprint, tuple(survey.packs), tuple(survey.limbo), survey.loose, need.reasons))
         if survey.limbo or survey.gc_locked:  # a fingerprint misses nested refs, and a gc's death
             fingerprint = None
-        need = assess(PlanInput(survey, RepoConfig(), GcOrder(repo.name), settings, now), debris)
-        packed = sum(pack.size for pack in survey.packs) + sum(pack.size for pack in survey.limbo)
-        size = packed + survey.loose * survey.loose_size + debris
-        return Entry(
-            size, need if any(need) else _NOTHING, excluded, None, now, fingerprint, to_recover, health
-        )
+        need = need if need.reasons else _NOTHING
+        return Entry(repo.git_dir, need, excluded, None, now, fingerprint, to_recover, health, contents)
+
+    def _plan_input(self, repo: Repo, survey: Survey) -> PlanInput:
+        """Reading a config starts Git, so that is done only where it could change what a sweep does."""
+        state = PlanInput(survey, RepoConfig(), GcOrder(repo.name), self._settings, time.time())
+        if assess(state).reasons:
+            with suppress(JobFailure, OSError):  # its gc will say so
+                own = head(repo.git_dir + "/config", LARGEST_FILE)
+                if state.expired_ages or state.expired_limbo or _MAY_MATTER.search(own):
+                    with open_repository(repo.name, self._settings) as opened:
+                        return replace(state, config=opened.config)
+        return state
 
 
 def _fingerprint(git_dir: str) -> int | None:

@@ -1,5 +1,6 @@
 """The schedule: scan the root, and queue the neediest repository whenever no other job runs or waits."""
 
+import json
 import logging
 import math
 import re
@@ -16,6 +17,7 @@ from gclane.scheduling.catalogue import Catalogue
 from gclane.scheduling.checks import SCHEDULE, CheckSchedule
 from gclane.tasks.gc.order import GcOrder
 from gclane.tasks.history import CLOCK_SLACK, GcOutcomes
+from gclane.tasks.share.task import ShareOrder
 from gclane.tasks.task import TaskEnv
 from gclane.units import DAY, HOUR, MINUTE
 
@@ -29,6 +31,8 @@ CANCELLED_BACKOFF = HOUR
 PRESSURE_LIMITS = {"io": 50.0, "memory": 10.0}
 # On a box that is always under pressure, neglect makes it worse: one job goes ahead this often.
 LONGEST_HOLD = 15 * MINUTE
+# Sharing walks every history of the box, and forks drift apart over weeks.
+SHARE_EVERY = 7 * DAY
 
 
 def pressure(folder: Path = Path("/proc/pressure")) -> str | None:
@@ -62,6 +66,7 @@ class Schedule:
         self._env, self._catalogue, self._clock, self._pressure = env, catalogue, clock, pressure
         self._queued: dict[str, int] = {}  # times in a row, without the need going away in between
         self._held_since: float | None = None
+        self._shared_at: float | None = None
         self._next_scan, self._checks = -math.inf, CheckSchedule(env, catalogue)
         self.loop = Loop("schedule", self._step)
         env.database.changes.listeners.append(self.loop.wake)
@@ -76,6 +81,9 @@ class Schedule:
                 return None
             self._checks.queued(check, now)
             return check.repo
+        if self._is_sharing_due(now) and not self._holding_off(now) and self._submit("share", ShareOrder()):
+            self._shared_at = now
+            return "share"
         records = self._env.history.gc_outcomes()
         needy = self._catalogue.neediest()
         self._queued = {name: self._queued[name] for name in needy if name in self._queued}
@@ -95,6 +103,15 @@ class Schedule:
             return name
         self._held_since = None
         return None
+
+    def _is_sharing_due(self, now: float) -> bool:
+        settings = self._env.settings
+        if not settings.share_forks or (settings.full_hours and not settings.full_hours.include(now)):
+            return False
+        if self._shared_at is None:
+            last = self._env.history.page(1, kinds=["share"], asked_by_json=json.dumps([SCHEDULE]))
+            self._shared_at = last[0].enqueued_at.timestamp() if last else 0
+        return not 0 <= now - self._shared_at < SHARE_EVERY and not self._env.queues["share"].summary().paused
 
     def _submit(self, kind: str, order: object) -> bool:
         with suppress(Conflict):

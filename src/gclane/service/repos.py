@@ -2,12 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from gclane.errors import Conflict, JobFailure
 from gclane.queue.store import moment
+from gclane.repo.names import resolve
+from gclane.repo.repository import spare_bytes
 from gclane.scheduling.catalogue import Entry
+from gclane.scheduling.space import Size, Space, total_space
 from gclane.schemas import Page, PlannedStep, RepoPlan, RepoSort, RepoSummary
 from gclane.service.jobs import JobService
+from gclane.tasks.gc.estimate import estimate
 from gclane.tasks.gc.needs import explain
 from gclane.tasks.gc.order import GcOrder
 from gclane.tasks.gc.plan import plan
@@ -17,14 +22,14 @@ from gclane.tasks.history import GcOutcomes
 from gclane.tasks.restore import Restored
 
 # By urgency, damaged repositories come first, and then failing ones.
-_SORT_KEYS: dict[RepoSort, Callable[[Entry, GcOutcomes], float]] = {
-    "name": lambda entry, record: 0,
-    "size": lambda entry, record: -entry.size,
-    "reclaimable": lambda entry, record: -entry.need.reclaimable,
-    "urgency": lambda entry, record: (
+_SORT_KEYS: dict[RepoSort, Callable[[Entry, GcOutcomes, Callable[[], Size]], float]] = {
+    "name": lambda entry, record, size: 0,
+    "size": lambda entry, record, size: -size().total,
+    "reclaimable": lambda entry, record, size: -size().reclaimable,
+    "urgency": lambda entry, record, size: (
         -(entry.need.urgency + 1e6 * record.failures + 1e12 * bool(entry.health.damage))
     ),
-    "maintained": lambda entry, record: -(record.done or 0),
+    "maintained": lambda entry, record, size: -(record.done or 0),
 }
 
 
@@ -35,7 +40,16 @@ class RepoService(JobService):
         entries, records, never = self.app.catalogue.entries, self.app.history.gc_outcomes(), GcOutcomes()
         words, key = search.casefold().strip(), _SORT_KEYS[sort]
         names = [name for name in entries if self.caller.may_see(name) and words in name.casefold()]
-        names.sort(key=lambda name: (key(entries[name], records.get(name, never)), name.casefold()))
+        names.sort(
+            key=lambda name: (
+                key(
+                    entries[name],
+                    records.get(name, never),
+                    partial(self.app.catalogue.size, name, entries[name]),
+                ),
+                name.casefold(),
+            )
+        )
         shown = names[offset : offset + limit + 1]
         summaries = [self._summary(name, entries[name], records.get(name, never)) for name in shown]
         return Page.of(summaries, limit, offset, len(names))
@@ -52,8 +66,17 @@ class RepoService(JobService):
         except JobFailure as failure:
             raise Conflict(self._redact(str(failure)), code=failure.code) from None
         steps = tuple(PlannedStep(step, reason) for step, reason in plan(state).items())
-        return RepoPlan(
-            order.repo, steps, tuple(explain(state)), sum(pack.size for pack in state.survey.limbo)
+        git_dir = resolve(self.app.settings.root, order.repo).git_dir
+        (frees, room), limbo = estimate(git_dir, state), sum(pack.size for pack in state.survey.limbo)
+        fits = room <= spare_bytes(git_dir, self.app.settings)
+        return RepoPlan(order.repo, steps, tuple(explain(state)), limbo, frees, room, fits)
+
+    def space(self, *, search: str = "") -> Space:
+        catalogue, words = self.app.catalogue, search.casefold().strip()
+        entries = ((name, entry) for name, entry in catalogue.entries.items() if self.caller.may_see(name))
+        sizes = [catalogue.size(name, entry) for name, entry in entries if words in name.casefold()]
+        return total_space(
+            self.app.settings, sizes, catalogue.not_git() if self.caller.is_admin and not words else {}
         )
 
     def restore(self, repo: str) -> Restored:
@@ -68,11 +91,14 @@ class RepoService(JobService):
         return job.report
 
     def _summary(self, name: str, entry: Entry, record: GcOutcomes) -> RepoSummary:
+        size = self.app.catalogue.size(name, entry)
         need, error = entry.need, entry.error or record.error
         return RepoSummary(
             name=name,
-            size=entry.size,
-            reclaimable=need.reclaimable,
+            size=size.total,
+            shared=sum(size.linked.values()),
+            freed_later=size.in_limbo + size.in_grace,
+            reclaimable=size.reclaimable,
             need=need.reasons,
             urgency=need.urgency,
             excluded=entry.excluded,

@@ -3,10 +3,9 @@
 import os
 import re
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 
 from gclane.fs import modified
 from gclane.git.process import Supervisor
@@ -20,6 +19,7 @@ from gclane.repo.names import name_of
 from gclane.repo.packindex import PackIndex
 from gclane.repo.packs import Loose, loose_bytes
 from gclane.repo.policy import GcPolicy
+from gclane.repo.reach import reached_bytes
 from gclane.repo.repository import Repository
 from gclane.repo.survey import Pack, Survey
 from gclane.tasks.task import Task
@@ -28,13 +28,11 @@ from gclane.usage import Usage
 
 # Each namespace costs a walk. Hosts use a handful; any beyond the fullest are counted together.
 MOST_NAMESPACES = 12
-# Ids that are in memory at one time.
-BATCH = 200_000
 
 
 @dataclass(frozen=True)
 class Part:
-    kind: str  # branches, refs, reflogs, unreachable, kept, shared, limbo, debris or other
+    kind: str  # branches, refs, reflogs, unreachable, kept, shared, limbo, debris, not-git or other
     label: str
     size: int
     note: str | None = None
@@ -85,7 +83,7 @@ def _object_parts(repo: Repository, survey: Survey) -> Iterator[Part]:
     counted: list[str] = []
     for kind, label, roots in _holders(repo):
         tips = refs.extra_tips(repo) if kind == "reflogs" else []
-        size = min(left, _size_of(repo, [*roots, "--not", *counted], tips, sources))
+        size = min(left, reached_bytes(repo, [*roots, "--not", *counted], tips, sources))
         counted += roots
         left -= size
         yield Part(kind, label, size)
@@ -102,35 +100,6 @@ def _holders(repo: Repository) -> Iterator[tuple[str, str, list[str]]]:
     if len(namespaces) > MOST_NAMESPACES:
         yield "refs", "Other refs", ["--glob=refs/*"]
     yield "reflogs", "Reflogs and checkouts", list(refs.ROOTS)
-
-
-def _size_of(
-    repo: Repository, revisions: list[str], tips: list[bytes], sources: list[Loose | PackIndex] | None
-) -> int:
-    """The bytes of what the revisions reach; with `sources`, of only those objects that are in them."""
-    walk = repo.git(
-        "rev-list",
-        "--objects",
-        "--no-object-names",
-        "--missing=allow-any",
-        "--stdin",
-        *revisions,
-        "--",
-        stdin=tips,
-    )
-    size = 0
-    while lines := list(islice(walk, BATCH)):
-        if sources is not None:
-            wanted = defaultdict[int, set[bytes]](set)
-            for id in (bytes.fromhex(line.decode()) for line in lines):
-                wanted[id[0]].add(id)
-            found = {
-                id for fan_out, ids in wanted.items() for each in sources for id in each.holding(fan_out, ids)
-            }
-            lines = [id.hex().encode() + b"\n" for id in found]
-        sizes = repo.git("cat-file", "--buffer", "--batch-check=%(objectsize:disk)", stdin=lines)
-        size += sum(int(line) for line in sizes if b" " not in line)
-    return size
 
 
 def _until(repo: Repository, survey: Survey, own: list[Pack]) -> str:
@@ -155,5 +124,8 @@ def _file_parts(repo: Repository, survey: Survey) -> Iterator[Part]:
     if survey.limbo:
         until = show_day(max(pack.since for pack in survey.limbo) + repo.policy.limbo)
         yield Part("limbo", "Limbo", Usage.of(repo.limbo).total, f"can be restored until {until}")
+    yield Part(
+        "not-git", "Not Git objects", Usage.of(repo.git_dir + "/lfs").total, "LFS files, which no gc touches"
+    )
     debris = Usage.of(*survey.debris, *(stem + ".pack" for stem in survey.unindexed)).total
     yield Part("debris", "Debris", debris, "the next gc clears it")

@@ -8,10 +8,11 @@ from gclane.tasks.inspect import Inspect
 from gclane.tasks.purge import Purge
 from gclane.tasks.repair.task import Repair
 from gclane.tasks.restore import Restore
+from gclane.tasks.share.task import Share
 from gclane.tasks.task import Task
 
 TASKS: dict[str, type[Task[Any, Any]]] = {
-    task.name: task for task in (GcTask, Purge, Inspect, Restore, Check, Repair)
+    task.name: task for task in (GcTask, Purge, Inspect, Restore, Check, Repair, Share)
 }
 # All that the first released Client can parse. A list holds other kinds only when asked for `all_kinds`.
 FIRST_KINDS = ("gc", "purge", "inspect")

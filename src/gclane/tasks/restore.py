@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gclane.fs import listing
 from gclane.hosts.opening import open_repository
 from gclane.queue.kind import Context
-from gclane.repo import limbo, locks
+from gclane.repo import limbo
 from gclane.repo.packindex import PackIndex
 from gclane.repo.packs import id_lines
 from gclane.repo.policy import GcPolicy
@@ -52,7 +52,7 @@ def restore(name: str, policy: GcPolicy, context: Context | None = None) -> Rest
     with open_repository(name, policy, context) as repo:
         if not listing(repo.limbo):
             return Restored(0, ())
-        with locks.holding(repo.git_dir, repo.check):
+        with repo.locked():
             stems = [pack.stem for pack in repo.survey().limbo if limbo.has_index(repo, pack.stem)]
             ids = id_lines([PackIndex(stem, repo.config.id_length) for stem in stems])
             absent = _ids_of_type(repo, ids, b"missing")

@@ -136,7 +136,10 @@ def test_hard_linked_packs_stay_shared_and_are_not_counted_as_freed(site):
     assert "shared" in site.notes(parent)
     assert du(site.root) < before + 100_000
     before = du(site.root)
-    assert site.gc(parent, full=True).bytes_reclaimed == before - du(site.root) < -900_000
+    for options in ({"full": True}, {"grace": 0}):
+        add_commit(parent)
+        before = du(site.root)
+        assert site.gc(parent, **options).bytes_reclaimed == before - du(site.root) > -100_000
     git(fork, "fsck", "--full")
 
 

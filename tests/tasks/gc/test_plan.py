@@ -112,7 +112,7 @@ def test_packs_are_merged_until_each_doubles_the_smaller_ones(packs, merged):
     ],
 )
 def test_a_sweep_has_thresholds(found, needy):
-    assert bool(assess(plan_input(**found), 0).reasons) == needy
+    assert bool(assess(plan_input(**found)).reasons) == needy
 
 
 @pytest.mark.parametrize(

@@ -19,16 +19,18 @@ from gclane.repo.packs import (
     id_lines,
     install,
     installed_name,
-    loose_bytes,
     loose_path,
     pack_objects,
+    pack_within_limit,
     retire,
     staging,
     unlink_loose,
 )
 from gclane.repo.repository import Repository
 from gclane.repo.survey import FAN_OUTS, LOOKED, Pack, packs_in
-from gclane.tasks.gc.plan import PlanInput, own_bytes, packs_to_absorb, packs_to_merge
+from gclane.tasks.gc.deltas import fresh_deltas_win, smaller_pack
+from gclane.tasks.gc.garbage import note_holders
+from gclane.tasks.gc.plan import PlanInput, own_bytes, packs_to_absorb, packs_to_merge, packs_to_repack
 from gclane.units import MIB
 
 # Verifying this much of a pack costs about what one second copy of an object does: it is packed again, and
@@ -93,8 +95,8 @@ def _pack_together(repo: Repository, state: PlanInput, packs: list[Pack], loose:
         options, lines = ["--stdin-packs"], (os.fsencode(pack.name) + b"\n" for pack in packs)
     with staging(repo) as prefix:
         # How far loose objects shrink is anybody's guess, so only the floor stops those.
-        staged = pack_objects(repo, prefix, options, lines, sum(pack.size for pack in packs))
-        holders = Holders(repo, [install(repo, staged), *staying] if staged else staying)
+        written = pack_within_limit(repo, prefix, options, lines, sum(pack.size for pack in packs))
+        holders = Holders(repo, [install(repo, staged) for staged in written] + staying)
     retire(repo, [pack.stem for pack in packs], holders)
     if loose:
         unlink_loose(repo, loose, holders)
@@ -118,28 +120,26 @@ def _with_names(repo: Repository, state: PlanInput, lines: Iterable[bytes]) -> I
     yield from (id + b"\n" for id in wanted)
 
 
-def measure_garbage(repo: Repository, state: PlanInput) -> None:
-    stamp(f"{repo.git_dir}/{LOOKED}", time.time())  # first, so that a look which fails is not tried in a loop
-    survey = state.survey
-    own = own_bytes(survey) + loose_bytes(repo)
-    if survey.borrows:  # Git would count the lender's bytes too; a borrower's own are few
-        state.so_far.garbage = 0 if any(pack.shared for pack in survey.packs) else own
-        return
-    arguments = ("rev-list", "--objects", "--disk-usage", "--use-bitmap-index", *refs.ROOTS, "--stdin", "--")
-    reachable = int(repo.git(*arguments, stdin=refs.extra_tips(repo)).read())
-    kept = sum(pack.size for pack in survey.packs if pack.kept)
-    framing = len(survey.packs) * (12 + repo.config.id_length)
-    state.so_far.garbage = max(0, min(own, own + kept - framing - reachable))
-
-
 def repack_full(repo: Repository, state: PlanInput) -> None:
     stamp(f"{repo.git_dir}/{LOOKED}", time.time())
-    sources = [pack for pack in state.survey.packs if not pack.kept]
-    split(repo, state, sources, ["--write-bitmap-index"] if state.bitmappable else [])
+    sources = packs_to_repack(state.survey)
+    # A pack's own bitmap needs all reachable objects in that pack.
+    alone = not any(pack.stays_shared and not pack.cruft for pack in state.survey.packs)
+    options = ["--write-bitmap-index"] * (state.bitmappable and alone)
+    worth_sampling = (
+        state.order.full and own_bytes(state.survey) > sum(p.size for p in state.survey.packs) / 2
+    )
+    split(repo, state, sources, options, fresh_deltas_win(repo, refs.ROOTS) if worth_sampling else None)
+    note_holders(repo, state)
 
 
-def split(repo: Repository, state: PlanInput, sources: list[Pack], options: list[str]) -> None:
-    """Turn these packs and the loose objects into one pack of the reachable and one of cruft."""
+def split(
+    repo: Repository, state: PlanInput, sources: list[Pack], options: list[str], to_beat: int | None = None
+) -> None:
+    """Turn these packs and the loose objects into a pack of the reachable and one of cruft.
+
+    Given a size `to_beat`, deltas are computed afresh, and that is kept if it comes out smaller.
+    """
     loose, stems = Loose(repo), [pack.stem for pack in sources]
     staying = [pack for pack in state.survey.packs if pack.stem not in stems and not pack.cruft]
     borrowed = [pack for folder in _lenders_in_use(repo) for pack in packs_in(folder, state.now)]
@@ -149,7 +149,11 @@ def split(repo: Repository, state: PlanInput, sources: list[Pack], options: list
     # Neither new pack is installed until both are written, so that a failed attempt leaves nothing.
     with staging(repo) as prefix, staging(repo) as cruft_prefix:
         size = sum(pack.size for pack in sources)
-        written = list(filter(None, [pack_objects(repo, prefix, options, refs.extra_tips(repo), size)]))
+        written = smaller_pack(
+            repo,
+            to_beat,
+            lambda fresh: pack_within_limit(repo, prefix, options + fresh, refs.extra_tips(repo), size),
+        )
         repo.sound.update(written)
         same = [installed_name(repo, staged) for staged in written]  # Git may write the very same pack again
         sources = [pack for pack in sources if pack.stem not in same]

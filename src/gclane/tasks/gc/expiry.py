@@ -7,7 +7,7 @@ from contextlib import suppress
 from gclane.errors import Note
 from gclane.fs import remove, stamp
 from gclane.git.running import wait_for_pushes
-from gclane.repo import limbo, refs
+from gclane.repo import limbo, refs, shallow
 from gclane.repo.keeping import reason_to_keep
 from gclane.repo.packindex import read_ages, write_ages
 from gclane.repo.packs import Holders, install, pack_objects, retire, staging
@@ -48,6 +48,7 @@ def expire_cruft(repo: Repository, state: PlanInput) -> None:
         drop_commit_graph(repo)  # one that names a missing commit breaks fetches
         repo.sound.update(in_limbo)  # the very files that are being retired
         retire(repo, leaving, Holders(repo, in_limbo))
+        shallow.drop_expired(repo)
         # A push that has seen these objects writes its ref only after its hooks. One that outlasts this
         # wait is healed from limbo.
         wait_for_pushes(repo.git_dir, PUSH_WAIT_SECONDS, repo.check)

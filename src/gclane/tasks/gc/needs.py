@@ -4,26 +4,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gclane.errors import Note
-from gclane.tasks.gc.plan import (
-    MEASURE_EVERY,
-    WORTH_SHARING,
-    PlanInput,
-    Step,
-    is_measuring_due,
-    packs_to_merge,
-    size_of,
-)
+from gclane.tasks.gc.plan import MEASURE_EVERY, PlanInput, Step, is_measuring_due, packs_to_merge, size_of
 from gclane.units import plural, show_day, show_size
 
 # For sweeps: where lookups and ref listings begin to slow measurably. Gitaly's figures are alike.
 SWEEP_LOOSE, SWEEP_PACKS, SWEEP_REFS = 1000, 8, 250
-# A loose object fills whole disk blocks, and is a delta in a pack, which saves about this share.
-LOOSE_WASTE = 0.85
+# A note on fewer bytes than this would only be noise.
+WORTH_SAYING = 100_000
 
 
 class Need(NamedTuple):
     reasons: tuple[str, ...]
-    reclaimable: int  # an estimate, in bytes
     urgency: float  # 1 is a threshold just reached
 
 
@@ -40,11 +31,11 @@ def explain(state: PlanInput) -> Iterator[Note]:
         yield Note("in-limbo", f"{size_of(survey.limbo)} of expired objects can be restored until {until}")
     if kept := [pack for pack in survey.packs if pack.kept]:
         yield Note("kept", f"{size_of(kept)} are in packs that a .keep file protects")
-    if shared := [pack for pack in survey.packs if pack.shared and pack.size > WORTH_SHARING]:
+    if shared := [pack for pack in survey.packs if pack.stays_shared]:
         yield Note("shared", f"{size_of(shared)} are in packs that a fork hard-links, and stay shared")
     if (
         state.so_far.garbage
-        and state.so_far.garbage > WORTH_SHARING
+        and state.so_far.garbage > WORTH_SAYING
         and Step.REPACK_FULL not in state.so_far.tried
     ):
         size = show_size(state.so_far.garbage)
@@ -53,7 +44,7 @@ def explain(state: PlanInput) -> Iterator[Note]:
         )
 
 
-def assess(state: PlanInput, debris_bytes: int) -> Need:
+def assess(state: PlanInput) -> Need:
     """Whether a sweep should pick this repository. A job does all that is planned; a sweep has thresholds."""
     survey, now = state.survey, state.now
     pressing = {}
@@ -61,22 +52,19 @@ def assess(state: PlanInput, debris_bytes: int) -> Need:
         pressing[f"about {plural(survey.loose, 'loose object')}"] = survey.loose / SWEEP_LOOSE
     if len(survey.packs) >= SWEEP_PACKS and (count := len(packs_to_merge(state))) >= SWEEP_PACKS:
         pressing[f"{count:,} small packs"] = count / SWEEP_PACKS
-    if survey.loose_refs >= SWEEP_REFS:
+    if survey.loose_refs >= SWEEP_REFS and state.config.pack_refs:
         pressing[plural(survey.loose_refs, "loose ref")] = survey.loose_refs / SWEEP_REFS
     if survey.debris or survey.unindexed or survey.gc_locked:
         pressing["debris"] = 1
     if survey.limbo_unchecked:
         pressing["limbo to check"] = 1000  # it may lack an object until it is checked
-    if is_measuring_due(survey, now) and state.in_full_hours:
+    if is_measuring_due(survey, now) and state.in_full_hours and state.repackable:
         pressing["a look for garbage"] = 0.1  # routine, so it yields to everything else
-    reclaimable = int(survey.loose * survey.loose_size * LOOSE_WASTE) + debris_bytes
     if (state.cruft or survey.limbo) and not state.protections:
         # What a gc has already left in place, for a borrower say, is tried again only now and then.
         since = survey.expired if survey.expired > now - MEASURE_EVERY else 0
         if any(age + state.grace > since for age in state.expired_ages):
             pressing["expired objects"] = 1
-            reclaimable += sum(pack.size for pack in state.cruft if not pack.shared)
         if any(pack.since + state.policy.limbo > since for pack in state.expired_limbo):
             pressing["limbo to empty"] = 1
-            reclaimable += sum(pack.size for pack in state.expired_limbo)
-    return Need(tuple(pressing), reclaimable, sum(pressing.values()))
+    return Need(tuple(pressing), sum(pressing.values()))

@@ -22,8 +22,6 @@ WORTHWHILE_SHARE = 0.1
 GEOMETRIC_FACTOR = 2
 # Fetches walk what the bitmap does not cover, which is cheap while that is a tenth or less.
 BITMAP_COVERAGE = 0.9
-# Below this, a private copy of a hard-linked pack costs less than looking into one more pack.
-WORTH_SHARING = 100_000
 # Git's shorter default for reflog entries; before that, nothing would expire.
 REFLOG_AGE = 30 * DAY
 
@@ -167,7 +165,7 @@ def _why_measure(state: PlanInput) -> str | None:
 
 def _why_full(state: PlanInput) -> str | None:
     survey, garbage = state.survey, state.so_far.garbage
-    anything = survey.loose or any(not pack.kept for pack in survey.packs)
+    anything = survey.loose or packs_to_repack(survey)
     if Step.REPACK_FULL in state.so_far.tried or not (anything and state.repackable):
         return None
     if state.order.full or state.grace_shortened:
@@ -206,7 +204,11 @@ def _why_merge_packs(state: PlanInput) -> str | None:
 
 
 def _why_pack_refs(state: PlanInput) -> str | None:
-    return plural(state.survey.loose_refs, "loose ref") if state.survey.loose_refs > 0 else None
+    return (
+        plural(state.survey.loose_refs, "loose ref")
+        if state.survey.loose_refs > 0 and state.config.pack_refs
+        else None
+    )
 
 
 def _why_write_bitmap(state: PlanInput) -> str | None:
@@ -256,6 +258,11 @@ def _writes_packs(state: PlanInput) -> bool:
 
 def _is_outdated(state: PlanInput, written: float) -> bool:
     return _writes_packs(state) or any(pack.written > written for pack in state.survey.packs)
+
+
+def packs_to_repack(survey: Survey) -> list[Pack]:
+    """A private copy of a pack that forks share would only fill the disk."""
+    return [pack for pack in survey.packs if not (pack.kept or pack.stays_shared)]
 
 
 def own_bytes(survey: Survey) -> int:
@@ -308,7 +315,8 @@ def _mergeable(state: PlanInput) -> list[Pack]:
     return [
         pack
         for pack in sorted(survey.packs, key=lambda pack: pack.size)
-        if not (pack.kept or pack.cruft or pack.promisor or (pack.shared and pack.size > WORTH_SHARING))
+        if not (pack.kept or pack.cruft or pack.promisor or pack.stays_shared)
+        and not 0 < state.config.pack_size_limit < GEOMETRIC_FACTOR * pack.size
         and not (bitmap_is_good and _in_bitmap(survey, pack))
     ]
 

@@ -17,6 +17,7 @@ from gclane.repo.policy import GcPolicy
 from gclane.repo.recovery import recover
 from gclane.repo.repository import Moved, Repository, as_failure
 from gclane.tasks.gc import compact, expiry, indexes
+from gclane.tasks.gc.garbage import measure_garbage
 from gclane.tasks.gc.needs import explain
 from gclane.tasks.gc.order import GcOrder, GcReport
 from gclane.tasks.gc.plan import PlanInput, Step, plan
@@ -40,8 +41,7 @@ def run_gc(order: GcOrder, context: Supervisor, policy: GcPolicy, keep: str | No
             state = PlanInput.of(repo, order)
             before = after = Usage.of_repository(repo.git_dir)
             if plan(state) or state.survey.gc_locked:
-                with locks.holding(repo.git_dir, repo.check) as held:
-                    repo.launcher.held_fds += held.fds
+                with repo.locked() as held:
                     steps += [Step.CLEAR_DEBRIS] if held.cleared else []
                     state = state.refreshed(repo) if held.cleared or state.survey.limbo else state
                     state = _act(repo, held, state, steps)
@@ -70,7 +70,7 @@ def _clean_forks(lock: os.stat_result, root: str, policy: GcPolicy, context: Sup
             if os.path.samestat(os.lstat(fork.git_dir + "/objects/maintenance.lock"), lock):
                 with (
                     open_repository(fork.name, policy, context) as repo,
-                    locks.holding(repo.git_dir, repo.check),
+                    repo.locked(),
                 ):
                     _clear_debris(repo, PlanInput.of(repo, GcOrder(fork.name)))
 
@@ -181,7 +181,7 @@ _ACTIONS: dict[Step, Callable[[Repository, PlanInput], None]] = {
     Step.CHECK_LIMBO: expiry.check_limbo,
     Step.EXPIRE_REFLOGS: _expire_reflogs,
     Step.UNLINK_COPIES: compact.unlink_copies,
-    Step.MEASURE_GARBAGE: compact.measure_garbage,
+    Step.MEASURE_GARBAGE: measure_garbage,
     Step.REPACK_FULL: compact.repack_full,
     Step.EXPIRE_CRUFT: expiry.expire_cruft,
     Step.EMPTY_LIMBO: expiry.empty_limbo,

@@ -5,10 +5,10 @@ import re
 
 from gclane.fs import head
 from gclane.repo import record
+from gclane.repo.refs import absent
 from gclane.repo.repository import Repository
 from gclane.tasks.check.basics import broken_skeleton, formats_on_disk, is_valid_head
 from gclane.tasks.check.diagnosis import cannot_open
-from gclane.tasks.repair.sources import absent
 
 _MINIMAL_CONFIG = """[core]
 \trepositoryformatversion = {version}

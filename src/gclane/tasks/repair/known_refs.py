@@ -12,9 +12,9 @@ from gclane.hosts.forge import some_of
 from gclane.repo import record
 from gclane.repo.names import name_of
 from gclane.repo.packindex import tail
+from gclane.repo.refs import absent
 from gclane.repo.repository import Repository
 from gclane.tasks.check.basics import is_valid_head
-from gclane.tasks.repair.sources import absent
 
 Refs = dict[bytes, bytes]  # name: id
 # See git-check-ref-format(1).

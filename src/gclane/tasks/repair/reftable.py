@@ -9,11 +9,11 @@ from gclane.fs import head, listing
 from gclane.git.process import Finished
 from gclane.repo.packindex import HASHES
 from gclane.repo.record import replace_file, set_aside
+from gclane.repo.refs import absent
 from gclane.repo.repository import Repository
+from gclane.repo.scratch import object_env, scratch_objects
 from gclane.tasks.check.tables import bad_tables
 from gclane.tasks.repair.known_refs import KnownRefs, Refs
-from gclane.tasks.repair.salvage import object_env, scratch_objects
-from gclane.tasks.repair.sources import absent
 
 _LIST_REFS = ("for-each-ref", "--format=%(objectname) %(refname) %(symref)")
 

@@ -2,12 +2,10 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 
-from gclane.fs import remove
 from gclane.git.command import failure, may_pass
-from gclane.repo import record
 from gclane.repo.checksums import checksummed_files, has_crcs, unreadable_ids
 from gclane.repo.debris import SIDECARS
 from gclane.repo.limbo import duplicate, has_index
@@ -15,28 +13,9 @@ from gclane.repo.packindex import PackIndex, tail
 from gclane.repo.packs import id_lines, install, installed_name, pack_objects, remove_pack, staging
 from gclane.repo.record import RECORD, set_aside
 from gclane.repo.repository import Repository
+from gclane.repo.scratch import object_env, scratch_objects
 from gclane.tasks.check.diagnosis import pack_names
 from gclane.units import plural
-
-
-@contextmanager
-def scratch_objects(repo: Repository) -> Iterator[str]:
-    """An empty object folder that Git does not otherwise see."""
-    remove(f"{repo.git_dir}/{RECORD}/incoming")  # a killed repair's
-    folder = os.path.dirname(record.folder(repo.git_dir, "incoming", "pack"))
-    try:
-        yield folder
-    finally:
-        remove(folder)
-
-
-def object_env(folder: str, *alternates: str) -> dict[str, str]:
-    """Relative to the Git folder, in which Git runs, so that no character in a path needs quoting."""
-    relative = [
-        path[path.rindex(f"/{RECORD}/") + 1 :] if f"/{RECORD}/" in path else "objects"
-        for path in (folder, *alternates)
-    ]
-    return {"GIT_OBJECT_DIRECTORY": relative[0], "GIT_ALTERNATE_OBJECT_DIRECTORIES": ":".join(relative[1:])}
 
 
 def salvage_files(repo: Repository, bad: Sequence[str], salvaged: dict[int, str]) -> None:

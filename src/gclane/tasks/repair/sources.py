@@ -17,8 +17,9 @@ from gclane.git.owner import LARGEST_FILE, Owner, acting_as
 from gclane.repo.limbo import has_index
 from gclane.repo.names import LONGEST_NAME, name_of, resolve
 from gclane.repo.packs import install, pack_objects, staging
+from gclane.repo.refs import absent
 from gclane.repo.repository import Repository
-from gclane.tasks.repair.salvage import object_env, scratch_objects
+from gclane.repo.scratch import object_env, scratch_objects
 from gclane.units import MIB
 
 # A bundle's header has a line for each ref. This is room for a million.
@@ -139,12 +140,6 @@ def take(repo: Repository, source: Source, wanted: Collection[bytes]) -> int:
             return 0
         install(repo, staged)
     return len(ids)
-
-
-def absent(git: Git, ids: Iterable[bytes], env: Mapping[str, str] = {}) -> set[bytes]:
-    """Those of the ids, as lines for Git, that are not there."""
-    answers = git("cat-file", "--buffer", "--batch-check=%(objectname)", stdin=ids, env=env)
-    return {line.split()[0] + b"\n" for line in answers if b" " in line}
 
 
 def reached_from(git: Git, ids: Iterable[bytes], env: Mapping[str, str] = {}) -> list[bytes]:

@@ -10,14 +10,14 @@ from pydantic import Field
 
 from gclane.auth.caller import Caller
 from gclane.errors import Conflict, ErrorCode, JobFailure, Note
-from gclane.fs import listing, remove, status_of
+from gclane.fs import status_of
 from gclane.git.owner import acting_as
 from gclane.hosts.opening import open_repository
 from gclane.queue.job import Job
 from gclane.queue.kind import Context
-from gclane.repo import locks, record
-from gclane.repo.debris import STAGED
+from gclane.repo import record
 from gclane.repo.names import discover, path_of
+from gclane.repo.packs import remove_staged
 from gclane.repo.policy import GcPolicy
 from gclane.repo.record import RECORD, Damage, read_health, set_aside
 from gclane.repo.repository import Repository, as_failure
@@ -140,19 +140,6 @@ class FamilyRepair:
             repo.notes = self._notes.setdefault(name, [])
             yield repo
 
-    @contextmanager
-    def _locked(self, repo: Repository) -> Iterator[None]:
-        before = repo.launcher.held_fds
-        with locks.holding(repo.git_dir, repo.check) as held:
-            repo.launcher.held_fds += held.fds
-            for file in listing(repo.objects + "/pack").values():
-                if file.name.startswith(STAGED):  # a killed job's
-                    remove(file.path)
-            try:
-                yield
-            finally:
-                repo.launcher.held_fds = before
-
     def _salvage(self, name: str, *, first: bool = False) -> bool:
         """Mend what needs nothing from elsewhere. False if the repository was sound."""
         with self._opened(name) as repo:
@@ -167,8 +154,9 @@ class FamilyRepair:
                 mark_sharers(repo, bad)
                 self.forks = _damaged_alike(repo)
             if found.damage:
-                with self._locked(repo):
+                with repo.locked():
                     repo.begin("salvage")
+                    remove_staged(repo)
                     repair_shallow(repo)
                     salvage_files(repo, bad, self._salvaged)
         return bool(found.damage)
@@ -184,7 +172,7 @@ class FamilyRepair:
         """Restore refs, find missing objects and rebuild indexes. Returns the damage that is left."""
         with self._opened(name) as repo:
             if not cannot_open(repo):
-                with self._locked(repo):
+                with repo.locked():
                     source_refs = self._source.refs(repo) if self._source else {}
                     known = KnownRefs(repo, source_refs, self._from_source("HEAD"))
                     is_reftable = "refstorage" in formats_on_disk(repo.git_dir)

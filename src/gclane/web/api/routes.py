@@ -14,6 +14,7 @@ from gclane.errors import Note
 from gclane.hosts.forge import PurgePreview
 from gclane.queue.job import Job, JobState, QueueStatus
 from gclane.queue.lanes import LaneStatus
+from gclane.scheduling.space import Space
 from gclane.schemas import NAMED_ROUTES, Page, RepoPlan, RepoSort, RepoSummary
 from gclane.tasks.registry import TASKS
 from gclane.tasks.restore import Restored
@@ -86,6 +87,12 @@ def repos(
     service: CallersService, search: str = "", sort: RepoSort = "name", limit: Limit = 100, offset: Offset = 0
 ) -> Response:
     return _json(service.repos(search=search, sort=sort, limit=limit, offset=offset))
+
+
+@_get("/space", "Space.Get", Space)
+def space(service: CallersService, search: str = "") -> Response:
+    """The repositories' bytes together, with a hard-linked file counted once, and how to get more back."""
+    return _json(service.space(search=search))
 
 
 @_post("/repos/scan", "Repos.Scan", list[str])

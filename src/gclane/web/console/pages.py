@@ -123,6 +123,12 @@ def queue(request: Request, service: CallersService, offset: Offset = 0) -> Resp
     )
 
 
+@router.get("/space")
+def space(request: Request, service: CallersService) -> Response:
+    shares = service.jobs(kind="share", limit=FEW).items
+    return _page(request, service, "space", space=service.space(), shares=shares)
+
+
 @router.get("/history")
 def history(
     request: Request,

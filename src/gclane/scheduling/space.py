@@ -1,0 +1,119 @@
+"""True sizes: of one repository, and of the box, where a hard-linked file counts once."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import NamedTuple
+
+from gclane.errors import Note
+from gclane.fs import is_within, listing
+from gclane.repo.names import name_of
+from gclane.repo.policy import SAFE_GRACE, GcPolicy
+from gclane.tasks.gc.estimate import estimate
+from gclane.tasks.gc.plan import PlanInput
+from gclane.units import HOUR, MIB, show_size
+from gclane.usage import Usage
+
+# A disk with less than this share free is what an admin calls full.
+NEARLY_FULL = 0.1
+# Smaller folders that are no repositories explain nothing about a full disk.
+LARGE = MIB
+
+
+class Size(NamedTuple):
+    total: int = 0  # as du counts its Git folder
+    linked: Mapping[str, int] = {}  # inode: bytes, of what is also hard-linked from elsewhere
+    reclaimable: int = 0
+    room: int = 0
+    in_limbo: int = 0
+    in_grace: int = 0
+
+    @property
+    def gain(self) -> float:
+        """What a gc frees for each byte of room that it needs. Any gc needs a megabyte or so."""
+        return self.reclaimable / (self.room + MIB)
+
+
+@dataclass(frozen=True)
+class Space:
+    """Bytes. The sizes and what more could be had are those of the caller's repositories."""
+
+    repos: int
+    size: int
+    reclaimable: int  # an estimate of what a sweep frees now
+    in_limbo: int
+    in_grace: int
+    free: int  # on the root's file system
+    nearly_full: bool
+    not_git: dict[str, int]  # large folders and files of the root that are in no repository; for admins
+    advice: tuple[Note, ...]
+
+
+def measure_size(git_dir: str, state: PlanInput) -> Size:
+    usage, (frees, room) = Usage.of_repository(git_dir), estimate(git_dir, state)
+    waiting = (
+        () if state.protections else (pack for pack in state.survey.limbo if pack not in state.expired_limbo)
+    )
+    cruft = () if state.protections else (pack for pack in state.cruft if not pack.shared)
+    in_limbo, in_grace = sum(pack.size for pack in waiting), sum(pack.size for pack in cruft)
+    return Size(usage.total, usage.linked_inodes, max(0, frees), room, in_limbo, in_grace)
+
+
+def total_space(settings: GcPolicy, sizes: list[Size], not_git: dict[str, int]) -> Space:
+    linked = {inode: size for each in sizes for inode, size in each.linked.items()}
+    size = sum(each.total - sum(each.linked.values()) for each in sizes) + sum(linked.values())
+    reclaimable, in_limbo, in_grace = (
+        sum(getattr(each, part) for each in sizes) for part in ("reclaimable", "in_limbo", "in_grace")
+    )
+    free, advice = (
+        shutil.disk_usage(settings.root or "/").free,
+        tuple(_advice(settings, in_limbo, in_grace, len(sizes))),
+    )
+    return Space(
+        len(sizes), size, reclaimable, in_limbo, in_grace, free, is_nearly_full(settings), not_git, advice
+    )
+
+
+def _advice(settings: GcPolicy, in_limbo: int, in_grace: int, repos: int) -> Iterator[Note]:
+    """From what costs nothing to what cannot be undone."""
+    if repos > 1:
+        yield Note("share", "Forks: gclane share --dry-run shows what sharing their packs would save.")
+    yield Note("recompress", "Bad deltas: gclane gc REPO --full computes them afresh where that wins.")
+    if in_limbo:
+        sooner = f"{max(settings.grace - HOUR, SAFE_GRACE) // HOUR}h"
+        yield Note(
+            "limbo", f"Limbo: {show_size(in_limbo)}. gclane gc --grace {sooner} deletes it now, for good."
+        )
+    if in_grace:
+        yield Note(
+            "grace",
+            f"Unreachable objects: {show_size(in_grace)}. gclane gc --grace 1h deletes them for good.",
+        )
+    yield Note("reflogs", "Reflogs and refs/pull: gclane inspect REPO shows what they hold.")
+
+
+def is_nearly_full(settings: GcPolicy) -> bool:
+    disk = shutil.disk_usage(settings.root or "/")
+    return disk.free < NEARLY_FULL * (disk.used + disk.free)
+
+
+def other_folders(root: str, git_dirs: Iterable[str]) -> dict[str, int]:
+    """What lies in the root beside the repositories, such as LFS files, the largest first."""
+    repos = {git_dir.removesuffix("/.git") for git_dir in git_dirs}
+    above = {root} | {
+        str(parent) for repo in repos for parent in PurePath(repo).parents if is_within(str(parent), root)
+    }
+    sizes = {}
+    for folder in above:
+        with suppress(OSError):  # reported as unreadable
+            for entry in listing(folder).values():
+                if entry.path not in repos and entry.path not in above:
+                    sizes[name_of(os.path.relpath(entry.path, root))] = Usage.of(
+                        entry.path, account=True
+                    ).total
+    return dict(
+        sorted(((name, size) for name, size in sizes.items() if size >= LARGE), key=lambda item: -item[1])
+    )

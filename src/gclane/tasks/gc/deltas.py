@@ -1,0 +1,69 @@
+"""Whether computing deltas afresh would make a repository smaller, judged from a sample."""
+
+import os
+import time
+from bisect import bisect
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
+
+from gclane.git.command import NO_GRAPH
+from gclane.repo.packs import remove_pack
+from gclane.repo.repository import Repository
+from gclane.repo.survey import packs_in
+from gclane.units import MIB, show_size
+
+# Below this, the most that could be won is not worth a walk of the history.
+SMALLEST = MIB
+# Paths in the sample, and the newest versions of each. With a few hundred objects it takes under a second.
+PATHS, VERSIONS = 24, 40
+# Past this many stored bytes, no more versions are added to the sample.
+SAMPLE_BYTES = 32 * MIB
+# Computing afresh takes many times as long as a repack, so it has to win a fifth.
+WORTHWHILE = 0.8
+
+
+def fresh_deltas_win(repo: Repository, revisions: Sequence[str], stdin: Iterable[bytes] = ()) -> int | None:
+    """The bytes that these revisions' objects take now, if fresh deltas should take far fewer."""
+    if sum(pack.size for pack in packs_in(repo.objects, time.time())) < SMALLEST:
+        return None
+    walk = repo.git("rev-list", "--objects", "--stdin", *revisions, "--", stdin=stdin, config=NO_GRAPH)
+    listed = repo.git(
+        "cat-file", "--buffer", "--batch-check=%(objectsize:disk) %(objectname) %(rest)", stdin=walk
+    )
+    by_path = Counter[bytes]()
+    for size, _, path in (line.split(b" ", 2) for line in listed):
+        by_path[path] += int(size)
+    # Each byte is as likely to be picked as any other.
+    paths, total = list(by_path), by_path.total()
+    ends = list(accumulate(by_path.values()))
+    left = {
+        paths[bisect(ends, total * (2 * pick + 1) // (2 * PATHS))]: VERSIONS
+        for pick in range(PATHS if total else 0)
+    }
+    listed.seek(0)
+    stored, sample = 0, []
+    for size, id, path in (line.split(b" ", 2) for line in listed):
+        if left.get(path) and stored < SAMPLE_BYTES:
+            left[path] -= 1
+            stored += int(size)
+            sample.append(id + b" " + path[-200:])
+    fresh = repo.git(
+        "pack-objects", "--stdout", "-q", "--delta-base-offset", "--no-reuse-delta", stdin=sample
+    )
+    return total if fresh.seek(0, os.SEEK_END) < WORTHWHILE * stored else None
+
+
+def smaller_pack(repo: Repository, to_beat: int | None, write: Callable[[list[str]], list[str]]) -> list[str]:
+    """Staged packs from `write`, which takes more options: with fresh deltas if those beat that size."""
+    if to_beat:
+        written = write(["--no-reuse-delta", f"--window={repo.config.window}"])
+        if (size := sum(os.path.getsize(stem + ".pack") for stem in written)) < to_beat:
+            repo.note(
+                "recompressed",
+                f"fresh deltas took its objects from {show_size(to_beat)} to {show_size(size)}",
+            )
+            return written
+        for stem in written:
+            remove_pack(stem)
+    return write([])

@@ -1,0 +1,108 @@
+"""What a gc would free and how much room it needs, from the repository's files. Starts no Git."""
+
+import os
+import zlib
+from bisect import bisect
+from contextlib import suppress
+from itertools import accumulate
+from typing import NamedTuple
+
+from gclane.errors import JobFailure
+from gclane.fs import head, status_of
+from gclane.repo.packindex import PackIndex
+from gclane.repo.packs import loose_path
+from gclane.repo.survey import FAN_OUTS, Pack, Survey, loose_ids
+from gclane.tasks.gc.plan import PlanInput, Step, packs_to_absorb, packs_to_merge, packs_to_repack, plan
+from gclane.usage import Usage
+
+# An object's entries in a pack's two indexes; and in a multi-pack-index with its bitmap.
+INDEX_BYTES, BITMAP_BYTES = 32, 45
+# Deltas among fewer bytes than this change no figure that anybody reads.
+WORTH_SAMPLING = 256 * 1024
+# Loose objects that are compared with their larger neighbours, as Git's default window would, and how far.
+SAMPLES, WINDOW, COMPARED_BYTES = 12, 10, 128 * 1024
+# Fan-outs in which packs are compared for copies. Ids are random, so a sixteenth of them tells.
+SAMPLED_FAN_OUTS = range(0, 256, 16)
+
+
+class Estimate(NamedTuple):
+    frees: int  # negative if the repository grows
+    room: int  # free bytes that the work needs meanwhile
+
+
+def estimate(git_dir: str, state: PlanInput) -> Estimate:
+    """Garbage does not count: a gc moves it to limbo, and a later one frees it."""
+    steps, survey = plan(state), state.survey
+    full = Step.REPACK_FULL in steps
+    rewritten = (
+        packs_to_repack(survey) if full else packs_to_merge(state) if Step.MERGE_PACKS in steps else []
+    )
+    if Step.PACK_LOOSE in steps:
+        rewritten = list({*rewritten, *packs_to_absorb(state)})
+    going = [
+        *survey.debris,
+        *(pack.stem + ".pack" for pack in state.expired_limbo if Step.EMPTY_LIMBO in steps),
+    ]
+    if state.grace_shortened and not state.protections:
+        going += (
+            pack.stem + ".pack"
+            for pack in state.cruft
+            if max(pack.ages or [state.now]) <= state.now - state.grace
+        )
+    written = _without_copies([pack for pack in rewritten if pack.stem + ".pack" not in going])
+    going += (pack.stem + ".pack" for pack in rewritten)
+    if survey.loose:
+        going += (f"{git_dir}/objects/{name}" for name in FAN_OUTS)
+        written += _loose_when_packed(git_dir, survey)
+    if Step.WRITE_BITMAP in steps:
+        written += BITMAP_BYTES * sum(pack.objects for pack in survey.packs if not pack.in_midx)
+    usage = Usage.of(*set(going)) if going else None
+    return Estimate((usage.total - usage.linked if usage else 0) - written, written)
+
+
+def _without_copies(packs: list[Pack]) -> int:
+    """The bytes of these packs, if each object were in them once."""
+    size, ids = sum(pack.size for pack in packs), list[bytes]()
+    many = sum(pack.objects for pack in packs) > 256 * len(SAMPLED_FAN_OUTS)
+    with suppress(JobFailure, OSError):  # damaged, or just repacked
+        for index in map(_index, packs if len(packs) > 1 else ()):
+            ids += (id for fan_out in (SAMPLED_FAN_OUTS if many else range(256)) for id in index.ids(fan_out))
+    return size * len(set(ids)) // len(ids) if ids else size
+
+
+def _loose_when_packed(git_dir: str, survey: Survey) -> int:
+    files, indexes = [], list[PackIndex]()
+    with suppress(JobFailure, OSError):
+        indexes = [_index(pack) for pack in survey.packs if not pack.cruft]
+    for fan_out in range(256):
+        ids = loose_ids(git_dir + "/objects", fan_out)
+        for index in indexes:
+            with suppress(OSError):
+                ids -= index.holding(fan_out, ids) if ids else ids
+        paths = (f"{git_dir}/{loose_path(id)}" for id in ids)
+        files += [(status.st_size, path) for path in paths if (status := status_of(path))]
+    size = sum(size for size, _ in files)
+    return round(
+        size * (_share_left_by_deltas(sorted(files)) if size > WORTH_SAMPLING else 1)
+    ) + INDEX_BYTES * len(files)
+
+
+def _share_left_by_deltas(files: list[tuple[int, str]]) -> float:
+    ends = list(accumulate(size for size, _ in files))
+    picks = [bisect(ends, ends[-1] * (2 * pick + 1) // (2 * SAMPLES)) for pick in range(SAMPLES)]
+    shares = {}
+    for at in set(picks):
+        own, *larger = (_lines(path) for _, path in files[at : at + 1 + WINDOW])
+        new = min((sum(map(len, own - other)) for other in larger), default=sum(map(len, own)))
+        shares[at] = (new + 1) / (sum(map(len, own)) + 1)
+    return sum(shares[at] for at in picks) / SAMPLES
+
+
+def _lines(path: str) -> set[bytes]:
+    with suppress(OSError, zlib.error):
+        return set(zlib.decompressobj().decompress(head(path, COMPARED_BYTES), COMPARED_BYTES).split(b"\n"))
+    return set()
+
+
+def _index(pack: Pack) -> PackIndex:
+    return PackIndex(pack.stem, 32 if len(os.path.basename(pack.stem)) > len("pack-") + 40 else 20)

@@ -1,0 +1,1 @@
+"""Share: forks hard-link one base pack of their common history."""

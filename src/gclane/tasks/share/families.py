@@ -1,0 +1,82 @@
+"""Finding families of forks, and the history that is best put into their base pack."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from gclane.git.owner import Owner
+from gclane.repo.checksums import loose_files
+from gclane.repo.keeping import is_partial
+from gclane.repo.repository import Repository
+from gclane.usage import Usage
+
+# Sets of members that are tried as a base's users. More distinct sets than this are small side branches.
+MOST_CANDIDATES = 200
+
+
+class Member(NamedTuple):
+    name: str
+    roots: frozenset[bytes]  # commits without parents
+    place: tuple[object, ...]  # hard links need one owner, one mode and one file system
+    usage: Usage  # of its objects
+
+
+def as_member(repo: Repository) -> Member | None:
+    """None if it cannot take a base pack: its history is not all its own, or its packs must stay."""
+    survey, config = repo.survey(), repo.config
+    linked = os.path.islink(repo.objects) or os.path.islink(repo.objects + "/pack")
+    unusual = survey.borrows or survey.cut_history or is_partial(survey, config) or config.precious
+    if linked or unusual or config.pack_size_limit or survey.health.damage or not survey.has_refs:
+        return None
+    roots = frozenset(repo.git("rev-list", "--max-parents=0", "--all", "--"))
+    place = (*Owner.of(repo.git_dir), os.stat(repo.objects).st_dev, config.bitmaps)
+    files = [
+        *(pack.stem + ".pack" for pack in survey.packs if not pack.kept),
+        *(f"{repo.git_dir}/{file}" for file in loose_files(repo)),
+    ]
+    return Member(repo.name, roots, place, Usage.of(*files))
+
+
+def families(members: Sequence[Member]) -> Iterator[list[Member]]:
+    """Those that are joined by common root commits, two or more at a time."""
+    holders, seen = defaultdict(list), set()
+    for member in members:
+        for root in member.roots:
+            holders[member.place, root].append(member)
+    for first in members:
+        family = [] if first.name in seen else [first]
+        seen.add(first.name)
+        for member in family:
+            for relative in (each for root in member.roots for each in holders.pop((member.place, root), ())):
+                family += [relative] * (relative.name not in seen)
+                seen.add(relative.name)
+        if len(family) > 1:
+            yield family
+
+
+def best_users(counts: Mapping[int, int], among: int) -> int:
+    """The members, as bits, whose common commits times their number less one are most. 0 if there are none.
+
+    `counts` says how many commits are held by exactly each set. One fork that left early would otherwise
+    shrink the base for all.
+    """
+    within = Counter[int]()
+    for holders, count in counts.items():
+        within[holders & among] += count
+
+    def saved_copies(users: int) -> int:
+        return (users.bit_count() - 1) * sum(
+            count for holders, count in within.items() if holders & users == users
+        )
+
+    candidates = (users for users, _ in within.most_common() if users.bit_count() > 1)
+    return max(islice(candidates, MOST_CANDIDATES), key=saved_copies, default=0)
+
+
+def saving(members: Sequence[Member], base_bytes: int) -> int:
+    """Their bytes now, less those of one base pack and of the rest of each."""
+    linked = {inode: size for member in members for inode, size in member.usage.linked_inodes.items()}
+    now = sum(member.usage.total - member.usage.linked for member in members) + sum(linked.values())
+    return now - base_bytes - sum(max(0, member.usage.total - base_bytes) for member in members)

@@ -1,0 +1,180 @@
+"""Sharing as a kind of job: one job takes every family, one after another."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from gclane.auth.caller import Caller
+from gclane.errors import JobFailure, Note, NotFound
+from gclane.fs import status_of
+from gclane.hosts.forge import some_of
+from gclane.hosts.opening import open_repository
+from gclane.queue.job import Job
+from gclane.queue.kind import Context
+from gclane.repo.names import account_of, discover, matches, resolve
+from gclane.repo.packs import remove_staged
+from gclane.repo.record import MOST_LISTED
+from gclane.repo.refs import check_refs
+from gclane.repo.repository import Repository
+from gclane.repo.survey import WORTH_SHARING
+from gclane.tasks.share.base import drop_copies, link_base, write_base
+from gclane.tasks.share.families import Member, as_member, best_users, families, saving
+from gclane.tasks.task import Body, Name, Task, TaskEnv
+from gclane.units import plural, reclaimed, show_size
+from gclane.usage import Usage
+
+# Rewriting a family's packs has to save this share of its base, so that a second run leaves it alone.
+WORTHWHILE_SAVING = 0.25
+
+
+class ShareRequest(Body):
+    repos: list[Name] = Field([], description="Only the families of these. Default: all.")
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class ShareOrder:
+    repos: tuple[str, ...] = ()
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class Family:
+    members: tuple[str, ...]
+    base_bytes: int  # also the room that the work needs
+    saving: int  # in a dry run, an estimate
+
+
+@dataclass(frozen=True)
+class ShareReport:
+    dry_run: bool
+    bytes_reclaimed: int
+    families: tuple[Family, ...]
+    notes: tuple[Note, ...] = ()
+
+
+class Share(Task[ShareOrder, ShareReport]):
+    name, title, order_type, report_type = "share", "Sharing", ShareOrder, ShareReport
+    request_type, admin_only = ShareRequest, "have forks share"
+
+    @staticmethod
+    def summary(report: ShareReport) -> str:
+        if not report.families:
+            return "no family has anything to save"
+        size = sum(family.saving for family in report.families)
+        count = plural(len(report.families), "family")
+        return f"{count}: " + (f"would save about {show_size(size)}" if report.dry_run else reclaimed(size))
+
+    @staticmethod
+    def details(report: ShareReport) -> list[str]:
+        return [
+            f"{some_of(list(family.members))}: {'would save' if report.dry_run else 'saved'} "
+            f"{show_size(family.saving)}, with a base pack of {show_size(family.base_bytes)}"
+            for family in report.families
+        ] + Task.details(report)
+
+    def subject(self, order: ShareOrder) -> str:
+        """It begins with a slash, so that it is no account's."""
+        digest = hashlib.sha256(ascii(order.repos).encode()).hexdigest()[:8]
+        which = (
+            f"/forks of {order.repos[0][:200]}" + f" and more ({digest})" * (len(order.repos) > 1)
+            if order.repos
+            else "/all forks"
+        )
+        return which + " (dry run)" * order.dry_run
+
+    def submit(self, request: ShareRequest, caller: Caller) -> tuple[Job[ShareOrder, ShareReport], bool]:
+        names = sorted({resolve(self.settings.root, name).name for name in request.repos})
+        return self.enqueue(ShareOrder(tuple(names), request.dry_run), caller)
+
+    def settle(self, order: ShareOrder) -> None:
+        """The locks of a killed share are cleared by the next scan or job in that repository."""
+
+    def run(self, order: ShareOrder, context: Context) -> ShareReport:
+        return _Sharing(self.env, order, context).run()
+
+
+class _Sharing:
+    def __init__(self, env: TaskEnv, order: ShareOrder, context: Context) -> None:
+        self._env, self._order, self._context = env, order, context
+        self._notes: list[Note] = []
+
+    def run(self) -> ShareReport:
+        settings, order, members = self._env.settings, self._order, list[Member]()
+        found = [repo.name for repo in discover(settings.root or "", lambda error: None)]
+        for done, name in enumerate(found):
+            self._context.progress("find-families", done, len(found))
+            wanted = name in order.repos or not matches(name, settings.exclude)
+            if wanted and not self._env.lockouts.is_locked(account_of(name)):
+                with self._leaving_out(name), self._opened(name) as repo:
+                    members += filter(None, [as_member(repo)])
+        shared: list[Family] = []
+        for family in families(members):
+            if not order.repos or any(member.name in order.repos for member in family):
+                with self._leaving_out(f"the family of {family[0].name}"):
+                    shared += self._share_family(family)
+        freed = 0 if order.dry_run else sum(family.saving for family in shared)
+        return ShareReport(order.dry_run, freed, tuple(shared), tuple(self._notes[:MOST_LISTED]))
+
+    def _share_family(self, family: Sequence[Member]) -> Iterator[Family]:
+        holders = dict[bytes, int]()  # commit: the members whose refs reach it, as bits
+        for bit, member in enumerate(family):
+            with self._leaving_out(member.name), self._opened(member.name) as repo:
+                repo.begin("compare-histories")
+                for commit in repo.git("rev-list", "--all", "--"):
+                    holders[commit] = holders.get(commit, 0) | 1 << bit
+        counts, left = Counter(holders.values()), (1 << len(family)) - 1
+        while users := best_users(counts, left):
+            left &= ~users
+            members = [member for bit, member in enumerate(family) if users >> bit & 1]
+            common = {commit for commit, bits in holders.items() if bits & users == users}
+            # The smallest is likely to be the best packed.
+            members.sort(key=lambda member: member.usage.total)
+            with self._opened(members[0].name) as repo:
+                parents = repo.git("rev-list", "--no-walk", "--parents", "--stdin", stdin=common)
+                tips = sorted(common.difference(id + b"\n" for line in parents for id in line.split()[1:]))
+                size = int(repo.git("rev-list", "--objects", "--disk-usage", "--stdin", stdin=tips).read())
+            if size > WORTH_SHARING and (saved := saving(members, size)) > WORTHWHILE_SAVING * size:
+                names = [member.name for member in members]
+                yield (
+                    Family(tuple(sorted(names)), size, saved)
+                    if self._order.dry_run
+                    else self._share(names, tips, size)
+                )
+
+    def _share(self, names: list[str], tips: list[bytes], size: int) -> Family:
+        folders = [resolve(self._env.settings.root, name).git_dir for name in names]
+        before, base, done = Usage.of(*folders), "", []
+        for name in names:
+            # With no base there is nothing to go on with.
+            with (
+                self._leaving_out(name) if base else nullcontext(),
+                self._opened(name) as repo,
+                repo.locked(),
+            ):
+                repo.begin("link-base" if base else "write-base")
+                remove_staged(repo)
+                check_refs(repo)
+                stem = link_base(repo, base) if base else write_base(repo, tips, size)
+                base = base or stem
+                drop_copies(repo, stem)
+                done.append(name)
+        for name in names:
+            self._env.refresh(name)
+        base_bytes = status.st_size if (status := status_of(base + ".pack")) else size
+        return Family(tuple(sorted(done)), base_bytes, before.freed_by(Usage.of(*folders)))
+
+    def _opened(self, name: str) -> AbstractContextManager[Repository]:
+        return open_repository(name, self._env.settings, self._context)
+
+    @contextmanager
+    def _leaving_out(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (JobFailure, NotFound) as error:
+            self._context.check()
+            self._notes.append(Note("left-out", f"{what} was left out: {error}"))
