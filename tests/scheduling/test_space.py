@@ -1,6 +1,7 @@
 """Sizes and estimates against du, and sweeps on a disk that is nearly full."""
 
 import random
+import re
 import shutil
 import subprocess
 
@@ -66,10 +67,8 @@ def test_totals_count_a_shared_pack_once_and_show_what_is_not_gits(site):
     assert "Not Git objects: 2.0 MB in lfs" in site.run("repos").stdout
     space = server.http.get("/v1/space").json()
     assert space["size"] == pytest.approx(du(site.root) - 2 * MB, rel=0.02)
-    assert (
-        "gclane_size_bytes 3.2" in server.http.get("/metrics").text
-        and "lfs" in server.http.get("/space").text
-    )
+    (metric,) = re.findall(r"(?m)^gclane_size_bytes (.*)", server.http.get("/metrics").text)
+    assert float(metric) == space["size"] and "lfs" in server.http.get("/space").text
     mine = server.owner("bob").get("/v1/space").json()
     assert (mine["repos"], mine["not_git"]) == (1, {})
 

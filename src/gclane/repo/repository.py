@@ -114,7 +114,10 @@ class Repository:
             self._floor = 0
 
     def free(self) -> int:
-        return shutil.disk_usage(self.objects).free
+        try:
+            return shutil.disk_usage(self.objects).free
+        except FileNotFoundError:  # somebody is deleting the repository
+            raise Moved(self.git_dir) from None
 
 
 def spare_bytes(folder: str, policy: GcPolicy) -> int:

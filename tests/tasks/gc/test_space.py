@@ -60,7 +60,7 @@ def test_a_repositorys_lower_limits_and_choices_hold(site, full):
     own = {
         "threads": "1",
         "windowMemory": "9m",
-        "deltaCacheSize": "900g",
+        "deltaCacheSize": "900m",
         "packSizeLimit": "1m",
         "useBitmaps": "false",
         "writeReverseIndex": "false",
