@@ -1,7 +1,6 @@
-"""What the queue costs: an enqueue beside huey's, a long line beside a short one, memory over many jobs."""
+"""What the queue costs: a long queue beside a short one, memory over many jobs."""
 
 import itertools
-import json
 import os
 import statistics
 import tempfile
@@ -11,7 +10,6 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import psutil
-from huey.storage import SqliteStorage
 
 from benchmarks.figures import Figure, show
 from gclane import GcQueue, GcReport, SqliteDatabase
@@ -71,20 +69,6 @@ def without_syncs(queue: GcQueue) -> Iterator[None]:
     os.sync()
 
 
-def against_huey(folder: Path) -> Figure:
-    huey = SqliteStorage(filename=str(folder / "huey.db"), fsync=True)
-    with closing(huey), busy_queue(folder / "ours.db") as queue:
-
-        def store(name):
-            huey.enqueue(json.dumps({"repo": name, "full": False, "grace": None}).encode())
-
-        # Both logs reach their full length first: a sync costs more while a file grows.
-        for call in (queue.enqueue, store):
-            seconds_each(call, [new_name() for _ in range(1000)])
-        ratio, detail = compare(lambda: seconds_each(queue.enqueue), lambda: seconds_each(store))
-    return Figure("Durable enqueue", "huey's SQLite storage, both WAL and FULL", ratio, "x", 1.5, 1.0, detail)
-
-
 def long_against_short(folder: Path) -> list[Figure]:
     with busy_queue(folder / "long.db") as long, busy_queue(folder / "short.db") as short:
         with without_syncs(long):
@@ -137,7 +121,7 @@ def run() -> list[Figure]:
     with tempfile.TemporaryDirectory(prefix="gclane-bench-", dir="/var/tmp") as scratch:
         folder = Path(scratch)
         memory = memory_growth(folder)  # first, before the others leave freed memory to grow into
-        return [against_huey(folder), *long_against_short(folder), memory]
+        return [*long_against_short(folder), memory]
 
 
 if __name__ == "__main__":

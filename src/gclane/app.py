@@ -42,7 +42,7 @@ class App:
                 opened.callback(self._webhook.close)
             self.tokens, self.history = Tokens(database), History(database, TASKS, settings.history)
             lockouts = Lockouts(_forge(settings), database)
-            self.env = TaskEnv(settings, database, self.history, lockouts, embedded, self.catalogue.refresh)
+            self.env = TaskEnv(settings, database, self.history, lockouts, embedded, self.catalogue.changed)
             self.tasks = {name: task(self.env) for name, task in TASKS.items()}
             for task in self.tasks.values():
                 task.peers = box_locked_kinds()

@@ -31,7 +31,8 @@ class Loop:
         self.stopping.wait(delay)
         while not self.stopping.is_set():
             try:
-                self._woken.wait(step())
+                pause = step()
+                self._woken.wait(None if pause is None else min(pause, threading.TIMEOUT_MAX))
                 failing = False
             except Exception as error:  # nothing may end the thread
                 if not (failing or self.stopping.is_set()):

@@ -3,7 +3,9 @@
 import errno
 import os
 import re
-from collections.abc import Iterator
+import select
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
@@ -13,6 +15,8 @@ Tag = TypeVar("Tag")
 # File systems that only this kernel writes to. On others, such as NFS and FUSE, changes come unannounced.
 _LOCAL = frozenset({"bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"})
 _NAMES = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO | flags.MOVE_SELF | flags.ONLYDIR
+_GONE = flags.DELETE | flags.MOVED_FROM | flags.IGNORED | flags.MOVE_SELF
+_WRITES = flags.MODIFY | flags.CLOSE_WRITE
 
 
 class Change(NamedTuple, Generic[Tag]):
@@ -20,31 +24,47 @@ class Change(NamedTuple, Generic[Tag]):
     name: str  # empty if the folder itself was moved or removed
     is_folder: bool
     is_gone: bool
+    is_moved: bool  # gone, and now elsewhere
+    is_touched: bool  # only its mode, owner or times changed
 
 
 class Watch(Generic[Tag]):
     """Every method raises OSError once changes may have been missed."""
 
     def __init__(self) -> None:
-        self._inotify, self._tags, self._mounts = INotify(), dict[int, Tag](), mounts()
-        self.close, self.fileno = self._inotify.close, self._inotify.fileno
-
-    def add(self, folder: str, tag: Tag, *, writes: bool = False) -> None:
-        """Report names that come and go, and with `writes` also files that are written. It need not exist."""
-        point = max(
-            (point for point in self._mounts if (folder + "/").startswith(point.rstrip("/") + "/")),
-            key=len,
-            default="",
-        )
-        if (kind := self._mounts.get(point, "unknown")) not in _LOCAL:
-            raise OSError(errno.ENOTSUP, f"{kind} does not report all changes", folder)
         try:
-            self._tags[self._inotify.add_watch(folder, _NAMES | flags.CLOSE_WRITE * writes)] = tag
+            self._inotify = INotify()
+        except OSError as error:
+            raise OSError(error.errno, "fs.inotify.max_user_instances is too low") from None
+        self._tags, self._mounts = dict[int, Tag](), mounts()
+        self.close = self._inotify.close
+
+    def add(self, folder: str, tag: Tag, *, writes: bool = False, touches: bool = False) -> None:
+        """Report names that come and go, and also `writes` and `touches` if asked. It need not exist."""
+        if why := why_unwatchable(folder, self._mounts):
+            raise OSError(errno.ENOTSUP, why, folder)
+        try:
+            self._tags[
+                self._inotify.add_watch(folder, _NAMES | _WRITES * writes | flags.ATTRIB * touches)
+            ] = tag
         except (FileNotFoundError, NotADirectoryError):
             pass
         except OSError as error:
             why = "fs.inotify.max_user_watches is too low" if error.errno == errno.ENOSPC else error.strerror
             raise OSError(error.errno, why, folder) from None
+
+    def forget(self, is_unwanted: Callable[[Tag], bool]) -> None:
+        """A watch follows its folder, also out of the place that was of interest."""
+        for number in [number for number, tag in self._tags.items() if is_unwanted(tag)]:
+            del self._tags[number]
+            with suppress(OSError):  # it went with its folder
+                self._inotify.rm_watch(number)
+
+    def wait(self, seconds: float) -> bool:
+        """Whether there are changes to read, now or within that time."""
+        poll = select.poll()
+        poll.register(self._inotify, select.POLLIN)
+        return bool(poll.poll(1000 * seconds))
 
     def changes(self) -> Iterator[Change[Tag]]:
         """All up to now: the kernel queues an event before the call that caused it returns."""
@@ -53,8 +73,21 @@ class Watch(Generic[Tag]):
                 raise OSError(errno.EOVERFLOW, "more changes came at once than fs.inotify.max_queued_events")
             if event.wd in self._tags:
                 tag = self._tags.pop(event.wd) if event.mask & flags.IGNORED else self._tags[event.wd]
-                gone = event.mask & (flags.DELETE | flags.MOVED_FROM | flags.IGNORED | flags.MOVE_SELF)
-                yield Change(tag, event.name, bool(event.mask & flags.ISDIR), bool(gone))
+                how = (flags.ISDIR, _GONE, flags.MOVED_FROM, flags.ATTRIB)
+                yield Change(tag, event.name, *(bool(event.mask & each) for each in how))
+
+
+def why_unwatchable(folder: str, mounted: Mapping[str, str]) -> str | None:
+    while folder not in mounted and folder not in ("/", ""):
+        folder = folder.rpartition("/")[0] or "/"
+    kind = mounted.get(folder, "an unknown file system")
+    return None if kind in _LOCAL else f"{kind} does not report all changes"
+
+
+def max_watches() -> int:
+    """For one user: the lower of the kernel's limit and that of this user namespace."""
+    files = map(Path, ("/proc/sys/fs/inotify/max_user_watches", "/proc/sys/user/max_inotify_watches"))
+    return min((int(file.read_text()) for file in files if file.exists()), default=0)
 
 
 def mounts() -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 import secrets
 import time
 from collections.abc import Callable
@@ -74,7 +75,7 @@ class Tokens:
             used = query(f"DELETE FROM credentials WHERE kind = 'code' AND {_VALID} RETURNING *", **proof)
             found = used or query(f"SELECT * FROM credentials WHERE kind = 'token' AND {_VALID}", **proof)
             if not found:
-                raise Unauthenticated("That token or link is wrong, used or expired. Ask for a new one.")
+                raise Unauthenticated(self._why_refused(query, secret))
             row, expires = found[0], self._clock() + SESSION_SECONDS
             if used:
                 return self._issue(query, "session", None, row["label"], expires)
@@ -82,6 +83,20 @@ class Tokens:
             return self._issue(query, "session", row["account"], row["label"], expires, row["id"])
 
         return self._database.write(trade).secret
+
+    def _why_refused(self, query: Query, secret: str) -> str:
+        """More than "unknown" is told only to somebody who has the secret."""
+        if not re.fullmatch(r"gclane_[0-9a-f]{48}", secret.strip()):
+            return "That is not a whole token. One begins with gclane_ and has 55 characters; copy it again."
+        rows = query(
+            f"SELECT * FROM credentials WHERE kind <> 'session' AND digest = :digest AND {_VISIBLE}",
+            digest=_digest(secret),
+        )
+        if not rows:
+            return "That token was revoked or is another server's, or that link was used. Ask for a new one."
+        if (rows[0]["expires_at"] or math.inf) <= self._clock():
+            return f"That {'link' if rows[0]['kind'] == 'code' else 'token'} has expired. Ask for a new one."
+        return "Its account is being purged."
 
     def close_session(self, secret: str) -> None:
         self._database.execute(

@@ -53,6 +53,7 @@ def doctor(
             say(f"  To do: {finding.remedy}")
     if not (as_json or undo):
         count = plural(len(findings), "finding") if findings else "Nothing is wrong"
+        say(doctor.method)
         say(f"{count} in {plural(len(doctor.repos), 'repository')}.")
     if findings:
         raise typer.Exit(1)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import typer
 
@@ -12,7 +12,7 @@ from gclane.cli.show import complain, outcome, say, show_advice, show_job, show_
 from gclane.cli.target import Backend, Config, Json, Root, Target
 from gclane.errors import NotFound, Refused
 from gclane.git.program import find_git
-from gclane.queue.job import JobState
+from gclane.queue.job import Job, JobState
 from gclane.repo.names import discover, name_of, no_such_repo, resolve
 from gclane.schemas import Page
 from gclane.units import parse_duration, plural, show_duration, show_size
@@ -170,7 +170,9 @@ def status(
 def _show_queue(backend: Backend, target: Target) -> None:
     queue = backend.queue()
     state = f"{queue.running} running, {queue.queued:,} queued" if queue.running or queue.queued else "idle"
-    server = "" if target.server else " (no server is running)"
+    alerts = backend.alerts()
+    method = "scanning" if any(alert.code == "scanning" for alert in alerts) else "watching with inotify"
+    server = f" ({method if target.server else 'no server is running'})"
     say(f"{target.settings.root}: {state}{', paused' if queue.paused else ''}{server}")
     live, ended = (
         backend.jobs(live=True, limit=20, all_kinds=True),
@@ -192,7 +194,7 @@ def _show_queue(backend: Backend, target: Target) -> None:
             for lane in lanes
         )
         show_table(("LANE", "QUEUE", "QUEUED", "RUNNING"), rows, right=[2])
-    for alert in backend.alerts():
+    for alert in alerts:
         say(f"warning: {alert.message}")
 
 
@@ -208,11 +210,29 @@ def cancel(
         (show_json if as_json else show_job)(backend.job(job, wait=30))  # Git is given a few seconds to stop
 
 
-def pause(kind: Kind = "gc", as_json: Json = False, root: Root = None, config: Config = None) -> None:
-    """Start no more jobs. The running one goes on."""
+def pause(
+    kind: Kind = "gc",
+    wait: Annotated[bool, typer.Option("--wait", help="Return only when no job of any kind runs.")] = False,
+    as_json: Json = False,
+    root: Root = None,
+    config: Config = None,
+) -> None:
+    """Start no more jobs of one kind. The running one goes on."""
     with Target(root, config).backend() as backend:
         queue = backend.pause(kind)
+        while wait and (job := _running_job(backend)):
+            complain(f"Waiting for {job.id} of {job.subject}.")
+            while not job.finished:
+                job = backend.job(job.id, wait=30)
+            queue = backend.queue(kind)
     show_json(queue) if as_json else say(f"Paused, with {queue.running} running and {queue.queued:,} queued.")
+
+
+def _running_job(backend: Backend) -> Job[Any, Any] | None:
+    from gclane.tasks.registry import TASKS
+
+    firsts = (job for kind in TASKS for job in backend.jobs(kind=kind, live=True, limit=1).items)
+    return next((job for job in firsts if job.state is JobState.RUNNING), None)
 
 
 def resume(kind: Kind = "gc", as_json: Json = False, root: Root = None, config: Config = None) -> None:

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from gclane.cli import damage, doctor, jobs, repos, serve, tokens
+from gclane.cli import damage, doctor, hold, install, jobs, repos, serve, tokens
 from gclane.cli.show import complain
 from gclane.errors import Refused
 
@@ -34,11 +34,14 @@ for verb in (
     damage.repair,
     repos.purge,
     doctor.doctor,
+    install.install,
+    install.uninstall,
     serve.demo,
     serve.copy_state,
     tokens.sign_in,
 ):
     app.command()(verb)
+app.command(context_settings={"allow_interspersed_args": False})(hold.hold)
 app.add_typer(tokens.app, name="token")
 
 

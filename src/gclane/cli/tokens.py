@@ -1,5 +1,6 @@
 """The verbs about who may ask."""
 
+import difflib
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -10,6 +11,7 @@ import typer
 from gclane.cli.show import complain, say, show_json, show_table, when
 from gclane.cli.target import Config, Json, Root, Target
 from gclane.errors import Refused
+from gclane.fs import listing
 from gclane.repo.names import name_of
 from gclane.units import parse_duration
 
@@ -53,9 +55,13 @@ def create(
         lifetime = None if expires is None else parse_duration(expires)
     except ValueError as error:
         raise Refused(f"--expires is wrong: {error}.") from None
-    with _token_store(Target(root, config)) as tokens:
+    with _token_store(target := Target(root, config)) as tokens:
         issued = tokens.create(account and name_of(account.rstrip("/")), label, lifetime)
     print(issued.secret)
+    if account and (name := account.rstrip("/")) not in (folders := listing(target.require_root())):
+        close = difflib.get_close_matches(name.lower(), folders, n=1)
+        remedy = f" If you meant {close[0]}, run gclane token revoke {issued.id}." if close else ""
+        complain(f"warning: the root has no folder {name}, so this token reaches nothing yet.{remedy}")
     if sys.stderr.isatty():
         complain(f"This is token {issued.id}. Keep it now, since it cannot be shown again.")
 

@@ -18,13 +18,16 @@ from gclane.db.sqlite_files import BUSY_SECONDS, SqliteFiles, is_damage
 from gclane.errors import Refused, Unavailable
 from gclane.loop import Loop
 from gclane.units import MIB, MINUTE
+from gclane.watch import Watch
 
 # Room for the write-ahead log at its largest (1 MiB, set below) and some thousands of jobs.
 RESERVE_BYTES = 4 * MIB
 # SQLite cannot tell one process of another's commit. Asking costs microseconds.
 WATCH_SECONDS = 0.25
-# Waking costs more than asking, so after a minute without any change it is done less often.
-QUIET_AFTER, QUIET_WATCH_SECONDS = MINUTE, 2.0
+# Waking costs more than asking. When all has been quiet for longer than a commit takes, it waits for inotify,
+QUIET_AFTER, QUIET_WAIT_SECONDS = 10.0, 5 * MINUTE
+# or, where there is none, asks less often.
+QUIET_WATCH_SECONDS = 2.0
 _MAYBE_FULL = re.compile("disk is full|disk I/O|unable to open|No space|quota")
 
 
@@ -46,6 +49,7 @@ class SqliteDatabase(Database):
         self._announced, self._quiet_at = -1, 0.0
         self._writing = self._reading = threading.Lock()
         self._files: SqliteFiles | None = None
+        self._writes: Watch[None] | None = None
         self._writer = self._reader = self._with_reserve(self._connect)
         if self._path:
             self._files = self._with_reserve(partial(SqliteFiles, self._path))
@@ -165,4 +169,21 @@ class SqliteDatabase(Database):
                 self._files.inspect()
         if self._announced != self.changes.version:
             self._announced, self._quiet_at = self.changes.version, time.monotonic() + QUIET_AFTER
-        return WATCH_SECONDS if time.monotonic() < self._quiet_at else QUIET_WATCH_SECONDS
+        if time.monotonic() < self._quiet_at:
+            return WATCH_SECONDS
+        try:
+            self._wait_for_a_write()
+        except OSError:
+            self._writes = None
+            return QUIET_WATCH_SECONDS
+        return 0
+
+    def _wait_for_a_write(self) -> None:
+        """A write to the log comes before its commit can be read, so asking goes on for a while after it."""
+        assert self._path
+        is_new = self._writes is None
+        if self._writes is None:
+            self._writes = Watch()
+            self._writes.add(os.path.realpath(self._path.parent), None, writes=True)
+        if is_new or (self._writes.wait(QUIET_WAIT_SECONDS) and list(self._writes.changes())):
+            self._quiet_at = time.monotonic() + QUIET_AFTER

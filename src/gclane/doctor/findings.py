@@ -24,6 +24,7 @@ from gclane.settings import Settings
 from gclane.state import state_folder
 from gclane.tasks.check.basics import broken_skeleton
 from gclane.units import plural, show_duration, show_size
+from gclane.watch import max_watches, mounts, why_unwatchable
 
 # The parts of a repository that Git writes, and whose files are few enough to check one by one.
 _WALKED = ("refs", "reftable", "logs", "info", "objects/info")
@@ -49,9 +50,21 @@ class Doctor:
         self._settings, self._root, self._home_of = settings, settings.root, home_of
         self._errors: list[OSError] = []
         self.repos = list(discover(self._root, self._errors.append))
+        # A Git folder, objects, objects/pack, refs, its heads and tags; and a seventh for nested names.
+        self._watches_needed, mounted = 7 * len(self.repos), mounts()
+        folders = (self._root, *(repo.git_dir for repo in self.repos))
+        self._unwatchable = next(filter(None, (why_unwatchable(folder, mounted) for folder in folders)), None)
 
     def findings(self) -> list[Finding]:
-        parts = (self._damage, self._git, self._lock, self._limits, self._ownership, self._borrowers)
+        parts = (
+            self._damage,
+            self._git,
+            self._lock,
+            self._limits,
+            self._watches,
+            self._ownership,
+            self._borrowers,
+        )
         return [finding for part in parts for finding in part()]
 
     def fix(self) -> Outcome:
@@ -114,6 +127,25 @@ class Doctor:
                     f"({show_size(settings.min_free)}). A repack that does not fit is skipped.",
                     "Free some space. gclane repos shows where a gc would give back most.",
                 )
+
+    def _watches(self) -> Iterator[Finding]:
+        if self._unwatchable is None and self._watches_needed > (limit := max_watches()):
+            yield Finding(
+                "watches",
+                f"Watching this root takes about {self._watches_needed:,} inotify watches, and the limit is "
+                f"{limit:,}. A server scans it instead, which is slower and costs more.",
+                f"Set fs.inotify.max_user_watches = {2 * self._watches_needed} in /etc/sysctl.d, run sysctl "
+                "--system, and restart gclane.",
+            )
+
+    @property
+    def method(self) -> str:
+        """How a server learns of changes here."""
+        too_few = "there are too few inotify watches" if self._watches_needed > max_watches() else None
+        why = self._unwatchable or too_few
+        return (
+            f"A server scans this root, since {why}." if why else "A server watches this root with inotify."
+        )
 
     def _ownership(self) -> Iterator[Finding]:
         strays, closed, errors = [], [], list(self._errors)

@@ -3,6 +3,8 @@
 import logging
 import math
 import os
+import re
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,18 +20,22 @@ from gclane.git.running import process_ids, running_git
 from gclane.loop import Loop
 from gclane.repo.debris import STAGED
 from gclane.repo.names import discover, name_of
+from gclane.scheduling.watcher import Folder, Watcher
 from gclane.settings import Settings
 from gclane.state import state_folder
 from gclane.units import DAY, plural, show_duration
+from gclane.watch import Change
 
 log = logging.getLogger("gclane")
 
-# A look lists /proc and reads only what is new. A gc that is over in less has disturbed nobody.
+# A look lists /proc and reads only what is new. With inotify, it is taken only while something happens.
 LOOK_SECONDS = 1.0
-# Configs seldom change except by doctor, whose journal is watched. They are read every so many scans,
-CHECK_EVERY_SCANS = 5
-# and on a large root so seldom that it takes no more than this share of the time.
+# Configs are read again when one has changed, but on a large root in no more than this share of the time,
 CHECK_SHARE = 0.001
+# and, for included files and where there is no inotify, after this many times `scan_every`.
+CHECK_EVERY_SCANS, WATCHED_CHECK_EVERY_SCANS = 5, 360
+# What git repack names a new pack before it puts it in place.
+_REPACKED = re.compile(r"\.tmp-\d+-pack-.*\.pack")
 # A nightly cron job stays in view until it runs again.
 REMEMBERED = DAY
 # gclane runs none of these: it drives pack-objects itself.
@@ -43,11 +49,15 @@ class _Sighting(NamedTuple):
 
 
 class Monitor:
-    def __init__(self, settings: Settings, heavy_job: Callable[[], str | None] = lambda: None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        heavy_job: Callable[[], str | None] = lambda: None,
+        watcher: Watcher | None = None,
+    ) -> None:
         """`heavy_job` names the job for which this process holds the box lock, if any."""
         assert settings.root
-        self._settings, self._root = settings, settings.root
-        self._journal = state_folder(settings.state, settings.root) / JOURNAL
+        self._settings, self._root, self._watcher = settings, settings.root, watcher
         self.foreign_gcs = self.overlaps = 0
         self._auto_gc: Note | None = None
         self._latest: tuple[float, str] | None = None
@@ -55,14 +65,23 @@ class Monitor:
         self._new: set[int] = set()
         self._running: dict[int, _Sighting] = {}
         self._heavy_job, self._overlapped = heavy_job, ""
-        self._next_check, self._journal_seen = -math.inf, self._journal_written()
+        self._locked: set[str] = set()  # repositories with a gc.pid that no gclane has claimed
+        self._seen_at: dict[str, float] = {}  # when a foreign gc that was counted was last known to run there
+        self._counting, self._checking = threading.Lock(), threading.Lock()
+        self._files = {str(state_folder(settings.state, settings.root) / JOURNAL): 0.0}  # with their mtimes
+        self._checked_at = self._may_check_at = self._looked_at = -math.inf
+        self._config_changed = self._stirred = False
         self.loop = Loop("monitor", self._step)
+        if watcher:
+            watcher.observers.append(self._observe)
 
     @property
     def auto_gc_on(self) -> bool:
+        self._follow_files()
         return self._auto_gc is not None
 
     def alerts(self) -> list[Note]:
+        self._follow_files()
         notes = [auto_gc] if (auto_gc := self._auto_gc) else []
         if self._latest and (age := time.monotonic() - self._latest[0]) < REMEMBERED:
             message = (
@@ -73,8 +92,13 @@ class Monitor:
         return notes
 
     def check_configs(self) -> None:
+        started, self._config_changed = time.monotonic(), False
+        files = {path: _written(path) for path in self._files}
         repos = list(discover(self._root, lambda error: None))  # the catalogue reports those
-        pushers = [each for each in autogc.examine(self._settings.git, self._root, repos) if each.on]
+        pushers = autogc.examine(self._settings.git, self._root, repos)
+        self._files = {each.gitconfig: _written(each.gitconfig) for each in pushers if each.gitconfig} | files
+        self._checked_at, self._may_check_at = started, started + (time.monotonic() - started) / CHECK_SHARE
+        pushers = [each for each in pushers if each.on]
         count = sum(len(pusher.repos) for pusher in pushers)
         where = f"in {plural(count, 'repository')}" if count else "for repositories to come"
         message = f"Git's own gc is on {where}, so a push can start a second gc. Run gclane doctor --fix."
@@ -96,13 +120,48 @@ class Monitor:
                 # Maintenance, its gc and that one's repack are one event.
                 if sighting.foreign and sighting.repo not in busy:
                     busy.add(sighting.repo)
-                    log.warning("a gc that gclane did not start: %s", sighting.text)
-                    self._latest = time.monotonic(), sighting.text
-                    self.foreign_gcs += 1
+                    self._count(sighting.repo, sighting.text)
+        with self._counting:
+            running = (each.repo for each in self._running.values() if each.foreign and self._watcher)
+            self._seen_at |= dict.fromkeys(running, time.monotonic())
         self._known, self._new = pids, new
-        if job and self._running and job == self._heavy_job() and job != self._overlapped:
-            log.error("%s runs at the same time as %s", job, next(iter(self._running.values())).text)
-            self._overlapped, self.overlaps = job, self.overlaps + 1
+        if job and self._running and job == self._heavy_job():
+            self._count_overlap(job, next(iter(self._running.values())).text)
+
+    def _observe(self, change: Change[Folder]) -> None:
+        """Git's files show a gc that was too short for a look at the processes, or is another user's."""
+        repo, name = change.tag.repo, change.name
+        self._config_changed |= name in ("config", "config.worktree") or (repo is None and change.is_folder)
+        if not self._stirred:
+            self._stirred = True
+            self.loop.wake()
+        if repo and name == "gc.pid":
+            if change.is_gone and repo.name in self._locked:
+                self._count(repo.name, f"git gc in {repo.name}")
+            if change.is_gone or change.is_touched:
+                self._locked.discard(repo.name)
+            else:
+                self._locked.add(repo.name)
+        elif repo and _REPACKED.fullmatch(name) and change.is_gone and repo.name not in self._locked:
+            self._count(repo.name, f"git repack in {repo.name}")
+
+    def _count(self, repo: str, text: str) -> None:
+        """Its process and its files are seen apart, so signs within two looks of each other are one gc."""
+        with self._counting:
+            now = time.monotonic()
+            self._seen_at = {name: at for name, at in self._seen_at.items() if now - at < 2 * LOOK_SECONDS}
+            if repo not in self._seen_at:
+                log.warning("a gc that gclane did not start: %s", text)
+                self._latest, self.foreign_gcs = (now, text), self.foreign_gcs + 1
+                self._seen_at |= {repo: now} if self._watcher else {}
+        if job := self._heavy_job():
+            self._count_overlap(job, text)
+
+    def _count_overlap(self, job: str, text: str) -> None:
+        with self._counting:
+            if job != self._overlapped:
+                log.error("%s runs at the same time as %s", job, text)
+                self._overlapped, self.overlaps = job, self.overlaps + 1
 
     def _sight(self, pid: int) -> _Sighting | None:
         git = running_git(pid, (*_COLLECTORS, "pack-objects"))
@@ -117,18 +176,27 @@ class Monitor:
         return None
 
     def _step(self) -> float:
-        self.check_processes()
-        started, written = time.monotonic(), self._journal_written()
-        if started >= self._next_check or written != self._journal_seen:
-            self._journal_seen, self._next_check = (
-                written,
-                started + CHECK_EVERY_SCANS * self._settings.scan_every,
-            )
-            self.check_configs()
-            self._next_check = max(self._next_check, started + (time.monotonic() - started) / CHECK_SHARE)
-        return LOOK_SECONDS
+        self.loop.stopping.wait(max(0, self._looked_at + LOOK_SECONDS - time.monotonic()))
+        watching, every = bool(self._watcher and self._watcher.is_watching), self._settings.scan_every
+        stirred, self._stirred, now = self._stirred, False, time.monotonic()
+        if busy := stirred or self._running or self._heavy_job() or not watching or not self._known:
+            self._looked_at = now
+            self.check_processes()
+        scans = WATCHED_CHECK_EVERY_SCANS if watching and not self._config_changed else CHECK_EVERY_SCANS
+        if now >= max(self._may_check_at, self._checked_at + scans * every):
+            with self._checking:
+                self.check_configs()
+        self._follow_files()
+        return LOOK_SECONDS if busy else CHECK_EVERY_SCANS * every
 
-    def _journal_written(self) -> int | None:
-        with suppress(OSError):
-            return self._journal.stat().st_mtime_ns
-        return None
+    def _follow_files(self) -> None:
+        """Doctor's journal and the global configs are few, so they are looked at whenever somebody asks."""
+        with self._checking:
+            if self._checked_at > -math.inf and any(_written(path) != at for path, at in self._files.items()):
+                self.check_configs()
+
+
+def _written(path: str) -> float:
+    with suppress(OSError):
+        return os.stat(path).st_mtime
+    return 0

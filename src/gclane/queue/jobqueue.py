@@ -12,7 +12,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Generic, Self
 
 from gclane.db.database import Database
@@ -87,6 +87,9 @@ class JobQueue(Generic[Order, Report]):
 
     def _is_cancelling(self, job_id: str) -> bool:
         return any(job.id == job_id for job in self._store.cancelling())
+
+    def _live_among(self, job_ids: Iterable[str]) -> set[str]:
+        return self._store.live_among(job_ids)
 
     def enqueue(self, order: Order, *, asked_by: str = "anonymous") -> Job[Order, Report]:
         return self.submit(order, asked_by=asked_by)[0]

@@ -5,7 +5,7 @@ Each method is one statement or one transaction.
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from functools import cache, partial
@@ -134,6 +134,11 @@ class JobStore(Generic[Order, Report]):
         if not re.fullmatch(rf"{re.escape(self.kind.name)}-[1-9][0-9]{{0,17}}", job_id):
             return None
         return self._first(f"AND number = :number AND NOT ({_FORGOTTEN})", number=number_of(job_id))
+
+    def live_among(self, job_ids: Iterable[str]) -> set[str]:
+        numbers = ", ".join(str(number_of(id)) for id in job_ids)
+        rows = self._read(f"SELECT number, finish FROM jobs WHERE {_QUEUE} AND number IN ({numbers})")
+        return {f"{self.kind.name}-{row['number']}" for row in rows if row["finish"] is None}
 
     def newest(self, subject: str) -> Job[Order, Report] | None:
         finished = f"finish IS NOT NULL AND NOT ({_FORGOTTEN})"

@@ -60,6 +60,19 @@ def left_by_dead_gc(git_dir: str) -> bool:
     return any(_MARK.match(head(path, 512)) and not _is_flocked(path) for path in paths)
 
 
+def live_holder(git_dir: str) -> str | None:
+    """Who holds gc.pid, Git or a gclane, if that process is still at work."""
+    text = head(pid_file := git_dir + "/gc.pid", 512)
+    holder = re.match(rb"(\d{1,9}) (\S+)", text)
+    pid, host = (int(holder[1]), os.fsdecode(holder[2])) if holder else (0, "")
+    if _MARK.match(text) or not text:  # on a full disk ours is empty, which Git's never is
+        live = _is_flocked(pid_file)
+    else:
+        alive = host != socket.gethostname() or psutil.pid_exists(pid)
+        live = bool(pid) and alive and modified(pid_file) > time.time() - LIVE_FOR
+    return (f"pid {pid} on {host}" if pid else "a gclane") if live else None
+
+
 @contextmanager
 def holding(git_dir: str, check: Callable[[], None], *, brief: bool = False) -> Iterator[Locks]:
     """Take both locks, or fail as busy. A `brief` holder waits for nobody, and others wait for it."""
@@ -103,16 +116,9 @@ def _take_pid_file(git_dir: str, waited: bool, step: str) -> int:
     fd = _create(gate, "Another gc holds gc.pid.lock")
     try:
         text, since = head(pid_file, 512), modified(pid_file)
-        holder = re.match(rb"(\d{1,9}) (\S+)", text)
-        pid, host = (int(holder[1]), os.fsdecode(holder[2])) if holder else (0, "")
         mark = _MARK.match(text)
-        if mark or not text:  # on a full disk ours is empty, which Git's never is
-            live = _is_flocked(pid_file)
-        else:
-            alive = host != socket.gethostname() or psutil.pid_exists(pid)
-            live = bool(pid) and alive and since > time.time() - LIVE_FOR
-        if live:
-            raise _busy("Another gc is at work here" + (f" (pid {pid} on {host})" if pid else ""))
+        if holder := live_holder(git_dir):
+            raise _busy(f"Another gc is at work here ({holder})")
         if since and (mark or not text):
             _clean_up(git_dir, os.fsdecode(mark[1]) if mark else "", since)
             # We may have died between creating this one and marking it.
@@ -121,6 +127,7 @@ def _take_pid_file(git_dir: str, waited: bool, step: str) -> int:
                 remove(maintenance)
         _mark(fd, step)
         os.rename(gate, pid_file)
+        os.utime(fd)  # Git never does this, so a server that watches can tell us from a foreign gc
     except BaseException:
         _release(gate, fd)
         raise

@@ -74,16 +74,25 @@ def resolve(root: str | None, name: str) -> Repo:
 
 def no_such_repo(name: str) -> NotFound:
     shown = name if len(name) <= 200 else name[:200] + "..."
-    return NotFound(f"There is no repository {shown!r}. Give its path below the root, such as alice/app.git.")
+    return NotFound(
+        f"There is no repository {shown!r}. Give its path below the root, such as alice/app.git.",
+        code="no-repository",
+    )
 
 
-def discover(root: str, unreadable: Callable[[OSError], None], below: str = "") -> Iterator[Repo]:
+def discover(
+    root: str,
+    unreadable: Callable[[OSError], None],
+    below: str = "",
+    before_listing: Callable[[str], None] = lambda folder: None,
+) -> Iterator[Repo]:
     """Every repository under a folder, by name. Symlinks and repositories are not entered."""
     pending = [os.path.join(root, below) if below else root]
     skip = len(root.rstrip("/")) + 1
     while pending:
         folder = pending.pop()
         try:
+            before_listing(folder)
             entries = listing(folder)
             if is_git_dir(entries):
                 yield Repo(name_of(folder[skip:]), folder)
@@ -95,14 +104,16 @@ def discover(root: str, unreadable: Callable[[OSError], None], below: str = "") 
                     (
                         entry.path
                         for name, entry in entries.items()
-                        if entry.is_dir(follow_symlinks=False)
-                        and not name.startswith(TRASH_PREFIX)
-                        and name not in (".git", "lost+found")
+                        if entry.is_dir(follow_symlinks=False) and may_hold_repos(name)
                     ),
                     reverse=True,
                 )
         except OSError as error:
             unreadable(error)
+
+
+def may_hold_repos(folder_name: str) -> bool:
+    return not folder_name.startswith(TRASH_PREFIX) and folder_name not in (".git", "lost+found")
 
 
 def _spellings(name: str) -> list[str]:

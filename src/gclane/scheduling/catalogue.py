@@ -6,9 +6,10 @@ import os
 import re
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import PurePath
 from typing import NamedTuple
 
 from gclane.errors import JobFailure, NotFound
@@ -16,15 +17,16 @@ from gclane.fs import head
 from gclane.git.owner import LARGEST_FILE
 from gclane.hosts.opening import open_repository
 from gclane.repo.config import RepoConfig
-from gclane.repo.locks import left_by_dead_gc
-from gclane.repo.names import Repo, discover, matches, resolve
+from gclane.repo.locks import left_by_dead_gc, live_holder
+from gclane.repo.names import Repo, discover, matches, name_of, resolve
 from gclane.repo.record import RECORD, Health
 from gclane.repo.recovery import recover
 from gclane.repo.survey import Survey, take_survey
 from gclane.scheduling.space import Size, is_nearly_full, measure_size, other_folders
+from gclane.scheduling.watcher import Watcher
 from gclane.settings import Settings
 from gclane.tasks.check.basics import broken_skeleton
-from gclane.tasks.gc.needs import Need, assess
+from gclane.tasks.gc.needs import Need, assess, next_need
 from gclane.tasks.gc.order import GcOrder
 from gclane.tasks.gc.plan import PlanInput
 from gclane.units import HOUR
@@ -49,6 +51,7 @@ class Entry(NamedTuple):
     to_recover: bool = False  # a dead gc left its locks, or refs have moved and may need limbo
     health: Health = Health()
     contents: int = 0  # a hash that changes when its size may have
+    due: float = math.inf  # when it may need work though nothing has changed
 
 
 class Catalogue:
@@ -61,6 +64,7 @@ class Catalogue:
         self._sizes: dict[str, tuple[int, Size]] = {}
         self._not_git = -math.inf, dict[str, int]()  # until when it holds, and what was found
         self.unreadable: list[str] = []
+        self.watcher: Watcher | None = None  # is told of each folder before it is read
 
     @property
     def entries(self) -> Mapping[str, Entry]:
@@ -98,14 +102,49 @@ class Catalogue:
 
     def scan(self, *, only_changed: bool = False) -> None:
         """With `only_changed`, a repository whose fingerprint is the same is not surveyed again."""
-        assert self._settings.root
         with self._scanning:
             known, errors = (self._entries or {}) if only_changed else {}, list[OSError]()
-            repos = discover(self._settings.root, errors.append)
-            self._entries = {repo.name: self._look_at(repo, known.get(repo.name)) for repo in repos}
+            self._entries = {
+                repo.name: self._look_at(repo, known.get(repo.name)) for repo in self._find("", errors)
+            }
             self._sizes = {name: size for name, size in self._sizes.copy().items() if name in self._entries}
             self._not_git = self._not_git if only_changed else (-math.inf, {})
             self.unreadable = [f"{error.filename} cannot be read ({error.strerror})" for error in errors]
+
+    def scan_folder(self, folder: str) -> list[str]:
+        """Look afresh at one folder of the root, and name the repositories at or below it."""
+        root, errors = self._settings.root or "", list[OSError]()
+        with self._scanning:
+            if folder == root or self._entries is None or self.unreadable:
+                self.scan(only_changed=True)
+                return list(self.entries)
+            entries, above = self._entries, map(str, PurePath(os.path.relpath(folder, root)).parents)
+            # It may be a part of a repository that was still being made when it was first seen.
+            below = next((each for each in above if name_of(each) in entries), os.path.relpath(folder, root))
+            repos = () if os.path.islink(f"{root}/{below}") else self._find(below, errors)
+            found, prefix = {repo.name: self._look_at(repo, None) for repo in repos}, name_of(below) + "/"
+            others = {
+                name: entry for name, entry in self.entries.items() if not (name + "/").startswith(prefix)
+            }
+            self._entries = others | found
+            self.unreadable = [f"{error.filename} cannot be read ({error.strerror})" for error in errors]
+            return list(found)
+
+    def _find(self, below: str, errors: list[OSError]) -> Iterator[Repo]:
+        assert self._settings.root
+        watcher = self.watcher
+        for repo in discover(
+            self._settings.root, errors.append, below, watcher.add_folder if watcher else lambda folder: None
+        ):
+            if watcher:
+                watcher.add_repo(repo)
+            yield repo
+
+    def changed(self, name: str) -> None:
+        """After a job: look at once, and have a server see to whatever follows from that."""
+        self.refresh(name)
+        if self.watcher:
+            self.watcher.mark(name)
 
     def refresh(self, name: str) -> None:
         self._sizes.pop(name, None)
@@ -116,9 +155,11 @@ class Catalogue:
             except NotFound:
                 entries.pop(name, None)
 
-    def recover(self) -> None:
-        """Do the repairs that cannot wait, where the last scan found a need."""
-        for name in [name for name, entry in self.entries.items() if entry.to_recover]:
+    def recover(self, names: Iterable[str] | None = None) -> None:
+        """Do the repairs that cannot wait, in those of these repositories whose last survey found a need."""
+        for name in self.entries if names is None else names:
+            if not ((entry := self.get(name)) and entry.to_recover):
+                continue
             try:
                 with open_repository(name, self._settings) as repo:
                     recover(repo)
@@ -156,6 +197,7 @@ class Catalogue:
             to_recover = survey.moved_since_limbo_check or (
                 survey.gc_locked and left_by_dead_gc(repo.git_dir)
             )
+            is_running = survey.gc_locked and live_holder(repo.git_dir)
             health = survey.health._replace(
                 damage=survey.health.damage or tuple(broken_skeleton(repo.git_dir))
             )
@@ -163,12 +205,15 @@ class Catalogue:
             # It counts as needy, so that a job fails with the cause and somebody is told.
             why = f"It cannot be read ({error.strerror})."
             return Entry(repo.git_dir, Need(("cannot be read",), 1), excluded, why, now, None)
-        need = assess(self._plan_input(repo, survey))
+        state = self._plan_input(repo, survey)
+        # The locks and temporary files of a gc that is at work are no debris.
+        need = _NOTHING if is_running else assess(state)
         contents = hash((fingerprint, tuple(survey.packs), tuple(survey.limbo), survey.loose, need.reasons))
         if survey.limbo or survey.gc_locked:  # a fingerprint misses nested refs, and a gc's death
             fingerprint = None
+        due = now + settings.scan_every if survey.gc_locked or to_recover else next_need(state)
         need = need if need.reasons else _NOTHING
-        return Entry(repo.git_dir, need, excluded, None, now, fingerprint, to_recover, health, contents)
+        return Entry(repo.git_dir, need, excluded, None, now, fingerprint, to_recover, health, contents, due)
 
     def _plan_input(self, repo: Repo, survey: Survey) -> PlanInput:
         """Reading a config starts Git, so that is done only where it could change what a sweep does."""

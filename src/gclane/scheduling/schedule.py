@@ -1,8 +1,7 @@
-"""The schedule: scan the root, and queue the neediest repository whenever no other job runs or waits."""
+"""The schedule: queue the neediest repository whenever no other job runs or waits."""
 
 import json
 import logging
-import math
 import re
 import time
 from collections.abc import Callable
@@ -67,7 +66,7 @@ class Schedule:
         self._queued: dict[str, int] = {}  # times in a row, without the need going away in between
         self._held_since: float | None = None
         self._shared_at: float | None = None
-        self._next_scan, self._checks = -math.inf, CheckSchedule(env, catalogue)
+        self._checks, self._is_waiting = CheckSchedule(env, catalogue), False
         self.loop = Loop("schedule", self._step)
         env.database.changes.listeners.append(self.loop.wake)
 
@@ -87,6 +86,7 @@ class Schedule:
         records = self._env.history.gc_outcomes()
         needy = self._catalogue.neediest()
         self._queued = {name: self._queued[name] for name in needy if name in self._queued}
+        self._is_waiting = bool(needy)
         for name in needy:
             record = records.get(name, GcOutcomes())
             # A gc that is dated in the future ended at an unknown time.
@@ -128,11 +128,12 @@ class Schedule:
         return self._held_since is not None
 
     def _step(self) -> float:
-        if time.monotonic() >= self._next_scan:
-            self._next_scan = time.monotonic() + self._env.settings.scan_every
-            self._catalogue.scan(only_changed=True)
-            self._catalogue.recover()
-            self._env.history.trim_hourly()
-        if self._env.settings.auto:
-            self.queue_next()
-        return min(self._next_scan - time.monotonic(), self._checks.seconds_until_next(self._clock()))
+        """It is also woken by every change to a queue, and by a repository that has come to need work."""
+        self._env.history.trim_hourly()
+        if not self._env.settings.auto:
+            return HOUR
+        self.queue_next()
+        waiting = self._is_waiting or self._held_since is not None
+        return min(
+            self._env.settings.scan_every if waiting else HOUR, self._checks.seconds_until_next(self._clock())
+        )

@@ -8,6 +8,7 @@ from gclane.app import App
 from gclane.auth.caller import Caller
 from gclane.errors import Conflict, NotFound, Refused
 from gclane.queue.job import JobState, QueueStatus
+from gclane.queue.store import number_of
 from gclane.repo.names import account_of, no_such_repo, resolve
 from gclane.schemas import Page
 from gclane.tasks.gc.library import GcJob
@@ -16,6 +17,7 @@ from gclane.tasks.task import AnyJob, Body, RepoRequest, Task
 
 # Mixing the kinds reads every job before the page.
 MIXED_OFFSET = 10_000
+_RESULTS = (JobState.DONE, JobState.FAILED)
 
 
 class JobService:
@@ -51,11 +53,23 @@ class JobService:
         job = job or next(iter(self.app.history.page(1, kinds=[kind], subject=name)), None)
         return job and self._shown(job)
 
+    def newest_and_result(self, kind: str, name: str) -> tuple[AnyJob | None, AnyJob | None]:
+        """The last job, and the last one that ended done or failed."""
+        if (job := self.newest(kind, name)) is None or job.state in _RESULTS:
+            return job, job
+        pages = (
+            self.app.history.page(1, kinds=[kind], subject=name, state=state.value) for state in _RESULTS
+        )
+        result = max(
+            (each for page in pages for each in page), key=lambda each: number_of(each.id), default=None
+        )
+        return job, result and self._shown(result)
+
     def job(self, job_id: str, wait: float = 0) -> AnyJob:
         queue = self.app.env.queues.get(job_id.partition("-")[0])
         job = queue and (queue.get(job_id) or self.app.history.get(job_id))
         if not (queue and job and self.caller.may_see(job.subject)):
-            raise NotFound(f"There is no job {job_id[:40]!r}. Ids read like gc-7.")
+            raise NotFound(f"There is no job {job_id[:40]!r}. Ids read like gc-7.", code="no-job")
         if wait and not job.finished:
             with suppress(TimeoutError):
                 queue.wait(job_id, wait)

@@ -5,6 +5,7 @@ Outside a turn, every lockout has a live job or is marked as stranded. `recover`
 
 import logging
 import time
+import unicodedata
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any
@@ -62,7 +63,7 @@ class Purge(Task[PurgeOrder, PurgeReport]):
         return order.account
 
     def submit(self, request: PurgeRequest, caller: Caller) -> tuple[PurgeJob, bool]:
-        if request.confirm != request.account:
+        if _as_typed(request.confirm) not in map(_as_typed, (request.account, printable(request.account))):
             raise Refused("The confirmation is not the account's name, so nothing was purged.")
         return self.request(request.account, asked_by=caller.name, fingerprint=request.fingerprint)
 
@@ -218,3 +219,8 @@ class Purge(Task[PurgeOrder, PurgeReport]):
                     job, _ = self._begin(account, lockout, lockout.asked_by, lockout.previewed)
                     return f"{job.id} finishes the purge of {account}, which had begun to delete."
             return self._lockouts.settle(account)
+
+
+def _as_typed(name: str) -> str:
+    """Nobody can see, or type, which kind of space a name has, or how many."""
+    return " ".join(unicodedata.normalize("NFC", name).split())

@@ -45,7 +45,9 @@ def answer_with_problems(app: FastAPI) -> None:
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
         faults = (f"{'.'.join(map(str, fault['loc']))[:80]}: {fault['msg']}" for fault in error.errors()[:5])
-        return problem(422, f"{'; '.join(faults)}. Bodies are application/json; see /openapi.json.")
+        return problem(
+            422, f"{'; '.join(faults)}. Bodies are application/json; see /openapi.json.", code="malformed"
+        )
 
     @app.exception_handler(HTTPException)
     async def unroutable(request: Request, error: HTTPException) -> Response:

@@ -5,16 +5,21 @@ from gclane.errors import Note
 from gclane.monitoring.metrics import Metrics
 from gclane.monitoring.monitor import Monitor
 from gclane.scheduling.schedule import Schedule
+from gclane.scheduling.updates import Updates
 from gclane.settings import Settings
 from gclane.tasks.registry import box_locked_kinds
+from gclane.units import show_duration
 
 
 class ServerApp(App):
     def __init__(self, settings: Settings, url: str, *, monitored: bool = True) -> None:
         super().__init__(settings, embedded=False)
-        self.url, self._monitor = url, Monitor(self.settings, self._heavy_job)
+        schedule = Schedule(self.env, self.catalogue)
+        updates = Updates(self.settings, self.catalogue, schedule.loop.wake)
+        self.url, self._watcher = url, updates.watcher
+        self._monitor = Monitor(self.settings, self._heavy_job, self._watcher)
         self.metrics = Metrics(self.env, self.catalogue, self._monitor)
-        self._loops = [Schedule(self.env, self.catalogue).loop, *[self._monitor.loop] * monitored]
+        self._loops = [updates.loop, self._watcher.loop, schedule.loop, *[self._monitor.loop] * monitored]
 
     def start(self) -> None:
         super().start()
@@ -25,7 +30,11 @@ class ServerApp(App):
             self._opened.callback(loop.stop, wait=False)  # a scan of a large root takes seconds
 
     def alerts(self) -> list[Note]:
-        return super().alerts() + self._monitor.alerts()
+        alerts = super().alerts() + self._monitor.alerts()
+        if why := self._watcher.trouble:
+            every = show_duration(self.settings.scan_every)
+            alerts.append(Note("scanning", f"Changes are found by a scan every {every}, since {why}."))
+        return alerts
 
     def sign_in_link(self) -> str:
         """The code is in the fragment, which a browser sends to no server and so to no log."""

@@ -14,7 +14,7 @@ from gclane.repo.packs import Holders, install, pack_objects, retire, staging
 from gclane.repo.repository import Repository
 from gclane.repo.survey import EXPIRED, UNCHECKED, is_pushing
 from gclane.tasks.gc import compact
-from gclane.tasks.gc.indexes import drop_commit_graph
+from gclane.tasks.gc.indexes import drop_commit_graph, graph_may_name
 from gclane.tasks.gc.plan import PlanInput, packs_to_sort_out
 
 # Longer than nearly any hook, and short enough that a stalled push does not hold up the queue.
@@ -45,7 +45,8 @@ def expire_cruft(repo: Repository, state: PlanInput) -> None:
 
     try:
         in_limbo = [limbo.add(repo, stem) for stem in leaving]
-        drop_commit_graph(repo)  # one that names a missing commit breaks fetches
+        if graph_may_name(repo, leaving):  # a missing commit in it breaks fetches
+            drop_commit_graph(repo)
         repo.sound.update(in_limbo)  # the very files that are being retired
         retire(repo, leaving, Holders(repo, in_limbo))
         shallow.drop_expired(repo)

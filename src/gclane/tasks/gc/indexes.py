@@ -1,16 +1,22 @@
 """The files that make fetches fast. All of them can be made again from the objects."""
 
 import os
+import struct
+from collections.abc import Iterable
 from contextlib import suppress
 
 from gclane.errors import ErrorCode
-from gclane.fs import listing, remove
+from gclane.fs import head, listing, reading, remove
 from gclane.git.command import failure, may_pass
 from gclane.repo import refs
+from gclane.repo.packindex import PackIndex
 from gclane.repo.packs import drop_midx
 from gclane.repo.repository import Repository
 from gclane.repo.survey import graph_files, server_info_files
 from gclane.tasks.gc.plan import PlanInput
+
+# More new commits than a busy repository gains between two gcs; their filters take under a second.
+EVERYDAY_FILTERS = 2000
 
 
 def write_bitmap(repo: Repository, state: PlanInput) -> None:
@@ -29,12 +35,51 @@ def write_bitmap(repo: Repository, state: PlanInput) -> None:
 
 
 def write_commit_graph(repo: Repository, state: PlanInput) -> None:
-    command = ("commit-graph", "write", "--reachable", "--split", "--progress")
+    # Git reuses the filters that are there. Replacing the chain also drops commits that became unreachable.
+    split, most = ("--split=replace", -1) if state.rewrites_graph else ("--split", EVERYDAY_FILTERS)
+    command = (
+        "commit-graph",
+        "write",
+        "--reachable",
+        split,
+        "--changed-paths",
+        f"--max-new-filters={most}",
+        "--progress",
+    )
     if _tried_in_vain(repo, *command):
         drop_commit_graph(repo)  # it may name a commit that somebody pruned
         with repo.room_for(0):
             repo.git(*command)
     _touch(*graph_files(repo.git_dir))
+
+
+def graph_may_name(repo: Repository, stems: Iterable[str]) -> bool:
+    """False only if no commit-graph lists an object of these packs; see gitformat-commit-graph(5)."""
+    length = repo.config.id_length
+    indexes = [PackIndex(stem, length) for stem in stems]
+    layers = [
+        entry.path
+        for name, entry in listing(repo.objects + "/info/commit-graphs").items()
+        if name.endswith(".graph")
+    ]
+    for path in filter(os.path.lexists, [graph_files(repo.git_dir)[0], *layers]):
+        header = head(path, 44).ljust(44)
+        fan_out_chunk, fan_outs_at, id_chunk, ids_at, end = struct.unpack(">8x4sQ4sQ4xQ", header)
+        bounds = [0, *struct.unpack(">256I", head(path, min(fan_outs_at, 1024) + 1024)[-1024:].ljust(1024))]
+        if (fan_out_chunk, id_chunk, end - ids_at) != (
+            b"OIDF",
+            b"OIDL",
+            bounds[-1] * length,
+        ) or bounds != sorted(bounds):
+            return True
+        with reading(path) as file:
+            file.seek(ids_at)
+            for fan_out in range(256):
+                table = file.read((bounds[fan_out + 1] - bounds[fan_out]) * length)
+                ids = {table[at : at + length] for at in range(0, len(table), length)}
+                if any(not ids.isdisjoint(index.ids(fan_out)) for index in indexes):
+                    return True
+    return False
 
 
 def drop_commit_graph(repo: Repository) -> None:

@@ -1,16 +1,20 @@
 """Whether a sweep should pick a repository, and the notes on why its bytes are still there."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from gclane.errors import Note
+from gclane.repo.debris import STALE_LOCK
 from gclane.tasks.gc.plan import MEASURE_EVERY, PlanInput, Step, is_measuring_due, packs_to_merge, size_of
-from gclane.units import plural, show_day, show_size
+from gclane.units import MINUTE, plural, show_day, show_size
 
 # For sweeps: where lookups and ref listings begin to slow measurably. Gitaly's figures are alike.
 SWEEP_LOOSE, SWEEP_PACKS, SWEEP_REFS = 1000, 8, 250
 # A note on fewer bytes than this would only be noise.
 WORTH_SAYING = 100_000
+# Work that waits for full_hours asks this often whether they have begun; nobody sets a shorter window.
+HOURS_LOOK = 30 * MINUTE
 
 
 class Need(NamedTuple):
@@ -68,3 +72,14 @@ def assess(state: PlanInput) -> Need:
         if any(pack.since + state.policy.limbo > since for pack in state.expired_limbo):
             pressing["limbo to empty"] = 1
     return Need(tuple(pressing), sum(pressing.values()))
+
+
+def next_need(state: PlanInput) -> float:
+    """When time alone may next change what `assess` says, apart from what can wait for hours."""
+    survey, now = state.survey, state.now
+    moments = [age + state.grace for pack in state.cruft for age in pack.ages or ()]
+    moments += (pack.since + state.policy.limbo for pack in survey.limbo)
+    moments.append(survey.refs_changed + STALE_LOCK + MINUTE)  # a dead push's lock refuses other pushes
+    if state.policy.full_hours and is_measuring_due(survey, now):
+        moments.append(now + HOURS_LOOK)
+    return min((moment for moment in moments if moment > now), default=math.inf)

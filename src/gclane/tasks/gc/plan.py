@@ -105,6 +105,12 @@ class PlanInput:
         )
 
     @property
+    def rewrites_graph(self) -> bool:
+        """After a full repack, and after an expiry that had to drop the commit-graph."""
+        dropped = Step.EXPIRE_CRUFT in self.so_far.tried and not self.survey.graph_written
+        return self.order.full or Step.REPACK_FULL in self.so_far.tried or dropped
+
+    @property
     def cruft(self) -> list[Pack]:
         return [pack for pack in self.survey.packs if pack.cruft and not pack.kept]
 
@@ -223,6 +229,8 @@ def _why_write_commit_graph(state: PlanInput) -> str | None:
     # A borrower reads its lender's graph; one of its own would break whenever that one is rewritten.
     if not (state.config.commit_graph and survey.has_refs) or survey.borrows or survey.cut_history:
         return None
+    if state.rewrites_graph:
+        return "every commit gets a changed-path filter"
     reason = "new commits are not in it" if survey.graph_written else "no commit-graph"
     return reason if _is_outdated(state, survey.graph_written) else None
 

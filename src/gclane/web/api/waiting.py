@@ -1,48 +1,73 @@
-"""Holding an answer until a job ends, without holding a thread."""
+"""Holding an answer until a job ends, without holding a thread. One query serves all who wait."""
 
 import asyncio
+from collections import defaultdict
 from contextlib import suppress
 
 from starlette.concurrency import run_in_threadpool
 
-from gclane.db.database import Changes
+from gclane.app import App
+from gclane.errors import Unavailable
 from gclane.service import Service
 from gclane.tasks.task import AnyJob
 
+# Between two queries, so that a run of very short jobs is not slowed by them. Nobody notices the wait.
+PAUSE_SECONDS = 0.02
+
 
 class Waiters:
-    def __init__(self, changes: Changes) -> None:
+    def __init__(self, app: App) -> None:
+        self._queues = app.env.queues
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._waiting: set[asyncio.Event] = set()
-        self._released = False
-        changes.listeners.append(self._changed)
+        self._waiting: dict[asyncio.Event, AnyJob] = {}
+        self._looking: asyncio.Task[None] | None = None
+        self._released = self._outdated = False
+        app.database.changes.listeners.append(self._changed)
 
     async def job(self, service: Service, job_id: str, seconds: float) -> AnyJob:
-        self._loop = loop = asyncio.get_running_loop()
-        deadline, changed = loop.time() + seconds, asyncio.Event()
-        self._waiting.add(changed)
+        self._loop = asyncio.get_running_loop()
+        job = await run_in_threadpool(service.job, job_id)
+        if job.finished or self._released or not seconds:
+            return job
+        self._waiting[ended := asyncio.Event()] = job
+        self._start_looking()  # it may have ended since it was read
         try:
-            while True:
-                changed.clear()
-                job = await run_in_threadpool(service.job, job_id)
-                if job.finished or self._released or loop.time() >= deadline:
-                    return job
-                with suppress(TimeoutError):
-                    async with asyncio.timeout_at(deadline):
-                        await changed.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await ended.wait()
         finally:
-            self._waiting.remove(changed)
+            del self._waiting[ended]
+        return await run_in_threadpool(service.job, job_id)
 
     def release(self) -> None:
         """Answer everybody now, because the server is stopping."""
         self._released = True
-        self._changed()
-
-    def _changed(self) -> None:
-        if self._loop and self._waiting:
-            with suppress(RuntimeError):  # the loop has just closed
-                self._loop.call_soon_threadsafe(self._wake)
-
-    def _wake(self) -> None:
         for waiter in self._waiting:
             waiter.set()
+
+    def _changed(self) -> None:
+        if self._loop and self._waiting and not self._outdated:
+            with suppress(RuntimeError):  # the loop has just closed
+                self._loop.call_soon_threadsafe(self._start_looking)
+
+    def _start_looking(self) -> None:
+        self._outdated = True
+        if not self._looking or self._looking.done():
+            self._looking = asyncio.create_task(self._look())
+
+    async def _look(self) -> None:
+        while self._outdated:
+            self._outdated, waiting = False, dict(self._waiting)
+            live = await run_in_threadpool(self._live_among, list(waiting.values()))
+            for waiter, job in waiting.items():
+                if job.id not in live:
+                    waiter.set()
+            await asyncio.sleep(PAUSE_SECONDS)
+
+    def _live_among(self, jobs: list[AnyJob]) -> set[str]:
+        by_kind = defaultdict(set)
+        for job in jobs:
+            by_kind[job.kind].add(job.id)
+        with suppress(Unavailable):  # each waiter then meets it, and answers with it
+            return {id for kind, ids in by_kind.items() for id in self._queues[kind]._live_among(ids)}
+        return set()

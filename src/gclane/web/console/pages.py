@@ -1,11 +1,13 @@
 """The console's pages. They only read; every button posts to the API."""
 
+import json
 from typing import Annotated, Any, Literal, cast
 
 from fastapi import APIRouter, FastAPI, Query, Request, Response
 from fastapi.routing import APIRoute
 from fastapi.staticfiles import StaticFiles
 from pydantic import Field
+from pydantic_core import to_jsonable_python
 
 from gclane.queue.job import JobState
 from gclane.schemas import RepoSort
@@ -61,7 +63,7 @@ def repositories(
         service,
         "repositories",
         page=page,
-        rows=[(repo, service.newest("gc", repo.name)) for repo in repos],
+        rows=[(repo, *service.newest_and_result("gc", repo.name)) for repo in repos],
         damaged=[repo for repo in urgent if repo.damage],
         failing=[repo for repo in urgent if repo.failures and not repo.damage],
         few=FEW,
@@ -84,7 +86,7 @@ def repository(request: Request, service: CallersService, name: Name) -> Respons
         name=name,
         repo=summary,
         job=service.newest("gc", name),
-        inspection=service.newest("inspect", name),
+        inspections=service.newest_and_result("inspect", name),
         check=service.newest("check", name),
         repair=service.newest("repair", name),
         runs=runs,
@@ -121,6 +123,13 @@ def queue(request: Request, service: CallersService, offset: Offset = 0) -> Resp
         this_lane=service.app.database.lane,
         offset=offset,
     )
+
+
+@router.get("/job")
+def job(request: Request, service: CallersService, id: Name) -> Response:
+    found = service.job(id)
+    report = json.dumps(to_jsonable_python(found.report), indent=2).splitlines() if found.report else []
+    return _page(request, service, "job", job=found, report=report, paused=service.queue(found.kind).paused)
 
 
 @router.get("/space")

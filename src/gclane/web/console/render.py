@@ -17,6 +17,9 @@ from markupsafe import Markup
 from gclane.tasks.formatting import details, outcome, tags
 from gclane.tasks.registry import TASKS
 from gclane.units import DAY, HOUR, MINUTE, plural, printable, show_duration, show_size
+from gclane.web.access import CSRF_HEADER
+from gclane.web.console.wording import for_a_page
+from gclane.web.problems import problem
 
 STATIC = Path(__file__).with_name("static")
 # Sent by console.js, which wants only the part of a page that changes, and errors as the API gives them.
@@ -53,6 +56,9 @@ def as_pages(handler: ErrorHandler, paths: set[str]) -> ErrorHandler:
 
     async def handle(request: Request, error: Exception) -> Response:
         answer, path = await handler(request, error), request.url.path
+        if path in paths or CSRF_HEADER in request.headers:
+            body = json.loads(bytes(answer.body))
+            answer = problem(answer.status_code, for_a_page(body["code"], body["detail"]), code=body["code"])
         lost = answer.status_code == 404 and "text/html" in request.headers.get("Accept", "")
         for_a_person = path in paths or (lost and not path.startswith("/v1/"))
         if request.method != "GET" or FRAGMENT_HEADER in request.headers or not for_a_person:

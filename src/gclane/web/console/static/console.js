@@ -15,7 +15,7 @@ const byId = (id) => document.getElementById(id);
 const posting = new WeakSet();
 const loaded = new WeakMap();
 const pins = new Map();
-let timer, latest = 0, pointerIsDown = false, heardAt = new Date();
+let timer, latest = 0, pointerIsDown = false, pressWentUnanswered = false, heardAt = new Date();
 
 class Trouble extends Error {
   constructor(message, status) {
@@ -97,6 +97,7 @@ function showContact(trouble) {
 
 function showNotice(words, tone) {
   const banner = byId("notice");
+  pressWentUnanswered = false;
   banner.firstElementChild.textContent = words;
   banner.className = `banner ${tone}`;
   banner.hidden = !words;
@@ -120,6 +121,7 @@ async function refresh() {
     if (!pointerIsDown) morph(byId("page"), fresh);
     heardAt = new Date();
     showContact(null);
+    if (pressWentUnanswered) showNotice("The server is back. Press again if nothing has happened.", "warn");
     loadParts();
   } catch (trouble) {
     if (turn !== latest) return;
@@ -152,6 +154,7 @@ async function post(source, fields) {
     loaded.delete(source.closest("[data-load]"));
   } catch (trouble) {
     if (trouble.status !== 401) showNotice(trouble.message, "bad");
+    pressWentUnanswered = !trouble.status;
   }
   await refresh();
   posting.delete(source);

@@ -1,0 +1,55 @@
+"""The verb that keeps heavy work out while a command, such as a backup, runs."""
+
+import fcntl
+import os
+import signal
+import subprocess
+from typing import Annotated
+
+import typer
+
+from gclane.cli.show import complain
+from gclane.cli.target import Config, Root
+from gclane.queue.boxlock import BoxLock
+from gclane.settings import load_settings
+
+# As a shell reports them.
+NOT_EXECUTABLE, NOT_FOUND, SIGNALLED = 126, 127, 128
+
+
+def hold(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND")],
+    root: Root = None,
+    config: Config = None,
+) -> None:
+    """Run a command, such as a backup, while no gc or other heavy job runs. Exits as the command does."""
+    fd = wait_for_box_lock(load_settings(config, root=root).lock)
+    try:
+        # The command inherits the lock, so that it stays held if only this process is killed.
+        with subprocess.Popen(command, pass_fds=[fd]) as child:
+            signal.signal(signal.SIGINT, lambda *_: None)  # a terminal sends it to the command too
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                if signal.getsignal(number) is not signal.SIG_IGN:
+                    signal.signal(number, lambda received, _: child.send_signal(received))
+        status = child.returncode if child.returncode >= 0 else SIGNALLED - child.returncode
+    except OSError as error:
+        complain(f"{command[0]} cannot be run ({error.strerror}). Give a program, as in: hold -- rsync ...")
+        status = NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_EXECUTABLE
+    fcntl.flock(fd, fcntl.LOCK_UN)  # also for whatever the command left running
+    os.close(fd)
+    raise typer.Exit(status)
+
+
+def wait_for_box_lock(path: str) -> int:
+    """The descriptor that holds it."""
+    told = set[str]()
+
+    def keep_waiting(holder: str) -> bool:
+        if not told:
+            told.add(holder)
+            complain(f"Waiting for {holder}.")
+        return True
+
+    fd = BoxLock(path).acquire(keep_waiting)
+    assert fd is not None
+    return fd

@@ -1,0 +1,110 @@
+"""The verbs that put gclane on a box as a service, and take it off."""
+
+import os
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gclane.cli.hold import wait_for_box_lock
+from gclane.cli.show import complain, say
+from gclane.cli.target import Config, Root, Target
+from gclane.errors import JobFailure, Refused
+from gclane.repo.names import discover
+from gclane.settings import SYSTEM_CONFIG, Settings, load_settings
+from gclane.state import running_servers, state_folder
+from gclane.units import plural
+
+if TYPE_CHECKING:
+    from gclane.install.service import Step
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the steps, and change nothing.")]
+
+
+def install(folder: Annotated[str, typer.Argument(metavar="ROOT")], dry_run: DryRun = False) -> None:
+    """Set up and start the systemd service for a root. Run it again after an upgrade."""
+    from gclane.install.service import CONFIG, Installation, run_as
+
+    settings = _installed(folder) if CONFIG.exists() else load_settings(root=folder)
+    installation = Installation(settings)
+    user, repos = installation.user, plural(installation.repos, "repository")
+    say(f"{settings.root}: {installation.host}, {repos}, served as {user.pw_name}.")
+    if not dry_run:
+        installation.check()
+    _take(installation.steps(), dry_run)
+    say(f"    gclane doctor --fix, as {user.pw_name}")
+    if dry_run:
+        return say("Nothing was changed.")
+    say(f"gclane is running. For a link to the console: sudo -Hu {user.pw_name} gclane sign-in")
+    raise typer.Exit(run_as(user, installation.program, "doctor", "--fix", "--config", SYSTEM_CONFIG))
+
+
+def _installed(folder: str) -> Settings:
+    """The settings that the service will read, which are kept."""
+    for variable in [name for name in os.environ if name.startswith("GCLANE_")]:
+        del os.environ[variable]
+    settings = load_settings(SYSTEM_CONFIG)
+    if settings.root != os.path.realpath(folder):
+        raise Refused(f"{SYSTEM_CONFIG} has the root {settings.root}. Give that, or edit the file first.")
+    return settings
+
+
+def uninstall(dry_run: DryRun = False, root: Root = None, config: Config = None) -> None:
+    """Remove the service, give Git its gc back, put limbo back, and leave no file in any repository."""
+    from gclane.install.service import UNIT, removal_steps, run_as, user_of
+
+    target = Target(root, config)
+    folder, settings = target.require_root(), target.settings
+    # Another user's part of the work is done as that user, who finds the service stopped.
+    is_ours = os.geteuid() == 0 and UNIT.exists() and load_settings(SYSTEM_CONFIG).root == folder
+    _take(removal_steps(stopped=False) if is_ours else (), dry_run)
+    owner = os.stat(settings.state).st_uid if os.path.isdir(settings.state) else os.geteuid()
+    if os.geteuid() == 0 and owner != 0:
+        options = ["--root", folder, "--config", config or SYSTEM_CONFIG, *["--dry-run"] * dry_run]
+        status = run_as(user_of(owner), os.path.realpath(sys.argv[0]), "uninstall", *options)
+    else:
+        status = _leave_repositories(settings, folder, dry_run)
+    _take(removal_steps(stopped=True) if is_ours and not status else (), dry_run)
+    raise typer.Exit(status)
+
+
+def _leave_repositories(settings: Settings, root: str, dry_run: bool) -> int:
+    from gclane.doctor.findings import Doctor
+    from gclane.install.leaving import has_our_files, leave
+
+    if not dry_run:
+        if any(server.root == root for server in running_servers(settings.state)):
+            raise Refused(
+                "A server is running for this root. Stop it, or run this as root to remove the service."
+            )
+        wait_for_box_lock(settings.lock)
+    errors: list[OSError] = []
+    repos = [repo for repo in discover(root, errors.append) if has_our_files(repo.git_dir)]
+    say("    give Git its own gc back, as gclane doctor --undo does")
+    say(f"    put limbo back and remove gclane's files, in {plural(len(repos), 'repository')}")
+    if dry_run:
+        say("Nothing was changed.")
+        return 0
+    troubles = Doctor(settings).undo().troubles + [f"{error.filename} ({error.strerror})" for error in errors]
+    kept_in = state_folder(settings.state, root) / "damaged"
+    for repo in repos:
+        try:
+            if leave(repo, settings, kept_in):
+                say(f"The damaged files that were set aside in {repo.name} are now in {kept_in}.")
+        except JobFailure as failure:
+            troubles.append(f"{repo.name}: {failure}")
+    for trouble in troubles:
+        complain(f"Not done, so run this again: {trouble}")
+    say(f"The config and the state in {settings.state} are kept. Delete them if you do not come back.")
+    return int(bool(troubles))
+
+
+def _take(steps: Iterable["Step"], dry_run: bool) -> None:
+    for step in steps:
+        say(f"    {step.description}")
+        try:
+            if not dry_run:
+                step.do()
+        except OSError as error:
+            raise Refused(f"That failed ({error.strerror}). Remove the cause and run this again.") from None

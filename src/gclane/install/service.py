@@ -1,0 +1,202 @@
+"""The steps that install the systemd service for a root, and that remove it."""
+
+import grp
+import json
+import os
+import pwd
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+from gclane.errors import Refused
+from gclane.git.owner import Owner
+from gclane.hosts.gitea.home import find_gitea
+from gclane.hosts.gitolite import is_gitolites
+from gclane.repo.names import discover
+from gclane.settings import SYSTEM_CONFIG, Settings
+from gclane.state import running_servers
+
+UNIT, TMPFILES = Path("/etc/systemd/system/gclane.service"), Path("/etc/tmpfiles.d/gclane.conf")
+CONFIG, LINK, GROUP, STATE = Path(SYSTEM_CONFIG), Path("/usr/bin/gclane"), "gclane", "/var/lib/gclane"
+# A server is ready in a second or two; this allows for a box that is swapping.
+START_SECONDS = 60
+# Without the second line, systemd can drop CAP_SETUID as it installs the system call filter.
+_ROOT_CAPABILITIES = (
+    "CapabilityBoundingSet=CAP_SETUID CAP_SETGID CAP_DAC_OVERRIDE CAP_FOWNER CAP_KILL CAP_LEASE "
+    "CAP_SYS_PTRACE\n"
+    "AmbientCapabilities=CAP_SETUID CAP_SETGID"
+)
+_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+class Step(NamedTuple):
+    description: str
+    do: Callable[[], object]
+
+
+class Installation:
+    """What is worked out about a root: who runs the service, and which host serves it."""
+
+    def __init__(self, settings: Settings) -> None:
+        assert settings.root
+        self.root, self.state = settings.root, settings.state if CONFIG.exists() else STATE
+        if not self.root.isprintable():
+            raise Refused("A unit cannot name this root, whose path has a control character. Rename it.")
+        repos = list(discover(self.root, lambda error: None))
+        owners = {os.stat(repo.git_dir).st_uid for repo in repos} or {os.stat(self.root).st_uid}
+        self.user = user_of(owners.pop() if len(owners) == 1 else 0)
+        self.program = os.path.realpath(sys.argv[0])
+        gitea = find_gitea(self.root, [repo.git_dir for repo in repos], Owner.of(self.root), None)
+        self.host = (
+            "Gitea or Forgejo" if gitea else "gitolite" if any(map(is_gitolites, repos)) else "plain Git"
+        )
+        self.repos = len(repos)
+
+    def steps(self) -> Iterator[Step]:
+        """Only what is not done yet."""
+        name, groups = self.user.pw_name, {group.gr_name: group.gr_mem for group in grp.getgrall()}
+        if GROUP not in groups:
+            yield _command("groupadd", "--system", GROUP)
+        if self.user.pw_uid and name not in groups.get(GROUP, ()):
+            yield _command("usermod", "--append", "--groups", GROUP, name)
+        if not (shutil.which("gclane", path=_PATH) or LINK.is_symlink()):
+            yield Step(f"link {LINK} to {self.program}", partial(LINK.symlink_to, self.program))
+        if not CONFIG.exists():
+            config = _template("config.toml").replace('"/srv/git"', json.dumps(self.root, ensure_ascii=False))
+            yield _file(CONFIG, config, GROUP)
+        if not TMPFILES.exists():
+            yield _file(TMPFILES, _template("gclane.tmpfiles"))
+        yield _command("systemd-tmpfiles", "--create", str(TMPFILES))
+        unit = self.unit()
+        if changed := not UNIT.exists() or UNIT.read_text() != unit:
+            if UNIT.exists():
+                yield Step(f"keep the old unit as {UNIT}.old", partial(shutil.copy, UNIT, f"{UNIT}.old"))
+            yield _file(UNIT, unit)
+        yield _command("systemctl", "daemon-reload")
+        yield _command("systemctl", "enable", "--quiet", "gclane")
+        yield _command("systemctl", "restart" if changed else "start", "gclane")
+        yield Step("wait until the server answers", self._wait)
+
+    def unit(self) -> str:
+        """It names the version, so that an upgrade changes it, which restarts the service."""
+        writable = [self.root, *[self.state] * (self.state != STATE)]
+        values = {
+            "ExecStart": f"{_quoted(self.program)} serve --config {CONFIG}",
+            "User": self.user.pw_name,
+            "ReadWritePaths": " ".join(map(_quoted, writable)),
+        }
+        body = _template("gclane.service").partition("\n")[2]
+        body = re.sub(rf"(?m)^({'|'.join(values)})=.*", lambda line: f"{line[1]}={values[line[1]]}", body)
+        if not self.user.pw_uid:
+            body = body.replace("CapabilityBoundingSet=", _ROOT_CAPABILITIES)
+        return (
+            f"# Written by gclane install {version('gclane')}. Change it with systemctl edit gclane.\n{body}"
+        )
+
+    def check(self) -> None:
+        """Refuse before anything is changed."""
+        if os.geteuid() != 0:
+            raise Refused("Installing a service takes root. Run it with sudo, or see it with --dry-run.")
+        if not has_systemd():
+            raise Refused("systemd is not running here. Have your own init system run: gclane serve ROOT")
+        try:
+            status = run_as(self.user, self.program, "--version", quiet=True)
+        except OSError:
+            status = 1
+        if status:
+            raise Refused(
+                f"The user {self.user.pw_name} cannot run {self.program}. Install it where all can: "
+                "python3 -m venv /opt/gclane && /opt/gclane/bin/pip install ."
+            )
+
+    def _wait(self) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while not any(server.root == self.root for server in running_servers(self.state)):
+            if time.monotonic() > deadline or _run("systemctl", "is-active", "gclane").returncode:
+                raise Refused("The service did not start. journalctl -u gclane says why; then install again.")
+            time.sleep(0.1)
+
+
+def removal_steps(*, stopped: bool) -> Iterator[Step]:
+    """Those that stop the service, or those that follow once it is `stopped`."""
+    if UNIT.exists() and has_systemd() and not stopped:
+        yield _command("systemctl", "disable", "--quiet", "--now", "gclane")
+    if UNIT.exists() and stopped:
+        for path in filter(os.path.lexists, (UNIT, TMPFILES, Path(f"{UNIT}.old"))):
+            yield Step(f"remove {path}", path.unlink)
+        if has_systemd():
+            yield _command("systemctl", "daemon-reload")
+
+
+def has_systemd() -> bool:
+    return os.path.isdir("/run/systemd/system")  # as sd_booted(3) tells
+
+
+def user_of(uid: int) -> pwd.struct_passwd:
+    try:
+        return pwd.getpwuid(uid)
+    except KeyError:
+        raise Refused(
+            f"The files belong to user {uid}, who has no account here. Add one with useradd."
+        ) from None
+
+
+def run_as(user: pwd.struct_passwd, *command: str, quiet: bool = False) -> int:
+    """As `sudo -Hu` would run it. Its exit status."""
+    output = subprocess.DEVNULL if quiet else None
+    return subprocess.run(
+        command,
+        cwd="/",
+        env={"HOME": user.pw_dir, "PATH": _PATH, "LANG": "C.UTF-8"},
+        user=user.pw_uid,
+        group=user.pw_gid,
+        extra_groups=os.getgrouplist(user.pw_name, user.pw_gid),
+        stdout=output,
+        stderr=output,
+    ).returncode
+
+
+def _template(name: str) -> str:
+    return Path(__file__).with_name(name).read_text()
+
+
+def _quoted(path: str) -> str:
+    """As systemd.syntax(7) quotes, with no specifier left in it."""
+    return (
+        path if re.fullmatch(r"[\w./-]+", path) else json.dumps(path, ensure_ascii=False).replace("%", "%%")
+    )
+
+
+def _file(path: Path, text: str, private_to: str | None = None) -> Step:
+    def write() -> None:
+        if not path.parent.exists():
+            path.parent.mkdir(parents=True)
+            path.parent.chmod(0o755)
+        (draft := path.with_name(f".{path.name}.new")).write_text(text)
+        shutil.chown(draft, 0, private_to or 0)
+        draft.chmod(0o640 if private_to else 0o644)
+        draft.replace(path)
+
+    return Step(f"write {path}", write)
+
+
+def _command(*words: str) -> Step:
+    def run() -> None:
+        if (done := _run(*words)).returncode:
+            raise Refused(
+                f"{shlex.join(words)} failed: {done.stderr.strip()} Remove the cause and run this again."
+            )
+
+    return Step(shlex.join(words), run)
+
+
+def _run(*words: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(words, env={"PATH": _PATH}, capture_output=True, text=True, errors="replace")

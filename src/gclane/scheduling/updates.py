@@ -1,0 +1,69 @@
+"""Keeping a server's catalogue current: from inotify where that works, and by scans."""
+
+import math
+import time
+from collections.abc import Callable
+
+from gclane.loop import Loop
+from gclane.scheduling.catalogue import Catalogue
+from gclane.scheduling.watcher import Watcher
+from gclane.settings import Settings
+
+# Beside inotify, a scan finds only what ages over days. This many times `scan_every` is 6 hours by default.
+WATCHED_SCANS = 360
+# A push is a burst of changes. Looking once it is over saves looking twice, and nobody notices the wait.
+SETTLE_SECONDS = 0.25
+
+
+class Updates:
+    def __init__(self, settings: Settings, catalogue: Catalogue, updated: Callable[[], None]) -> None:
+        """`updated` is called when some repository may have come to need work."""
+        assert settings.root
+        self._settings, self._catalogue, self._updated = settings, catalogue, updated
+        self.loop = Loop("scan", self._step)
+        self.watcher = catalogue.watcher = Watcher(settings.root, self.loop.wake)
+        self._scanned_at = self._tried_at = -math.inf
+        self._due: dict[str, float] = {}  # by the wall clock, as ages on the disk are
+        self._looked_at = -math.inf
+
+    def _step(self) -> float:
+        catalogue, every = self._catalogue, self._settings.scan_every
+        self.loop.stopping.wait(max(0, self._looked_at + SETTLE_SECONDS - time.monotonic()))
+        self._looked_at = now = time.monotonic()
+        changed = self.watcher.take()
+        if self.watcher.may_restart or now >= self._tried_at + WATCHED_SCANS * every:
+            self._scanned_at = self._tried_at = now
+            self.watcher.start_watching()
+            catalogue.scan()
+            self.watcher.scanned()
+            names = set(catalogue.entries)
+        elif not self.watcher.is_watching and now >= self._scanned_at + every:
+            self._scanned_at = now
+            catalogue.scan(only_changed=True)
+            names = set(catalogue.entries)
+        else:
+            names = set()
+        for folder in sorted(changed.folders):
+            names.update(catalogue.scan_folder(folder))
+        if names:  # repositories may have come or gone
+            self._updated()
+        for name in changed.repos | {name for name, due in self._due.items() if due <= time.time()}:
+            catalogue.refresh(name)
+            names.add(name)
+        catalogue.recover(names)
+        self._note_needs(names)
+        scan = (
+            self._tried_at + WATCHED_SCANS * every if self.watcher.is_watching else self._scanned_at + every
+        )
+        return min(scan - time.monotonic(), min(self._due.values(), default=math.inf) - time.time())
+
+    def _note_needs(self, names: set[str]) -> None:
+        needy = False
+        for name in names:
+            self._due.pop(name, None)
+            if entry := self._catalogue.get(name):
+                needy |= bool(entry.need.reasons)
+                if entry.due < math.inf:
+                    self._due[name] = entry.due
+        if needy:
+            self._updated()

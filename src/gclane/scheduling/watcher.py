@@ -1,0 +1,160 @@
+"""Watching a root with inotify, so that a server looks only at what has changed.
+
+Once a change may have been missed, all watches are given back and `trouble` says why. The schedule then
+scans, as it would with no inotify, and tries again now and then.
+"""
+
+import errno
+import logging
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from gclane.fs import is_within, listing
+from gclane.loop import Loop
+from gclane.repo.names import Repo, may_hold_repos
+from gclane.repo.record import RECORD
+from gclane.units import MINUTE
+from gclane.watch import Change, Watch
+
+log = logging.getLogger("gclane")
+
+# Every push, fetch and gc adds or renames a file in one of these, or in a folder below refs.
+WATCHED = ("", "objects", "objects/pack", "reftable")
+# Events are read in batches, because a push or a gc causes hundreds. The kernel holds 16,384.
+BATCH_SECONDS = 0.02
+# Only so that a watch which was given up is closed in the end.
+LONGEST_READ = 10 * MINUTE
+# By these a folder becomes a repository, or stops being one.
+_DECISIVE = frozenset({"", "HEAD", "config", "objects", "refs", ".git"})
+# A job's end has its repository looked at anyway, and a look at limbo takes the locks.
+_OURS = (RECORD, "gc.pid", "maintenance.lock")
+
+
+class Folder(NamedTuple):
+    path: str
+    repo: Repo | None = None  # whose Git folder it is in
+
+
+class Changed(NamedTuple):
+    repos: set[str]  # by name
+    folders: set[str]  # paths at or below which repositories may have come or gone
+
+
+class Watcher:
+    def __init__(self, root: str, notify: Callable[[], None]) -> None:
+        self.trouble: str | None = None
+        self.observers: list[Callable[[Change[Folder]], None]] = []
+        self.loop = Loop("watcher", self._read)
+        self._root, self._notify = root, notify
+        self._watch: Watch[Folder] | None = None
+        self._lock = threading.RLock()
+        self._changed = Changed(set(), set())
+        self._overflowed = False
+
+    @property
+    def is_watching(self) -> bool:
+        return self._watch is not None
+
+    @property
+    def may_restart(self) -> bool:
+        """An overflow passes at once. A limit or a file system is tried again only after hours."""
+        return self._overflowed
+
+    def start_watching(self) -> None:
+        """Before a whole scan, which adds every folder."""
+        with self._lock:
+            self._overflowed = False
+            try:
+                self._watch = self._watch or Watch()
+            except OSError as error:
+                self._give_up(error)
+        self.loop.wake()
+
+    def scanned(self) -> None:
+        if self._watch and self.trouble:
+            self.trouble = None
+            log.info("watching %s with inotify again", self._root)
+
+    def add_folder(self, path: str) -> None:
+        self._add(Folder(path))
+
+    def add_repo(self, repo: Repo) -> None:
+        for below in WATCHED:
+            self._add(Folder(f"{repo.git_dir}/{below}".rstrip("/"), repo))
+        self._add_tree(repo.git_dir + "/refs", repo)
+
+    def mark(self, name: str) -> None:
+        """Count a repository as changed."""
+        with self._lock:
+            self._changed.repos.add(name)
+        self._notify()
+
+    def take(self) -> Changed:
+        with self._lock:
+            changed, self._changed = self._changed, Changed(set(), set())
+        return changed
+
+    def _add_tree(self, path: str, repo: Repo) -> None:
+        pending = [path]
+        while pending and self._watch:
+            self._add(Folder(path := pending.pop(), repo))
+            with suppress(OSError):  # its survey reports that
+                pending += (
+                    entry.path for entry in listing(path).values() if entry.is_dir(follow_symlinks=False)
+                )
+
+    def _add(self, folder: Folder) -> None:
+        with self._lock:
+            try:
+                if self._watch:
+                    self._watch.add(folder.path, folder, touches=True)
+            except PermissionError:  # its parent reports a change of mode
+                pass
+            except OSError as error:
+                self._give_up(error)
+
+    def _give_up(self, error: OSError) -> None:
+        if self.trouble != error.strerror:
+            log.warning("inotify is given up, and the root is scanned instead: %s", error.strerror)
+        if self._watch:
+            self._watch.forget(lambda folder: True)
+        self._watch, self.trouble, self._overflowed = None, error.strerror, error.errno == errno.EOVERFLOW
+        self._notify()
+
+    def _read(self) -> float | None:
+        if not (watch := self._watch):
+            return None
+        watch.wait(LONGEST_READ)
+        with self._lock:
+            try:
+                for change in watch.changes() if watch is self._watch else ():
+                    self._note(change)
+            except OSError as error:
+                self._give_up(error)
+            if any(self._changed):
+                self._notify()
+        return BATCH_SECONDS
+
+    def _note(self, change: Change[Folder]) -> None:
+        (folder, repo), name = change.tag, change.name
+        path = f"{folder}/{name}".rstrip("/")
+        for observer in self.observers:
+            observer(change)
+        if repo is None:
+            if name in _DECISIVE:
+                self._changed.folders.add(folder.removesuffix("/.git"))
+            elif change.is_folder and may_hold_repos(name):
+                self._changed.folders.add(path)
+                if change.is_moved and self._watch and not os.path.lexists(path):
+                    self._watch.forget(lambda watched: is_within(watched.path, path))
+        elif is_within(folder, repo.git_dir + "/refs"):
+            self._changed.repos.add(repo.name)
+            if change.is_folder and name and not (change.is_gone or change.is_touched):
+                self._add_tree(path, repo)
+        elif not name.startswith(_OURS):
+            self._changed.repos.add(repo.name)
+            if path.removeprefix(repo.git_dir).lstrip("/") in _DECISIVE.union(WATCHED):
+                self._changed.folders.add(repo.git_dir.removesuffix("/.git"))
