@@ -74,6 +74,12 @@ groups:
         annotations:
           summary: "{{ $value }} repositories need work, and no gc has succeeded for a day."
 
+      - alert: GclaneRefsLost
+        expr: gclane_repositories_refs_lost > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} repositories lost most of their refs at once. See gclane lost."
+
       - alert: GclaneAutoGcOn
         expr: gclane_auto_gc_on == 1
         for: 1h

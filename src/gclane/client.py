@@ -25,7 +25,8 @@ from gclane.tasks.gc.order import GcOrder, GcReport
 from gclane.tasks.inspect import Breakdown, InspectOrder
 from gclane.tasks.registry import TASKS
 from gclane.tasks.repair.task import RepairOrder, RepairReport
-from gclane.tasks.restore import Restored
+from gclane.tasks.restore.lost import LostWork
+from gclane.tasks.restore.task import Restored, RestoreOrder
 from gclane.tasks.share.task import ShareOrder, ShareReport
 from gclane.tasks.task import AnyJob
 
@@ -140,6 +141,20 @@ class Client:
 
     def restore(self, repo: str) -> Restored:
         return _parse(Restored, self._post("repos/restore", repo=repo))
+
+    def lost(self, repo: str | None = None, *, limit: int = 100, offset: int = 0) -> Page[LostWork]:
+        return _parse(Page[LostWork], self._get("lost", repo=repo, limit=limit, offset=offset))
+
+    def restore_ref(
+        self, repo: str, ref: str, *, commit: str | None = None, new_name: str | None = None
+    ) -> Job[RestoreOrder, Restored]:
+        """`ref` is a lost ref's name, or a lost commit's id."""
+        return self.submit("restore", repo=repo, ref=ref, commit=commit, new_name=new_name)
+
+    def restore_event(
+        self, repo: str, event: int, *, prefix: str | None = None
+    ) -> Job[RestoreOrder, Restored]:
+        return self.submit("restore", repo=repo, event=event, new_name=prefix)
 
     def check(self, repo: str, *, full: bool = False) -> Job[CheckOrder, CheckReport]:
         return self.submit("check", repo=repo, full=full)

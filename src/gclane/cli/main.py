@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from gclane.cli import damage, doctor, hold, install, jobs, repos, serve, tokens
+from gclane.cli import damage, doctor, hold, install, jobs, lost, repos, serve, tokens
 from gclane.cli.show import complain
 from gclane.errors import Refused
 
@@ -29,7 +29,8 @@ for verb in (
     repos.repos,
     repos.inspect,
     repos.share,
-    repos.restore,
+    lost.lost,
+    lost.restore,
     damage.check,
     damage.repair,
     repos.purge,

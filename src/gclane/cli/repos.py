@@ -101,21 +101,6 @@ def share(
         follower.incomplete = any(note.code == "left-out" for note in getattr(job.report, "notes", ()))
 
 
-def restore(repo: Repo, as_json: Json = False, root: Root = None, config: Config = None) -> None:
-    """Put back the expired objects that are still in limbo."""
-    target = Target(root, config, [repo])
-    with target.backend(rootless=True) as backend:
-        restored = backend.restore(target.name(repo))
-    if as_json:
-        show_json(restored)
-    elif not restored.bytes_restored:
-        say("Limbo is empty, so there is nothing to restore.")
-    else:
-        say(f"Restored {show_size(restored.bytes_restored)}. Give what you need a ref, or it expires again.")
-        for tip in restored.tips:
-            say(f"    git branch restored-{tip[:8]} {tip}")
-
-
 def purge(
     account: Annotated[str, typer.Argument(metavar="ACCOUNT")],
     dry_run: Annotated[

@@ -96,6 +96,11 @@ class Metrics(Collector):
         yield GaugeMetricFamily(
             "gclane_repositories_unchecked", "Those not checked within check_every.", unchecked
         )
+        yield GaugeMetricFamily(
+            "gclane_repositories_refs_lost",
+            "Those that lost most refs at once.",
+            len(self._catalogue.mass_losses()),
+        )
         sizes = [self._catalogue.size(name, entry) for name, entry in entries.items()]
         space = total_space(env.settings, sizes, self._catalogue.not_git())
         for name, meaning, size in (

@@ -2,9 +2,10 @@
 
 import os
 import shutil
+import tempfile
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from gclane.errors import ErrorCode
 from gclane.fs import head, listing, modified, remove, stamp, sync_folder
@@ -82,6 +83,18 @@ def put_back(repo: Repository, *, quick: bool = False) -> int:
     if size and any(map(os.path.exists, server_info_files(repo.git_dir))):
         repo.git("update-server-info", idle=False)
     return size
+
+
+@contextmanager
+def readable(repo: Repository) -> Iterator[dict[str, str]]:
+    """Variables with which a Git command can also read what is in limbo."""
+    if not os.path.isdir(repo.limbo):
+        yield {}
+        return
+    # Git reads packs only from a folder named pack. This one is in memory, since the disk may be full.
+    with tempfile.TemporaryDirectory(prefix="gclane-", dir="/dev/shm") as objects:
+        os.symlink(repo.limbo, objects + "/pack")
+        yield {"GIT_ALTERNATE_OBJECT_DIRECTORIES": objects}
 
 
 def has_index(repo: Repository, stem: str) -> bool:

@@ -33,6 +33,20 @@ class PackIndex:
         if self._bounds != sorted(self._bounds) or size < self._ids_at + self.count * (id_length + 4):
             raise damaged_pack(stem, "has a truncated or corrupt index")
 
+    @classmethod
+    def named(cls, stem: str) -> "PackIndex":
+        """For a pack that is named by its checksum, whose length is that of its ids."""
+        return cls(stem, 32 if len(os.path.basename(stem)) > len("pack-") + 40 else 20)
+
+    def offsets(self) -> list[int]:
+        """Where each object begins in the pack, in the order of the ids. Only for version 2."""
+        with reading(self.stem + ".idx") as file:
+            file.seek(self._ids_at + self.count * (self._id_length + 4))
+            table = file.read().ljust(4 * self.count, b"\0")
+        small, large = struct.unpack_from(f">{self.count}I", table), table[4 * self.count :]
+        # The top bit marks a place in the table of 64-bit offsets.
+        return [at if at < 1 << 31 else int.from_bytes(large[8 * (at - (1 << 31)) :][:8]) for at in small]
+
     def span(self, fan_out: int) -> range:
         return range(self._bounds[fan_out], self._bounds[fan_out + 1])
 

@@ -4,6 +4,8 @@
     covered.json  the object files, reftables and ref tips that the last sound check covered
     refs          the refs at that check, as `git for-each-ref` lists them
     HEAD, config, shallow    copies from that check
+    seen.json, seen-refs     the refs at the last look: what differs from a list, and that list
+    lost.jsonl    the refs that were lost: a line of events, then a line for each ref
     damaged/      files that were set aside, by time and then by their old path
 
 A record that is missing, unreadable or of another version counts as empty.
@@ -91,9 +93,9 @@ def read(git_dir: str, name: str) -> bytes:
     return head(f"{git_dir}/{RECORD}/{name}", -1)
 
 
-def write(git_dir: str, name: str, content: bytes) -> None:
+def write(git_dir: str, name: str, content: bytes, *, sync: bool = True) -> None:
     if read(git_dir, name) != content:
-        os.rename(_draft(git_dir, name, content), f"{git_dir}/{RECORD}/{name}")
+        os.rename(_draft(git_dir, name, content, sync), f"{git_dir}/{RECORD}/{name}")
 
 
 def folder(git_dir: str, *below: str) -> str:
@@ -149,10 +151,11 @@ def replace_file(git_dir: str, file: str, content: bytes | None, old: bytes, *, 
         os.unlink(draft)
 
 
-def _draft(git_dir: str, name: str, content: bytes) -> str:
+def _draft(git_dir: str, name: str, content: bytes, sync: bool = True) -> str:
     remove(draft := f"{folder(git_dir)}/{name}.new")
     with open(draft, "xb") as file:
         file.write(content)
         file.flush()
-        os.fsync(file)
+        if sync:
+            os.fsync(file)
     return draft

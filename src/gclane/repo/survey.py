@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from gclane.fs import Listing, head, listing, modified, status_of
 from gclane.repo import debris
+from gclane.repo.losses import LOST, SEEN, Event, read_events
 from gclane.repo.packindex import read_ages
 from gclane.repo.record import RECORD, Health, read_health
 from gclane.units import HOUR, MINUTE
@@ -100,6 +101,8 @@ class Survey:
     moved_since_limbo_check: bool = field(default=False, compare=False)
     refs_outside: bool = False  # symlinks lead to them, so their mtimes are not seen
     health: Health = field(default_factory=Health, compare=False)
+    events: tuple[Event, ...] = field(default=(), compare=False)  # in which refs were lost
+    refs_unseen: bool = field(default=True, compare=False)  # they may differ from the record
     looked: float = field(default=0, compare=False)
     expired: float = field(default=0, compare=False)
 
@@ -122,7 +125,8 @@ def take_survey(git_dir: str, now: float, *, thorough: bool = True) -> Survey:
     _survey_refs(survey, git_dir, top, folders["reftable"], now, thorough or LIMBO in top)
     survey.looked, survey.expired = _stamped(top, LOOKED, now), _stamped(top, EXPIRED, now)
     survey.gc_locked = "gc.pid" in top or "gc.pid.lock" in top or "maintenance.lock" in objects
-    survey.health = read_health(git_dir) if RECORD in top else survey.health
+    if RECORD in top:
+        _survey_record(survey, git_dir, now)
     if LIMBO in top:
         in_limbo = listing(top[LIMBO].path)
         for name in sorted(in_limbo):
@@ -138,6 +142,14 @@ def take_survey(git_dir: str, now: float, *, thorough: bool = True) -> Survey:
         if "refs" in folders["info"] or "packs" in info:
             survey.server_info_written = min(map(modified, server_info_files(git_dir)))
     return survey
+
+
+def _survey_record(survey: Survey, git_dir: str, now: float) -> None:
+    with suppress(PermissionError):
+        files = listing(f"{git_dir}/{RECORD}")
+        survey.health = read_health(git_dir) if "health.json" in files else survey.health
+        survey.events = read_events(git_dir) if LOST in files else ()
+        survey.refs_unseen = survey.refs_changed >= _stamped(files, SEEN, now) or survey.loose_refs > ENOUGH
 
 
 def _stamped(entries: Listing, name: str, now: float) -> float:

@@ -13,15 +13,17 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from gclane.errors import JobFailure, NotFound
-from gclane.fs import head
+from gclane.fs import head, listing
 from gclane.git.owner import LARGEST_FILE
 from gclane.hosts.opening import open_repository
 from gclane.repo.config import RepoConfig
 from gclane.repo.locks import left_by_dead_gc, live_holder
+from gclane.repo.losses import LOST, Event
 from gclane.repo.names import Repo, discover, matches, name_of, resolve
 from gclane.repo.record import RECORD, Health
 from gclane.repo.recovery import recover
 from gclane.repo.survey import Survey, take_survey
+from gclane.repo.tracking import try_noting_refs
 from gclane.scheduling.space import Size, is_nearly_full, measure_size, other_folders
 from gclane.scheduling.watcher import Watcher
 from gclane.settings import Settings
@@ -33,8 +35,8 @@ from gclane.units import HOUR
 
 log = logging.getLogger("gclane")
 
-# A push, a fetch or a gc changes the mtime of one of these.
-_WATCHED = ("", "/objects", "/objects/pack", "/refs/heads", "/refs/tags", "/HEAD", "/" + RECORD)
+# A push, a fetch or a gc changes the ctime of one of these, or of a folder of refs.
+_WATCHED = ("", "/objects", "/objects/pack", "/reftable", "/HEAD", "/" + RECORD)
 # What they miss, and what expires, is noticed this much later at most.
 RESURVEY_SECONDS = HOUR
 _MAY_MATTER = re.compile(rb"(?i)precious|partialclone|promisor|packrefs|packsizelimit|\[include")
@@ -51,6 +53,8 @@ class Entry(NamedTuple):
     to_recover: bool = False  # a dead gc left its locks, or refs have moved and may need limbo
     health: Health = Health()
     contents: int = 0  # a hash that changes when its size may have
+    refs_unseen: bool = False
+    events: tuple[Event, ...] = ()  # the newest in which refs were lost, and any mass losses
     due: float = math.inf  # when it may need work though nothing has changed
 
 
@@ -156,18 +160,29 @@ class Catalogue:
                 entries.pop(name, None)
 
     def recover(self, names: Iterable[str] | None = None) -> None:
-        """Do the repairs that cannot wait, in those of these repositories whose last survey found a need."""
+        """Do what cannot wait in these repositories, or in all: heal from limbo, and record lost refs."""
         for name in self.entries if names is None else names:
-            if not ((entry := self.get(name)) and entry.to_recover):
+            if not ((entry := self.get(name)) and (entry.to_recover or entry.refs_unseen)):
                 continue
             try:
-                with open_repository(name, self._settings) as repo:
-                    recover(repo)
+                with open_repository(name, self._settings, maybe_damaged=not entry.to_recover) as repo:
+                    if entry.to_recover:
+                        recover(repo)
+                    try_noting_refs(repo)
             except JobFailure as failure:
-                if (name, str(failure)) not in self._complaints:
+                if entry.to_recover and (name, str(failure)) not in self._complaints:
                     self._complaints.add((name, str(failure)))
                     log.warning("%s could not be checked after its gc: %s", name, failure)
-            self.refresh(name)
+            if entry.to_recover or os.path.exists(f"{entry.git_dir}/{RECORD}/{LOST}") or entry.events:
+                self.refresh(name)
+            elif self._entries and self._entries.get(name) is entry:
+                self._entries[name] = entry._replace(refs_unseen=False)
+
+    def mass_losses(self) -> dict[str, Event]:
+        """Those that can still be restored for certain."""
+        since = time.time() - self._settings.grace - self._settings.limbo
+        events = ((name, event) for name, entry in self.entries.items() for event in entry.events)
+        return {name: event for name, event in events if event.is_mass_loss and event.at > since}
 
     def neediest(self, *, everything: bool = False) -> list[str]:
         """What a sweep takes. On a nearly full disk, what frees most for the least room goes first."""
@@ -209,11 +224,25 @@ class Catalogue:
         # The locks and temporary files of a gc that is at work are no debris.
         need = _NOTHING if is_running else assess(state)
         contents = hash((fingerprint, tuple(survey.packs), tuple(survey.limbo), survey.loose, need.reasons))
-        if survey.limbo or survey.gc_locked:  # a fingerprint misses nested refs, and a gc's death
+        if to_recover or survey.gc_locked:  # a fingerprint misses a gc's death
             fingerprint = None
         due = now + settings.scan_every if survey.gc_locked or to_recover else next_need(state)
         need = need if need.reasons else _NOTHING
-        return Entry(repo.git_dir, need, excluded, None, now, fingerprint, to_recover, health, contents, due)
+        events = (*(event for event in survey.events[:-1] if event.is_mass_loss), *survey.events[-1:])
+        return Entry(
+            repo.git_dir,
+            need,
+            excluded,
+            None,
+            now,
+            fingerprint,
+            to_recover,
+            health,
+            contents,
+            survey.refs_unseen,
+            events,
+            due,
+        )
 
     def _plan_input(self, repo: Repo, survey: Survey) -> PlanInput:
         """Reading a config starts Git, so that is done only where it could change what a sweep does."""
@@ -227,11 +256,14 @@ class Catalogue:
         return state
 
 
-def _fingerprint(git_dir: str) -> int | None:
-    times = []
-    for folder in _WATCHED:
-        try:
-            times.append(os.stat(git_dir + folder).st_ctime_ns)
-        except OSError:
-            times.append(0)
+def _fingerprint(git_dir: str) -> int:
+    folders, times = [git_dir + "/refs"], []
+    for folder in folders:
+        with suppress(OSError):
+            folders += (
+                entry.path for entry in listing(folder).values() if entry.is_dir(follow_symlinks=False)
+            )
+    for path in (*(git_dir + name for name in _WATCHED), *folders):
+        with suppress(OSError):
+            times.append(os.stat(path).st_ctime_ns)
     return hash(tuple(times))

@@ -1,6 +1,7 @@
 """Keeping a server's catalogue current: from inotify where that works, and by scans."""
 
 import math
+import resource
 import time
 from collections.abc import Callable
 
@@ -13,6 +14,8 @@ from gclane.settings import Settings
 WATCHED_SCANS = 360
 # A push is a burst of changes. Looking once it is over saves looking twice, and nobody notices the wait.
 SETTLE_SECONDS = 0.25
+# Of one CPU, for looking at one repository. With 100,000 refs, that is a look every ten seconds or so.
+LOOKING_SHARE = 0.025
 
 
 class Updates:
@@ -24,6 +27,7 @@ class Updates:
         self.watcher = catalogue.watcher = Watcher(settings.root, self.loop.wake)
         self._scanned_at = self._tried_at = -math.inf
         self._due: dict[str, float] = {}  # by the wall clock, as ages on the disk are
+        self._resting: dict[str, float] = {}  # not looked at again until then
         self._looked_at = -math.inf
 
     def _step(self) -> float:
@@ -46,16 +50,28 @@ class Updates:
         for folder in sorted(changed.folders):
             names.update(catalogue.scan_folder(folder))
         if names:  # repositories may have come or gone
+            catalogue.recover(names)
+            self._note_needs(names)
             self._updated()
+        self._resting = {name: until for name, until in self._resting.items() if until > now}
         for name in changed.repos | {name for name, due in self._due.items() if due <= time.time()}:
-            catalogue.refresh(name)
-            names.add(name)
-        catalogue.recover(names)
-        self._note_needs(names)
+            if name in self._resting:
+                self._due[name] = time.time() + self._resting[name] - now
+            else:
+                self._look_at(name)
         scan = (
             self._tried_at + WATCHED_SCANS * every if self.watcher.is_watching else self._scanned_at + every
         )
         return min(scan - time.monotonic(), min(self._due.values(), default=math.inf) - time.time())
+
+    def _look_at(self, name: str) -> None:
+        started, cpu = time.monotonic(), _cpu_seconds()
+        self._catalogue.refresh(name)
+        self._catalogue.recover([name])
+        # A job's Git may have ended meanwhile, and is counted with ours.
+        cost = min(_cpu_seconds() - cpu, time.monotonic() - started)
+        self._resting[name] = started + cost / LOOKING_SHARE
+        self._note_needs({name})
 
     def _note_needs(self, names: set[str]) -> None:
         needy = False
@@ -67,3 +83,8 @@ class Updates:
                     self._due[name] = entry.due
         if needy:
             self._updated()
+
+
+def _cpu_seconds() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.thread_time() + children.ru_utime + children.ru_stime

@@ -1,10 +1,12 @@
 """Listing repositories, planning a gc, and restoring."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from gclane.errors import Conflict, JobFailure
+from gclane.hosts.opening import open_repository
 from gclane.queue.store import moment
 from gclane.repo.names import resolve
 from gclane.repo.repository import spare_bytes
@@ -19,7 +21,8 @@ from gclane.tasks.gc.plan import plan
 from gclane.tasks.gc.run import preview
 from gclane.tasks.gc.task import parse_grace
 from gclane.tasks.history import GcOutcomes
-from gclane.tasks.restore import Restored
+from gclane.tasks.restore.lost import LostWork, list_lost
+from gclane.tasks.restore.task import Restored
 
 # By urgency, damaged repositories come first, and then failing ones.
 _SORT_KEYS: dict[RepoSort, Callable[[Entry, GcOutcomes, Callable[[], Size]], float]] = {
@@ -78,6 +81,49 @@ class RepoService(JobService):
         return total_space(
             self.app.settings, sizes, catalogue.not_git() if self.caller.is_admin and not words else {}
         )
+
+    def lost(self, repo: str | None = None, *, limit: int = 100, offset: int = 0) -> Page[LostWork]:
+        """Newest first. With no `repo`, what the records of the caller's repositories hold."""
+        rows = (
+            self._lost_in(self._resolve(repo))
+            if repo is not None
+            else self._lost_anywhere(offset + limit + 1)
+        )
+        return Page.of(rows[offset : offset + limit + 1], limit, offset, None if repo is None else len(rows))
+
+    def losses_version(self, name: str | None = None) -> int:
+        """A number that changes when `lost` may, and that starts no Git."""
+        entries = self.app.catalogue.entries.items()
+        return hash(
+            tuple(
+                e.events
+                for each, e in entries
+                if e.events and name in (None, each) and self.caller.may_see(each)
+            )
+        )
+
+    def _lost_in(self, name: str, *, recorded_only: bool = False) -> list[LostWork]:
+        try:
+            with open_repository(name, self.app.settings) as opened:
+                return list_lost(opened, recorded_only=recorded_only)
+        except JobFailure as failure:
+            raise Conflict(self._redact(str(failure)), code=failure.code) from None
+
+    def _lost_anywhere(self, count: int) -> list[LostWork]:
+        def age(row: LostWork) -> float:
+            return -row.lost_at.timestamp() if row.lost_at else 0
+
+        entries = self.app.catalogue.entries.items()
+        latest = {
+            name: entry.events[-1].at for name, entry in entries if entry.events and self.caller.may_see(name)
+        }
+        rows: list[LostWork] = []
+        for name in sorted(latest, key=lambda name: -latest[name]):
+            if len(rows) >= count and age(rows[count - 1]) < -latest[name]:
+                break
+            with suppress(Conflict):  # its own list says why
+                rows = sorted(rows + self._lost_in(name, recorded_only=True), key=age)
+        return rows
 
     def restore(self, repo: str) -> Restored:
         """Ask for a restore and wait for it. A job that does not end done is a refusal."""

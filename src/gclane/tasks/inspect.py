@@ -2,18 +2,15 @@
 
 import os
 import re
-import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gclane.fs import modified
 from gclane.git.process import Supervisor
 from gclane.hosts.opening import open_repository
 from gclane.queue.kind import Context
 from gclane.repo import refs
 from gclane.repo.debris import SIDECARS
-from gclane.repo.keeping import protections
 from gclane.repo.loans import lenders_of
 from gclane.repo.names import name_of
 from gclane.repo.packindex import PackIndex
@@ -21,9 +18,13 @@ from gclane.repo.packs import Loose, loose_bytes
 from gclane.repo.policy import GcPolicy
 from gclane.repo.reach import reached_bytes
 from gclane.repo.repository import Repository
-from gclane.repo.survey import Pack, Survey
+from gclane.repo.survey import Pack
+from gclane.repo.tracking import try_noting_refs
+from gclane.tasks.gc.dates import garbage_date, limbo_date
+from gclane.tasks.gc.order import GcOrder
+from gclane.tasks.gc.plan import PlanInput
 from gclane.tasks.task import Task
-from gclane.units import show_day, show_size
+from gclane.units import show_size
 from gclane.usage import Usage
 
 # Each namespace costs a walk. Hosts use a handful; any beyond the fullest are counted together.
@@ -61,20 +62,22 @@ class Inspect(Task[InspectOrder, Breakdown]):
 
 
 def measure(name: str, context: Supervisor, policy: GcPolicy) -> Breakdown:
-    """Walks the whole history, at idle priority. Writes nothing."""
+    """Walks the whole history, at idle priority. Writes only to the record."""
     with open_repository(name, policy, context) as repo:
         repo.begin("measure")
-        survey = repo.survey()
+        try_noting_refs(repo)
+        state = PlanInput.of(repo, GcOrder(name))
         total = Usage.of_repository(repo.git_dir).total
-        parts = [*_object_parts(repo, survey), *_file_parts(repo, survey)]
+        parts = [*_object_parts(repo, state), *_file_parts(repo, state)]
     # A push may have come in between, so the total is at least what was counted.
     other = max(0, total - sum(part.size for part in parts))
     parts.append(Part("other", "Indexes, refs and other files", other, "with the unused ends of disk blocks"))
     return Breakdown(sum(part.size for part in parts), tuple(part for part in parts if part.size))
 
 
-def _object_parts(repo: Repository, survey: Survey) -> Iterator[Part]:
+def _object_parts(repo: Repository, state: PlanInput) -> Iterator[Part]:
     """The repository's own objects, each counted for the first thing that reaches it."""
+    survey = state.survey
     own = [pack for pack in survey.packs if not (pack.kept or pack.shared)]
     left = sum(pack.size - 12 - repo.config.id_length for pack in own) + loose_bytes(repo)
     sources: list[Loose | PackIndex] | None = None
@@ -87,7 +90,7 @@ def _object_parts(repo: Repository, survey: Survey) -> Iterator[Part]:
         counted += roots
         left -= size
         yield Part(kind, label, size)
-    yield Part("unreachable", "Unreachable objects and spare copies", left, _until(repo, survey, own))
+    yield Part("unreachable", "Unreachable objects and spare copies", left, _until(state))
 
 
 def _holders(repo: Repository) -> Iterator[tuple[str, str, list[str]]]:
@@ -102,17 +105,17 @@ def _holders(repo: Repository) -> Iterator[tuple[str, str, list[str]]]:
     yield "reflogs", "Reflogs and checkouts", list(refs.ROOTS)
 
 
-def _until(repo: Repository, survey: Survey, own: list[Pack]) -> str:
-    if protected := next(protections(repo.name, survey, repo.config, repo.policy), None):
-        return protected.message
-    ages = [age for pack in own for age in pack.ages or ()]
-    if not ages:  # not sorted out yet, so they count as young as the refs or their packs
-        ages = [int(max([survey.refs_changed, *(modified(pack.stem + ".pack") for pack in own)]))]
-    end = max(ages) + max(repo.policy.grace, repo.config.own_grace)
-    return f"in grace until {show_day(end)}" if end > time.time() else f"their grace ended on {show_day(end)}"
+def _until(state: PlanInput) -> str:
+    if state.protections:
+        return state.protections[0].message
+    if garbage := garbage_date(state):
+        return f"{show_size(garbage.size)} of them leave the disk {garbage.when}"
+    return "no date yet: a gc sets one once they are a tenth of the repository, or with --full"
 
 
-def _file_parts(repo: Repository, survey: Survey) -> Iterator[Part]:
+def _file_parts(repo: Repository, state: PlanInput) -> Iterator[Part]:
+    survey = state.survey
+
     def size(packs: Iterator[Pack]) -> int:
         return Usage.of(*(pack.stem + suffix for pack in packs for suffix in (".pack", *SIDECARS))).total
 
@@ -122,8 +125,8 @@ def _file_parts(repo: Repository, survey: Survey) -> Iterator[Part]:
     shared = size(pack for pack in survey.packs if pack.shared and not pack.kept)
     yield Part("shared", "Shared with forks", shared, "hard-linked, so deleting them here frees nothing")
     if survey.limbo:
-        until = show_day(max(pack.since for pack in survey.limbo) + repo.policy.limbo)
-        yield Part("limbo", "Limbo", Usage.of(repo.limbo).total, f"can be restored until {until}")
+        until = f"can be restored until it leaves the disk {limbo_date(state).when}"
+        yield Part("limbo", "Limbo", Usage.of(repo.limbo).total, until)
     yield Part(
         "not-git", "Not Git objects", Usage.of(repo.git_dir + "/lfs").total, "LFS files, which no gc touches"
     )

@@ -7,7 +7,7 @@ from gclane.tasks.gc.task import GcTask
 from gclane.tasks.inspect import Inspect
 from gclane.tasks.purge import Purge
 from gclane.tasks.repair.task import Repair
-from gclane.tasks.restore import Restore
+from gclane.tasks.restore.task import Restore
 from gclane.tasks.share.task import Share
 from gclane.tasks.task import Task
 

@@ -8,7 +8,7 @@ from gclane.queue.kind import Context
 from gclane.repo.policy import GcPolicy
 from gclane.tasks.gc.order import GcOrder
 from gclane.tasks.gc.run import gc_one
-from gclane.tasks.restore import restore
+from gclane.tasks.restore.task import restore
 from tests.support.repos import GIT, GIT_COMMAND, GIT_ENV, add_commit, backdate, git, is_whole, make_repo
 
 

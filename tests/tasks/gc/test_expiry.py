@@ -12,7 +12,7 @@ from gclane.queue.kind import Context
 from gclane.repo import locks
 from gclane.repo.survey import LIMBO, LOOKED, UNCHECKED
 from gclane.tasks.gc import expiry
-from gclane.tasks.restore import Restored
+from gclane.tasks.restore.task import Restored
 from gclane.units import DAY
 from tests.support.repos import GIT_COMMAND, GIT_ENV, add_commit, backdate, git, is_whole
 from tests.support.waiting import eventually

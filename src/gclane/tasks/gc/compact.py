@@ -28,6 +28,7 @@ from gclane.repo.packs import (
 )
 from gclane.repo.repository import Repository
 from gclane.repo.survey import FAN_OUTS, LOOKED, Pack, packs_in
+from gclane.repo.tracking import LossDate, loss_dates
 from gclane.tasks.gc.deltas import fresh_deltas_win, smaller_pack
 from gclane.tasks.gc.garbage import note_holders
 from gclane.tasks.gc.plan import PlanInput, own_bytes, packs_to_absorb, packs_to_merge, packs_to_repack
@@ -158,7 +159,7 @@ def split(
         same = [installed_name(repo, staged) for staged in written]  # Git may write the very same pack again
         sources = [pack for pack in sources if pack.stem not in same]
         # Read only now: a ref that went while Git was walking has moved the clock.
-        leftovers = _Leftovers(repo, sources, loose, repo.survey().refs_changed)
+        leftovers = _Leftovers(repo, sources, loose, loss_dates(repo), repo.survey().refs_changed)
         lines = list(leftovers.find(Holders(repo, written + others)))
         if ages := leftovers.ages:
             cruft = pack_objects(repo, cruft_prefix, (), lines, size=0)
@@ -198,8 +199,16 @@ def _lenders_in_use(repo: Repository) -> list[str]:
 class _Leftovers:
     """What only the sources hold, with the latest time at which each object can have been wanted."""
 
-    def __init__(self, repo: Repository, sources: list[Pack], loose: Loose, refs_changed: float) -> None:
-        self._repo, self._sources, self._loose, self._refs_changed = repo, sources, loose, refs_changed
+    def __init__(
+        self,
+        repo: Repository,
+        sources: list[Pack],
+        loose: Loose,
+        lost: dict[bytes, LossDate],
+        refs_changed: float,
+    ) -> None:
+        self._repo, self._sources, self._loose = repo, sources, loose
+        self._lost, self._refs_changed = lost, refs_changed
         self.ages = array("I")  # in the order of the ids, which is that of a pack's index
         self._pack_mtimes: dict[str, float] = {}
         self._loose_mtimes: dict[bytes, float] = {}
@@ -214,6 +223,11 @@ class _Leftovers:
     def _loose_mtime(self, id: bytes) -> float:
         return modified(f"{self._repo.git_dir}/{loose_path(id)}")
 
+    def _unreachable_since(self, id: bytes) -> float:
+        """At the latest: its recorded loss, or else the last change to any ref."""
+        date = self._lost.get(id)
+        return min(date.at, self._refs_changed) if date and date.is_certain else self._refs_changed
+
     def find(self, holders: Holders) -> Iterator[bytes]:
         """Their ids as lines for Git, a fan-out at a time."""
         now = time.time()
@@ -225,7 +239,7 @@ class _Leftovers:
             ages = dict.fromkeys(holders.unheld(fan_out, chain(loose, *contents)), 1.0)
             for id in filter(ages.__contains__, loose):
                 self._loose_mtimes[id] = self._loose_mtime(id)
-                ages[id] = max(self._loose_mtimes[id], self._refs_changed, 1)
+                ages[id] = max(self._loose_mtimes[id], self._unreachable_since(id), 1)
             for index, ids in zip(indexes, contents, strict=True):
                 table = tables.get(index.stem)
                 for position, id in zip(index.span(fan_out), ids, strict=True) if ages else ():
@@ -233,10 +247,12 @@ class _Leftovers:
                         continue
                     if table is not None:
                         age = table[position] if len(table) == index.count else now
+                        if date := self._lost.get(id):  # it was revived, and lost again
+                            age = max(age, min(date.at, self._refs_changed))
                     else:
                         if index.stem not in self._pack_mtimes:
                             self._pack_mtimes[index.stem] = modified(index.stem + ".pack")
-                        age = max(self._pack_mtimes[index.stem], self._refs_changed)
+                        age = max(self._pack_mtimes[index.stem], self._unreachable_since(id))
                     ages[id] = max(ages[id], age)
             ordered = sorted(ages)
             self.ages.extend(int(min(ages[id], now)) for id in ordered)

@@ -1,6 +1,5 @@
 """What a gc would free and how much room it needs, from the repository's files. Starts no Git."""
 
-import os
 import zlib
 from bisect import bisect
 from contextlib import suppress
@@ -65,7 +64,7 @@ def _without_copies(packs: list[Pack]) -> int:
     size, ids = sum(pack.size for pack in packs), list[bytes]()
     many = sum(pack.objects for pack in packs) > 256 * len(SAMPLED_FAN_OUTS)
     with suppress(JobFailure, OSError):  # damaged, or just repacked
-        for index in map(_index, packs if len(packs) > 1 else ()):
+        for index in (PackIndex.named(pack.stem) for pack in packs if len(packs) > 1):
             ids += (id for fan_out in (SAMPLED_FAN_OUTS if many else range(256)) for id in index.ids(fan_out))
     return size * len(set(ids)) // len(ids) if ids else size
 
@@ -73,7 +72,7 @@ def _without_copies(packs: list[Pack]) -> int:
 def _loose_when_packed(git_dir: str, survey: Survey) -> int:
     files, indexes = [], list[PackIndex]()
     with suppress(JobFailure, OSError):
-        indexes = [_index(pack) for pack in survey.packs if not pack.cruft]
+        indexes = [PackIndex.named(pack.stem) for pack in survey.packs if not pack.cruft]
     for fan_out in range(256):
         ids = loose_ids(git_dir + "/objects", fan_out)
         for index in indexes:
@@ -102,7 +101,3 @@ def _lines(path: str) -> set[bytes]:
     with suppress(OSError, zlib.error):
         return set(zlib.decompressobj().decompress(head(path, COMPARED_BYTES), COMPARED_BYTES).split(b"\n"))
     return set()
-
-
-def _index(pack: Pack) -> PackIndex:
-    return PackIndex(pack.stem, 32 if len(os.path.basename(pack.stem)) > len("pack-") + 40 else 20)

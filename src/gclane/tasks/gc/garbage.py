@@ -12,8 +12,7 @@ from gclane.repo.packs import Loose, loose_bytes
 from gclane.repo.reach import reached_bytes
 from gclane.repo.repository import Repository
 from gclane.repo.survey import LOOKED
-from gclane.tasks.gc.needs import WORTH_SAYING
-from gclane.tasks.gc.plan import PlanInput, own_bytes
+from gclane.tasks.gc.plan import WORTH_SAYING, PlanInput, own_bytes
 from gclane.units import show_size
 
 

@@ -6,13 +6,20 @@ from typing import NamedTuple
 
 from gclane.errors import Note
 from gclane.repo.debris import STALE_LOCK
-from gclane.tasks.gc.plan import MEASURE_EVERY, PlanInput, Step, is_measuring_due, packs_to_merge, size_of
-from gclane.units import MINUTE, plural, show_day, show_size
+from gclane.tasks.gc.dates import garbage_date, limbo_date
+from gclane.tasks.gc.plan import (
+    MEASURE_EVERY,
+    WORTH_SAYING,
+    PlanInput,
+    Step,
+    is_measuring_due,
+    packs_to_merge,
+    size_of,
+)
+from gclane.units import MINUTE, plural, show_size
 
 # For sweeps: where lookups and ref listings begin to slow measurably. Gitaly's figures are alike.
 SWEEP_LOOSE, SWEEP_PACKS, SWEEP_REFS = 1000, 8, 250
-# A note on fewer bytes than this would only be noise.
-WORTH_SAYING = 100_000
 # Work that waits for full_hours asks this often whether they have begun; nobody sets a shorter window.
 HOURS_LOOK = 30 * MINUTE
 
@@ -27,12 +34,13 @@ def explain(state: PlanInput) -> Iterator[Note]:
     survey = state.survey
     if state.protections:
         yield from state.protections
-    elif not state.expired_ages and (ages := [age for pack in state.cruft for age in pack.ages or ()]):
-        until = show_day(max(ages) + state.grace)
-        yield Note("in-grace", f"{size_of(state.cruft)} of unreachable objects are kept until {until}")
+    elif garbage := garbage_date(state):
+        yield Note(
+            "in-grace", f"{show_size(garbage.size)} of unreachable objects leave the disk {garbage.when}"
+        )
     if survey.limbo:
-        until = show_day(state.limbo_ends)
-        yield Note("in-limbo", f"{size_of(survey.limbo)} of expired objects can be restored until {until}")
+        message = f"{size_of(survey.limbo)} of expired objects can be restored until they leave the disk"
+        yield Note("in-limbo", f"{message} {limbo_date(state).when}")
     if kept := [pack for pack in survey.packs if pack.kept]:
         yield Note("kept", f"{size_of(kept)} are in packs that a .keep file protects")
     if shared := [pack for pack in survey.packs if pack.stays_shared]:

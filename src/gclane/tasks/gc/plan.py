@@ -8,6 +8,7 @@ from itertools import accumulate
 from gclane.errors import Note
 from gclane.repo.config import RepoConfig
 from gclane.repo.keeping import is_partial, protections
+from gclane.repo.losses import Event
 from gclane.repo.policy import GcPolicy
 from gclane.repo.repository import Repository
 from gclane.repo.survey import BLOCK, LimboPack, Pack, Survey
@@ -24,6 +25,8 @@ GEOMETRIC_FACTOR = 2
 BITMAP_COVERAGE = 0.9
 # Git's shorter default for reflog entries; before that, nothing would expire.
 REFLOG_AGE = 30 * DAY
+# A note or a repack for fewer bytes than this would only be noise.
+WORTH_SAYING = 100_000
 
 
 class Step(StrEnum):
@@ -119,10 +122,6 @@ class PlanInput:
         return [age for pack in self.cruft for age in pack.ages or () if age <= self.now - self.grace]
 
     @property
-    def limbo_ends(self) -> float:
-        return max(pack.since for pack in self.survey.limbo) + self.policy.limbo
-
-    @property
     def expired_limbo(self) -> list[LimboPack]:
         return [
             pack
@@ -165,7 +164,8 @@ def _why_unlink_copies(state: PlanInput) -> str | None:
 
 def _why_measure(state: PlanInput) -> str | None:
     due = state.repackable and state.in_full_hours and is_measuring_due(state.survey, state.now)
-    reason = "nobody has looked for 5 days; a full repack follows if it would free a tenth"
+    why = "refs were lost" if worthwhile_losses(state.survey, state.now) else "nobody has looked for 5 days"
+    reason = f"{why}; a full repack follows if it would free a tenth"
     return reason if due and not _why_full(state) else None
 
 
@@ -278,7 +278,16 @@ def own_bytes(survey: Survey) -> int:
     return sum(pack.size for pack in survey.packs if not (pack.kept or pack.shared or pack.cruft))
 
 
+def worthwhile_losses(survey: Survey, now: float) -> list[Event]:
+    """Those since the last look for garbage, if they are worth a repack, which then fixes their date."""
+    events = [event for event in survey.events if event.size and survey.looked < event.noted <= now]
+    size = sum(event.size for event in events)
+    return events if size > WORTH_SAYING and size >= WORTHWHILE_SHARE * own_bytes(survey) else []
+
+
 def is_measuring_due(survey: Survey, now: float) -> bool:
+    if survey.events and worthwhile_losses(survey, now):
+        return True
     packs = [pack for pack in survey.packs if not (pack.kept or pack.cruft or pack.promisor)]
     oldest = min([survey.loose_since, *(pack.written for pack in packs)])
     changed = max([survey.refs_changed, *(pack.relinked for pack in packs)])

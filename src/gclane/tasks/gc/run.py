@@ -16,6 +16,7 @@ from gclane.repo.names import discover, name_of
 from gclane.repo.policy import GcPolicy
 from gclane.repo.recovery import recover
 from gclane.repo.repository import Moved, Repository, as_failure
+from gclane.repo.tracking import trim_losses, try_noting_refs
 from gclane.tasks.gc import compact, expiry, indexes
 from gclane.tasks.gc.garbage import measure_garbage
 from gclane.tasks.gc.needs import explain
@@ -38,6 +39,7 @@ def run_gc(order: GcOrder, context: Supervisor, policy: GcPolicy, keep: str | No
         with open_repository(order.repo, policy, context) as repo:
             repo.config = replace(repo.config, keeps_everything=repo.config.keeps_everything or keep)
             repo.begin("inspect")
+            try_noting_refs(repo)
             state = PlanInput.of(repo, order)
             before = after = Usage.of_repository(repo.git_dir)
             if plan(state) or state.survey.gc_locked:
@@ -46,6 +48,7 @@ def run_gc(order: GcOrder, context: Supervisor, policy: GcPolicy, keep: str | No
                     state = state.refreshed(repo) if held.cleared or state.survey.limbo else state
                     state = _act(repo, held, state, steps)
                     inherited = held.inherited()
+                trim_losses(repo)
                 after = Usage.of_repository(repo.git_dir)
     except Moved as moved:
         # It fails if the repository was deleted, or has left the root.

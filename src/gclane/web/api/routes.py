@@ -17,7 +17,8 @@ from gclane.queue.lanes import LaneStatus
 from gclane.scheduling.space import Space
 from gclane.schemas import NAMED_ROUTES, Page, RepoPlan, RepoSort, RepoSummary
 from gclane.tasks.registry import TASKS
-from gclane.tasks.restore import Restored
+from gclane.tasks.restore.lost import LostWork
+from gclane.tasks.restore.task import Restored
 from gclane.tasks.task import Body, Name, RepoRequest
 from gclane.web.access import CallersService, Offset
 from gclane.web.problems import MEDIA_TYPE, Problem
@@ -111,6 +112,14 @@ def plan(service: CallersService, repo: Name, full: bool = False, grace: str | N
 def restore(service: CallersService, body: RepoRequest) -> Response:
     """Put back what is in limbo. It waits for the job, and answers its report."""
     return _json(service.restore(body.repo))
+
+
+@_get("/lost", "Lost.List", Page[LostWork])
+def lost(
+    service: CallersService, repo: Name | None = None, limit: Limit = 100, offset: Offset = 0
+) -> Response:
+    """Lost work that can be restored, newest first: of one repository, or the recorded losses of all."""
+    return _json(service.lost(repo, limit=limit, offset=offset))
 
 
 @_get("/jobs", "Jobs.List", Page[_ANY_JOB])

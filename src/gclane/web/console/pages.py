@@ -1,6 +1,7 @@
 """The console's pages. They only read; every button posts to the API."""
 
 import json
+from collections import defaultdict
 from typing import Annotated, Any, Literal, cast
 
 from fastapi import APIRouter, FastAPI, Query, Request, Response
@@ -89,6 +90,8 @@ def repository(request: Request, service: CallersService, name: Name) -> Respons
         inspections=service.newest_and_result("inspect", name),
         check=service.newest("check", name),
         repair=service.newest("repair", name),
+        restore=service.newest("restore", name),
+        as_of=service.losses_version(name),
         runs=runs,
         chart=size_chart(runs),
         few=FEW,
@@ -99,6 +102,22 @@ def repository(request: Request, service: CallersService, name: Name) -> Respons
 def repository_plan(request: Request, service: CallersService, name: Name) -> Response:
     """Apart from its page, because planning starts Git and so must not happen at every poll."""
     return render(request, "plan", plan=service.plan(name))
+
+
+@router.get("/lost")
+def lost(request: Request, service: CallersService) -> Response:
+    restore = next(iter(service.jobs(kind="restore", limit=1).items), None)
+    return _page(request, service, "lost", restore=restore, as_of=service.losses_version())
+
+
+@router.get("/lost-list")
+def lost_list(request: Request, service: CallersService, name: Name | None = None) -> Response:
+    """Apart from its pages, because listing starts Git."""
+    page, events = service.lost(name, limit=ROWS), defaultdict(list)
+    for row in page.items:
+        if row.event and row.how == "deleted":
+            events[row.repo, row.event].append(row)
+    return render(request, "lost-list", page=page, events=events, name=name)
 
 
 @router.get("/queue")

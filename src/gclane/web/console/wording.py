@@ -5,6 +5,8 @@ _BY_CODE = {
     "Correct it and try again.",
     "no-repository": "There is no such repository here. Pick one from the list of repositories.",
     "no-job": "There is no such job here. History lists those that have run.",
+    "ref-exists": "A branch or tag of that name exists, and a restore never moves one. Enter another name.",
+    "not-lost": "That has been restored already, or is gone for good.",
     "paused": "Restores are paused. An admin can resume them on the Queue page.",
     "bad-source": "That is not a clone or a bundle that can be read. Enter its whole path on this box.",
 }

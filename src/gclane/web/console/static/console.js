@@ -133,8 +133,7 @@ async function refresh() {
 function tellOf(result) {
   if (result.state) byId("spoken").textContent = `${result.id} is ${result.state}`;
   if (!("bytes_restored" in result)) return;
-  const advice = `These commits are back, on no branch. To keep one, run: git branch NAME COMMIT\n${result.tips.join("\n")}`;
-  showNotice(result.bytes_restored ? `Restored. ${result.tips.length ? advice : ""}` : "Limbo was already empty.", "good");
+  showNotice(result.bytes_restored ? "The objects are back. Restore what you need under Lost work." : "Limbo was already empty.", "good");
 }
 
 async function post(source, fields) {

@@ -1,0 +1,110 @@
+"""The verbs about lost work."""
+
+import shlex
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from gclane.cli.jobs import Limit, paged
+from gclane.cli.repos import Repo
+from gclane.cli.show import complain, say, show_json, show_table, when
+from gclane.cli.target import Backend, Config, Json, Root, Target
+from gclane.errors import Refused
+from gclane.repo.names import name_of, path_of
+from gclane.units import show_size
+
+# Of a subject, so that a row fits a wide terminal.
+SUBJECT_WIDTH = 50
+
+
+def lost(
+    repo: Annotated[str | None, typer.Argument(metavar="REPO", help="Default: the whole box.")] = None,
+    limit: Limit = 1000,
+    as_json: Json = False,
+    root: Root = None,
+    config: Config = None,
+) -> None:
+    """List deleted and force-pushed branches and tags that can be restored, newest first."""
+    target = Target(root, config, [repo] if repo else ())
+    with target.backend(rootless=repo is not None) as backend:
+        if repo is None:
+            backend.scan(recover=True)
+        rows = list(paged(partial(backend.lost, None if repo is None else target.name(repo)), limit))
+        alerts = [alert for alert in backend.alerts() if alert.code == "refs-lost"] if repo is None else []
+    if as_json:
+        for row in rows:
+            show_json(row)
+        return None
+    if not rows:
+        return say("No lost work is known that could be restored.")
+    table = [
+        ("REPOSITORY", "REF", "COMMIT", "HOW", "SUBJECT", "AUTHOR", "LOST", "RESTORABLE UNTIL", "EVENT"),
+        *(
+            (
+                row.repo,
+                (row.ref or "(no name)").removeprefix("refs/heads/"),
+                row.commit[:10],
+                row.how,
+                row.subject[:SUBJECT_WIDTH],
+                row.author,
+                when(row.lost_at) if row.lost_at else "",
+                when(row.restorable_until) if row.restorable_until else "no end",
+                str(row.event or ""),
+            )
+            for row in rows
+        ),
+    ]
+    header, *cells = (line[repo is not None :] for line in table)
+    show_table(header, cells)
+    if len(rows) == limit:
+        say("There may be more; --limit 0 lists all.")
+    say(f"To bring one back: gclane restore {shlex.quote(repo or 'REPO')} --ref NAME, or --event NUMBER")
+    for alert in alerts:
+        say(f"warning: {alert.message}")
+    return None
+
+
+def restore(
+    repo: Repo,
+    ref: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A lost branch or tag, or a commit's id.")
+    ] = None,
+    event: Annotated[int | None, typer.Option(metavar="NUMBER", help="All that this event took.")] = None,
+    new_name: Annotated[
+        str | None, typer.Option("--as", metavar="NEW", help="Another name; for an event, a prefix.")
+    ] = None,
+    as_json: Json = False,
+    root: Root = None,
+    config: Config = None,
+) -> None:
+    """Bring back a lost branch or tag. With no option, put back all objects that are in limbo."""
+    if "" in (ref, new_name):
+        raise Refused("--ref or --as is empty. Give a name; gclane lost lists them.")
+    target = Target(root, config, [repo])
+    if (ref, event, new_name) == (None, None, None):
+        with target.backend(rootless=True) as backend:
+            return _restore_limbo(backend, target.name(repo), as_json)
+    ref, new_name = (text and name_of(path_of(text)) for text in (ref, new_name))
+    with target.following(as_json, rootless=True) as (backend, follower):
+        submit = partial(
+            backend.submit, "restore", repo=target.name(repo), ref=ref, event=event, new_name=new_name
+        )
+        follower.add(submit(), submit)
+        (job,) = follower.wait()
+        if any(note.code == "exists" for note in getattr(job.report, "notes", ())):
+            complain("To restore those too, beside the present ones, add: --as restored")
+            follower.incomplete = True
+    return None
+
+
+def _restore_limbo(backend: Backend, name: str, as_json: bool) -> None:
+    restored = backend.restore(name)
+    if as_json:
+        show_json(restored)
+    elif not restored.bytes_restored:
+        say(f"Limbo is empty, so there is nothing to restore. For branches: gclane lost {shlex.quote(name)}")
+    else:
+        say(f"Restored {show_size(restored.bytes_restored)}. Give what you need a ref, or it expires again.")
+        for tip in restored.tips:
+            say(f"    gclane restore {shlex.quote(name)} --ref {tip}")

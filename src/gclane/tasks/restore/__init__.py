@@ -1,0 +1,1 @@
+"""Lost work: listing it, and bringing it back."""
