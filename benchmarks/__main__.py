@@ -40,7 +40,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(known)}; default: all")
     parser.add_argument(
-        "--repo", metavar="PATH", help="a real repository for large, check and space; it is only read"
+        "--repo", metavar="PATH", help="a real repository for large, check, log and space; it is only read"
     )
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to see that the benchmarks work")
     options = parser.parse_intermixed_args()

@@ -3,35 +3,27 @@
 Scaled down: a few repositories of each sort live through every day, with real pushes, and their cost is
 multiplied by how many the box has. gclane takes what needs work once a day. A day passes by moving every
 time on disk back. Finding the work is measured on 1,000 repositories and multiplied up, in both ways that
-gclane can run: as a nightly command, and as a server that scans and idles.
+gclane can run: as a nightly command, and as a server that watches.
 """
 
-import hashlib
-import logging
 import os
 import resource
-import statistics
-import struct
-import time
 from collections.abc import Callable
-from pathlib import Path
+from functools import partial
 from typing import NamedTuple
 from unittest import mock
 
 from benchmarks.figures import Figure
 from benchmarks.histories import copy, generate, push, rewound, tidy_repositories
-from benchmarks.rig import gclane, git, scratch, timed
+from benchmarks.rig import gclane, git, scratch
+from benchmarks.watching import idle_day
 from gclane.app import App
-from gclane.db.sqlite import QUIET_AFTER
-from gclane.monitoring.monitor import CHECK_EVERY_SCANS, CHECK_SHARE, Monitor
 from gclane.queue.job import JobState
 from gclane.repo import survey
 from gclane.repo.survey import Pack
-from gclane.scheduling.catalogue import RESURVEY_SECONDS
-from gclane.scheduling.schedule import Schedule
 from gclane.settings import Settings
 from gclane.tasks.gc.order import GcOrder
-from gclane.units import DAY
+from tests.support.clock import pass_days
 from tests.support.repos import GIT, add_commit
 from tests.support.servers import Site
 
@@ -71,18 +63,6 @@ class Bill:
             self.written += times * usage.ru_oublock * 512
 
 
-def pass_a_day(folder: Path) -> None:
-    for path in list(folder.rglob("*")):
-        moment = path.stat().st_mtime_ns - DAY * 10**9
-        if path.suffix == ".mtimes":  # a header, an age an object, two checksums; see gitformat-pack(5)
-            old = path.read_bytes()
-            ages = (struct.pack(">I", age - DAY) for (age,) in struct.iter_unpack(">I", old[12:-40]))
-            new = old[:12] + b"".join(ages) + old[-40:-20]
-            path.chmod(0o644)
-            path.write_bytes(new + hashlib.sha1(new).digest())
-        os.utime(path, ns=(moment, moment))
-
-
 def never_relinked(**facts: object) -> Pack:
     """A ctime cannot be moved back. On a box with no hard links it is when the pack was written."""
     return Pack(**facts | {"relinked": facts["written"]})
@@ -93,7 +73,7 @@ def open_box(site: Site) -> App:
     return App(Settings(git=GIT, **paths), embedded=False)
 
 
-def live(sort: Sort, days: int, ours: Bill, peer: Bill) -> int:
+def live(sort: Sort, days: int, ours: Bill, looks: Bill, peer: Bill) -> int:
     """Charge both for all the repositories of one sort. Returns how many gcs gclane ran on each."""
     with scratch() as site, open_box(site) as app, mock.patch.object(survey, "Pack", never_relinked):
         source, start = generate(site.home / "source.git", sort.commits), site.home / "start.git"
@@ -113,25 +93,19 @@ def live(sort: Sort, days: int, ours: Bill, peer: Bill) -> int:
         for day in range(days):
             today = coming[day * sort.pushes_a_day :][: sort.pushes_a_day]
             draft = sort.draft_bytes and add_commit(source, f"draft{day}", sort.draft_bytes)
-            for repo in (*mine, *theirs):
-                for commit in today:
-                    push(source, repo, commit)
-                if draft:
-                    push(source, repo, draft, "draft")
-            app.catalogue.scan()  # charged with the other scans
             weight = sort.on_the_box / sort.measured
+            for repo in (*mine, *theirs):
+                for commit, branch in [(each, "main") for each in today] + [(draft, "draft")] * bool(draft):
+                    push(source, repo, commit, branch)
+                    if repo in mine:  # a push's first and last changes may each have it looked at
+                        looks.charge(partial(app.catalogue.refresh, str(repo)), 2 * weight)
+            app.catalogue.scan()  # charged with the other scans
             ours.charge(work_off, weight)
             peer.charge(lambda: [git(repo, "gc", "--quiet") for repo in theirs], weight)
             for repo in (*mine, *theirs):
-                pass_a_day(repo)
+                pass_days(repo, 1)
         git(mine[0], "fsck", "--connectivity-only", "--no-dangling")
         return app.env.queues["gc"].runs // sort.measured
-
-
-def cpu_of(work: Callable[[], object]) -> float:
-    start = time.process_time()
-    work()
-    return time.process_time() - start
 
 
 def sweeping(repos: int, days: int) -> float:
@@ -144,47 +118,20 @@ def sweeping(repos: int, days: int) -> float:
     return bill.cpu
 
 
-def watching(repos: int, days: int, settle_seconds: float, idle_seconds: float) -> tuple[float, str]:
+def watching(repos: int, days: int, quick: bool) -> tuple[float, str]:
     """The CPU seconds of a server that finds nothing to do."""
-    logging.getLogger("gclane").setLevel(logging.ERROR)  # it would warn that Git's own gc is on
     with scratch() as site:
         tidy_repositories(site.root, repos)
-        with open_box(site) as app:
-            schedule, every = Schedule(app.env, app.catalogue), app.settings.scan_every
-
-            def scan(only_changed: bool) -> float:
-                def once() -> None:
-                    app.catalogue.scan(only_changed=only_changed)
-                    schedule.queue_next()
-
-                return statistics.median(cpu_of(once) for _ in range(9))
-
-            thorough, light = scan(only_changed=False), scan(only_changed=True)
-            configs, monitor = Bill(), Monitor(app.settings)
-            check_every = max(CHECK_EVERY_SCANS * every, timed(monitor.check_configs) / CHECK_SHARE)
-            configs.charge(monitor.check_configs, days * DAY / check_every)
-        server = site.serve(GCLANE_AUTO="true")
-        server.http.get("/v1/repos").raise_for_status()  # answers once the first scan is over
-        time.sleep(settle_seconds)  # a server is more wakeful after its start, or any change
-        clock = ~server.process.pid << 3 | 2  # what clock_getcpuclockid(3) gives; psutil counts whole ticks
-        start = time.clock_gettime(clock)
-        time.sleep(idle_seconds)
-        idling = (time.clock_gettime(clock) - start) / idle_seconds * days * DAY
-    resurveys = days * DAY // max(every, RESURVEY_SECONDS)
-    glances = days * DAY // every - resurveys
-    detail = (
-        f"{glances:,} scans of {light * 1000:.1f} ms, {resurveys:,} of {thorough * 1000:.0f} ms, "
-        f"{configs.cpu:,.0f} s of checking configs and {idling:,.0f} s of idling between them"
-    )
-    return glances * light + resurveys * thorough + configs.cpu + idling, detail
+        seconds, detail = idle_day(site, quick)
+    return days * seconds, f"each day {detail}"
 
 
 def run(quick: bool = False) -> list[Figure]:
-    days, ours, peer, parts = 7 if quick else 30, Bill(), Bill(), []
+    days, ours, looks, peer, parts = 7 if quick else 30, Bill(), Bill(), Bill(), []
     for sort in SORTS:
         sort = sort._replace(measured=1, commits=200) if quick else sort
         before = ours.cpu, peer.cpu
-        gcs = live(sort, days, ours, peer)
+        gcs = live(sort, days, ours, looks, peer)
         parts.append(
             f"{sort.on_the_box} {sort.name} ({sort.measured} measured, {sort.commits:,} commits, "
             f"{sort.pushes_a_day} pushes a day, {gcs} gcs each): "
@@ -192,13 +139,16 @@ def run(quick: bool = False) -> list[Figure]:
         )
     repos = sum(sort.on_the_box for sort in SORTS)
     sweeps = sweeping(repos, days)
-    watch, watched = watching(repos, days, *((3, 2) if quick else (QUIET_AFTER + 5, 30)))
+    watch, watched = watching(repos, days, quick)
     nightly = f"{ours.cpu + sweeps:,.0f} against {peer.cpu:,.0f} s, with {sweeps:,.0f} s of finding the work"
-    serving = f"{ours.cpu + watch:,.0f} against {peer.cpu:,.0f} s, with {watched}"
+    serving = (
+        f"{ours.cpu + watch + looks.cpu:,.0f} against {peer.cpu:,.0f} s, with {looks.cpu:,.0f} s of looks "
+        f"after pushes, and {watched}"
+    )
     written = f"{ours.written / 1e6:,.0f} against {peer.written / 1e6:,.0f} MB, with the queue's own writes"
     rows = (
         ("total CPU of a nightly gclane gc", (ours.cpu + sweeps) / peer.cpu, 0.1, 0.02, nightly),
-        ("total CPU of a server", (ours.cpu + watch) / peer.cpu, 0.1, 0.02, serving),
+        ("total CPU of a server", (ours.cpu + watch + looks.cpu) / peer.cpu, 0.25, 0.05, serving),
         ("CPU of the gcs alone", ours.cpu / peer.cpu, None, None, "; ".join(parts)),
         ("bytes written", ours.written / peer.written, 0.1, 0.02, written),
     )

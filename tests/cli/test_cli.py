@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support.repos import add_commit, backdate, count_loose, du, git, is_whole, make_needy
+from tests.support.repos import add_commit, backdate, count_loose, du, git, gits_files, is_whole, make_needy
 from tests.support.servers import GCLANE
 from tests.support.waiting import eventually
 
@@ -35,7 +35,7 @@ def test_a_day_with_the_verbs(either):
     assert job["report"]["bytes_reclaimed"] == before - du(good)
     assert site.json("status", "--job", "gc-1") == site.json("history", "alice/app") == [job]
     assert [job["id"] for job in site.json("history", "--failed")] == ["gc-2"]
-    assert "failing:" in site.run("repos", "bob").stdout and "idle" in site.run("status").stdout
+    assert "damaged:" in site.run("repos", "bob").stdout and "idle" in site.run("status").stdout
     assert "Branches and tags" in site.run("inspect", "alice/app").stdout
     assert "nothing to restore" in site.run("restore", "alice/app").stdout
 
@@ -88,13 +88,13 @@ def test_with_no_root_a_folder_of_repositories_is_maintained_and_says_what_it_ke
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
 def test_ctrl_c_cancels_the_commands_own_jobs_and_leaves_nothing_behind(site, how):
     site.repo("a/one.git"), site.repo("a/two.git")
-    files, gate = set(site.root.rglob("*")), site.gate()
+    files, gate = gits_files(site.root), site.gate()
     command = site.start("gc", "a/one", "a/two")
     eventually(gate.entered)
     command.send_signal(how)
     assert command.wait(60) == 130
     assert [job["state"] for job in site.json("history")] == ["cancelled"] * 2
-    assert set(site.root.rglob("*")) == files
+    assert gits_files(site.root) == files
 
 
 def test_ctrl_c_leaves_a_servers_job_running(site):
@@ -155,10 +155,10 @@ def test_bad_input_gets_one_line_and_changes_nothing(site, arguments, env, cause
     site.repo(commits=1), site.repo("../outside.git", commits=1)
     (site.home / "old-git").write_text("#!/bin/sh\necho git version 2.30.2\n")
     (site.home / "old-git").chmod(0o755)
-    files = set(site.root.rglob("*"))
+    files = gits_files(site.root)
     ran = site.run(*arguments, **env)
     assert (ran.returncode, ran.stdout, ran.stderr.count("\n")) == (2, "", 1) and cause in ran.stderr
-    assert set(site.root.rglob("*")) == files
+    assert gits_files(site.root) == files
 
 
 def test_a_port_in_use_is_refused_before_any_state_is_made(site):

@@ -42,7 +42,7 @@ def test_a_sweep_heals_it_and_a_dry_run_does_not(site, served):
         eventually(lambda: not (repo / "gc.pid").exists())
     land(repo, tip)
     site.run("gc", "--dry-run")
-    assert not is_whole(repo, tip)
+    assert served or not is_whole(repo, tip)  # a server heals it unasked
     assert site.run("gc").returncode == 0 and is_whole(repo, tip)
 
 

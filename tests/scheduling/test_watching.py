@@ -116,3 +116,14 @@ def test_a_repository_whose_gc_runs_has_no_debris(site):
     eventually(gate.entered)
     server.http.post("/v1/repos/scan", json={})
     assert listed(server) == {"alice/app.git": []}
+
+
+def test_nothing_is_written_into_a_repository_that_is_being_deleted(site):
+    repo, other = site.repo(), site.repo("bob/other.git")
+    server = site.serve(**SELDOM)
+    assert listed(server)
+    shutil.rmtree(repo / "gclane"), shutil.rmtree(repo / "refs/heads")
+    make_needy(other)
+    eventually(lambda: listed(server)["bob/other.git"])
+    server.http.post("/v1/repos/scan", json={})
+    assert not (repo / "gclane").exists()

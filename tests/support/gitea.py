@@ -83,6 +83,12 @@ class Gitea:
         self.token_file.write_text(self.token + "\n")
         self._client = httpx.Client(base_url=self.url, trust_env=False, timeout=60)
 
+    @property
+    def settings(self):
+        """For a gclane beside it."""
+        named = {"ROOT": self.root, "GITEA_URL": self.url, "GITEA_TOKEN_FILE": self.token_file}
+        return {f"GCLANE_{key}": str(value) for key, value in named.items()}
+
     def __enter__(self):
         self.start()
         return self

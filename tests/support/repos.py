@@ -75,3 +75,8 @@ def make_needy(repo, refs=300):
     for number in range(refs):
         (repo / f"refs/tags/{tip[:8]}-{number}").write_text(tip + "\n")
     return repo
+
+
+def gits_files(folder):
+    """All below a folder but gclane's record."""
+    return {path for path in folder.rglob("*") if "gclane" not in path.relative_to(folder).parts}

@@ -24,13 +24,22 @@ def hold(
 ) -> None:
     """Run a command, such as a backup, while no gc or other heavy job runs. Exits as the command does."""
     fd = wait_for_box_lock(load_settings(config, root=root).lock)
+    children: list[subprocess.Popen[bytes]] = []
+    early: list[int] = []
+
+    def pass_on(number: int, frame: object) -> None:
+        children[0].send_signal(number) if children else early.append(number)
+
+    signal.signal(signal.SIGINT, lambda *_: None)  # a terminal sends it to the command too
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, pass_on)
     try:
         # The command inherits the lock, so that it stays held if only this process is killed.
         with subprocess.Popen(command, pass_fds=[fd]) as child:
-            signal.signal(signal.SIGINT, lambda *_: None)  # a terminal sends it to the command too
-            for number in (signal.SIGTERM, signal.SIGHUP):
-                if signal.getsignal(number) is not signal.SIG_IGN:
-                    signal.signal(number, lambda received, _: child.send_signal(received))
+            children.append(child)
+            for received in early:
+                child.send_signal(received)
         status = child.returncode if child.returncode >= 0 else SIGNALLED - child.returncode
     except OSError as error:
         complain(f"{command[0]} cannot be run ({error.strerror}). Give a program, as in: hold -- rsync ...")

@@ -113,6 +113,7 @@ def _sweep(target: Target, everything: bool, dry_run: bool) -> tuple[list[str], 
     target.require_root()
     catalogue = Catalogue(replace(target.settings, git=find_git(target.settings.git)[0]))
     if not dry_run:
+        catalogue.records_refs = True
         catalogue.recover()
     return catalogue.neediest(everything=everything), catalogue.unreadable
 

@@ -191,9 +191,8 @@ def _file(path: Path, text: str, private_to: str | None = None) -> Step:
 def _command(*words: str) -> Step:
     def run() -> None:
         if (done := _run(*words)).returncode:
-            raise Refused(
-                f"{shlex.join(words)} failed: {done.stderr.strip()} Remove the cause and run this again."
-            )
+            said = " ".join(done.stderr.split())
+            raise Refused(f"{shlex.join(words)} failed: {said} Remove the cause and run this again.")
 
     return Step(shlex.join(words), run)
 

@@ -46,8 +46,10 @@ class LossDate(NamedTuple):
     is_certain: bool  # nothing else can have kept the object for longer
 
 
-def note_refs(repo: Repository) -> tuple[tuple[Event, ...], list[Loss]]:
+def note_refs(repo: Repository, *, create: bool = True) -> tuple[tuple[Event, ...], list[Loss]]:
     """Record what was lost since the last look, and return all that the record holds."""
+    if create:
+        record.folder(repo.git_dir)
     with _turn(repo):
         started, (events, losses) = time.time() - CLOCK_SLACK, read_losses(repo.git_dir)
         base, seen = _read_seen(repo.git_dir)
@@ -198,7 +200,7 @@ def _write_seen(git_dir: str, base: Refs, now: Refs, *, sync: bool) -> None:
 
 @contextmanager
 def _turn(repo: Repository) -> Iterator[None]:
-    fd, deadline = os.open(record.folder(repo.git_dir), os.O_DIRECTORY), time.monotonic() + TURN_SECONDS
+    fd, deadline = os.open(f"{repo.git_dir}/{RECORD}", os.O_DIRECTORY), time.monotonic() + TURN_SECONDS
     try:
         while True:
             with suppress(BlockingIOError):

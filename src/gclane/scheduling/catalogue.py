@@ -18,12 +18,12 @@ from gclane.git.owner import LARGEST_FILE
 from gclane.hosts.opening import open_repository
 from gclane.repo.config import RepoConfig
 from gclane.repo.locks import left_by_dead_gc, live_holder
-from gclane.repo.losses import LOST, Event
+from gclane.repo.losses import Event
 from gclane.repo.names import Repo, discover, matches, name_of, resolve
 from gclane.repo.record import RECORD, Health
 from gclane.repo.recovery import recover
 from gclane.repo.survey import Survey, take_survey
-from gclane.repo.tracking import try_noting_refs
+from gclane.repo.tracking import note_refs
 from gclane.scheduling.space import Size, is_nearly_full, measure_size, other_folders
 from gclane.scheduling.watcher import Watcher
 from gclane.settings import Settings
@@ -31,7 +31,7 @@ from gclane.tasks.check.basics import broken_skeleton
 from gclane.tasks.gc.needs import Need, assess, next_need
 from gclane.tasks.gc.order import GcOrder
 from gclane.tasks.gc.plan import PlanInput
-from gclane.units import HOUR
+from gclane.units import HOUR, MINUTE
 
 log = logging.getLogger("gclane")
 
@@ -39,6 +39,8 @@ log = logging.getLogger("gclane")
 _WATCHED = ("", "/objects", "/objects/pack", "/reftable", "/HEAD", "/" + RECORD)
 # What they miss, and what expires, is noticed this much later at most.
 RESURVEY_SECONDS = HOUR
+# Deleting a large repository takes about this long.
+DELETING_SECONDS = MINUTE
 _MAY_MATTER = re.compile(rb"(?i)precious|partialclone|promisor|packrefs|packsizelimit|\[include")
 _NOTHING = Need((), 0)
 
@@ -53,7 +55,6 @@ class Entry(NamedTuple):
     to_recover: bool = False  # a dead gc left its locks, or refs have moved and may need limbo
     health: Health = Health()
     contents: int = 0  # a hash that changes when its size may have
-    refs_unseen: bool = False
     events: tuple[Event, ...] = ()  # the newest in which refs were lost, and any mass losses
     due: float = math.inf  # when it may need work though nothing has changed
 
@@ -68,6 +69,8 @@ class Catalogue:
         self._sizes: dict[str, tuple[int, Size]] = {}
         self._not_git = -math.inf, dict[str, int]()  # until when it holds, and what was found
         self.unreadable: list[str] = []
+        self.records_refs = rescanned  # whether a look also compares the refs with the record
+        self.record_seen: dict[str, float] = {}  # when each record was last known to be there
         self.watcher: Watcher | None = None  # is told of each folder before it is read
 
     @property
@@ -112,6 +115,9 @@ class Catalogue:
                 repo.name: self._look_at(repo, known.get(repo.name)) for repo in self._find("", errors)
             }
             self._sizes = {name: size for name, size in self._sizes.copy().items() if name in self._entries}
+            self.record_seen = {
+                name: at for name, at in self.record_seen.copy().items() if name in self._entries
+            }
             self._not_git = self._not_git if only_changed else (-math.inf, {})
             self.unreadable = [f"{error.filename} cannot be read ({error.strerror})" for error in errors]
 
@@ -130,6 +136,8 @@ class Catalogue:
             others = {
                 name: entry for name, entry in self.entries.items() if not (name + "/").startswith(prefix)
             }
+            for name in entries.keys() - others.keys() - found.keys():
+                self.record_seen.pop(name, None)
             self._entries = others | found
             self.unreadable = [f"{error.filename} cannot be read ({error.strerror})" for error in errors]
             return list(found)
@@ -160,23 +168,18 @@ class Catalogue:
                 entries.pop(name, None)
 
     def recover(self, names: Iterable[str] | None = None) -> None:
-        """Do what cannot wait in these repositories, or in all: heal from limbo, and record lost refs."""
+        """Do the repairs that cannot wait, in those of these repositories whose last survey found a need."""
         for name in self.entries if names is None else names:
-            if not ((entry := self.get(name)) and (entry.to_recover or entry.refs_unseen)):
+            if not ((entry := self.get(name)) and entry.to_recover):
                 continue
             try:
-                with open_repository(name, self._settings, maybe_damaged=not entry.to_recover) as repo:
-                    if entry.to_recover:
-                        recover(repo)
-                    try_noting_refs(repo)
+                with open_repository(name, self._settings) as repo:
+                    recover(repo)
             except JobFailure as failure:
-                if entry.to_recover and (name, str(failure)) not in self._complaints:
+                if (name, str(failure)) not in self._complaints:
                     self._complaints.add((name, str(failure)))
                     log.warning("%s could not be checked after its gc: %s", name, failure)
-            if entry.to_recover or os.path.exists(f"{entry.git_dir}/{RECORD}/{LOST}") or entry.events:
-                self.refresh(name)
-            elif self._entries and self._entries.get(name) is entry:
-                self._entries[name] = entry._replace(refs_unseen=False)
+            self.refresh(name)
 
     def mass_losses(self) -> dict[str, Event]:
         """Those that can still be restored for certain."""
@@ -209,13 +212,14 @@ class Catalogue:
         excluded = matches(repo.name, settings.exclude)
         try:
             survey = take_survey(repo.git_dir, now, thorough=False)
+            broken = tuple(broken_skeleton(repo.git_dir))
+            if self.records_refs and survey.refs_unseen and not broken:
+                self._record_refs(repo, survey)
             to_recover = survey.moved_since_limbo_check or (
                 survey.gc_locked and left_by_dead_gc(repo.git_dir)
             )
             is_running = survey.gc_locked and live_holder(repo.git_dir)
-            health = survey.health._replace(
-                damage=survey.health.damage or tuple(broken_skeleton(repo.git_dir))
-            )
+            health = survey.health._replace(damage=survey.health.damage or broken)
         except OSError as error:
             # It counts as needy, so that a job fails with the cause and somebody is told.
             why = f"It cannot be read ({error.strerror})."
@@ -239,10 +243,19 @@ class Catalogue:
             to_recover,
             health,
             contents,
-            survey.refs_unseen,
             events,
             due,
         )
+
+    def _record_refs(self, repo: Repo, survey: Survey) -> None:
+        """A record that has just gone is not made again, which would fail a deletion of the repository."""
+        create = time.monotonic() > self.record_seen.get(repo.name, -math.inf) + DELETING_SECONDS
+        with (
+            suppress(OSError, JobFailure),
+            open_repository(repo.name, self._settings, maybe_damaged=True) as opened,
+        ):
+            survey.events = note_refs(opened, create=create)[0]
+            self.record_seen[repo.name] = time.monotonic()
 
     def _plan_input(self, repo: Repo, survey: Survey) -> PlanInput:
         """Reading a config starts Git, so that is done only where it could change what a sweep does."""

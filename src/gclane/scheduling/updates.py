@@ -6,9 +6,11 @@ import time
 from collections.abc import Callable
 
 from gclane.loop import Loop
+from gclane.repo.record import RECORD
 from gclane.scheduling.catalogue import Catalogue
-from gclane.scheduling.watcher import Watcher
+from gclane.scheduling.watcher import Folder, Watcher
 from gclane.settings import Settings
+from gclane.watch import Change
 
 # Beside inotify, a scan finds only what ages over days. This many times `scan_every` is 6 hours by default.
 WATCHED_SCANS = 360
@@ -25,6 +27,7 @@ class Updates:
         self._settings, self._catalogue, self._updated = settings, catalogue, updated
         self.loop = Loop("scan", self._step)
         self.watcher = catalogue.watcher = Watcher(settings.root, self.loop.wake)
+        self.watcher.observers.append(self._observe)
         self._scanned_at = self._tried_at = -math.inf
         self._due: dict[str, float] = {}  # by the wall clock, as ages on the disk are
         self._resting: dict[str, float] = {}  # not looked at again until then
@@ -63,6 +66,10 @@ class Updates:
             self._tried_at + WATCHED_SCANS * every if self.watcher.is_watching else self._scanned_at + every
         )
         return min(scan - time.monotonic(), min(self._due.values(), default=math.inf) - time.time())
+
+    def _observe(self, change: Change[Folder]) -> None:
+        if change.tag.repo and change.name == RECORD and change.is_gone:
+            self._catalogue.record_seen[change.tag.repo.name] = time.monotonic()
 
     def _look_at(self, name: str) -> None:
         started, cpu = time.monotonic(), _cpu_seconds()

@@ -159,7 +159,7 @@ def test_a_mark_follows_a_rename_stops_expiry_and_goes_with_a_sound_check(site, 
 
 
 def test_a_failed_gc_marks_the_forks_too_and_leaves_no_pack(site):
-    add_commit(repo := site.repo(), "unreachable", 200_000)
+    add_commit(repo := site.repo(), "unreachable", 50_000)  # a larger shared pack is not rewritten
     git(repo, "repack", "-adq")
     git(repo, "update-ref", "-d", "refs/heads/unreachable")
     clone_of(repo, site.root / "bob/fork.git", "--bare")

@@ -4,16 +4,16 @@ import time
 from gclane.queue.kind import Context
 from gclane.tasks.inspect import measure
 from gclane.units import DAY, show_day
-from tests.support.repos import add_commit, backdate, du, git
+from tests.support.repos import add_commit, backdate, du, git, gits_files
 
 UNIT = 100_000
 
 
 def parts_of(site, repo):
-    before = {path: path.stat().st_mtime_ns for path in repo.rglob("*")}
+    before = {path: path.stat().st_mtime_ns for path in gits_files(repo)}
     breakdown = measure(str(repo), Context(), site.policy)
     assert breakdown.total == sum(part.size for part in breakdown.parts) == du(repo)
-    assert {path: path.stat().st_mtime_ns for path in repo.rglob("*")} == before
+    assert {path: path.stat().st_mtime_ns for path in gits_files(repo)} == before
     return [part for part in breakdown.parts if part.kind != "other" and part.size > UNIT / 2]
 
 
@@ -30,11 +30,12 @@ def test_bytes_are_counted_for_the_first_thing_that_holds_them(site):
     git(repo, "update-ref", "--create-reflog", "refs/heads/moved", "main")
     site.packed_branch(repo, 5 * UNIT)
     (repo / "objects/pack/tmp_pack_old").write_bytes(os.urandom(6 * UNIT))
+    measure(str(repo), Context(), site.policy)
     site.abandon(repo, days=4)
     parts = parts_of(site, repo)
     expected = {"branches": 1, "refs/pull": 2, "refs/stash": 3, "reflogs": 4, "unreachable": 5, "debris": 6}
     assert sizes(parts) == expected
-    assert show_day(time.time() + 10 * DAY) in next(part.note for part in parts if part.kind == "unreachable")
+    assert show_day(time.time() + 13 * DAY) in next(part.note for part in parts if part.kind == "unreachable")
 
 
 def test_kept_shared_and_borrowed_objects_are_not_counted_twice(site):

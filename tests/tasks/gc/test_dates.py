@@ -1,4 +1,4 @@
-"""Dates that hold, and the record of lost refs against a model. Days pass by moving times on the disk back."""
+"""Dates that hold, and the record of lost refs against a model. Days pass by moving times back."""
 
 import os
 import random
@@ -29,6 +29,7 @@ def lost(site, repo):
 def sweep(site):
     """What a server does when woken, and a sweep when run."""
     catalogue = Catalogue(Settings(root=str(site.root), git=GIT))
+    catalogue.records_refs = True
     catalogue.recover()
     return [site.gc(site.root / name) for name in catalogue.neediest()]
 

@@ -11,11 +11,11 @@ from gclane.tasks.gc import compact
 from gclane.tasks.gc.order import GcOrder
 from gclane.tasks.gc.plan import Step, plan
 from gclane.tasks.gc.run import preview
-from tests.support.repos import add_commit, backdate, count_loose, du, git, is_whole
+from tests.support.repos import add_commit, backdate, count_loose, du, git, gits_files, is_whole
 
 
 def snapshot(repo):
-    return {path: path.stat().st_mtime_ns for path in (repo, *repo.rglob("*"))}
+    return {path: path.stat().st_mtime_ns for path in (repo, *gits_files(repo))}
 
 
 def packs(repo):

@@ -11,7 +11,7 @@ import pytest
 from gclane.errors import ErrorCode
 from gclane.queue.kind import Cancelled, Context
 from gclane.repo import locks
-from tests.support.repos import add_commit, backdate, count_loose, git, is_whole
+from tests.support.repos import add_commit, backdate, count_loose, git, gits_files, is_whole
 from tests.support.waiting import eventually, is_gone
 
 HOST = socket.gethostname()
@@ -46,10 +46,10 @@ def leave(path, text="", hours=0):
 def test_a_live_holder_is_named_and_left_alone(site, name, text, hours):
     repo = site.repo()
     lock = leave(repo / name, text, hours)
-    before = set(repo.rglob("*"))
+    before = gits_files(repo)
     failure = site.failure(repo)
     assert failure.code is ErrorCode.BUSY and (text.split() or [name])[0] in str(failure)
-    assert set(repo.rglob("*")) == before and lock.read_text() == text
+    assert gits_files(repo) == before and lock.read_text() == text
 
 
 def test_an_old_maintenance_lock_that_is_still_open_is_live(site):
@@ -101,21 +101,21 @@ def stall(site, words="pack-objects", litter="objects/pack/tmp_pack_half"):
 
 def test_cancel_ends_gits_children_and_removes_what_they_half_wrote(site):
     repo, context, stalled = site.repo(), Context(), stall(site)
-    before = set(repo.rglob("*"))
+    before = gits_files(repo)
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(site.run, repo, context=context)
         child = stalled()
         context.cancelled = True
         assert isinstance(running.exception(), Cancelled)
-    assert eventually(lambda: is_gone(child)) and set(repo.rglob("*")) == before
+    assert eventually(lambda: is_gone(child)) and gits_files(repo) == before
 
 
 def test_a_timeout_fails_the_job(site):
     repo = site.repo()
     stall(site)
-    before = set(repo.rglob("*"))
+    before = gits_files(repo)
     assert site.failure(repo, timeout=1).code is ErrorCode.TIMEOUT
-    assert set(repo.rglob("*")) == before
+    assert gits_files(repo) == before
 
 
 def test_mopping_up_spares_an_open_file_and_an_older_one(site):

@@ -58,7 +58,7 @@ def plan_input(*, full=False, grace=None, root="/srv", shape=None, tried=(), gar
         ({"grace": 0}, "repack-full expire-cruft write-commit-graph"),
         ({"grace": 99 * DAY, "packs": [BASE, cruft(20)]}, ""),
         ({"full": True, "root": None}, "repack-full write-commit-graph"),
-        ({"full": True, "shape": RepoConfig(precious=True)}, ""),
+        ({"full": True, "shape": RepoConfig(precious=True)}, "write-commit-graph"),
         ({"full": True, "shape": RepoConfig(partial=True)}, ""),
         ({"packs": [BASE, cruft(13)]}, ""),
         ({"packs": [BASE, cruft(15)]}, "expire-cruft"),

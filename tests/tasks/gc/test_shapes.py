@@ -11,7 +11,7 @@ import pytest
 from gclane.git.program import find_git
 from tests.support import repos
 from tests.support.programs import lacking, need, need_root
-from tests.support.repos import add_commit, backdate, count_loose, git, is_whole
+from tests.support.repos import add_commit, backdate, count_loose, git, gits_files, is_whole
 
 NOBODY = 65534
 
@@ -152,7 +152,8 @@ def test_root_works_as_the_owner_and_keeps_files_as_readable(site, mode):
         site.gc(repo, full=True)
     finally:
         os.umask(umask)
-    for path in repo.rglob("*"):
+    assert {path.stat().st_uid for path in repo.rglob("*")} == {NOBODY}
+    for path in gits_files(repo):
         status = path.stat()
         assert (status.st_uid, status.st_gid, status.st_mode & 0o444) == (NOBODY, NOBODY, mode & 0o444), path
         assert not path.is_dir() or status.st_mode & 0o777 == mode & 0o777, path

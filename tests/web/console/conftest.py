@@ -1,6 +1,7 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.postgres import postgres  # noqa: F401 (a fixture)
 from tests.support.programs import need
 
 # Chromium must talk to the test's own servers only.

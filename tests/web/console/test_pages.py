@@ -53,7 +53,7 @@ def test_sign_in_wants_the_header_and_leads_only_into_the_console(site):
 
 
 def test_a_failing_repository_is_named_on_every_page_of_the_list(site):
-    (site.repo("zoo/broken.git") / "refs/heads/lost").write_text("1" * 40 + "\n")
+    (site.repo("zoo/broken.git") / "gc.pid").write_text("1 another-box")
     for number in range(ROWS):
         make_repo(site.root / f"alice/app{number}.git", commits=0)
     server = site.serve()

@@ -184,6 +184,7 @@ def test_it_says_when_the_server_is_away_and_recovers(site, visit):
 
     server.process = site.start("serve", "--listen", server.url.removeprefix("http://"))
     expect(tab.locator("#contact")).to_be_hidden()
+    expect(tab.locator("#notice")).to_contain_text("The server is back")
     button_of(tab, "alice/app.git").click()
     expect(tab.locator("tbody")).to_contain_text("just now")
     expect(tab.locator("#notice")).to_be_hidden()

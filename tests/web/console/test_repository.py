@@ -2,6 +2,7 @@
 
 from playwright.sync_api import expect
 
+from tests.support.gitea import Gitea
 from tests.support.repos import add_commit, backdate, git, is_whole
 from tests.tasks.damage.harm import clone_of, packed, rot
 
@@ -44,9 +45,10 @@ def test_restore_brings_back_what_limbo_holds(site, visit):
     assert not is_whole(repo, lost)
 
     tab = visit(server.url, site.token("alice"), PAGE)
-    tab.get_by_role("button", name="Restore").click()
-    expect(tab.locator("#notice")).to_contain_text(lost)
-    expect(tab.get_by_role("button", name="Restore")).to_have_count(0)
+    tab.get_by_role("button", name="Put back").click()
+    expect(tab.locator("#notice")).to_contain_text("The objects are back")
+    expect(tab.get_by_role("button", name="Put back")).to_have_count(0)
+    expect(tab.locator("#lost")).to_contain_text(lost[:10])
     assert is_whole(repo, lost)
 
 
@@ -58,7 +60,7 @@ def test_a_name_like_html_stays_text_and_still_works(site, visit):
     tab = visit(server.url, server.token, "?sort=size", viewport={"width": 360, "height": 700})
     tab.get_by_role("button", name="Run gc").click()
     expect(tab.locator("tbody")).to_contain_text("just now")
-    tab.locator("tbody a").click()
+    tab.locator("tbody a.name").click()
     expect(tab.locator("h1")).to_have_text(shown)
 
     for url in (
@@ -108,3 +110,85 @@ def test_damage_is_found_shown_and_repaired_from_the_page(site, visit):
     tab.get_by_label("Clone or bundle").fill(str(good))
     tab.get_by_role("button", name="Repair").click()
     expect(tab.locator("#damage")).to_have_count(0)
+
+
+def test_an_owner_restores_a_deleted_and_a_force_pushed_branch(site, visit):
+    repo = site.repo()
+    deleted, moved = add_commit(repo, "<b>gone"), add_commit(repo, "topic")
+    server = site.serve()
+    tab = visit(server.url, site.token("alice"), PAGE)
+    expect(tab.locator("#lost")).to_contain_text("No lost work")
+    git(repo, "update-ref", "-d", "refs/heads/<b>gone")
+    git(repo, "update-ref", "refs/heads/topic", "main")
+    tab.locator("#lost tr", has_text="<b>gone").get_by_role("button", name="Restore").click()
+    expect(tab.locator("#restore")).to_contain_text("restored refs/heads/<b>gone")
+
+    tab.get_by_role("link", name="Lost work").click()
+    tab.get_by_label("Restore as").fill("topic")
+    tab.keyboard.press("Enter")
+    expect(tab.locator("#notice")).to_contain_text("Enter another name")
+    tab.get_by_label("Restore as").fill("before")
+    tab.keyboard.press("Enter")
+    expect(tab.locator("#lost")).to_contain_text("No lost work")
+    assert git(repo, "rev-parse", "<b>gone", "before").split() == [deleted, moved]
+
+
+def test_a_job_has_a_page_and_a_cancelled_one_hides_no_result(site, visit):
+    (site.repo() / "gc.pid").write_text("1 another-box")
+    server = site.serve()
+    error = server.wait(server.press("alice/app"))["error"]
+    server.http.post("/v1/queues/gc/pause")
+    server.http.post(f"/v1/jobs/{server.press('alice/app')['id']}/cancel")
+    tab = visit(server.url, site.token("alice"))
+    tab.get_by_role("link", name="failed").click()
+    expect(tab.locator("#result")).to_contain_text(error)
+    tab.get_by_role("link", name="alice/app.git").click()
+    expect(tab.locator("#bytes")).to_contain_text("Only gcs are paused")
+    for address, words in (
+        ("job?id=gc-9", "History lists"),
+        ("history?offset=x", "Correct it and try again"),
+    ):
+        tab.goto(f"{server.url}/{address}")
+        expect(tab.locator("main")).to_contain_text(words)
+    assert server.owner("bob").get("/job?id=gc-1").status_code == 404
+
+
+def test_an_account_with_unusual_spaces_can_be_confirmed(site, visit):
+    doomed = site.repo("two  spaces\u00a0and one /app.git")
+    server = site.serve(GCLANE_FORGE="plain")
+    tab = visit(server.url, server.token, "purge")
+    tab.get_by_label("Account").fill(doomed.parent.name)
+    tab.keyboard.press("Enter")
+    tab.get_by_label("to confirm").fill("two spaces and one")
+    tab.keyboard.press("Enter")
+    expect(tab.locator("#finished")).to_contain_text("removed 1 repository")
+
+
+def test_the_console_works_on_postgresql(site, visit, postgres):
+    site.repo()
+    server = site.serve(GCLANE_DATABASE_URL=postgres.new_url(), GCLANE_LANE="disk")
+    tab = visit(server.url, server.token, PAGE)
+    tab.get_by_role("button", name="Run gc").click()
+    tab.locator("#runs").get_by_role("link", name="gc-1").click()
+    expect(tab.locator("#result")).to_contain_text("pack-loose")
+    for page, words in (
+        ("Queue", "gc-1"),
+        ("History", "reclaimed"),
+        ("Space", "1 repository"),
+        ("Lost work", "No lost"),
+    ):
+        tab.locator("header").get_by_role("link", name=page).click()
+        expect(tab.locator("main")).to_contain_text(words)
+
+
+def test_a_gitea_account_is_purged_from_the_page(site, visit):
+    with Gitea(site.home / "gitea") as gitea:
+        gitea.create_user("bob")
+        repo = gitea.create_repo("bob", "app", auto_init=True)
+        server = site.serve(GCLANE_FORGE="gitea", **gitea.settings)
+        tab = visit(server.url, server.token, "purge?account=Bob")
+        expect(tab.locator(".doomed li")).to_have_text(["bob/app.git"])
+        tab.get_by_label("to confirm").fill("bob")
+        tab.keyboard.press("Enter")
+        expect(tab.locator("#finished")).to_contain_text("removed 1 repository")
+        assert not repo.exists() and gitea.try_api("GET", "/users/bob").status_code == 404

@@ -11,6 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.programs import need
+from tests.support.waiting import eventually
 
 
 class Proxy(BaseHTTPRequestHandler):
@@ -64,7 +65,7 @@ def test_a_link_signs_in_once_and_leaves_no_trace(site, visit):
     assert (cookie["httpOnly"], cookie["sameSite"], cookie["secure"]) == (True, "Strict", False)
 
     late = visit(link)
-    expect(late.get_by_role("alert")).to_contain_text("wrong, used or expired")
+    expect(late.get_by_role("alert")).to_contain_text("that link was used")
     assert (tab.url, late.url) == (f"{server.url}/", f"{server.url}/sign-in")
     assert "gclane_" not in server.log.read_text()
 
@@ -160,3 +161,16 @@ def test_it_works_behind_tls_under_a_sub_path(site, visit, proxy, told):
     expect(tab).to_have_url(f"{public}/sign-in")
     assert tab.context.cookies() == []
     assert proxy.strays == []
+
+
+def test_a_failed_sign_in_says_why(site):
+    server = site.serve()
+    mistyped = site.run("token", "create", "--account", "alcie", "--expires", "1s", cwd=site.repo())
+    assert "no folder alcie" in mistyped.stderr and "If you meant alice" in mistyped.stderr
+
+    def refusal(secret):
+        answer = server.client().post("/sign-in", json={"secret": secret}, headers={"X-CSRF-Token": "x"})
+        return answer.json()["detail"] if answer.status_code == 401 else ""
+
+    assert "not a whole token" in refusal(server.token[:-3]) and "revoked" in refusal("gclane_" + "0" * 48)
+    assert "has expired" in eventually(lambda: refusal(mistyped.stdout))

@@ -37,15 +37,9 @@ def write_bitmap(repo: Repository, state: PlanInput) -> None:
 def write_commit_graph(repo: Repository, state: PlanInput) -> None:
     # Git reuses the filters that are there. Replacing the chain also drops commits that became unreachable.
     split, most = ("--split=replace", -1) if state.rewrites_graph else ("--split", EVERYDAY_FILTERS)
-    command = (
-        "commit-graph",
-        "write",
-        "--reachable",
-        split,
-        "--changed-paths",
-        f"--max-new-filters={most}",
-        "--progress",
-    )
+    # A partial clone may lack the trees that a filter is computed from.
+    filters = ["--no-changed-paths"] if state.partial else ["--changed-paths", f"--max-new-filters={most}"]
+    command = ("commit-graph", "write", "--reachable", split, *filters, "--progress")
     if _tried_in_vain(repo, *command):
         drop_commit_graph(repo)  # it may name a commit that somebody pruned
         with repo.room_for(0):

@@ -229,7 +229,7 @@ def _why_write_commit_graph(state: PlanInput) -> str | None:
     # A borrower reads its lender's graph; one of its own would break whenever that one is rewritten.
     if not (state.config.commit_graph and survey.has_refs) or survey.borrows or survey.cut_history:
         return None
-    if state.rewrites_graph:
+    if state.rewrites_graph and not state.partial:
         return "every commit gets a changed-path filter"
     reason = "new commits are not in it" if survey.graph_written else "no commit-graph"
     return reason if _is_outdated(state, survey.graph_written) else None

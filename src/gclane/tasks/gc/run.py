@@ -39,9 +39,9 @@ def run_gc(order: GcOrder, context: Supervisor, policy: GcPolicy, keep: str | No
         with open_repository(order.repo, policy, context) as repo:
             repo.config = replace(repo.config, keeps_everything=repo.config.keeps_everything or keep)
             repo.begin("inspect")
+            before = after = Usage.of_repository(repo.git_dir)
             try_noting_refs(repo)
             state = PlanInput.of(repo, order)
-            before = after = Usage.of_repository(repo.git_dir)
             if plan(state) or state.survey.gc_locked:
                 with repo.locked() as held:
                     steps += [Step.CLEAR_DEBRIS] if held.cleared else []
