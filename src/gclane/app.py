@@ -11,6 +11,7 @@ from gclane.db.database import Database
 from gclane.db.sqlite import SqliteDatabase
 from gclane.errors import Note, Refused
 from gclane.git.program import find_git
+from gclane.hosts.database import HostDatabase
 from gclane.hosts.forge import Forge
 from gclane.hosts.lockouts import Lockouts
 from gclane.monitoring.webhook import Webhook
@@ -45,7 +46,10 @@ class App:
                 opened.callback(self._webhook.close)
             self.tokens, self.history = Tokens(database), History(database, TASKS, settings.history)
             lockouts = Lockouts(_forge(settings), database)
-            self.env = TaskEnv(settings, database, self.history, lockouts, embedded, self.catalogue.changed)
+            opened.callback((host := _host_database(settings)).close)
+            self.env = TaskEnv(
+                settings, database, self.history, lockouts, embedded, self.catalogue.changed, host
+            )
             self.tasks = {name: task(self.env) for name, task in TASKS.items()}
             for task in self.tasks.values():
                 task.peers = box_locked_kinds()
@@ -94,6 +98,15 @@ def open_database(settings: Settings) -> Database:
             'GCLANE_DATABASE_URL needs psycopg. In a clone of gclane, run: pip install ".[postgres]"'
         ) from None
     return PostgresDatabase(settings.database_url, settings.lane)
+
+
+def _host_database(settings: Settings) -> HostDatabase:
+    if not ((root := settings.root) and settings.gitea_url):
+        return HostDatabase()
+    from gclane.doctor.autogc import gc_auto_is_off
+    from gclane.hosts.gitea.database import GiteaDatabase
+
+    return GiteaDatabase(settings, lambda: gc_auto_is_off(settings.git, root))
 
 
 def _forge(settings: Settings) -> Forge | None:

@@ -52,8 +52,7 @@ class Settings(GcPolicy):
     history: int = 90 * DAY  # a quarter, so that "since when has it failed" has an answer
     webhook: str | None = field(default=None, repr=False)
     forge: str | None = None
-    gitea_url: str | None = None
-    gitea_token_file: str | None = None
+    sign_in: str = "token"
     database_url: str | None = field(default=None, repr=False)
     lane: str = field(default_factory=socket.gethostname)
 
@@ -95,6 +94,12 @@ def _forge(text: str) -> str:
     return text.lower()
 
 
+def _sign_in(text: str) -> str:
+    if text.lower() not in ("token", "gitea"):
+        raise ValueError(f"{text!r} is neither token nor gitea (which covers Forgejo)")
+    return text.lower()
+
+
 def _positive_duration(text: str) -> int:
     if not (seconds := parse_duration(text)):
         raise ValueError("it must be a second or more")
@@ -122,6 +127,7 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(("auto", "share_forks"), _switch),
     "full_hours": Hours.parse,
     "forge": _forge,
+    "sign_in": _sign_in,
 }
 KEYS = tuple(setting.name for setting in fields(Settings))
 
@@ -172,8 +178,9 @@ def _checked(values: dict[str, Any]) -> Settings:
     for key in _LISTS:
         values[key] = tuple(_below(root, pattern) for pattern in values.get(key, ()))
     settings = Settings(**values)
-    if settings.forge == "gitea" and not (settings.gitea_url and settings.gitea_token_file):
-        raise Refused("The forge is gitea, so set GCLANE_GITEA_URL and GCLANE_GITEA_TOKEN_FILE too.")
+    for key in ("forge", "sign_in"):
+        if getattr(settings, key) == "gitea" and not (settings.gitea_url and settings.gitea_token_file):
+            raise Refused(f"The {key} is gitea, so set GCLANE_GITEA_URL and GCLANE_GITEA_TOKEN_FILE too.")
     return settings
 
 

@@ -71,3 +71,18 @@ def test_gitolite_is_looked_after_and_goes_on_working(site):
     assert not trace.commands() & {"gc", "maintenance", "repack"}
     assert "warning" not in site.run("status").stdout
     assert site.run("doctor").returncode == 0
+
+
+def test_a_creators_token_reaches_only_what_she_created(site):
+    home = site.home / "gitolite"
+    ssh, work = set_up_gitolite(home), make_repo(site.home / "work")
+    away_from_real_homes(site, home / "repositories", home)
+    for url in ("alice:team/app", "alice:users/alice/mine", "bob:users/bob/his"):
+        git(work, *ssh, "push", url, "main")
+    alice = site.serve().client(site.run("token", "create", "--creator", "alice").stdout.strip())
+    assert [repo["name"] for repo in alice.get("/v1/repos").json()["items"]] == ["users/alice/mine.git"]
+    pressed = (
+        alice.post("/v1/repos/gc", json={"repo": name}) for name in ("users/alice/mine", "users/bob/his")
+    )
+    assert [answer.status_code for answer in pressed] == [202, 404]
+    assert "creator alice" in site.run("token", "list").stdout

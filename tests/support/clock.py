@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import struct
 
 from gclane.repo.losses import LOST, read_losses, write_losses
@@ -9,7 +10,7 @@ from gclane.units import DAY
 
 
 def pass_days(repo, days):
-    """For a SHA-1 repository with no reflogs."""
+    """For a SHA-1 repository. The dates in its reflogs stay."""
     seconds = round(days * DAY)
     for path in list(repo.rglob("*")):
         moment = path.stat().st_mtime_ns - seconds * 10**9
@@ -23,4 +24,5 @@ def pass_days(repo, days):
             events, losses = read_losses(str(repo))
             events = [each._replace(at=each.at - seconds, noted=each.noted - seconds) for each in events]
             write_losses(str(repo), events, [each._replace(at=each.at - seconds) for each in losses])
+            shutil.chown(path, *repo.stat()[4:6])
         os.utime(path, ns=(moment, moment))

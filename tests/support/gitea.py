@@ -10,6 +10,7 @@ from contextlib import suppress
 import httpx
 
 from tests.support.programs import need
+from tests.support.repos import add_commit, git
 from tests.support.waiting import eventually
 
 ADMIN = "keeper"
@@ -60,7 +61,7 @@ class Gitea:
     Gitea refuses to run as root, so under root it runs as `nobody`. Every user's password is PASSWORD.
     """
 
-    def __init__(self, folder, page_size=50):
+    def __init__(self, folder, page_size=50, more_ini=""):
         self.program = need("gitea")
         self.folder, self.root = folder, folder / "repositories"
         self.app_ini, self.gitconfig = folder / "custom/conf/app.ini", folder / "data/home/.gitconfig"
@@ -73,7 +74,7 @@ class Gitea:
         self.url = f"http://127.0.0.1:{self.port}"
         for made in (self.app_ini.parent, self.root, folder / "data"):
             made.mkdir(parents=True)
-        self.app_ini.write_text(APP_INI.format(folder=folder, port=self.port, page_size=page_size))
+        self.app_ini.write_text(APP_INI.format(folder=folder, port=self.port, page_size=page_size) + more_ini)
         for path in (folder, *folder.rglob("*")):
             os.chown(path, self.user.pw_uid, self.user.pw_gid)
         self.command("migrate")
@@ -162,3 +163,41 @@ class Gitea:
             "env": {"PATH": os.environ["PATH"], "HOME": str(self.folder), "USER": self.user.pw_name},
             **(switch if os.geteuid() == 0 else {}),
         }
+
+
+class Project:
+    """A repository in Gitea, and a clone that its admin pushes from."""
+
+    def __init__(self, gitea, owner, name, clone):
+        self.gitea, self.name, self.clone = gitea, f"{owner}/{name}", clone
+        self.folder = gitea.create_repo(owner, name, auto_init=True)
+        git(clone.parent, "clone", "-q", "--bare", gitea.push_url(owner, name, ADMIN), clone)
+
+    def api(self, method, path, user=None, **body):
+        return self.gitea.api(method, f"/repos/{self.name}{path}", user, **body)
+
+    def web(self, path):
+        return httpx.get(f"{self.gitea.url}/{self.name}/{path}", trust_env=False, timeout=60)
+
+    def push(self, branch, size=100):
+        """One new commit on top of main, by force."""
+        git(self.clone, "update-ref", f"refs/heads/{branch}", "main")
+        tip = add_commit(self.clone, branch, size)
+        git(self.clone, "push", "-qf", "origin", branch)
+        eventually(lambda: tip in self.gitea.try_api("GET", f"/repos/{self.name}/branches/{branch}").text)
+        return tip
+
+    def dropped(self, size):
+        tip = self.push("junk", size)
+        git(self.clone, "push", "-q", "origin", ":junk")
+        return tip
+
+    def pull(self, branch):
+        return self.api("POST", "/pulls", title="A change", head=branch, base="main")["number"]
+
+    def force_push(self, number, branch):
+        """Returns once the pull request has it."""
+        tip = self.push(branch)
+        eventually(lambda: tip in str(self.api("GET", f"/issues/{number}/timeline")))
+        eventually(lambda: git(self.folder, "rev-parse", f"refs/pull/{number}/head") == tip)
+        return tip

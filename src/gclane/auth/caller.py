@@ -8,21 +8,23 @@ from gclane.errors import Forbidden
 
 @dataclass(frozen=True)
 class Caller:
-    """One that is neither an admin nor has an account is refused everything."""
+    """One that is no admin, and has neither an account nor repositories, is refused everything."""
 
     name: str  # as jobs record it
     account: str | None = None
     is_admin: bool = False
+    repos: frozenset[str] | None = None  # in place of an account: those that the host says are hers
+    may_write: bool = True
 
     @property
     def prefix(self) -> str:
         """What the names of all repositories and jobs that this caller may see begin with."""
-        if not (self.is_admin or self.account):
+        if not (self.is_admin or self.account or self.repos is not None):
             raise Forbidden("This token belongs to no account. Ask an admin for a new one.")
-        return "" if self.is_admin else f"{self.account}/"
+        return f"{self.account}/" if self.account and not self.is_admin else ""
 
     def may_see(self, name: str) -> bool:
-        return name.startswith(self.prefix)
+        return name.startswith(self.prefix) and (self.repos is None or name in self.repos)
 
     def require_admin(self, action: str) -> None:
         if not self.is_admin:
@@ -32,5 +34,6 @@ class Caller:
         """Git's errors quote paths, which for a fork may lead into another account."""
         if self.is_admin:
             return text
-        text = text.replace(f"{root}/{self.prefix}", self.prefix)
+        for own in [self.prefix] if self.repos is None else self.repos:
+            text = text.replace(f"{root}/{own}", own)
         return re.sub(r"(?:(?<![^\s'\"(])/|[^\s'\"]*\.\./)(?:[^;'\"]*/)?[^\s;'\"]*", "(another folder)", text)

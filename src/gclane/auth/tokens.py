@@ -21,6 +21,8 @@ CODE_SECONDS = 15 * MINUTE
 SESSION_SECONDS = 30 * DAY
 # A label is shown in a table's column.
 LABEL_LENGTH = 80
+# In place of an account, somebody whose repositories the host names. No account has a slash.
+GITEA_USER, CREATOR = "/gitea/", "/creator/"
 # Admins run the whole fleet, but one account name may be two people on two disks.
 _VISIBLE = "(account IS NULL OR lane = :lane)"
 _VALID = (
@@ -49,9 +51,8 @@ class Tokens:
         self._database, self._clock = database, clock
 
     def create(self, account: str | None, label: str = "", lifetime: int | None = None) -> Issued:
-        if account is not None and (
-            account in ("", ".", "..") or "/" in account or not account.isprintable()
-        ):
+        name = account and account.removeprefix(CREATOR)
+        if name is not None and (name in ("", ".", "..") or "/" in name or not name.isprintable()):
             raise Refused(
                 f"{account!r} is not an account. Give the name of a first-level folder of the root."
             )
@@ -83,6 +84,12 @@ class Tokens:
             return self._issue(query, "session", row["account"], row["label"], expires, row["id"])
 
         return self._database.write(trade).secret
+
+    def open_gitea_session(self, user_id: int, login: str) -> str:
+        account, expires = f"{GITEA_USER}{user_id}", self._clock() + SESSION_SECONDS
+        return self._database.write(
+            lambda query: self._issue(query, "session", account, login, expires)
+        ).secret
 
     def _why_refused(self, query: Query, secret: str) -> str:
         """More than "unknown" is told only to somebody who has the secret."""

@@ -36,6 +36,8 @@ def install(folder: Annotated[str, typer.Argument(metavar="ROOT")], dry_run: Dry
     say(f"    gclane doctor --fix, as {user.pw_name}")
     if dry_run:
         return say("Nothing was changed.")
+    if installation.is_giteas and not settings.gitea_url:
+        say(f"To keep what its pull requests cite, set gitea_url and gitea_token_file in {SYSTEM_CONFIG}.")
     say(f"gclane is running. For a link to the console: sudo -Hu {user.pw_name} gclane sign-in")
     raise typer.Exit(run_as(user, installation.program, "doctor", "--fix", "--config", SYSTEM_CONFIG))
 

@@ -56,6 +56,10 @@ class Target:
         for spelling in (here,) if typed.split("/")[0] in (".", "..") else (typed, here):
             with suppress(NotFound):
                 return resolve(self.settings.root, spelling if typed else "").name
+        from gclane.hosts.opening import resolve_typed
+
+        with suppress(NotFound):
+            return resolve_typed(self.settings, typed).name
         return name_of(typed)
 
     def client(self) -> "LocalClient":

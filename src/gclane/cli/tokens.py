@@ -41,6 +41,9 @@ def _token_store(target: Target) -> Iterator["LocalClient | Tokens"]:
 def create(
     admin: Annotated[bool, typer.Option("--admin", help="May do everything.")] = False,
     account: Annotated[str | None, typer.Option(metavar="NAME", help="Reaches this account only.")] = None,
+    creator: Annotated[
+        str | None, typer.Option(metavar="USER", help="Reaches what this gitolite user created.")
+    ] = None,
     expires: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Such as 90d. Default: never.")
     ] = None,
@@ -49,14 +52,17 @@ def create(
     config: Config = None,
 ) -> None:
     """Print a new token. It cannot be shown again."""
-    if admin == (account is not None):
-        raise Refused("Give either --admin or --account NAME.")
+    from gclane.auth.tokens import CREATOR
+
+    if admin + (account is not None) + (creator is not None) != 1:
+        raise Refused("Give either --admin or --account NAME, or for gitolite --creator USER.")
+    holder = account and name_of(account.rstrip("/")) if creator is None else CREATOR + name_of(creator)
     try:
         lifetime = None if expires is None else parse_duration(expires)
     except ValueError as error:
         raise Refused(f"--expires is wrong: {error}.") from None
     with _token_store(target := Target(root, config)) as tokens:
-        issued = tokens.create(account and name_of(account.rstrip("/")), label, lifetime)
+        issued = tokens.create(holder, label, lifetime)
     print(issued.secret)
     if account and (name := account.rstrip("/")) not in (folders := listing(target.require_root())):
         close = difflib.get_close_matches(name.lower(), folders, n=1)
@@ -78,7 +84,7 @@ def list_tokens(as_json: Json = False, root: Root = None, config: Config = None)
     rows = (
         (
             t.id,
-            f"owner {t.account}" if t.account else "admin",
+            _access(t.account),
             when(t.created_at),
             when(t.expires_at),
             t.label,
@@ -88,6 +94,12 @@ def list_tokens(as_json: Json = False, root: Root = None, config: Config = None)
     show_table(("ID", "ACCESS", "CREATED", "EXPIRES", "LABEL"), rows) if found else say(
         "There are no tokens."
     )
+
+
+def _access(account: str | None) -> str:
+    if account and account.startswith("/"):
+        return account[1:].replace("/", " ")
+    return f"owner {account}" if account else "admin"
 
 
 @app.command()

@@ -15,7 +15,7 @@ from gclane.doctor.config_edits import Editor, Values, git_config
 from gclane.git.command import ConfigEntry, config_entries
 from gclane.git.owner import Owner, home_of, read_text
 from gclane.hosts.gitea.home import Gitea, find_gitea
-from gclane.repo.names import Repo
+from gclane.repo.names import Repo, discover
 
 # Each of the three is the one that counts in some version of Git, or for some command that a host runs.
 OFF = {"receive.autogc": "false", "gc.auto": "0", "maintenance.auto": "false"}
@@ -64,6 +64,17 @@ def examine(git: str, root: str, repos: Sequence[Repo], home_of: HomeOf = home_o
         pushers.append(pusher := _pusher(root, owner, owned[owner.uid], home_of))
         _judge(git, root, pusher, owned[owner.uid])
     return pushers
+
+
+def gc_auto_is_off(git: str, root: str) -> bool:
+    """Whether `git gc --auto` is known to do nothing, in every repository."""
+    errors: list[OSError] = []
+    pushers = examine(git, root, list(discover(root, errors.append)))
+    return not errors and not any(
+        each.unreadable
+        or any("gc.auto" in on for on in (each.by_default, each.overruled, *each.repos.values()))
+        for each in pushers
+    )
 
 
 def turn_off(git: str, root: str, repos: Sequence[Repo], editor: Editor, home_of: HomeOf = home_of) -> None:

@@ -15,6 +15,8 @@ from gclane.errors import Refused
 from gclane.fs import is_within, listing
 from gclane.git.owner import home_of
 from gclane.git.program import find_git
+from gclane.hosts.gitea.advice import advice
+from gclane.hosts.gitea.people import People
 from gclane.queue.boxlock import BoxLock
 from gclane.repo.loans import Loan, find_loans
 from gclane.repo.names import Repo, discover, name_of
@@ -49,6 +51,13 @@ class Doctor:
         assert settings.root
         self._settings, self._root, self._home_of = settings, settings.root, home_of
         self._errors: list[OSError] = []
+        own_url, through_gitea = (
+            settings.public_url or f"http://{settings.listen}",
+            settings.sign_in == "gitea",
+        )
+        self._people = (
+            People(settings.gitea_url or "", settings.gitea_token_file, own_url) if through_gitea else None
+        )
         self.repos = list(discover(self._root, self._errors.append))
         # A Git folder, objects, objects/pack, refs, its heads and tags; and a seventh for nested names.
         self._watches_needed, mounted = 7 * len(self.repos), mounts()
@@ -62,6 +71,7 @@ class Doctor:
             self._lock,
             self._limits,
             self._watches,
+            self._host,
             self._ownership,
             self._borrowers,
         )
@@ -73,6 +83,9 @@ class Doctor:
             return Outcome([], [])
         with self._editor() as editor:
             autogc.turn_off(os.path.abspath(git), self._root, self.repos, editor, self._home_of)
+        with suppress(Refused):  # a finding then says what to enter by hand
+            if self._people:
+                self._people.set_up_application()
         return editor.outcome
 
     def undo(self) -> Outcome:
@@ -100,6 +113,10 @@ class Doctor:
             yield _refused("git", refusal)
         if git := shutil.which(self._settings.git):  # an old one can still read a config
             yield from _auto_gc(autogc.examine(os.path.abspath(git), self._root, self.repos, self._home_of))
+
+    def _host(self) -> Iterator[Finding]:
+        for code, message, remedy in advice(self._settings, self._people):
+            yield Finding(code, message, remedy)
 
     def _lock(self) -> Iterator[Finding]:
         try:

@@ -1,9 +1,10 @@
-"""Recognising a repository that gitolite manages."""
+"""Recognising a repository that gitolite manages, and who created it."""
 
 import os
 from contextlib import suppress
 
-from gclane.repo.names import Repo
+from gclane.fs import head
+from gclane.repo.names import LONGEST_NAME, Repo
 
 
 def is_gitolites(repo: Repo) -> bool:
@@ -11,3 +12,10 @@ def is_gitolites(repo: Repo) -> bool:
         if os.readlink(repo.git_dir + "/hooks/update").endswith("/hooks/common/update"):
             return True
     return any(os.path.lexists(f"{repo.git_dir}/{mark}") for mark in ("gl-conf", "gl-creator"))
+
+
+def creator_of(git_dir: str) -> str:
+    """The user who made a wild repository; empty for any other."""
+    with suppress(OSError):
+        return os.fsdecode(head(git_dir + "/gl-creator", LONGEST_NAME)).strip()
+    return ""

@@ -1,8 +1,35 @@
-"""Opening a repository together with the Git config of its host."""
+"""Naming and opening a repository as its host would."""
 
+from contextlib import suppress
 from functools import partial
 
-from gclane.hosts.gitea.home import gitea_configs
-from gclane.repo.repository import open_with
+from gclane.errors import Note, NotFound
+from gclane.git.owner import Owner
+from gclane.hosts.gitea.home import find_gitea, gitea_configs
+from gclane.repo.names import Repo, no_such_repo, resolve
+from gclane.repo.policy import GcPolicy
+from gclane.repo.repository import Host, Repository, open_with
 
-open_repository = partial(open_with, gitea_configs)
+
+def _ask_cited(repo: Repository) -> Note | None:
+    if not repo.policy.gitea_url:
+        return None
+    from gclane.hosts.gitea.cited import ask_cited  # it loads the HTTP client
+
+    return ask_cited(repo)
+
+
+open_repository = partial(open_with, Host(gitea_configs, _ask_cited))
+
+
+def resolve_typed(policy: GcPolicy, name: str) -> Repo:
+    """Gitea shows a name as it was typed, and stores it in lower case."""
+    with suppress(NotFound):
+        return resolve(policy.root, name)
+    with suppress(NotFound, OSError):
+        repo = resolve(policy.root, name.lower())
+        if policy.root and (
+            policy.gitea_url or find_gitea(policy.root, [repo.git_dir], Owner.of(repo.git_dir), None)
+        ):
+            return repo
+    raise no_such_repo(name)

@@ -58,7 +58,7 @@ class Installation:
         self.host = (
             "Gitea or Forgejo" if gitea else "gitolite" if any(map(is_gitolites, repos)) else "plain Git"
         )
-        self.repos = len(repos)
+        self.repos, self.is_giteas = len(repos), bool(gitea)
 
     def steps(self) -> Iterator[Step]:
         """Only what is not done yet."""

@@ -168,6 +168,9 @@ class Monitor:
         if git and git.folder and is_within(git.folder, self._root):
             repo, foreign = name_of(os.path.relpath(git.folder, self._root)), git.verb in _COLLECTORS
             with suppress(psutil.Error):  # it has ended
+                # It may do nothing, as when Gitea only measures. If it does work, its files show that.
+                if "--auto" in git.process.cmdline() and self._watcher and self._watcher.is_watching:
+                    return None
                 if foreign or (
                     STAGED in " ".join(git.process.cmdline()) and git.process.ppid() != os.getpid()
                 ):

@@ -12,7 +12,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Generic, Self
 
 from gclane.db.database import Database
@@ -101,10 +101,16 @@ class JobQueue(Generic[Order, Report]):
         return self._store.newest(subject)
 
     def jobs(
-        self, *, prefix: str = "", live: bool | None = None, limit: int = 100, offset: int = 0
+        self,
+        *,
+        prefix: str = "",
+        live: bool | None = None,
+        limit: int = 100,
+        offset: int = 0,
+        subjects: Collection[str] | None = None,
     ) -> list[Job[Order, Report]]:
         """Jobs whose subject starts with `prefix`: live ones in running order, others newest first."""
-        return self._store.page(prefix, live, limit, offset)
+        return self._store.page(prefix, live, limit, offset, subjects)
 
     def summary(self) -> QueueStatus:
         return QueueStatus(self.kind.name, *self._store.counts(), self.runs, self.peak_in_flight)

@@ -5,7 +5,7 @@ Each method is one statement or one transaction.
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from functools import cache, partial
@@ -13,6 +13,7 @@ from typing import Any, Generic
 
 from pydantic import TypeAdapter
 
+from gclane.db.conditions import subject_among
 from gclane.db.database import Database, Query, Result, Row
 from gclane.errors import Conflict, ErrorCode, Forbidden, Refused, TooMany
 from gclane.queue.job import Job, JobState, Order, Progress, Report
@@ -149,15 +150,18 @@ class JobStore(Generic[Order, Report]):
                 return job
         return None
 
-    def page(self, prefix: str, live: bool | None, limit: int, offset: int) -> list[Job[Order, Report]]:
+    def page(
+        self, prefix: str, live: bool | None, limit: int, offset: int, subjects: Collection[str] | None
+    ) -> list[Job[Order, Report]]:
         """Live jobs in the order they run; finished ones, or all, newest first."""
         which = {
             True: "AND finish IS NULL ORDER BY number",
             False: "AND finish IS NOT NULL ORDER BY finish DESC",
             None: "ORDER BY number DESC",
         }[live]
-        clause = f"AND {_MATCHES} AND NOT ({_FORGOTTEN}) {which} LIMIT :limit OFFSET :offset"
-        return self._select(clause, prefix=prefix, limit=limit, offset=offset)
+        among, names = subject_among(subjects)
+        clause = f"AND {_MATCHES} AND {among} AND NOT ({_FORGOTTEN}) {which} LIMIT :limit OFFSET :offset"
+        return self._select(clause, prefix=prefix, limit=limit, offset=offset, **names)
 
     def counts(self) -> tuple[int, int, bool, datetime | None]:
         """Queued, running, paused, and when the first queued job was asked for."""

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 from gclane.errors import Note
 from gclane.git.owner import acting_as
+from gclane.repo.cited import cited_tips
 from gclane.repo.config import RepoConfig
+from gclane.repo.limbo import readable
 from gclane.repo.loan_cache import LOANS
 from gclane.repo.loans import Loans
 from gclane.repo.names import matches
@@ -22,7 +24,7 @@ def reason_to_keep(repo: Repository) -> Note | None:
         return note
     if os.path.islink(repo.objects) or os.path.islink(repo.objects + "/pack"):
         return Note("lends", f"its object folder is a link that others may share, {_KEPT}")
-    return next(_claims(search(repo), repo), None)
+    return next(_claims(search(repo), repo), None) or repo.why_cited_unknown or _cited_in_limbo(repo)
 
 
 def is_partial(survey: Survey, config: RepoConfig) -> bool:
@@ -54,6 +56,14 @@ def search(repo: Repository) -> Loans:
         return Loans()
     with acting_as(None):
         return LOANS.find(repo.policy.root, repo.policy.lenders, repo.check)
+
+
+def _cited_in_limbo(repo: Repository) -> Note | None:
+    with readable(repo) as with_limbo:
+        needed = with_limbo and cited_tips(repo, with_limbo) != cited_tips(repo)
+    return (
+        Note("put-back", "the host cites commits that are in limbo, so that is put back") if needed else None
+    )
 
 
 def _claims(loans: Loans, repo: Repository) -> Iterator[Note]:

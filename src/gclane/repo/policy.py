@@ -47,6 +47,8 @@ class GcPolicy:
     grace: int = 14 * DAY  # Git's own default
     limbo: int = 3 * DAY  # a mistake made on Friday can be undone on Monday
     lenders: tuple[str, ...] = ()  # patterns for repositories that have borrowers outside the root
+    gitea_url: str | None = None  # with the next, what its pull requests cite is kept
+    gitea_token_file: str | None = None
     min_free: int = 1024 * MIB  # room for the pushes that arrive during a repack
     memory: int = 1024 * MIB  # Git's windows and caches together; what a small server can spare
     timeout: int = 12 * HOUR  # after which Git itself would call our gc.pid stale
@@ -56,15 +58,21 @@ class GcPolicy:
 
 def terms_of(policy: GcPolicy) -> str:
     """The settings that decide what may be deleted, to be stored with a job."""
-    return json.dumps({"grace": policy.grace, "limbo": policy.limbo, "lenders": policy.lenders})
+    keys = ("grace", "limbo", "lenders", "gitea_url", "gitea_token_file")
+    return json.dumps({key: getattr(policy, key) for key in keys})
 
 
 def strictest(policy: GcPolicy, own_grace: int | None, stored: Sequence[str]) -> GcPolicy:
     """The policy that keeps whatever this process or any that asked for the job would keep."""
     asked = [json.loads(terms) for terms in stored]
     graces = [terms["grace"] for terms in asked] or [policy.grace]
+    host: dict[str, str] = next(
+        (terms for terms in asked if terms.get("gitea_url") and not policy.gitea_url), {}
+    )
     return replace(
         policy,
+        gitea_url=host.get("gitea_url", policy.gitea_url),
+        gitea_token_file=host.get("gitea_token_file", policy.gitea_token_file),
         # An order's own grace skips limbo if it is below this one, and only those who asked can mean that.
         grace=max(policy.grace, *graces) if own_grace is None else min(graces),
         limbo=max([policy.limbo, *(terms["limbo"] for terms in asked)]),

@@ -6,6 +6,7 @@
     HEAD, config, shallow    copies from that check
     seen.json, seen-refs     the refs at the last look: what differs from a list, and that list
     lost.jsonl    the refs that were lost: a line of events, then a line for each ref
+    cited.json    the commits that the host cites, by pull request
     damaged/      files that were set aside, by time and then by their old path
 
 A record that is missing, unreadable or of another version counts as empty.

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from gclane.fs import head, listing
 from gclane.git.command import NO_GRAPH, Git, failure
 from gclane.git.process import Finished
+from gclane.repo.cited import cited_tips
 from gclane.repo.repository import Repository
 from gclane.repo.survey import Survey, take_survey
 
@@ -23,9 +24,9 @@ _STATE_FILES = (
 _STATE_REFS = ("MERGE_AUTOSTASH", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD")
 
 
-def extra_tips(repo: Repository) -> list[bytes]:
-    """What `ROOTS` overlooks: worktrees' private refs, and stopped operations."""
-    tips: list[bytes] = []
+def extra_tips(repo: Repository, *, cited: bool = True) -> list[bytes]:
+    """What `ROOTS` overlooks: worktrees' private refs, stopped operations, and what the host cites."""
+    tips = cited_tips(repo) if cited else []
     names, checkouts = list[bytes](), [""]
     for name, entry in listing(repo.git_dir + "/worktrees").items():
         if {"HEAD", "commondir"} <= listing(entry.path).keys():

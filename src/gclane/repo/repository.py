@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from typing import NamedTuple
 
 from gclane.errors import ErrorCode, JobFailure, Note, NotFound
 from gclane.fs import status_of
@@ -20,8 +21,14 @@ from gclane.repo.policy import GcPolicy
 from gclane.repo.survey import LIMBO, Survey, take_survey
 from gclane.units import show_duration, show_size
 
-# From a root and a Git folder, the global config files that the host gives its own Git.
-HostConfigs = Callable[[str | None, str], list[str]]
+
+class Host(NamedTuple):
+    """What the program that serves a repository adds to it."""
+
+    # From a root and a Git folder, the global config files that it gives its own Git.
+    configs: Callable[[str | None, str], list[str]]
+    # Brings the record of the commits that it cites up to date, or says why it cannot.
+    ask_cited: Callable[["Repository"], Note | None]
 
 
 class Moved(JobFailure):
@@ -37,7 +44,7 @@ class Repository:
         folder_fd: int,
         policy: GcPolicy,
         context: Supervisor | None,
-        host_configs: HostConfigs,
+        host: Host,
     ) -> None:
         self.name, self.git_dir = found
         self.objects, self.limbo = self.git_dir + "/objects", f"{self.git_dir}/{LIMBO}"
@@ -50,12 +57,17 @@ class Repository:
         held_fds = context.held_fds if context else ()
         self.launcher = Launcher(self.git_dir, self.check, self.count, held_fds, policy.patience)
         self.git = Git(policy.git, self.launcher, policy.memory)
-        self._host_configs = host_configs
+        self._host = host
 
     @cached_property
     def config(self) -> RepoConfig:
         """Reading it turns off the hooks that it names, so it comes before any command that could run one."""
-        return read_repo_config(self.git, self._host_configs(self.policy.root, self.git_dir), time.time())
+        return read_repo_config(self.git, self._host.configs(self.policy.root, self.git_dir), time.time())
+
+    @cached_property
+    def why_cited_unknown(self) -> Note | None:
+        """The first use asks the host what it cites."""
+        return self._host.ask_cited(self)
 
     def survey(self) -> Survey:
         survey = take_survey(self.git_dir, time.time())
@@ -128,7 +140,7 @@ def spare_bytes(folder: str, policy: GcPolicy) -> int:
 
 @contextmanager
 def open_with(
-    host_configs: HostConfigs,
+    host: Host,
     name: str,
     policy: GcPolicy,
     context: Supervisor | None = None,
@@ -145,7 +157,7 @@ def open_with(
         raise JobFailure(ErrorCode.DAMAGED, f"{name} is gone, or is no longer a repository.") from None
     try:
         with acting_as(Owner.of(found.git_dir)), _staying_in_place(found.git_dir) as folder_fd:
-            repo = Repository(found, folder_fd, policy, context, host_configs)
+            repo = Repository(found, folder_fd, policy, context, host)
             _ = maybe_damaged or repo.config
             yield repo
     except Moved:

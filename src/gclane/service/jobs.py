@@ -7,9 +7,10 @@ from typing import Any
 from gclane.app import App
 from gclane.auth.caller import Caller
 from gclane.errors import Conflict, NotFound, Refused
+from gclane.hosts.opening import resolve_typed
 from gclane.queue.job import JobState, QueueStatus
 from gclane.queue.store import number_of
-from gclane.repo.names import account_of, no_such_repo, resolve
+from gclane.repo.names import account_of, no_such_repo
 from gclane.schemas import Page
 from gclane.tasks.gc.library import GcJob
 from gclane.tasks.registry import FIRST_KINDS, TASKS
@@ -91,7 +92,11 @@ class JobService:
         kinds, skipped = ([kind], offset) if kind else (TASKS if all_kinds else FIRST_KINDS, 0)
         wanted: dict[str, Any] = {"live": live, "limit": offset - skipped + limit + 1, "offset": skipped}
         found = [
-            job for each in kinds for job in self._task(each).queue.jobs(prefix=self.caller.prefix, **wanted)
+            job
+            for each in kinds
+            for job in self._task(each).queue.jobs(
+                prefix=self.caller.prefix, subjects=self.caller.repos, **wanted
+            )
         ]
         if not kind:
             found.sort(
@@ -119,6 +124,7 @@ class JobService:
             limit + 1,
             offset,
             prefix=self.caller.prefix,
+            subjects=self.caller.repos,
             kinds=kinds,
             subject=repo,
             state=state and state.value,
@@ -141,7 +147,7 @@ class JobService:
 
     def _resolve(self, repo: str) -> str:
         """Another account's repository is answered like a missing one, so that names do not leak."""
-        if not self.caller.may_see(name := resolve(self.app.settings.root, repo).name):
+        if not self.caller.may_see(name := resolve_typed(self.app.settings, repo).name):
             raise no_such_repo(repo)
         return name
 

@@ -4,10 +4,11 @@ import math
 import re
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from gclane.db.conditions import subject_among
 from gclane.db.database import Database
 from gclane.errors import ErrorCode, Unavailable
 from gclane.queue.job import Job, JobState
@@ -55,6 +56,7 @@ class History:
         offset: int = 0,
         *,
         prefix: str = "",
+        subjects: Collection[str] | None = None,
         kinds: Iterable[str] = (),
         **equal: str | int | None,
     ) -> list[Job[Any, Any]]:
@@ -73,8 +75,9 @@ class History:
         ):
             order = "finished_at > :now, finished_at"  # what a wrong clock dated must not hide later jobs
         kind = "kind" if narrow else "kind || ''"  # or SQLite would sort all rows of those kinds
+        among, allowed = subject_among(subjects)
         rows = self._database.read(
-            f"SELECT * FROM history WHERE lane = :lane AND {age} >= :horizon "
+            f"SELECT * FROM history WHERE lane = :lane AND {age} >= :horizon AND {among} "
             f"AND {kind} IN (:{', :'.join(names)}) "
             "AND substr(subject, 1, length(CAST(:prefix AS TEXT))) = :prefix "
             + "".join(f"AND {column} = :{column} " for column in wanted)
@@ -86,6 +89,7 @@ class History:
             offset=offset,
             **wanted,
             **names,
+            **allowed,
         )
         return [decode(self._kinds[row["kind"]], row) for row in rows]
 

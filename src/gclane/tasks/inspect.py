@@ -10,6 +10,7 @@ from gclane.git.process import Supervisor
 from gclane.hosts.opening import open_repository
 from gclane.queue.kind import Context
 from gclane.repo import refs
+from gclane.repo.cited import cited_tips
 from gclane.repo.debris import SIDECARS
 from gclane.repo.loans import lenders_of
 from gclane.repo.names import name_of
@@ -33,7 +34,7 @@ MOST_NAMESPACES = 12
 
 @dataclass(frozen=True)
 class Part:
-    kind: str  # branches, refs, reflogs, unreachable, kept, shared, limbo, debris, not-git or other
+    kind: str  # branches, refs, reflogs, cited, unreachable, kept, shared, limbo, debris, not-git or other
     label: str
     size: int
     note: str | None = None
@@ -85,12 +86,22 @@ def _object_parts(repo: Repository, state: PlanInput) -> Iterator[Part]:
         sources = [Loose(repo), *(PackIndex(pack.stem, repo.config.id_length) for pack in own)]
     counted: list[str] = []
     for kind, label, roots in _holders(repo):
-        tips = refs.extra_tips(repo) if kind == "reflogs" else []
+        tips = refs.extra_tips(repo, cited=False) if kind == "reflogs" else []
         size = min(left, reached_bytes(repo, [*roots, "--not", *counted], tips, sources))
         counted += roots
         left -= size
         yield Part(kind, label, size)
-    yield Part("unreachable", "Unreachable objects and spare copies", left, _until(state))
+    doubt = repo.why_cited_unknown
+    size = (
+        min(left, reached_bytes(repo, ["--not", *counted], tips, sources))
+        if (tips := cited_tips(repo))
+        else 0
+    )
+    yield Part("cited", "Cited by pull requests", size, "old heads and reviewed commits, kept for good")
+    left -= size
+    yield Part(
+        "unreachable", "Unreachable objects and spare copies", left, doubt.message if doubt else _until(state)
+    )
 
 
 def _holders(repo: Repository) -> Iterator[tuple[str, str, list[str]]]:

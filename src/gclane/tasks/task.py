@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from gclane.auth.caller import Caller
 from gclane.db.database import Database
 from gclane.errors import JobFailure, NotFound
+from gclane.hosts.database import HostDatabase
 from gclane.hosts.lockouts import Lockouts
 from gclane.hosts.opening import open_repository
 from gclane.queue.boxlock import BoxLock
@@ -49,6 +50,7 @@ class TaskEnv:
     lockouts: Lockouts
     embedded: bool = False  # in a command, and not in a server
     refresh: Callable[[str], None] = lambda repo: None  # called when a job may have changed a repository
+    host: HostDatabase = field(default_factory=HostDatabase)
     queues: dict[str, JobQueue[Any, Any]] = field(default_factory=dict)
 
 

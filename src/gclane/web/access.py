@@ -8,9 +8,9 @@ from fastapi import Depends, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from gclane.auth.caller import Caller
-from gclane.auth.tokens import Tokens
 from gclane.errors import Forbidden, Unauthenticated
 from gclane.service import Service
+from gclane.web.callers import Callers
 
 SESSION_COOKIE = "gclane_session"
 CSRF_HEADER = "X-CSRF-Token"
@@ -23,14 +23,14 @@ def csrf_token(session: str) -> str:
 
 
 def identify(request: Request, token: str | None = None) -> Caller:
-    tokens: Tokens = request.app.state.gclane.tokens
+    callers: Callers = request.app.state.gclane.callers
     if local := request.scope.get(LOCAL_CALLER):
         return Caller(local, is_admin=True)
     if token:
-        return tokens.caller(token)
+        return callers.with_token(token)
     if not (session := request.cookies.get(SESSION_COOKIE)):
         raise Unauthenticated("Send a token as Authorization: Bearer TOKEN. gclane token create makes one.")
-    caller = tokens.caller(session, "session")
+    caller = callers.with_session(session)
     proof = request.headers.get(CSRF_HEADER, "").encode()
     if request.method not in ("GET", "HEAD") and not hmac.compare_digest(proof, csrf_token(session).encode()):
         raise Forbidden("The request did not come from the console. Reload the page and try again.")

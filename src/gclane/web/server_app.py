@@ -2,6 +2,7 @@
 
 from gclane.app import App
 from gclane.errors import Note
+from gclane.hosts.gitea.people import People
 from gclane.monitoring.metrics import Metrics
 from gclane.monitoring.monitor import Monitor
 from gclane.scheduling.schedule import Schedule
@@ -9,6 +10,7 @@ from gclane.scheduling.updates import Updates
 from gclane.settings import Settings
 from gclane.tasks.registry import box_locked_kinds
 from gclane.units import show_duration
+from gclane.web.callers import Callers
 
 
 class ServerApp(App):
@@ -18,6 +20,12 @@ class ServerApp(App):
         updates = Updates(self.settings, self.catalogue, schedule.loop.wake)
         self.url, self._watcher = url, updates.watcher
         self._monitor = Monitor(self.settings, self._heavy_job, self._watcher)
+        people = (
+            People(settings.gitea_url or "", settings.gitea_token_file, url)
+            if settings.sign_in == "gitea"
+            else None
+        )
+        self.callers = Callers(self.tokens, self.catalogue, people)
         self.metrics = Metrics(self.env, self.catalogue, self._monitor)
         self._loops = [updates.loop, self._watcher.loop, schedule.loop, *[self._monitor.loop] * monitored]
 

@@ -10,6 +10,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.gitea import PASSWORD, Gitea
 from tests.support.programs import need
 from tests.support.waiting import eventually
 
@@ -174,3 +175,31 @@ def test_a_failed_sign_in_says_why(site):
 
     assert "not a whole token" in refusal(server.token[:-3]) and "revoked" in refusal("gclane_" + "0" * 48)
     assert "has expired" in eventually(lambda: refusal(mistyped.stdout))
+
+
+def test_a_person_signs_in_through_gitea_and_is_out_once_barred(site, visit):
+    with Gitea(site.home / "gitea") as gitea:
+        gitea.create_user("alice"), gitea.create_user("bob")
+        gitea.create_organisation("acme", "alice")
+        gitea.create_repo("acme", "app"), gitea.create_repo("bob", "other")
+        site.env |= gitea.settings | {"GCLANE_SIGN_IN": "gitea"}
+        server = site.serve()
+        listen = {"GCLANE_LISTEN": server.url.removeprefix("http://")}
+        assert f"{server.url}/sign-in-gitea" in site.run("doctor", **listen).stdout
+        assert "gitea-sign-in" not in site.run("doctor", "--fix", **listen).stdout
+        assert server.client().get("/sign-in-gitea?code=x&state=y").status_code == 403
+
+        tab = visit(server.url)
+        tab.get_by_role("link", name="Sign in with Gitea").click()
+        tab.locator("#user_name").fill("alice")
+        tab.locator("#password").fill(PASSWORD)
+        tab.keyboard.press("Enter")
+        tab.get_by_role("button", name="Authorize").click()
+        expect(tab.locator(".who")).to_contain_text("alice (Gitea)")
+        expect(tab.locator("tbody a.name")).to_have_text(["acme/app.git"])
+        tab.get_by_role("button", name="Run gc").click()
+        expect(tab.locator("tbody")).to_contain_text("just now")
+        gitea.api("PATCH", "/admin/users/alice", prohibit_login=True, login_name="alice", source_id=0)
+        expect(tab.locator("#contact")).to_contain_text("Your session has ended")
+    assert server.client().get("/sign-in-gitea").status_code == 503
+    assert server.http.get("/v1/repos").status_code == 200

@@ -23,7 +23,7 @@ DELETE_SECONDS = 30 * MINUTE
 POLL_SECONDS = 0.1
 # Gitea's default ceiling. It may be set lower, so a short page is not the last.
 PAGE_SIZE = 50
-SCOPES = "write:admin, write:repository, write:organization, read:user and read:package"
+SCOPES = "write:admin, write:repository, write:organization, write:user, read:issue and read:package"
 
 
 class NoEffect(Unavailable):
@@ -31,8 +31,11 @@ class NoEffect(Unavailable):
 
 
 class GiteaApi:
-    def __init__(self, url: str, token_file: str, check: Callable[[], None] = lambda: None) -> None:
-        self._token, self._check = _read_token(token_file), check
+    def __init__(
+        self, url: str, token_file: str | None, check: Callable[[], None] = lambda: None, *, token: str = ""
+    ) -> None:
+        """With the admin's token from the file, or with somebody's own `token`."""
+        self._token, self._check = token or _read_token(token_file or ""), check
         if not re.fullmatch(r"https?://[^/@?#\s]+(/[^?#\s]*)?", url):
             raise Refused(
                 "GCLANE_GITEA_URL must be Gitea's address with no password, such as http://127.0.0.1:3000."
@@ -74,14 +77,20 @@ class GiteaApi:
             f"Gitea at {self.url} answered {method} {path} with {status} ({self._tell(said)}). {remedy}"
         )
 
-    def pages(self, path: str) -> list[Any]:
-        """Every item of a list. It ends at a page with nothing new, so a server that ignores paging ends."""
+    def status(self, method: str, path: str) -> int:
+        return self._send(method, path, {}).status_code
+
+    def pages(self, path: str, empty_pages: int = 0, key: str = "id") -> list[Any]:
+        """Every item of a list. It ends at a page with nothing new, so a server that ignores paging ends.
+
+        A list that is filtered after it is paged can have that many `empty_pages` before its end.
+        """
         items: dict[int, Any] = {}
         for page in count(1):
             known = len(items)
-            listed = self.call("GET", f"{path}?limit={PAGE_SIZE}&page={page}")
-            items |= {item["id"]: item for item in listed or ()}
-            if len(items) == known:
+            listed = self.call("GET", f"{path}{'&' if '?' in path else '?'}limit={PAGE_SIZE}&page={page}")
+            items |= {item[key]: item for item in listed or ()}
+            if len(items) == known and (empty_pages := empty_pages - 1) < 0:
                 break
         return list(items.values())
 
@@ -112,6 +121,12 @@ class GiteaApi:
     def _tell(self, said: str) -> str:
         """Gitea quotes a token that it does not know."""
         return said.replace(self._token, "the token")[:300].rstrip(".")
+
+
+def repo_path(name: str) -> str | None:
+    """The API's path for a repository of the root. None for a wiki, and for what Gitea cannot have named."""
+    named = re.fullmatch(r"(\w[\w.-]*/[\w.-]+)(?<!\.wiki)\.git", name, re.ASCII)
+    return f"/repos/{named[1]}" if named else None
 
 
 def _read_token(path: str) -> str:

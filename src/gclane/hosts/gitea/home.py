@@ -4,9 +4,11 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 from gclane.git.owner import Owner, read_text
+from gclane.repo.names import discover
 
 # Gitea writes its hook into every repository, so a few tell as much as all. Forgejo 16 writes none.
 SAMPLE = 20
@@ -21,6 +23,18 @@ class Gitea(NamedTuple):
     gitconfig: str | None
     app_ini: str | None
     imposed: dict[str, str]  # app.ini's [git.config], which Gitea writes into the config at every start
+    ini: dict[str, dict[str, str]]
+
+    def is_scheduled(self, task: str) -> bool | None:
+        """Whether app.ini turns a cron task on; None if it does not say. It inherits from [cron]."""
+        said = self.ini.get(f"cron.{task}", {}).get("enabled", self.ini.get("cron", {}).get("enabled"))
+        return None if said is None else said.lower() in ("true", "t", "1", "yes", "y", "on")
+
+    @property
+    def gc_is_auto(self) -> bool:
+        """Whether its gc task runs `git gc --auto`, which does nothing where gc.auto is 0."""
+        default = self.ini.get("git", {}).get("gc_args", "")
+        return self.ini.get("cron.git_gc_repos", {}).get("args", default).split() == ["--auto"]
 
 
 def find_gitea(root: str, git_dirs: Sequence[str], owner: Owner, last_resort: str | None) -> Gitea | None:
@@ -45,7 +59,12 @@ def find_gitea(root: str, git_dirs: Sequence[str], owner: Owner, last_resort: st
     )
     gitconfig = next(marked, None)
     certain = hook or app_ini or gitconfig or os.path.basename(root) in _ROOT_NAMES
-    return Gitea(gitconfig, app_ini, ini.get("git.config", {})) if certain else None
+    return Gitea(gitconfig, app_ini, ini.get("git.config", {}), ini) if certain else None
+
+
+def gitea_of(root: str) -> Gitea | None:
+    repos = [repo.git_dir for repo in islice(discover(root, lambda error: None), SAMPLE)]
+    return find_gitea(root, repos, Owner.of((*repos, root)[0]), None)
 
 
 def gitea_configs(root: str | None, git_dir: str) -> list[str]:

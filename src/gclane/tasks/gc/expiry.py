@@ -8,6 +8,7 @@ from gclane.errors import Note
 from gclane.fs import remove, stamp
 from gclane.git.running import wait_for_pushes
 from gclane.repo import limbo, refs, shallow
+from gclane.repo.cited import cited_tips
 from gclane.repo.keeping import reason_to_keep
 from gclane.repo.packindex import read_ages, write_ages
 from gclane.repo.packs import Holders, install, pack_objects, retire, staging
@@ -25,9 +26,10 @@ def expire_cruft(repo: Repository, state: PlanInput) -> None:
     if not state.expired_ages or _must_wait(repo):
         return
     stamp(f"{repo.git_dir}/{EXPIRED}", time.time())
+    cited = cited_tips(repo)
     if _reason_to_keep(repo):
         return
-    if not state.so_far.sorted_out:
+    if not state.so_far.sorted_out or cited_tips(repo) != cited:
         compact.split(repo, state, packs_to_sort_out(state), [])
         state = state.refreshed(repo)
     old = [pack.stem for pack in state.cruft]

@@ -9,6 +9,7 @@ from functools import partial
 from gclane.errors import ErrorCode, JobFailure
 from gclane.fs import remove
 from gclane.git.process import Supervisor
+from gclane.hosts.cgit import keeping_idle_time
 from gclane.hosts.opening import open_repository
 from gclane.repo import limbo, locks, packs, refs
 from gclane.repo.junk import set_junk_aside
@@ -176,7 +177,8 @@ def _expire_reflogs(repo: Repository, state: PlanInput) -> None:
 
 
 def _pack_refs(repo: Repository, state: PlanInput) -> None:
-    repo.git("pack-refs", "--all", "--prune", idle=False)
+    with keeping_idle_time(repo.git_dir):
+        repo.git("pack-refs", "--all", "--prune", idle=False)
 
 
 _ACTIONS: dict[Step, Callable[[Repository, PlanInput], None]] = {

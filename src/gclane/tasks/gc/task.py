@@ -1,6 +1,7 @@
 """The gc as a kind of job of the server: its request, who may ask for what, and its terms."""
 
 import time
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import Field
@@ -14,6 +15,7 @@ from gclane.repo.policy import SAFE_GRACE, strictest, terms_of
 from gclane.tasks.check.task import diagnosed
 from gclane.tasks.gc.library import GcJob, merge_orders
 from gclane.tasks.gc.order import GcOrder, GcReport
+from gclane.tasks.gc.plan import WORTH_SAYING
 from gclane.tasks.gc.run import run_gc
 from gclane.tasks.task import RepoRequest, Task, TaskEnv
 from gclane.units import DAY, HOUR, parse_duration, reclaimed, show_duration
@@ -70,9 +72,12 @@ class GcTask(Task[GcOrder, GcReport]):
         unknown = self.env.embedded and not context.terms
         keep = "an older gclane queued this job, and its settings are not known" if unknown else None
         try:
-            return run_gc(order, context, strictest(self.settings, order.grace, context.terms), keep)
+            report = run_gc(order, context, strictest(self.settings, order.grace, context.terms), keep)
         except JobFailure as failure:
             raise diagnosed(failure, order.repo, self.settings, context) from failure
+        changed = abs(report.bytes_after - report.bytes_before) > WORTH_SAYING
+        stale = self.env.host.sizes_changed() if changed else None
+        return replace(report, notes=(*report.notes, stale)) if stale else report
 
     def _ration_full(self, name: str) -> None:
         live, now = self.queue.status(name), time.time()

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from gclane.auth.caller import Caller
-from gclane.errors import Conflict, ErrorCode, JobFailure, Note, Refused
+from gclane.errors import Conflict, ErrorCode, Forbidden, JobFailure, Note, Refused
 from gclane.fs import listing
 from gclane.git.command import NO_GRAPH
+from gclane.hosts.database import HostDatabase
 from gclane.hosts.forge import some_of
 from gclane.hosts.opening import open_repository
 from gclane.queue.job import Job
@@ -20,6 +21,7 @@ from gclane.repo.names import name_of, path_of
 from gclane.repo.packindex import PackIndex
 from gclane.repo.packs import id_lines
 from gclane.repo.policy import GcPolicy
+from gclane.repo.ref_list import list_refs
 from gclane.repo.repository import Repository
 from gclane.repo.survey import server_info_files
 from gclane.repo.tracking import forget, note_refs
@@ -80,6 +82,8 @@ class Restore(Task[RestoreOrder, Restored]):
         if (order.ref is None) == (order.event is None) and order != RestoreOrder(order.repo):
             raise Refused("Give either --ref NAME or --event NUMBER; gclane lost lists both.")
         if order != RestoreOrder(order.repo):
+            if not caller.may_write:
+                raise Forbidden("Restoring a ref takes a token that may write to repositories.")
             try:
                 with open_repository(order.repo, self.settings) as repo:
                     _wanted(repo, order)
@@ -96,7 +100,7 @@ class Restore(Task[RestoreOrder, Restored]):
         if order == RestoreOrder(order.repo):
             return restore(order.repo, self.settings, context)
         with open_repository(order.repo, self.settings, context) as repo:
-            return _restore_refs(repo, _wanted(repo, order))
+            return _restore_refs(repo, _wanted(repo, order), self.env.host)
 
 
 def _wanted(repo: Repository, order: RestoreOrder) -> list[Wanted]:
@@ -105,7 +109,7 @@ def _wanted(repo: Repository, order: RestoreOrder) -> list[Wanted]:
     return [one_ref(repo, order.ref or "", order.commit, order.new_name)]
 
 
-def _restore_refs(repo: Repository, wanted: list[Wanted]) -> Restored:
+def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase) -> Restored:
     skipped = [name_of(each.ref) for each in wanted if each.in_the_way]
     wanted, size = [each for each in wanted if not each.in_the_way], 0
     tips = [f"{each.lost.commit}\n".encode() for each in wanted]
@@ -118,7 +122,11 @@ def _restore_refs(repo: Repository, wanted: list[Wanted]) -> Restored:
                 raise JobFailure(
                     ErrorCode.DAMAGED, "A part of its history is gone for good. Push it from a clone."
                 )
-        commands = (os.fsencode(f"create {each.ref}\0{each.lost.commit}\0") for each in wanted)
+        for each in wanted:
+            host.make_ref(repo, each.ref, each.lost.commit)
+        made = list_refs(repo)
+        missing = (each for each in wanted if made.get(each.ref) != each.lost.commit)
+        commands = (os.fsencode(f"create {each.ref}\0{each.lost.commit}\0") for each in missing)
         repo.git(
             "update-ref", "--no-deref", "--stdin", "-z", "-m", "gclane restore", stdin=commands, idle=False
         )
@@ -130,7 +138,7 @@ def _restore_refs(repo: Repository, wanted: list[Wanted]) -> Restored:
         forget(repo, lambda loss: (loss.ref, loss.commit) in back)
     notes = [Note("exists", f"these exist and were not moved: {some_of(skipped)}")] if skipped else []
     return Restored(
-        size, (), tuple(name_of(each.ref) for each in wanted[:MOST_TIPS]), len(wanted), tuple(notes)
+        size, (), tuple(name_of(each.ref) for each in wanted[:MOST_TIPS]), len(wanted), (*notes, *repo.notes)
     )
 
 

@@ -12,7 +12,7 @@ from gclane.auth.caller import Caller
 from gclane.errors import JobFailure, Note, NotFound
 from gclane.fs import status_of
 from gclane.hosts.forge import some_of
-from gclane.hosts.opening import open_repository
+from gclane.hosts.opening import open_repository, resolve_typed
 from gclane.queue.job import Job
 from gclane.queue.kind import Context
 from gclane.repo.names import account_of, discover, matches, resolve
@@ -88,7 +88,7 @@ class Share(Task[ShareOrder, ShareReport]):
         return which + " (dry run)" * order.dry_run
 
     def submit(self, request: ShareRequest, caller: Caller) -> tuple[Job[ShareOrder, ShareReport], bool]:
-        names = sorted({resolve(self.settings.root, name).name for name in request.repos})
+        names = sorted({resolve_typed(self.settings, name).name for name in request.repos})
         return self.enqueue(ShareOrder(tuple(names), request.dry_run), caller)
 
     def settle(self, order: ShareOrder) -> None:

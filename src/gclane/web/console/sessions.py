@@ -1,23 +1,29 @@
 """Signing in and out of the console."""
 
+import hmac
 import re
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from fastapi import APIRouter, Body, Request, Response
+from fastapi.responses import RedirectResponse
 
-from gclane.auth.tokens import SESSION_SECONDS
-from gclane.errors import Forbidden
+from gclane.auth.tokens import CODE_SECONDS, SESSION_SECONDS
+from gclane.errors import Forbidden, NotFound, Unavailable
+from gclane.hosts.gitea.people import CALLBACK
 from gclane.web.access import CSRF_HEADER, SESSION_COOKIE, identify
 from gclane.web.console.render import HEADERS, render
 
+ATTEMPT_COOKIE = "gclane_attempt"
 router = APIRouter()
 
 
 @router.get("/sign-in")
 def sign_in_page(request: Request, next: str = "") -> Response:
     ours = re.fullmatch(r"[a-z]*(\?[!-~]*)?", next)  # so that a link cannot lead on to another site
-    return render(request, "sign-in", next=f"./{next if ours else ''}")
+    return render(
+        request, "sign-in", next=f"./{next if ours else ''}", gitea=request.app.state.gclane.callers.people
+    )
 
 
 @router.post("/sign-in")
@@ -31,6 +37,35 @@ def sign_in(request: Request, secret: Annotated[str, Body(embed=True)]) -> Respo
         tokens.close_session(replaced)
     answer = Response(status_code=204, headers=HEADERS)
     answer.set_cookie(SESSION_COOKIE, session, SESSION_SECONDS, **_cookie_rules(request))
+    return answer
+
+
+@router.get(CALLBACK)
+def sign_in_through_gitea(request: Request, code: str = "", state: str = "", error: str = "") -> Response:
+    """It sends the browser to Gitea, which sends it back here with a code."""
+    gclane, rules = request.app.state.gclane, _cookie_rules(request)
+    if not (people := gclane.callers.people):
+        raise NotFound("Signing in through Gitea is off.")
+    if not (code or error):
+        try:
+            address, state, verifier = people.begin()
+        except Unavailable:  # its message is for admins
+            raise Unavailable("Gitea cannot be asked. Try again later, or sign in with a token.") from None
+        answer = RedirectResponse(address, 303, HEADERS)
+        # Lax, or the browser would not bring it back from Gitea's site.
+        rules["samesite"] = "Lax"
+        answer.set_cookie(ATTEMPT_COOKIE, f"{state}.{verifier}", CODE_SECONDS, **rules)
+        return answer
+    expected, _, verifier = request.cookies.get(ATTEMPT_COOKIE, "").partition(".")
+    if error or not (expected and hmac.compare_digest(state.encode(), expected.encode())):
+        raise Forbidden(
+            "The sign-in was declined, took too long, or was not begun in this browser. Start again."
+        )
+    session = gclane.tokens.open_gitea_session(*people.finish(code, verifier))
+    # That page's script goes on from this site, so that the Strict cookie is sent.
+    answer = RedirectResponse("sign-in", 303, HEADERS)
+    answer.set_cookie(SESSION_COOKIE, session, SESSION_SECONDS, **rules)
+    answer.delete_cookie(ATTEMPT_COOKIE, **rules)
     return answer
 
 

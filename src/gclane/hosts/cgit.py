@@ -1,0 +1,20 @@
+"""cgit's Idle column, which is the mtime of a branch's file, or else of packed-refs."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from gclane.fs import modified
+from gclane.usage import walk
+
+
+@contextmanager
+def keeping_idle_time(git_dir: str) -> Iterator[None]:
+    """Around packing refs: packed-refs gets the time of the last change to a ref."""
+    loose = (status.st_mtime for status in walk(git_dir + "/refs") if stat.S_ISREG(status.st_mode))
+    changed = max([modified(packed := git_dir + "/packed-refs"), *loose])
+    yield
+    # Grace does not rest on it: any change to a ref also moves the mtime of a folder below refs.
+    with suppress(FileNotFoundError, PermissionError):
+        os.utime(packed, (changed, changed))

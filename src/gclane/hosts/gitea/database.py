@@ -1,0 +1,114 @@
+"""Telling Gitea of restored refs and new sizes. Forgejo's source has the same routes and the same gc task."""
+
+import logging
+import math
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+import psutil
+
+from gclane.errors import Note, Refused
+from gclane.git.owner import acting_as
+from gclane.hosts.database import HostDatabase
+from gclane.hosts.gitea.api import GiteaApi, NoEffect, repo_path
+from gclane.hosts.gitea.home import gitea_of
+from gclane.loop import Loop
+from gclane.repo.names import name_of
+from gclane.repo.policy import GcPolicy
+from gclane.repo.repository import Repository
+from gclane.units import MINUTE
+
+log = logging.getLogger("gclane")
+
+# Gitea can only measure all repositories at once. So it is asked when the gcs pause, and not often.
+PAUSE_SECONDS, MEASURE_EVERY = 3.0, 10 * MINUTE
+# Gitea may write secrets into app.ini as it starts.
+STARTING_SECONDS = 5
+# Then the rest of an event is restored without it, since a wait for each of its refs could take hours.
+MOST_FAILURES = 3
+
+
+class GiteaDatabase(HostDatabase):
+    def __init__(self, policy: GcPolicy, gc_auto_is_off: Callable[[], bool]) -> None:
+        assert policy.root and policy.gitea_url
+        self._root, self._url, self._token_file = policy.root, policy.gitea_url, policy.gitea_token_file
+        self._gc_auto_is_off = gc_auto_is_off
+        self._changed_at: float | None = None
+        self._measured_at = -math.inf
+        self._loop = Loop("measuring by Gitea", self._step)
+        self._loop.start()
+
+    def make_ref(self, repo: Repository, ref: str, id: str) -> None:
+        kind, _, name = ref.removeprefix("refs/").partition("/")
+        if not (path := repo_path(repo.name)) or kind not in ("heads", "tags"):
+            return
+        if len(repo.notes) >= MOST_FAILURES:
+            return
+        try:
+            if name_of(name) != name or repo.git("cat-file", "-t", id, idle=False).read() != b"commit\n":
+                raise Refused("Its API cannot make that very ref.")
+            with acting_as(None), GiteaApi(self._url, self._token_file) as api:
+                if kind == "heads":
+                    api.call("POST", f"{path}/branches", new_branch_name=name, old_ref_name=id)
+                else:
+                    api.call("POST", f"{path}/tags", tag_name=name, target=id)
+        except Refused as refusal:
+            advice = "until an admin syncs branches and tags on its dashboard"
+            repo.note("host-unaware", f"Gitea may not list {name_of(name)} {advice}. {refusal}")
+
+    def sizes_changed(self) -> Note | None:
+        if remedy := self._obstacle():
+            return Note("host-size", f"Gitea shows the old size until the next push. To refresh it, {remedy}")
+        self._changed_at = time.monotonic()
+        self._loop.wake()
+        return None
+
+    def close(self) -> None:
+        self._loop.stop()
+        self._measure()
+
+    def _step(self) -> float | None:
+        if self._changed_at is None:
+            return None
+        due = max(self._changed_at + PAUSE_SECONDS, self._measured_at + MEASURE_EVERY) - time.monotonic()
+        if due <= 0:
+            self._measure()
+        return max(due, 0)
+
+    def _measure(self) -> None:
+        """Its gc task measures, but is a real gc of every repository unless all this holds."""
+        if self._changed_at is None:
+            return
+        self._changed_at, self._measured_at = None, time.monotonic()
+        if self._obstacle() or not self._gc_auto_is_off():
+            log.warning("Gitea's sizes stay old, since a refresh could start a gc; see gclane doctor")
+            return
+        try:
+            with GiteaApi(self._url, self._token_file) as api:
+                api.call("POST", "/admin/cron/git_gc_repos")
+        except Refused as refusal:  # on a large box it answers late, and goes on
+            log.log(logging.WARNING if isinstance(refusal, NoEffect) else logging.INFO, "%s", refusal)
+
+    def _obstacle(self) -> str | None:
+        gitea = gitea_of(self._root)
+        if not (gitea and gitea.app_ini and gitea.gc_is_auto):
+            return "set ARGS = --auto under [cron.git_gc_repos] in app.ini, and restart Gitea"
+        with suppress(OSError):
+            if os.stat(gitea.app_ini).st_mtime < self._started_at() + STARTING_SECONDS:
+                return None
+        return "restart Gitea, which may not have read its present app.ini"
+
+    def _started_at(self) -> float:
+        """Of the Gitea on its port, or else of the oldest that runs. 0 if none can be seen."""
+        starts = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.name().startswith(("gitea", "forgejo")):
+                    starts.append(process.create_time())
+                    ports = (each.laddr.port for each in process.net_connections() if each.status == "LISTEN")
+                    if (urlsplit(self._url).port or 80) in ports:
+                        return starts[-1]
+        return min(starts, default=0)

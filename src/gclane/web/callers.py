@@ -1,0 +1,68 @@
+"""From a token or a session to a Caller, with the repositories that the host says are hers."""
+
+import hashlib
+import re
+import time
+from collections.abc import Callable
+
+from gclane.auth.caller import Caller
+from gclane.auth.tokens import CREATOR, GITEA_USER, Tokens
+from gclane.errors import Unauthenticated, Unavailable
+from gclane.hosts.gitea.people import People, Person
+from gclane.hosts.gitolite import creator_of
+from gclane.scheduling.catalogue import Catalogue
+
+# Somebody who is barred at the host is out within this time, and a page that polls seldom asks it.
+KEPT_SECONDS = 20
+
+
+class Callers:
+    def __init__(self, tokens: Tokens, catalogue: Catalogue, people: People | None) -> None:
+        self._tokens, self._catalogue, self.people = tokens, catalogue, people
+        self._known: dict[str, tuple[float, Caller]] = {}
+
+    def with_token(self, token: str) -> Caller:
+        """One of gclane's own is never sent to the host."""
+        if (people := self.people) and re.fullmatch(r"(?!gclane_)[!-~]{20,4096}", token):
+            return self._kept(
+                hashlib.sha256(token.encode()).hexdigest(), lambda: _as_caller(people.with_token(token))
+            )
+        return self._with_hosts_rights(self._tokens.caller(token))
+
+    def with_session(self, session: str) -> Caller:
+        return self._with_hosts_rights(self._tokens.caller(session, "session"))
+
+    def _with_hosts_rights(self, caller: Caller) -> Caller:
+        account = caller.account or ""
+        if account.startswith(CREATOR):
+            return self._kept(account, lambda: self._creator(account.removeprefix(CREATOR)))
+        if not account.startswith(GITEA_USER):
+            return caller
+        if not (people := self.people):
+            raise Unauthenticated("Signing in through Gitea has been turned off.")
+        return self._kept(account, lambda: _as_caller(people.with_id(int(account.removeprefix(GITEA_USER)))))
+
+    def _creator(self, user: str) -> Caller:
+        entries = self._catalogue.entries.items()
+        return Caller(
+            f"creator {user}", repos=frozenset(name for name, e in entries if creator_of(e.git_dir) == user)
+        )
+
+    def _kept(self, key: str, ask: Callable[[], Caller]) -> Caller:
+        now = time.monotonic()
+        if (known := self._known.get(key)) and now < known[0]:
+            return known[1]
+        try:
+            caller = ask()
+        except (Unavailable, KeyError, TypeError):  # its message is for admins
+            raise Unavailable(
+                "Gitea cannot be asked who you are. Try again, or use a gclane token."
+            ) from None
+        fresh = {each: known for each, known in self._known.copy().items() if now < known[0]}
+        self._known = fresh | {key: (now + KEPT_SECONDS, caller)}
+        return caller
+
+
+def _as_caller(person: Person) -> Caller:
+    repos = None if person.is_admin else person.repos
+    return Caller(f"{person.login} (Gitea)", None, person.is_admin, repos, person.may_write)

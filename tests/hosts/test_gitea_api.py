@@ -1,0 +1,167 @@
+"""What Gitea cites, shows and allows, against a real one whose pages hold two items."""
+
+import itertools
+import os
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from gclane import Context, GcOrder, GcPolicy, gc_one
+from gclane.hosts.gitea.api import GiteaApi
+from gclane.tasks.inspect import measure
+from tests.support.clock import pass_days
+from tests.support.gitea import ADMIN, Gitea, Project
+from tests.support.repos import GIT, backdate, is_whole
+from tests.support.waiting import eventually
+
+MEASURING = "[cron.git_gc_repos]\nARGS = --auto\n[git.config]\ngc.auto = 0\n"
+serial = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def gitea():
+    folder = Path(tempfile.mkdtemp(prefix="gclane-test-")).resolve()
+    folder.chmod(0o755)
+    try:
+        with Gitea(folder / "gitea", page_size=2, more_ini=MEASURING) as gitea:
+            gitea.create_user("alice"), gitea.create_user("bob")
+            gitea.create_organisation("acme", "alice")
+            yield gitea
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def project(gitea, site):
+    site.env |= gitea.settings
+    return Project(gitea, "acme", f"App{next(serial)}", site.home / "clone.git")
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    made, send = [], GiteaApi._send
+    monkeypatch.setattr(GiteaApi, "_send", lambda api, *call: made.append(call[1]) or send(api, *call))
+    return made
+
+
+def policy_of(gitea, **changes):
+    named = {"root": str(gitea.root), "gitea_url": gitea.url, "gitea_token_file": str(gitea.token_file)}
+    return GcPolicy(git=GIT, **named | changes)
+
+
+def expire(project, policy):
+    backdate(project.folder, 60)
+    return gc_one(GcOrder(str(project.folder), full=True), Context(), policy)
+
+
+def test_what_pull_requests_cite_stays_and_is_asked_for_once(gitea, project, calls):
+    cited, policy = [], policy_of(gitea)
+    for branch in ("one", "two", "three"):
+        cited.append(project.push(branch, 50_000))
+        number = project.pull(branch)
+        comments = [{"path": "data", "body": "Why?", "new_position": 1}] * 5  # they leave empty pages
+        project.api("POST", f"/pulls/{number}/reviews", "bob", event="COMMENT", comments=comments)
+        cited.append(project.force_push(number, branch))
+        project.force_push(number, branch)
+        project.api("DELETE", f"/branches/{branch}")
+    junk = project.dropped(200_000)
+    gc_one(GcOrder(str(project.folder), full=True), Context(), policy)
+    assert not calls, "nothing was about to expire"
+
+    pass_days(project.folder, 60)
+    gc_one(GcOrder(str(project.folder)), Context(), policy)
+    assert all(is_whole(project.folder, tip) for tip in cited) and not is_whole(project.folder, junk)
+    assert project.web(f"compare/{cited[0]}..{cited[1]}").status_code == 200
+
+    def pulls_read():
+        calls.clear()
+        (part,) = (
+            part for part in measure(str(project.folder), Context(), policy).parts if part.kind == "cited"
+        )
+        assert part.size > 150_000
+        return {int(number) for call in calls for number in re.findall(r"/issues/(\d+)/", call)}
+
+    eventually(lambda: not pulls_read())
+    assert len(calls) == 2
+    late = project.push("two")
+    project.api("PATCH", "/pulls/2", state="open")
+    project.force_push(2, "two")
+    project.api("DELETE", "/branches/two")
+    assert pulls_read() == {2}
+    project.dropped(200_000)
+    expire(project, policy)
+    assert is_whole(project.folder, late)
+
+
+def test_with_gitea_away_only_a_repository_with_pull_requests_keeps_all(gitea, project):
+    away = policy_of(gitea, gitea_url="http://127.0.0.1:1")
+    junk = project.dropped(200_000)
+    expire(project, away)
+    assert not is_whole(project.folder, junk)
+    project.push("topic"), project.pull("topic")
+    junk = project.dropped(200_000)
+    assert "host-unknown" in {note.code for note in expire(project, away).notes}
+    assert is_whole(project.folder, junk)
+
+
+def test_a_cited_head_that_is_in_limbo_already_comes_back(gitea, project):
+    old = project.push("topic")
+    project.force_push(project.pull("topic"), "topic")
+    project.api("DELETE", "/branches/topic")
+    expire(project, policy_of(gitea, gitea_url=None))
+    assert not is_whole(project.folder, old)
+    expire(project, policy_of(gitea))
+    assert is_whole(project.folder, old)
+
+
+def test_gitea_shows_a_restored_branch_and_the_new_size(site, project):
+    tip = project.push("topic", 3_000_000)
+    eventually(lambda: project.api("GET", "")["size"] > 2500)
+    assert site.run("gc", project.name).returncode == 0
+    project.api("DELETE", "/branches/topic")
+    assert site.run("restore", project.name, "--ref", "topic").returncode == 0
+    assert tip in str(project.api("GET", "/branches"))
+    project.api("DELETE", "/branches/topic")
+    site.run("gc", project.name, "--grace", "0s", "--force")
+    assert project.api("GET", "")["size"] < 1000
+
+
+def test_people_and_their_tokens_have_the_rights_that_gitea_gives_them(site, gitea, project):
+    gitea.create_repo("bob", own := f"own{next(serial)}")
+    server = site.serve(GCLANE_SIGN_IN="gitea")
+    job = server.wait(server.press(f"bob/{own}"))
+
+    def status(token, path, **body):
+        return server.client(token).post(f"/v1/{path}", json=body).status_code
+
+    alice, reading = gitea.new_token("alice"), gitea.new_token("alice", "read:user,read:repository")
+    assert status(alice, "repos/gc", repo=project.name) == 202
+    assert status(gitea.new_token("bob"), "repos/gc", repo=project.name) == 404
+    for page in ("/v1/jobs", "/v1/history", "/v1/repos", f"/v1/jobs/{job['id']}", "/queue"):
+        assert own not in server.client(alice).get(page).text
+    restore = {"repo": project.name, "ref": "none"}
+    assert [status(each, "queues/restore/jobs", **restore) for each in (alice, reading)] == [404, 403]
+    admins = gitea.token, gitea.new_token(ADMIN, "read:admin,read:user,read:repository"), alice, "0" * 40
+    assert [status(each, "queues/gc/resume") for each in admins] == [200, 403, 403, 401]
+
+
+def test_sizes_are_not_refreshed_by_a_task_that_would_be_a_real_gc(site):
+    with Gitea(
+        site.home / "gitea", more_ini="[cron.git_gc_repos]\nENABLED = true\n[cron.gc_lfs]\nENABLED = 1\n"
+    ) as gitea:
+        site.env |= gitea.settings
+        project = Project(gitea, ADMIN, "app", site.home / "clone.git")
+        found = site.run("doctor").stdout
+        assert "cron.git_gc_repos is on" in found and "cron.gc_lfs is on" in found
+        for remedy in ("ARGS = --auto", "may not have read"):
+            project.dropped(1_000_000)
+            assert remedy in site.run("gc", project.name, "--grace", "0s", "--force").stdout
+            gitea.app_ini.write_text(gitea.app_ini.read_text() + MEASURING)
+            os.utime(gitea.app_ini, (later := gitea.app_ini.stat().st_mtime + 60, later))
+        pages = (gitea.api("GET", f"/admin/cron?limit=50&page={page}") for page in (1, 2))
+        assert [task["exec_times"] for page in pages for task in page if task["name"] == "git_gc_repos"] == [
+            0
+        ]
