@@ -21,8 +21,10 @@ from gclane.scheduling.space import Space
 from gclane.schemas import NAMED_ROUTES, Page, RepoPlan, RepoSort, RepoSummary
 from gclane.state import short_path
 from gclane.tasks.check.task import CheckOrder, CheckReport
+from gclane.tasks.erase.find import FindOrder, FindReport
+from gclane.tasks.erase.task import EraseOrder, EraseReport
 from gclane.tasks.gc.order import GcOrder, GcReport
-from gclane.tasks.inspect import Breakdown, InspectOrder
+from gclane.tasks.inspect.task import Breakdown, InspectOrder
 from gclane.tasks.registry import TASKS
 from gclane.tasks.repair.task import RepairOrder, RepairReport
 from gclane.tasks.restore.lost import LostWork
@@ -162,6 +164,15 @@ class Client:
     def repair(self, repo: str, *, source: str | None = None) -> Job[RepairOrder, RepairReport]:
         """`source` is the absolute path of a clone or a bundle on the server's box."""
         return self.submit("repair", repo=repo, source=source)
+
+    def find(self, *ids: str) -> Job[FindOrder, FindReport]:
+        return self.submit("find", ids=ids)
+
+    def erase(
+        self, *ids: str, confirm: str | None = None, dry_run: bool = False, drop_refs: bool = False
+    ) -> Job[EraseOrder, EraseReport]:
+        """Unless it is a dry run, `confirm` must be "erase"."""
+        return self.submit("erase", ids=ids, confirm=confirm, dry_run=dry_run, drop_refs=drop_refs)
 
     def purge_preview(self, account: str) -> PurgePreview:
         return _parse(PurgePreview, self._get("accounts/purge", account=account))

@@ -11,7 +11,7 @@ import pytest
 
 from gclane import Context, GcOrder, GcPolicy, gc_one
 from gclane.hosts.gitea.api import GiteaApi
-from gclane.tasks.inspect import measure
+from gclane.tasks.inspect.task import measure
 from tests.support.clock import pass_days
 from tests.support.gitea import ADMIN, Gitea, Project
 from tests.support.repos import GIT, backdate, is_whole

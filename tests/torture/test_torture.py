@@ -116,6 +116,17 @@ def assert_next_gc_succeeds(server, repo):
     return job
 
 
+def assert_the_record_names_a_loss(server, users):
+    """A branch that was there through the kill is deleted, listed and restored."""
+    tip = users.acknowledged[users.repo]["refs/heads/main"]
+    git(users.repo, "update-ref", "-d", "refs/heads/main")
+    listed = server.http.get("/v1/lost", params={"repo": str(users.repo)}).json()["items"]
+    assert ("refs/heads/main", tip) in [(row["ref"], row["commit"]) for row in listed]
+    asked = {"repo": str(users.repo), "ref": "main", "commit": tip}
+    assert server.wait(server.http.post("/v1/queues/restore/jobs", json=asked).json())["state"] == "done"
+    users.tally["restore"] += 1
+
+
 @pytest.mark.parametrize("batch", range(0, KILLS, KILLS_PER_BOX))
 def test_kills_lose_nothing(site, batch):
     chance, tally = random.Random(FIRST_SEED + batch), Counter()
@@ -169,6 +180,7 @@ def test_kills_lose_nothing(site, batch):
                 assert_nothing_lost(everybody)
             ended += [assert_next_gc_succeeds(alive, repo) for repo in users.acknowledged]
             assert not list(users.repo.glob("objects/pack/*tmp*"))
+            assert_the_record_names_a_loss(alive, users)
         assert_nothing_lost([users])
         assert not overlaps.read_text() and not (old_name and old_name.exists())
         reports = [job["report"] for job in ended if job["report"]]

@@ -1,4 +1,4 @@
-"""The demo: a scratch box of real, untidy repositories, and ten owners who all press gc twice."""
+"""The demo: real, untidy repositories, ten owners who all press gc twice, and a lost branch."""
 
 import os
 import random
@@ -8,12 +8,13 @@ import tempfile
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import typer
 
 from gclane.cli.follow import Follower
-from gclane.cli.show import say
+from gclane.cli.show import say, when
 from gclane.cli.target import local_caller
 from gclane.client import Client
 from gclane.git.program import find_git
@@ -55,6 +56,7 @@ def run_demo(listen: str | None, stay: bool) -> None:
         def show(app: ServerApp) -> None:
             try:
                 _press_twice(app)
+                _lose_a_branch(app, git, root)
                 if stay:
                     say(f"The console is up, with three repositories left to press: {app.sign_in_link()}")
                     say("Ctrl-C ends the demo and removes the scratch box.")
@@ -98,12 +100,29 @@ def _press_twice(app: ServerApp) -> None:
     say(f"{len(ids)} presses made {len(set(ids))} jobs. {queue.runs} ran, {queue.peak_in_flight} at a time.")
 
 
+def _lose_a_branch(app: ServerApp, git: str, root: Path) -> None:
+    name = PRESSED[0]
+    say()
+    say(f"A bad day: the owner of {name} deletes its main branch, and has no clone.")
+    _git(git, root / f"{name}.git", "update-ref", "-d", "refs/heads/main")
+    with Client(app.url, app.tokens.create(name.partition("/")[0]).secret) as owner:
+        lost = owner.lost(name).items[0]
+        until = when(lost.restorable_until)
+        say(f"{lost.ref}  {lost.how}  {lost.commit[:10]}  {lost.subject}  restorable until {until}")
+        with Follower(owner, local=False, as_json=False) as follower:
+            follower.add(owner.restore_ref(name, "main"))
+            follower.wait()
+
+
+def _git(git: str, repo: Path, *arguments: str, stdin: bytes = b"") -> None:
+    env = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    subprocess.run([git, *arguments], cwd=repo, input=stdin, env=env, check=True, capture_output=True)
+
+
 def _make_untidy(git: str, repo: Path, chance: random.Random) -> None:
     """Loose history, loose tags, a branch deleted a month ago, and the remains of a killed repack."""
 
-    def run(*arguments: str, stdin: bytes = b"") -> None:
-        env = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-        subprocess.run([git, *arguments], cwd=repo, input=stdin, env=env, check=True, capture_output=True)
+    run = partial(_git, git, repo)
 
     def commit(branch: str, path: str, content: bytes) -> bytes:
         header = f"commit refs/heads/{branch}\ncommitter Demo <demo@example.invalid> now\ndata 7\nChange\n"

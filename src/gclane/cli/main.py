@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from gclane.cli import damage, doctor, hold, install, jobs, lost, repos, serve, tokens
+from gclane.cli import damage, doctor, erase, hold, install, jobs, lost, repos, serve, tokens
 from gclane.cli.show import complain
 from gclane.errors import Refused
 
@@ -33,6 +33,8 @@ for verb in (
     lost.restore,
     damage.check,
     damage.repair,
+    erase.find,
+    erase.erase,
     repos.purge,
     doctor.doctor,
     install.install,

@@ -70,7 +70,7 @@ def _need(repo: RepoSummary) -> str:
 
 
 def inspect(repo: Repo, as_json: Json = False, root: Root = None, config: Config = None) -> None:
-    """Show where a repository's bytes are."""
+    """Show where a repository's bytes are, and its largest files."""
     target = Target(root, config, [repo])
     with target.following(as_json, rootless=True) as (backend, follower):
         follower.add(backend.submit("inspect", repo=target.name(repo)))
@@ -81,6 +81,9 @@ def inspect(repo: Repo, as_json: Json = False, root: Root = None, config: Config
                 (p.label, show_size(p.size), f"{p.size / total:.0%}", p.note or "") for p in job.report.parts
             )
             show_table(("PART", "SIZE", "SHARE", ""), rows, right=[1, 2])
+            if files := [(f.id, show_size(f.size), f.held_by, f.path or "") for f in job.report.largest]:
+                say()
+                show_table(("LARGEST FILES", "SIZE", "HELD BY", "PATH"), files, right=[1])
 
 
 def share(

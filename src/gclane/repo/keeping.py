@@ -1,4 +1,4 @@
-"""Whether a repository may lose objects. Only `reason_to_keep` decides that."""
+"""Whether a repository may lose objects. Only this module decides that."""
 
 import os
 from collections.abc import Iterator
@@ -25,6 +25,19 @@ def reason_to_keep(repo: Repository) -> Note | None:
     if os.path.islink(repo.objects) or os.path.islink(repo.objects + "/pack"):
         return Note("lends", f"its object folder is a link that others may share, {_KEPT}")
     return next(_claims(search(repo), repo), None) or repo.why_cited_unknown or _cited_in_limbo(repo)
+
+
+def reason_not_to_erase(repo: Repository) -> Note | None:
+    """An erase overrides what only keeps objects for longer, and not what says that packs must stay."""
+    stops = ("damaged", "precious", "partial")
+    return next(
+        (
+            note
+            for note in protections(repo.name, repo.survey(), repo.config, repo.policy)
+            if note.code in stops
+        ),
+        None,
+    )
 
 
 def is_partial(survey: Survey, config: RepoConfig) -> bool:

@@ -19,13 +19,13 @@ from gclane.repo.survey import CHECKED_TIPS, UNCHECKED, server_info_files
 CLOCK_SLACK = 1.0
 
 
-def add(repo: Repository, stem: str) -> str:
+def add(repo: Repository, stem: str, name: str | None = None) -> str:
     """Give a pack a second name in limbo, dated now. Limbo counts as unchecked from here on."""
     with suppress(FileExistsError):
         os.mkdir(repo.limbo, 0o700)  # so that no web server hands it out
         sync_folder(repo.git_dir)
     stamp(f"{repo.limbo}/{UNCHECKED}", time.time())
-    in_limbo, arriving = f"{repo.limbo}/{os.path.basename(stem)}", repo.limbo + "/arriving"
+    in_limbo, arriving = f"{repo.limbo}/{name or os.path.basename(stem)}", repo.limbo + "/arriving"
     duplicate(stem, arriving)
     # The later of our clock and the file system's, so that a clock that is ahead cannot shorten limbo too.
     if (now := time.time()) > modified(arriving + ".pack") + CLOCK_SLACK:

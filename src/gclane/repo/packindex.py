@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import struct
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ class PackIndex:
     """Read one fan-out at a time (ids with the same first byte), so that memory stays small."""
 
     def __init__(self, stem: str, id_length: int) -> None:
-        self.stem, self._id_length = stem, id_length
+        self.stem, self.id_length = stem, id_length
         with reading(stem + ".idx") as file:
             header = file.read(8 + 1024) or b""
             size = os.fstat(file.fileno()).st_size
@@ -36,12 +37,12 @@ class PackIndex:
     @classmethod
     def named(cls, stem: str) -> "PackIndex":
         """For a pack that is named by its checksum, whose length is that of its ids."""
-        return cls(stem, 32 if len(os.path.basename(stem)) > len("pack-") + 40 else 20)
+        return cls(stem, 32 if re.search(r"[0-9a-f]{64}$", stem) else 20)
 
     def offsets(self) -> list[int]:
         """Where each object begins in the pack, in the order of the ids. Only for version 2."""
         with reading(self.stem + ".idx") as file:
-            file.seek(self._ids_at + self.count * (self._id_length + 4))
+            file.seek(self._ids_at + self.count * (self.id_length + 4))
             table = file.read().ljust(4 * self.count, b"\0")
         small, large = struct.unpack_from(f">{self.count}I", table), table[4 * self.count :]
         # The top bit marks a place in the table of 64-bit offsets.
@@ -52,7 +53,7 @@ class PackIndex:
 
     def ids(self, fan_out: int) -> Sequence[bytes]:
         table, starts = self._table(fan_out)
-        return struct.Struct(f"{self._gap}x{self._id_length}s" * len(starts)).unpack(table)
+        return struct.Struct(f"{self._gap}x{self.id_length}s" * len(starts)).unpack(table)
 
     def holding(self, fan_out: int, wanted: set[bytes]) -> set[bytes]:
         """Those of the wanted ids that are in this pack."""
@@ -61,14 +62,14 @@ class PackIndex:
         table, starts = self._table(fan_out)
 
         def id_at(start: int) -> bytes:
-            return table[start : start + self._id_length]
+            return table[start : start + self.id_length]
 
         return {id for id in wanted if id_at(starts[bisect_right(starts, id, key=id_at) - 1]) == id}
 
     def _table(self, fan_out: int) -> tuple[bytes, range]:
         if not (span := self.span(fan_out)):
             return b"", span
-        stride = self._gap + self._id_length
+        stride = self._gap + self.id_length
         with reading(self.stem + ".idx") as file:
             table = os.pread(file.fileno(), len(span) * stride, self._ids_at + span.start * stride)
         return table, range(self._gap, len(table), stride)

@@ -1,6 +1,7 @@
 """Writing packs, and the only code that deletes a pack or a loose object.
 
 The rule: a file goes only when every id in it is in a pack that stays, and that this job wrote or verified.
+An erase, which means to lose some, checks the same of all the others.
 """
 
 import os

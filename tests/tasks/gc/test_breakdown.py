@@ -2,7 +2,7 @@ import os
 import time
 
 from gclane.queue.kind import Context
-from gclane.tasks.inspect import measure
+from gclane.tasks.inspect.task import measure
 from gclane.units import DAY, show_day
 from tests.support.repos import add_commit, backdate, du, git, gits_files
 

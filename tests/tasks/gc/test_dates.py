@@ -11,7 +11,7 @@ from gclane.hosts.opening import open_repository
 from gclane.queue.kind import Context
 from gclane.scheduling.catalogue import Catalogue
 from gclane.settings import Settings
-from gclane.tasks.inspect import measure
+from gclane.tasks.inspect.task import measure
 from gclane.tasks.restore.lost import list_lost
 from gclane.units import DAY, show_day
 from tests.support.clock import pass_days

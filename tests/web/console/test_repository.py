@@ -192,3 +192,17 @@ def test_a_gitea_account_is_purged_from_the_page(site, visit):
         tab.keyboard.press("Enter")
         expect(tab.locator("#finished")).to_contain_text("removed 1 repository")
         assert not repo.exists() and gitea.try_api("GET", "/users/bob").status_code == 404
+
+
+def test_an_admin_goes_from_the_largest_file_to_its_erasure(site, visit):
+    tip = add_commit(repo := site.repo(), "refs/pull/1/head", 500_000)
+    blob, server = git(repo, "rev-parse", f"{tip}:data"), site.serve()
+    tab = visit(server.url, server.token, PAGE)
+    tab.get_by_role("button", name="Measure").click()
+    tab.locator("#largest").get_by_role("link", name=blob).click()
+    tab.get_by_role("button", name="Find").click()
+    expect(tab.locator("#latest")).to_contain_text("to be dropped: alice/app.git: refs/pull/1/head")
+    tab.get_by_label("to confirm").fill("erase")
+    tab.keyboard.press("Enter")
+    expect(tab.locator("#latest")).to_contain_text("nowhere in 1 repository")
+    assert not is_whole(repo, tip)

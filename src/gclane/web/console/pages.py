@@ -172,6 +172,12 @@ def history(
     return _page(request, service, "history", page=page, repo=repo, state=state, offset=offset, kept=kept)
 
 
+@router.get("/erase")
+def erase(request: Request, service: CallersService, ids: str = "") -> Response:
+    service.caller.require_admin("erase an object")
+    return _page(request, service, "erase", ids=ids, jobs=service.jobs(kind="erase", limit=FEW).items)
+
+
 @router.get("/purge")
 def purge(request: Request, service: CallersService, account: str = "") -> Response:
     service.caller.require_admin("purge an account")

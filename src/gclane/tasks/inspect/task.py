@@ -24,12 +24,14 @@ from gclane.repo.tracking import try_noting_refs
 from gclane.tasks.gc.dates import garbage_date, limbo_date
 from gclane.tasks.gc.order import GcOrder
 from gclane.tasks.gc.plan import PlanInput
+from gclane.tasks.inspect.largest import LargeFile, largest_files
 from gclane.tasks.task import Task
 from gclane.units import show_size
 from gclane.usage import Usage
 
 # Each namespace costs a walk. Hosts use a handful; any beyond the fullest are counted together.
 MOST_NAMESPACES = 12
+_CITED = "Cited by pull requests"
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Part:
 class Breakdown:
     total: int
     parts: tuple[Part, ...]  # they add up to the total; empty ones are left out
+    largest: tuple[LargeFile, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -70,10 +73,12 @@ def measure(name: str, context: Supervisor, policy: GcPolicy) -> Breakdown:
         state = PlanInput.of(repo, GcOrder(name))
         total = Usage.of_repository(repo.git_dir).total
         parts = [*_object_parts(repo, state), *_file_parts(repo, state)]
+        holders = [(label, roots, list[bytes]()) for _, label, roots in _holders(repo)]
+        largest = tuple(largest_files(repo, state.survey, [*holders, (_CITED, [], cited_tips(repo))]))
     # A push may have come in between, so the total is at least what was counted.
     other = max(0, total - sum(part.size for part in parts))
     parts.append(Part("other", "Indexes, refs and other files", other, "with the unused ends of disk blocks"))
-    return Breakdown(sum(part.size for part in parts), tuple(part for part in parts if part.size))
+    return Breakdown(sum(part.size for part in parts), tuple(part for part in parts if part.size), largest)
 
 
 def _object_parts(repo: Repository, state: PlanInput) -> Iterator[Part]:
@@ -97,7 +102,7 @@ def _object_parts(repo: Repository, state: PlanInput) -> Iterator[Part]:
         if (tips := cited_tips(repo))
         else 0
     )
-    yield Part("cited", "Cited by pull requests", size, "old heads and reviewed commits, kept for good")
+    yield Part("cited", _CITED, size, "old heads and reviewed commits, kept for good")
     left -= size
     yield Part(
         "unreachable", "Unreachable objects and spare copies", left, doubt.message if doubt else _until(state)

@@ -1,0 +1,82 @@
+"""The verbs that find an object anywhere in the root, and erase it."""
+
+import hashlib
+import os
+import sys
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from gclane.cli.show import say
+from gclane.cli.target import Config, Json, Root, Target
+from gclane.errors import Refused
+
+Ids = Annotated[
+    list[str], typer.Argument(metavar="ID|FILE", help="Of a blob or a commit, or a file to hash.")
+]
+# 1 is the answer "nowhere", and 2 a refusal.
+UNKNOWN_STATUS = 3
+
+
+def find(ids: Ids, as_json: Json = False, root: Root = None, config: Config = None) -> None:
+    """Name every repository that has an object, and what keeps it. Exits 0 found, 1 nowhere, 3 unknown."""
+    wanted = _ids_of(ids)
+    with Target(root, config).following(as_json) as (backend, follower):
+        submit = partial(backend.submit, "find", ids=wanted)
+        follower.add(submit(), submit)
+        (job,) = follower.wait()
+        if job.report and not as_json and len(ids) > 1:
+            say(f"Found: {' '.join(job.report.found_ids) or 'none'}")
+        raise typer.Exit({"found": 0, "nowhere": 1}.get(getattr(job.report, "answer", ""), UNKNOWN_STATUS))
+
+
+def erase(
+    ids: Ids,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would go, and change nothing.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    drop_refs: Annotated[
+        bool, typer.Option("--drop-refs", help="Delete refs that hold it and are no branch or tag.")
+    ] = False,
+    as_json: Json = False,
+    root: Root = None,
+    config: Config = None,
+) -> None:
+    """Remove an object from every repository, for good. Exits 1 unless it is then nowhere."""
+    wanted = _ids_of(ids)
+    if not (dry_run or yes) and (as_json or not sys.stdin.isatty()):
+        raise Refused("An erase must be confirmed. Run it on a terminal, or add --yes; --dry-run only looks.")
+    with Target(root, config).following(as_json) as (backend, follower):
+        submit = partial(backend.submit, "erase", ids=wanted, drop_refs=drop_refs)
+        follower.add(submit(dry_run=True), partial(submit, dry_run=True))
+        (preview,) = follower.wait()
+        if not preview.report:
+            return
+        if preview.report.obstacles:
+            raise Refused("Nothing was erased. " + " ".join(preview.report.obstacles) * as_json)
+        if dry_run:
+            return
+        asking = not yes and preview.report.before.found
+        confirm = typer.prompt("This cannot be undone. Type erase to go on") if asking else "erase"
+        follower.add(submit(confirm=confirm), partial(submit, confirm=confirm))
+        (job,) = follower.wait()
+        follower.incomplete = bool(job.report and job.report.after.answer != "nowhere")
+
+
+def _ids_of(typed: list[str]) -> list[str]:
+    """A file gives two: its id as a blob in SHA-1, and in SHA-256."""
+    ids = []
+    for each in typed:
+        if not os.path.isfile(each):
+            ids.append(each)
+            continue
+        try:
+            for algorithm in (hashlib.sha1, hashlib.sha256):
+                with open(each, "rb") as file:
+                    header = b"blob %d\0" % os.fstat(file.fileno()).st_size
+                    ids.append(hashlib.file_digest(file, partial(algorithm, header)).hexdigest())
+        except OSError as error:
+            raise Refused(f"{each} cannot be read ({error.strerror}). Give its id instead.") from None
+    return ids

@@ -1,0 +1,1 @@
+"""Finding every copy of an object in the root, and erasing it."""

@@ -1,0 +1,100 @@
+"""The files of one Git folder that hold some objects, whether or not Git can see them."""
+
+import hashlib
+import zlib
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from gclane.errors import JobFailure
+from gclane.fs import head, listing, reading
+from gclane.repo.packindex import HASHES, PackIndex
+from gclane.repo.record import RECORD
+from gclane.repo.survey import FAN_OUTS, LIMBO
+from gclane.units import MIB
+
+
+class Copy(NamedTuple):
+    file: str  # below the Git folder
+    place: str
+    ids: frozenset[bytes]
+    why_unread: str | None = None
+
+    @property
+    def is_leftover(self) -> bool:
+        """Git takes no object from it, so it can go whole."""
+        return self.place in ("temporary file", "quarantine", "set aside")
+
+
+# From the path of a pack to a scratch index of it. Raises JobFailure.
+Indexer = Callable[[str], PackIndex]
+
+
+def copies_in(git_dir: str, ids: Collection[bytes], index: Indexer) -> Iterator[Copy]:
+    """Starts no Git, unless a pack has no usable index."""
+    pending = ["objects", LIMBO, RECORD, "modules"]
+    for folder in pending:
+        try:
+            entries = listing(f"{git_dir}/{folder}")
+        except OSError as error:
+            yield Copy(folder, _place(folder, False), frozenset(), error.strerror)
+            continue
+        prefix = folder[-2:] if folder[-3:-2] == "/" and folder[-2:] in FAN_OUTS else ""
+        loose = {id.hex()[2:]: id for id in ids if id.hex()[:2] == prefix} if prefix else {}
+        for name, entry in entries.items():
+            file = f"{folder}/{name}"
+            if name in loose:
+                yield Copy(file, _place(file, False), frozenset([loose[name]]))
+            elif entry.is_dir(follow_symlinks=file == "objects/pack"):
+                pending.append(file)
+            elif name.endswith(".pack") or name.startswith(("tmp_pack_", "tmp_obj_")) or name == "offered":
+                yield from filter(None, [_read(git_dir, file, name[:-4] + "idx" in entries, ids, index)])
+
+
+def _read(git_dir: str, file: str, has_index: bool, ids: Collection[bytes], index: Indexer) -> Copy | None:
+    path = f"{git_dir}/{file}"
+    try:
+        if "/tmp_obj_" in file:
+            held = _ids_of_loose(path).intersection(ids)
+        else:
+            held = _in_pack(path, has_index, ids, index)
+    except FileNotFoundError:  # a push has moved it to where it belongs
+        return None
+    except (OSError, JobFailure) as error:
+        why = error.strerror if isinstance(error, OSError) else "it is cut off or damaged"
+        return Copy(file, _place(file, has_index), frozenset(), why)
+    return Copy(file, _place(file, has_index), frozenset(held)) if held else None
+
+
+def _in_pack(path: str, has_index: bool, ids: Collection[bytes], index: Indexer) -> set[bytes]:
+    if has_index:
+        try:
+            pack = PackIndex.named(path.removesuffix(".pack"))
+        except JobFailure:
+            pack = index(path)
+    elif head(path, 4) == b"PACK":
+        pack = index(path)
+    else:
+        return set()
+    return {id for id in ids if len(id) == pack.id_length and pack.holding(id[0], {id})}
+
+
+def _ids_of_loose(path: str) -> set[bytes]:
+    """In both hashes. A file that is cut off is no object."""
+    inflater, sums = zlib.decompressobj(), [hashlib.new(name) for name in HASHES.values()]
+    with reading(path) as file, suppress(zlib.error):
+        while data := inflater.unconsumed_tail or file.read(MIB):
+            content = inflater.decompress(data, MIB)
+            for each in sums:
+                each.update(content)
+    return {each.digest() for each in sums}
+
+
+def _place(file: str, has_index: bool) -> str:
+    top, *below = file.split("/")
+    if top != "objects":
+        return {LIMBO: "limbo", RECORD: "set aside"}.get(top, "submodule")
+    if not below or below[0] in (*FAN_OUTS, "pack"):
+        is_temporary = below and below[-1].startswith(("tmp_", ".tmp-")) and not has_index
+        return "temporary file" if is_temporary else "pack" if below[:1] == ["pack"] else "loose"
+    return "quarantine"

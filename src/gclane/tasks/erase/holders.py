@@ -1,0 +1,94 @@
+"""What keeps an object reachable in one repository: refs, reflog entries, checkouts and the host."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from gclane.git.command import NO_GRAPH
+from gclane.repo import refs
+from gclane.repo.cited import cited_tips
+from gclane.repo.ref_list import Refs, list_refs
+from gclane.repo.repository import Repository
+from gclane.tasks.restore.reflogs import moves
+
+
+class Holders(NamedTuple):
+    refs: Refs
+    reflogs: dict[str, list[int]]  # the numbers of each log's entries, as in NAME@{2}
+    checkout: bool  # a detached HEAD, an index, or a stopped rebase
+    cited: bool
+
+
+def holders_of(repo: Repository, ids: Collection[bytes]) -> Holders:
+    """It compares each commit with its parents, so it costs about what `git log --raw` does."""
+    wanted = {id.hex() for id in ids if len(id) == repo.config.id_length}
+    cited, others = _ids(cited_tips(repo)), _ids(refs.extra_tips(repo, cited=False))
+    leading = wanted | _commits_leading_to(repo, wanted, cited | others)
+    named = list_refs(repo)
+    held = _tips_among(repo, set(named.values()), leading)
+
+    logs = defaultdict(list)
+    options = ("--walk-reflogs", "--all", "--no-commit-header", "--format=%H %gD", "--")
+    entries = os.fsdecode(repo.git.attempt("rev-list", *options).stdout.read())
+    for id, log, number in re.findall(r"(?m)^(\w+) (.*)@\{(\d+)\}$", entries):
+        if id in leading:
+            logs[log].append(int(number))
+    for move in moves(repo):  # a log's first entry also names what came before it
+        if move.old in leading:
+            logs.setdefault(move.ref, [])
+
+    # Every worktree's HEAD and index, apart from what refs reach.
+    walk = ("--objects", "--no-object-names", "--missing=allow-any", "--all", "--indexed-objects", "--stdin")
+    beyond_refs = repo.git(
+        "rev-list", *walk, "--not", "--glob=refs/*", "--", stdin=_lines(others), config=NO_GRAPH
+    )
+    checkout = any(line[:-1].decode() in leading for line in beyond_refs)
+    return Holders(
+        {name: id for name, id in named.items() if id in held}, dict(logs), checkout, bool(cited & leading)
+    )
+
+
+def _commits_leading_to(repo: Repository, wanted: set[str], tips: set[str]) -> set[str]:
+    """Of the reachable commits, those that have one of the objects and all their descendants."""
+    order = ("--parents", "--topo-order", "--reverse", "--all", "--reflog", "--stdin", "--")
+    history = repo.git("rev-list", *order, stdin=_lines(tips), config=NO_GRAPH)
+    # A commit that removes it is listed too, and descends from one that has it anyway.
+    finding = (
+        "--stdin",
+        "--root",
+        "-m",
+        "-t",
+        "-s",
+        "--no-renames",
+        *(f"--find-object={id}" for id in wanted),
+    )
+    changes = repo.git("diff-tree", *finding, stdin=(line.split()[0] + b"\n" for line in history))
+    leading = {line.split()[0].decode() for line in changes}
+    history.seek(0)
+    for commit, *parents in (line.decode().split() for line in history):
+        if commit in wanted or not leading.isdisjoint(parents):
+            leading.add(commit)
+    return leading
+
+
+def _tips_among(repo: Repository, tips: set[str], leading: set[str]) -> set[str]:
+    """A ref may also name a tag, a tree or a blob."""
+    ordered = sorted(filter(None, tips))
+    asked = _lines(f"{tip}^{{}}" for tip in ordered)
+    peeled = repo.git("cat-file", "--buffer", "--batch-check=%(objectname) %(objecttype)", stdin=asked)
+    held = set()
+    for tip, (id, kind) in zip(ordered, (line.decode().split() for line in peeled), strict=True):
+        inside = repo.git("rev-list", "--objects", "--no-object-names", id) if kind == "tree" else ()
+        if not leading.isdisjoint({tip, id, *_ids(inside)}):
+            held.add(tip)
+    return held
+
+
+def _ids(lines: Iterable[bytes]) -> set[str]:
+    return {line.decode().strip() for line in lines}
+
+
+def _lines(ids: Iterable[str]) -> list[bytes]:
+    return [f"{id}\n".encode() for id in ids]

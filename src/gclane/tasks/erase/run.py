@@ -1,0 +1,180 @@
+"""Erasing objects from every repository that has them: plan, drop what holds them, and remove them."""
+
+import os
+import resource
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+
+from gclane.errors import ErrorCode, JobFailure
+from gclane.fs import is_within, remove
+from gclane.git.owner import Owner, acting_as
+from gclane.git.running import wait_for_pushes
+from gclane.hosts.forge import some_of
+from gclane.hosts.opening import open_repository
+from gclane.queue.kind import Context
+from gclane.repo import limbo, packs, refs
+from gclane.repo.keeping import reason_not_to_erase
+from gclane.repo.loans import lenders_of
+from gclane.repo.names import TRASH_PREFIX, name_of
+from gclane.repo.policy import GcPolicy
+from gclane.repo.repository import Repository
+from gclane.repo.survey import UNCHECKED
+from gclane.repo.tracking import try_noting_refs
+from gclane.tasks.erase.find import Found, described, is_branch_or_tag
+from gclane.tasks.erase.holders import Holders, holders_of
+from gclane.tasks.erase.leading import with_all_leading_to
+from gclane.tasks.erase.removal import Removal, Rewritten
+from gclane.tasks.erase.search import Hit, Search, search
+from gclane.tasks.gc.expiry import PUSH_WAIT_SECONDS
+
+
+@dataclass
+class Plan:
+    search: Search
+    found: list[Found] = field(default_factory=list)
+    holders: dict[str, Holders] = field(default_factory=dict)
+    obstacles: list[str] = field(default_factory=list)
+    other_refs: list[str] = field(default_factory=list)  # obstacles too, unless they may be dropped
+
+
+def make_plan(ids: set[bytes], policy: GcPolicy, context: Context) -> Plan:
+    """Changes nothing."""
+    plan = Plan(search(ids, policy, context))
+    for hit in plan.search.hits:
+        name = hit.repo.name
+        try:
+            if name.startswith(TRASH_PREFIX):
+                raise JobFailure(ErrorCode.BUSY, "Its account is being purged. Finish that first.")
+            with open_repository(name, policy, context) as repo:
+                repo.begin("find-holders")
+                if note := reason_not_to_erase(repo):
+                    raise JobFailure(ErrorCode.BUSY, f"{note.message[0].upper()}{note.message[1:]}.")
+                plan.holders[name] = holders = holders_of(repo, ids)
+        except JobFailure as failure:
+            context.check()
+            plan.found.append(Found(name, tuple(hit.places), error="it cannot be erased here"))
+            plan.obstacles.append(f"{name}: {failure}")
+            continue
+        plan.found.append(described(hit, holders))
+        plan.obstacles += (f"{name}: {why}" for why in _obstacles(hit, holders, policy.root or ""))
+        plan.other_refs += (f"{name}: {name_of(ref)}" for ref in holders.refs if not is_branch_or_tag(ref))
+    return plan
+
+
+def _obstacles(hit: Hit, holders: Holders, root: str) -> Iterator[str]:
+    if named := [name_of(ref) for ref in holders.refs if is_branch_or_tag(ref)]:
+        yield f"It is in the history of {some_of(named)}. Rewrite and force-push those, or delete them."
+    if holders.checkout:
+        yield "A worktree's HEAD or index holds it. Check out another commit there."
+    if "submodule" in hit.places:
+        yield "A submodule's Git folder has it. Remove that submodule, and fetch it again."
+    if outside := [name_of(lender) for lender in hit.lenders if not is_within(lender, root)]:
+        yield f"It borrows it from {outside[0]}, outside the root. Erase it there first, with that --root."
+
+
+def erase(ids: set[bytes], plan: Plan, policy: GcPolicy, context: Context) -> int:
+    """How many objects went, with those that led to them."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # three for each fork
+    # Lenders first, since a borrower's commits can lead to the object through theirs.
+    hits = sorted(plan.search.hits, key=lambda hit: len(lenders_of(hit.repo.git_dir + "/objects")))
+    with ExitStack() as stack:
+        repos = []
+        for hit in hits:
+            repos.append(repo := stack.enter_context(open_repository(hit.repo.name, policy, context)))
+            stack.enter_context(repo.locked()).begin("expire-reflogs")  # a kill then leaves no lock on a ref
+            stack.enter_context(acting_as(None))
+        erased = set(ids)
+        for hit, repo in zip(hits, repos, strict=True):
+            with _working_in(repo, "drop-holders"):
+                _prepare(repo, hit, plan.holders[repo.name])
+                if (leading := with_all_leading_to(repo, erased)) is None:
+                    raise JobFailure(
+                        ErrorCode.BUSY, "Something has come to hold it since the search. Ask again."
+                    )
+                erased = leading
+        rewritten: Rewritten = {}
+        removals = [Removal(repo, erased, rewritten) for repo in repos]
+        _move_to_limbo(removals)
+        for removal in reversed(removals):
+            with acting_as(Owner.of(removal.repo.git_dir)):
+                removal.delete(ids)
+    return len(erased - (ids - plan.search.found))
+
+
+def _prepare(repo: Repository, hit: Hit, holders: Holders) -> None:
+    """Afterwards nothing holds the objects, and they are only where Git or limbo has them."""
+    _wait_for_pushes(repo)
+    packs.remove_staged(repo)
+    if os.path.exists(f"{repo.limbo}/{UNCHECKED}"):  # a killed job's
+        limbo.put_back(repo)
+    for copy in hit.copies:
+        path = f"{repo.git_dir}/{copy.file}"
+        if copy.is_leftover and path.endswith(".pack"):
+            packs.remove_pack(path.removesuffix(".pack"))
+        elif copy.is_leftover:
+            remove(path)
+        elif path.endswith(".pack") and os.path.exists(path):
+            is_temporary = os.path.basename(path).startswith((".tmp-", "tmp_"))
+            if limbo.has_index(repo, path[:-5]) and is_temporary:  # Git reads it, and a survey does not
+                packs.install(repo, path[:-5])
+    for pack in repo.survey().limbo:
+        limbo.has_index(repo, pack.stem)
+    try_noting_refs(repo)
+    for log, numbers in holders.reflogs.items():
+        if entries := [f"{log}@{{{number}}}" for number in sorted(numbers, reverse=True)]:
+            repo.git("reflog", "delete", "--rewrite", *entries, idle=False)
+        else:
+            repo.git(
+                "reflog",
+                "expire",
+                "--rewrite",
+                "--expire=never",
+                "--expire-unreachable=never",
+                log,
+                idle=False,
+            )
+    if holders.refs:
+        commands = (os.fsencode(f"delete {ref}\0{id}\0") for ref, id in holders.refs.items())
+        repo.git("update-ref", "--no-deref", "--stdin", "-z", stdin=commands, idle=False)
+
+
+def _move_to_limbo(removals: list[Removal]) -> None:
+    """In all of them or in none, since a borrower's push can land on its lender's objects."""
+    try:
+        for removal in reversed(removals):
+            with _working_in(removal.repo, "rewrite-packs"):
+                removal.move_to_limbo()
+        for removal in removals:
+            with _working_in(repo := removal.repo, "check-refs"):
+                _wait_for_pushes(repo)
+                has_limbo = os.path.isdir(repo.limbo)
+                if not (
+                    limbo.refs_are_whole(repo, thorough=True)
+                    if has_limbo
+                    else not refs.walk_history(repo).status
+                ):
+                    raise JobFailure(
+                        ErrorCode.BUSY, "Somebody pushed it again, so it was put back. Run gclane find."
+                    )
+    except BaseException:
+        for removal in removals:
+            with suppress(Exception), acting_as(Owner.of(removal.repo.git_dir)):
+                limbo.put_back(removal.repo, quick=True)
+        raise
+
+
+def _wait_for_pushes(repo: Repository) -> None:
+    if not wait_for_pushes(repo.git_dir, PUSH_WAIT_SECONDS, repo.check):
+        raise JobFailure(ErrorCode.BUSY, "A push is still running there. Ask again when it has ended.")
+
+
+@contextmanager
+def _working_in(repo: Repository, step: str) -> Iterator[None]:
+    try:
+        with acting_as(Owner.of(repo.git_dir)):
+            repo.begin(step)
+            yield
+    except JobFailure as failure:
+        raise JobFailure(failure.code, f"{repo.name}: {failure}") from None

@@ -1,0 +1,91 @@
+"""Searching the whole root for objects."""
+
+import os
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import chain
+
+from gclane.fs import head, listing, status_of
+from gclane.git.process import Supervisor
+from gclane.hosts.opening import open_repository
+from gclane.repo.loans import lenders_of
+from gclane.repo.names import TRASH_PREFIX, Repo, discover, name_of
+from gclane.repo.packindex import PackIndex
+from gclane.repo.policy import GcPolicy
+from gclane.repo.record import read_health
+from gclane.tasks.erase.copies import Copy, copies_in
+
+
+@dataclass
+class Hit:
+    repo: Repo
+    copies: list[Copy]
+    lenders: list[str]  # the object folders in which it finds them too
+
+    @property
+    def places(self) -> list[str]:
+        return list(dict.fromkeys([*map(self._place, self.copies), *["borrowed"] * bool(self.lenders)]))
+
+    def _place(self, copy: Copy) -> str:
+        path = f"{self.repo.git_dir}/{copy.file}"
+        if copy.place != "pack":
+            return copy.place
+        shared = (status := status_of(path)) and status.st_nlink > 1
+        return "shared " * bool(shared) + ("cruft" if os.path.exists(path[:-4] + "mtimes") else "pack")
+
+
+@dataclass
+class Search:
+    hits: list[Hit] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)  # each a place, and why
+    found: set[bytes] = field(default_factory=set)
+    searched: int = 0
+
+
+def search(ids: Collection[bytes], policy: GcPolicy, context: Supervisor) -> Search:
+    """It includes accounts that are being purged, and lenders outside the root."""
+    assert policy.root
+    root, result, errors = policy.root, Search(), list[OSError]()
+    trash = [name for name in listing(root) if name.startswith(TRASH_PREFIX)]
+    repos = list(chain.from_iterable(discover(root, errors.append, below) for below in ("", *trash)))
+    result.unread += (f"{name_of(str(error.filename))} ({error.strerror})" for error in errors)
+    result.searched, lent = len(repos), dict[str, list[Copy]]()
+
+    def read(repo: Repo) -> Iterator[Copy]:
+        with ExitStack() as scratch:
+            for copy in copies_in(
+                repo.git_dir, ids, lambda path: _index(repo, path, policy, context, scratch)
+            ):
+                result.found |= copy.ids
+                if copy.why_unread:
+                    result.unread.append(f"{repo.name}/{name_of(copy.file)} ({copy.why_unread})")
+                else:
+                    yield copy
+
+    for done, repo in enumerate(repos):
+        context.check()
+        context.progress("search", done, len(repos))
+        copies, lenders = list(read(repo)), []
+        try:
+            borrows = head(repo.git_dir + "/objects/info/alternates", 1)
+            for lender in lenders_of(repo.git_dir + "/objects") if borrows else ():
+                if lender not in lent:
+                    lent[lender] = list(read(Repo(name_of(folder := os.path.dirname(lender)), folder)))
+                lenders += [lender] * any(copy.place in ("pack", "loose") for copy in lent[lender])
+        except OSError as error:
+            result.unread.append(f"the lenders of {repo.name} ({error.strerror})")
+        if copies or lenders:
+            result.hits.append(Hit(repo, copies, lenders))
+        elif read_health(repo.git_dir).damage:
+            result.unread.append(f"{repo.name} (it is damaged, so its indexes may be wrong)")
+    result.unread = list(dict.fromkeys(result.unread))
+    return result
+
+
+def _index(found: Repo, pack: str, policy: GcPolicy, context: Supervisor, scratch: ExitStack) -> PackIndex:
+    with open_repository(found.name, policy, context) as repo:
+        stem = scratch.enter_context(tempfile.TemporaryDirectory(prefix="gclane-")) + "/pack"
+        repo.git("index-pack", "--no-rev-index", "-o", stem + ".idx", pack)
+        return PackIndex(stem, repo.config.id_length)

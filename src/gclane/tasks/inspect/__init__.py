@@ -1,0 +1,1 @@
+"""Inspect: what a repository's bytes are, and what keeps them."""
