@@ -107,14 +107,14 @@ def test_with_gitea_away_only_a_repository_with_pull_requests_keeps_all(gitea, p
     assert is_whole(project.folder, junk)
 
 
-def test_a_cited_head_that_is_in_limbo_already_comes_back(gitea, project):
+def test_a_cited_head_that_is_in_limbo_already_comes_back(site, gitea, project):
     old = project.push("topic")
     project.force_push(project.pull("topic"), "topic")
     project.api("DELETE", "/branches/topic")
     expire(project, policy_of(gitea, gitea_url=None))
     assert not is_whole(project.folder, old)
-    expire(project, policy_of(gitea))
-    assert is_whole(project.folder, old)
+    backdate(project.folder, 60)
+    assert site.run("gc", project.name).returncode == 0 and is_whole(project.folder, old)
 
 
 def test_gitea_shows_a_restored_branch_and_the_new_size(site, project):

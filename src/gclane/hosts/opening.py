@@ -4,7 +4,7 @@ from contextlib import suppress
 from functools import partial
 
 from gclane.errors import Note, NotFound
-from gclane.git.owner import Owner
+from gclane.git.owner import Owner, acting_as
 from gclane.hosts.gitea.home import find_gitea, gitea_configs
 from gclane.repo.names import Repo, no_such_repo, resolve
 from gclane.repo.policy import GcPolicy
@@ -14,7 +14,8 @@ from gclane.repo.repository import Host, Repository, open_with
 def _ask_cited(repo: Repository) -> Note | None:
     if not repo.policy.gitea_url:
         return None
-    from gclane.hosts.gitea.cited import ask_cited  # it loads the HTTP client
+    with acting_as(None):  # the owner may not be able to read Python's files
+        from gclane.hosts.gitea.cited import ask_cited  # it loads the HTTP client
 
     return ask_cited(repo)
 

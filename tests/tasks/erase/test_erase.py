@@ -202,7 +202,7 @@ def test_a_copy_that_is_pushed_meanwhile_shows_in_the_last_search(site, leak):
     )
 
 
-@pytest.mark.parametrize("nth", range(1, 12, 2))
+@pytest.mark.parametrize("nth", [1, 2, 3, 5, 7, 9])
 def test_after_a_kill_nothing_is_lost_and_a_second_run_finishes_it(site, leak, nth):
     innocent = add_commit(leak.repo, "innocent")
     git(leak.repo, "repack", "-adq")
@@ -244,7 +244,7 @@ def test_in_gitea_its_addresses_give_404_in_every_fork(site):
         pages = [
             f"{owner}/app/{page}"
             for owner in (ADMIN, "bob")
-            for page in (f"commit/{commit}", f"raw/blob/{blob}")
+            for page in (f"commit/{commit}", f"raw/commit/{commit}/key.env")
         ]
         assert {project.web(f"../../{page}").status_code for page in pages} == {200}
 
@@ -255,6 +255,9 @@ def test_in_gitea_its_addresses_give_404_in_every_fork(site):
         eventually(lambda: git(project.folder, "rev-parse", f"refs/pull/{number}/head") != commit)
         answer = site.run("erase", blob, "--yes", "--drop-refs")
         assert answer.returncode == 0 and "review comments" in answer.stdout, answer
+        # By its id alone, Gitea answers 500 for any blob that it does not have.
+        gone, never = (project.web(f"raw/blob/{id}").status_code for id in (blob, "1" * 40))
+        assert gone == never != 200
         assert {project.web(f"../../{page}").status_code for page in pages} == {404}
         assert project.web(f"pulls/{number}").status_code == 200 and not files_holding(
             gitea.root, blob, commit

@@ -32,10 +32,10 @@ def ask_cited(repo: Repository) -> Note | None:
             remove(f"{repo.git_dir}/{RECORD}/{CITED}")
         return None
     try:
-        with acting_as(None):
-            api = GiteaApi(repo.policy.gitea_url or "", repo.policy.gitea_token_file, repo.check)
-        with api:
-            record.write_json(repo.git_dir, CITED, _updated(repo, api, path, numbers))
+        policy, known = repo.policy, record.read_json(repo.git_dir, CITED)
+        with acting_as(None), GiteaApi(policy.gitea_url or "", policy.gitea_token_file, repo.check) as api:
+            known = _updated(repo, api, path, numbers, known)
+        record.write_json(repo.git_dir, CITED, known)
     except Refused as refusal:
         why = str(refusal)
     except OSError as error:
@@ -47,8 +47,10 @@ def ask_cited(repo: Repository) -> Note | None:
     return Note("host-unknown", f"no unreachable object is deleted, because Gitea may cite it. {why}")
 
 
-def _updated(repo: Repository, api: GiteaApi, path: str, numbers: set[str]) -> dict[str, Any]:
-    started, about, known = time.time(), api.call("GET", path), record.read_json(repo.git_dir, CITED)
+def _updated(
+    repo: Repository, api: GiteaApi, path: str, numbers: set[str], known: dict[str, Any]
+) -> dict[str, Any]:
+    started, about = time.time(), api.call("GET", path)
     if not _is_usable(known, about["id"], started):
         known = {"since": 0, "by": {}}
     since = datetime.fromtimestamp(known["since"], UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,7 +1,5 @@
 """What keeps an object reachable in one repository: refs, reflog entries, checkouts and the host."""
 
-import os
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
@@ -11,7 +9,7 @@ from gclane.repo import refs
 from gclane.repo.cited import cited_tips
 from gclane.repo.ref_list import Refs, list_refs
 from gclane.repo.repository import Repository
-from gclane.tasks.restore.reflogs import moves
+from gclane.tasks.restore.reflogs import entries, moves
 
 
 class Holders(NamedTuple):
@@ -30,9 +28,7 @@ def holders_of(repo: Repository, ids: Collection[bytes]) -> Holders:
     held = _tips_among(repo, set(named.values()), leading)
 
     logs = defaultdict(list)
-    options = ("--walk-reflogs", "--all", "--no-commit-header", "--format=%H %gD", "--")
-    entries = os.fsdecode(repo.git.attempt("rev-list", *options).stdout.read())
-    for id, log, number in re.findall(r"(?m)^(\w+) (.*)@\{(\d+)\}$", entries):
+    for id, log, number in entries(repo, "--all"):
         if id in leading:
             logs[log].append(int(number))
     for move in moves(repo):  # a log's first entry also names what came before it

@@ -52,8 +52,6 @@ class Removal:
             packs.unlink_loose(repo, Loose(repo), Holders(repo, self._leaving[-1:]))
         if self._leaving:
             shallow.drop_expired(repo)
-            if any(map(os.path.exists, server_info_files(repo.git_dir))):
-                repo.git("update-server-info", idle=False)
 
     def delete(self, last: set[bytes]) -> None:
         """For good. The packs that hold the ids to go `last` let a second run find what a kill has left."""
@@ -63,6 +61,8 @@ class Removal:
         holds = {stem: not last.isdisjoint(_ids(PackIndex(stem, length))) for stem in self._leaving}
         if self._leaving:
             limbo.discard(self.repo, sorted(holds, key=holds.__getitem__))
+        if any(map(os.path.exists, server_info_files(self.repo.git_dir))):
+            self.repo.git("update-server-info", idle=False)
 
     def _replace(self, stem: str) -> None:
         repo, status = self.repo, os.stat(stem + ".pack")

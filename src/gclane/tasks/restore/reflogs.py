@@ -17,20 +17,20 @@ class Move(NamedTuple):
     at: float
 
 
+def entries(repo: Repository, *options: str) -> list[tuple[str, str, str]]:
+    """Newest first: each entry's new id, its log, and what Git puts between the braces of NAME@{...}."""
+    # A signature would be checked by a program that the config names.
+    listed = repo.git.attempt(
+        "log", "--walk-reflogs", "--no-show-signature", "--format=%H %gD", *options, "--"
+    )
+    return re.findall(r"(?m)^(\w+) (.*)@\{(\d+)\}$", os.fsdecode(listed.stdout.read()))
+
+
 def moves(repo: Repository) -> Iterator[Move]:
     if os.path.lexists(repo.git_dir + "/reftable"):
         # Git prints only an entry's new id, and the entry before it has the old one.
-        options = (
-            "--walk-reflogs",
-            "--glob=refs/*",
-            "--no-commit-header",
-            "--date=unix",
-            "--format=%H %gD",
-            "--",
-        )
-        listed = os.fsdecode(repo.git.attempt("rev-list", *options).stdout.read())
-        entries = sorted(re.findall(r"(?m)^(\w+) (refs/.*)@\{(\d+)\}$", listed), key=lambda entry: entry[1])
-        for (new, ref, at), (old, earlier_ref, _) in pairwise(entries):
+        dated = sorted(entries(repo, "--glob=refs/*", "--date=unix"), key=lambda entry: entry[1])
+        for (new, ref, at), (old, earlier_ref, _) in pairwise(dated):
             if ref == earlier_ref:
                 yield Move(ref, old, new, float(at))
         return

@@ -22,6 +22,7 @@ from gclane.repo.packindex import PackIndex
 from gclane.repo.packs import id_lines
 from gclane.repo.policy import GcPolicy
 from gclane.repo.ref_list import list_refs
+from gclane.repo.refs import absent
 from gclane.repo.repository import Repository
 from gclane.repo.survey import server_info_files
 from gclane.repo.tracking import forget, note_refs
@@ -113,12 +114,11 @@ def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase) ->
     skipped = [name_of(each.ref) for each in wanted if each.in_the_way]
     wanted, size = [each for each in wanted if not each.in_the_way], 0
     tips = [f"{each.lost.commit}\n".encode() for each in wanted]
-    walk = ("rev-list", "--objects", "--quiet", "--missing=allow-promisor", "--stdin", "--not", "--all", "--")
     # With the gc's locks, nothing can expire between the walk and the new refs.
     with repo.locked():
-        if repo.git.attempt(*walk, stdin=tips, idle=False, config=NO_GRAPH).status:
+        if not _are_whole(repo, tips):
             size = limbo.put_back(repo)
-            if repo.git.attempt(*walk, stdin=tips, idle=False, config=NO_GRAPH).status:
+            if not _are_whole(repo, tips):
                 raise JobFailure(
                     ErrorCode.DAMAGED, "A part of its history is gone for good. Push it from a clone."
                 )
@@ -139,6 +139,14 @@ def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase) ->
     notes = [Note("exists", f"these exist and were not moved: {some_of(skipped)}")] if skipped else []
     return Restored(
         size, (), tuple(name_of(each.ref) for each in wanted[:MOST_TIPS]), len(wanted), (*notes, *repo.notes)
+    )
+
+
+def _are_whole(repo: Repository, tips: list[bytes]) -> bool:
+    promised = ["--missing=allow-promisor"] * repo.config.partial
+    walk = ("rev-list", "--objects", "--quiet", *promised, "--stdin", "--not", "--all", "--")
+    return not (
+        absent(repo.git, tips) or repo.git.attempt(*walk, stdin=tips, idle=False, config=NO_GRAPH).status
     )
 
 
