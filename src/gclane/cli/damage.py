@@ -72,7 +72,7 @@ def repair(
     root: Root = None,
     config: Config = None,
 ) -> None:
-    """Repair a damaged repository, and the forks that share the damage. Exits 1 unless it is whole."""
+    """Repair a damaged repository and its forks. Exits 1 unless it is whole."""
     if source is not None and not source.strip():
         raise Refused("--from is empty. Give the path of a clone or a bundle.")
     target = Target(root, config, [repo])

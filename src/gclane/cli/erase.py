@@ -55,7 +55,7 @@ def erase(
         if not preview.report:
             return
         if preview.report.obstacles:
-            raise Refused("Nothing was erased. " + " ".join(preview.report.obstacles) * as_json)
+            raise Refused(" ".join(["Nothing was erased.", *preview.report.obstacles * as_json]))
         if dry_run:
             return
         asking = not yes and preview.report.before.found

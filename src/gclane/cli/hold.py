@@ -22,7 +22,7 @@ def hold(
     root: Root = None,
     config: Config = None,
 ) -> None:
-    """Run a command, such as a backup, while no gc or other heavy job runs. Exits as the command does."""
+    """Run a command, such as a backup, while no gc runs. Exits as the command does."""
     fd = wait_for_box_lock(load_settings(config, root=root).lock)
     children: list[subprocess.Popen[bytes]] = []
     early: list[int] = []

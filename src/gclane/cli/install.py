@@ -53,7 +53,7 @@ def _installed(folder: str) -> Settings:
 
 
 def uninstall(dry_run: DryRun = False, root: Root = None, config: Config = None) -> None:
-    """Remove the service, give Git its gc back, put limbo back, and leave no file in any repository."""
+    """Take gclane off the box. Git gets its gc back, and limbo is put back."""
     from gclane.install.service import UNIT, removal_steps, run_as, user_of
 
     target = Target(root, config)

@@ -25,7 +25,7 @@ def lost(
     root: Root = None,
     config: Config = None,
 ) -> None:
-    """List deleted and force-pushed branches and tags that can be restored, newest first."""
+    """List deleted and force-pushed branches and tags."""
     target = Target(root, config, [repo] if repo else ())
     with target.backend(rootless=repo is not None) as backend:
         if repo is None:

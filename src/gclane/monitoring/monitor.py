@@ -171,9 +171,8 @@ class Monitor:
                 # It may do nothing, as when Gitea only measures. If it does work, its files show that.
                 if "--auto" in git.process.cmdline() and self._watcher and self._watcher.is_watching:
                     return None
-                if foreign or (
-                    STAGED in " ".join(git.process.cmdline()) and git.process.ppid() != os.getpid()
-                ):
+                is_packing = not foreign and STAGED in " ".join(git.process.cmdline())
+                if foreign or (is_packing and psutil.Process() not in git.process.parents()):
                     text = f"git {git.verb} in {repo} (process {pid} of {git.process.username()})"
                     return _Sighting(repo, text, foreign)
         return None

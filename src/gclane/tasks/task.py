@@ -33,7 +33,7 @@ Name = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME)]
 class Body(BaseModel):
     """The fields of a request."""
 
-    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", strict=True)
 
 
 class RepoRequest(Body):
