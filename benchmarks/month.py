@@ -97,8 +97,8 @@ def live(sort: Sort, days: int, ours: Bill, looks: Bill, peer: Bill) -> int:
             for repo in (*mine, *theirs):
                 for commit, branch in [(each, "main") for each in today] + [(draft, "draft")] * bool(draft):
                     push(source, repo, commit, branch)
-                    if repo in mine:  # a push's first and last changes may each have it looked at
-                        looks.charge(partial(app.catalogue.refresh, str(repo)), 2 * weight)
+                    if repo in mine:  # a server looks once after each push
+                        looks.charge(partial(app.catalogue.refresh, str(repo)), weight)
             app.catalogue.scan()  # charged with the other scans
             ours.charge(work_off, weight)
             peer.charge(lambda: [git(repo, "gc", "--quiet") for repo in theirs], weight)

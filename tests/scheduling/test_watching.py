@@ -127,3 +127,13 @@ def test_nothing_is_written_into_a_repository_that_is_being_deleted(site):
     eventually(lambda: listed(server)["bob/other.git"])
     server.http.post("/v1/repos/scan", json={})
     assert not (repo / "gclane").exists()
+
+
+def test_busy_repositories_can_be_deleted_under_a_server(site):
+    model = site.repo("../model.git", commits=30)
+    assert listed(server := site.serve(**SELDOM)) == {}
+    for number in range(10):
+        shutil.copytree(model, repo := site.root / f"alice/{number}.git")
+        eventually((repo / "gclane/seen.json").exists)
+        shutil.rmtree(repo)
+    eventually(lambda: not listed(server))

@@ -74,7 +74,7 @@ def write_losses(git_dir: str, events: Sequence[Event], losses: Sequence[Loss]) 
     if not kept:
         return remove(f"{git_dir}/{RECORD}/{LOST}")
     lines = [{"format": FORMAT, "events": kept}, *(loss for loss in losses if loss.event >= kept[0].number)]
-    return record.write(git_dir, LOST, "".join(json.dumps(line) + "\n" for line in lines).encode())
+    return record.update(git_dir, LOST, "".join(json.dumps(line) + "\n" for line in lines).encode())
 
 
 def _counted(events: Sequence[Event], losses: Sequence[Loss]) -> list[Event]:

@@ -94,7 +94,13 @@ def read(git_dir: str, name: str) -> bytes:
     return head(f"{git_dir}/{RECORD}/{name}", -1)
 
 
-def write(git_dir: str, name: str, content: bytes, *, sync: bool = True) -> None:
+def write(git_dir: str, name: str, content: bytes) -> None:
+    folder(git_dir)
+    update(git_dir, name, content)
+
+
+def update(git_dir: str, name: str, content: bytes, *, sync: bool = True) -> None:
+    """In a record that is there. It may have gone because somebody is deleting the repository."""
     if read(git_dir, name) != content:
         os.rename(_draft(git_dir, name, content, sync), f"{git_dir}/{RECORD}/{name}")
 
@@ -132,6 +138,7 @@ def replace_file(git_dir: str, file: str, content: bytes | None, old: bytes, *, 
     with suppress(FileNotFoundError):
         if os.path.samefile(lock, f"{git_dir}/{RECORD}/{name}.new"):
             os.unlink(lock)
+    folder(git_dir)
     draft = _draft(git_dir, name, content or b"")
     os.chmod(draft, os.stat(git_dir).st_mode & 0o666)
     try:
@@ -153,7 +160,7 @@ def replace_file(git_dir: str, file: str, content: bytes | None, old: bytes, *, 
 
 
 def _draft(git_dir: str, name: str, content: bytes, sync: bool = True) -> str:
-    remove(draft := f"{folder(git_dir)}/{name}.new")
+    remove(draft := f"{git_dir}/{RECORD}/{name}.new")
     with open(draft, "xb") as file:
         file.write(content)
         file.flush()

@@ -191,11 +191,11 @@ def _write_seen(git_dir: str, base: Refs, now: Refs, *, sync: bool) -> None:
     """The first one need not reach the disk, since a record that is missing says nothing."""
     changed = {name: id for name, id in now.items() if base.get(name) != id}
     if len(changed) + len(unset := sorted(base.keys() - now.keys())) > MOST_CHANGES:
-        record.write(git_dir, _BASE, format_refs(now), sync=sync)
+        record.update(git_dir, _BASE, format_refs(now), sync=sync)
         changed, unset = {}, []
     digest = hashlib.sha256(record.read(git_dir, _BASE)).hexdigest()
     stored = {"format": FORMAT, "base": digest, "set": os.fsdecode(format_refs(changed)), "unset": unset}
-    record.write(git_dir, SEEN, json.dumps(stored).encode(), sync=sync)
+    record.update(git_dir, SEEN, json.dumps(stored).encode(), sync=sync)
 
 
 @contextmanager

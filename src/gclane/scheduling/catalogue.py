@@ -13,12 +13,12 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from gclane.errors import JobFailure, NotFound
-from gclane.fs import head, listing
+from gclane.fs import head, is_within, listing
 from gclane.git.owner import LARGEST_FILE
 from gclane.hosts.opening import open_repository
 from gclane.repo.config import RepoConfig
 from gclane.repo.locks import left_by_dead_gc, live_holder
-from gclane.repo.losses import Event
+from gclane.repo.losses import Event, read_events
 from gclane.repo.names import Repo, discover, matches, name_of, resolve
 from gclane.repo.record import RECORD, Health
 from gclane.repo.recovery import recover
@@ -68,7 +68,7 @@ class Catalogue:
         self._complaints: set[tuple[str, str]] = set()
         self._sizes: dict[str, tuple[int, Size]] = {}
         self._not_git = -math.inf, dict[str, int]()  # until when it holds, and what was found
-        self.unreadable: list[str] = []
+        self._errors: list[OSError] = []
         self.records_refs = rescanned  # whether a look also compares the refs with the record
         self.record_seen: dict[str, float] = {}  # when each record was last known to be there
         self.watcher: Watcher | None = None  # is told of each folder before it is read
@@ -77,6 +77,10 @@ class Catalogue:
     def entries(self) -> Mapping[str, Entry]:
         """A copy, since a finished job may change them while they are being read."""
         return dict(self._scanned())
+
+    @property
+    def unreadable(self) -> list[str]:
+        return [f"{error.filename} cannot be read ({error.strerror})" for error in self._errors]
 
     def get(self, name: str) -> Entry | None:
         return self._scanned().get(name)
@@ -119,13 +123,13 @@ class Catalogue:
                 name: at for name, at in self.record_seen.copy().items() if name in self._entries
             }
             self._not_git = self._not_git if only_changed else (-math.inf, {})
-            self.unreadable = [f"{error.filename} cannot be read ({error.strerror})" for error in errors]
+            self._errors = errors
 
     def scan_folder(self, folder: str) -> list[str]:
         """Look afresh at one folder of the root, and name the repositories at or below it."""
         root, errors = self._settings.root or "", list[OSError]()
         with self._scanning:
-            if folder == root or self._entries is None or self.unreadable:
+            if folder == root or self._entries is None:
                 self.scan(only_changed=True)
                 return list(self.entries)
             entries, above = self._entries, map(str, PurePath(os.path.relpath(folder, root)).parents)
@@ -139,7 +143,10 @@ class Catalogue:
             for name in entries.keys() - others.keys() - found.keys():
                 self.record_seen.pop(name, None)
             self._entries = others | found
-            self.unreadable = [f"{error.filename} cannot be read ({error.strerror})" for error in errors]
+            elsewhere = (
+                each for each in self._errors if not is_within(str(each.filename), f"{root}/{below}")
+            )
+            self._errors = [*elsewhere, *errors]
             return list(found)
 
     def _find(self, below: str, errors: list[OSError]) -> Iterator[Repo]:
@@ -184,7 +191,11 @@ class Catalogue:
     def mass_losses(self) -> dict[str, Event]:
         """Those that can still be restored for certain."""
         since = time.time() - self._settings.grace - self._settings.limbo
-        events = ((name, event) for name, entry in self.entries.items() for event in entry.events)
+        if self._entries is None and self._settings.root:  # a command that has not needed a scan
+            repos = discover(self._settings.root, lambda error: None)
+            events = [(repo.name, event) for repo in repos for event in read_events(repo.git_dir)]
+        else:
+            events = [(name, event) for name, entry in self.entries.items() for event in entry.events]
         return {name: event for name, event in events if event.is_mass_loss and event.at > since}
 
     def neediest(self, *, everything: bool = False) -> list[str]:

@@ -14,8 +14,6 @@ from gclane.watch import Change
 
 # Beside inotify, a scan finds only what ages over days. This many times `scan_every` is 6 hours by default.
 WATCHED_SCANS = 360
-# A push is a burst of changes. Looking once it is over saves looking twice, and nobody notices the wait.
-SETTLE_SECONDS = 0.25
 # Of one CPU, for looking at one repository. With 100,000 refs, that is a look every ten seconds or so.
 LOOKING_SHARE = 0.025
 
@@ -31,13 +29,10 @@ class Updates:
         self._scanned_at = self._tried_at = -math.inf
         self._due: dict[str, float] = {}  # by the wall clock, as ages on the disk are
         self._resting: dict[str, float] = {}  # not looked at again until then
-        self._looked_at = -math.inf
 
     def _step(self) -> float:
         catalogue, every = self._catalogue, self._settings.scan_every
-        self.loop.stopping.wait(max(0, self._looked_at + SETTLE_SECONDS - time.monotonic()))
-        self._looked_at = now = time.monotonic()
-        changed = self.watcher.take()
+        now, (changed, next_settled) = time.monotonic(), self.watcher.take()
         if self.watcher.may_restart or now >= self._tried_at + WATCHED_SCANS * every:
             self._scanned_at = self._tried_at = now
             self.watcher.start_watching()
@@ -50,14 +45,15 @@ class Updates:
             names = set(catalogue.entries)
         else:
             names = set()
-        for folder in sorted(changed.folders):
+        for folder in sorted(path for path, each in changed.items() if each.repo is None):
             names.update(catalogue.scan_folder(folder))
         if names:  # repositories may have come or gone
             catalogue.recover(names)
             self._note_needs(names)
             self._updated()
         self._resting = {name: until for name, until in self._resting.items() if until > now}
-        for name in changed.repos | {name for name, due in self._due.items() if due <= time.time()}:
+        repos = {each.repo for each in changed.values() if each.repo}
+        for name in repos | {name for name, due in self._due.items() if due <= time.time()}:
             if name in self._resting:
                 self._due[name] = time.time() + self._resting[name] - now
             else:
@@ -65,7 +61,10 @@ class Updates:
         scan = (
             self._tried_at + WATCHED_SCANS * every if self.watcher.is_watching else self._scanned_at + every
         )
-        return min(scan - time.monotonic(), min(self._due.values(), default=math.inf) - time.time())
+        return min(
+            min(scan, next_settled) - time.monotonic(),
+            min(self._due.values(), default=math.inf) - time.time(),
+        )
 
     def _observe(self, change: Change[Folder]) -> None:
         if change.tag.repo and change.name == RECORD and change.is_gone:

@@ -6,15 +6,17 @@ scans, as it would with no inotify, and tries again now and then.
 
 import errno
 import logging
+import math
 import os
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
 from gclane.fs import is_within, listing
 from gclane.loop import Loop
-from gclane.repo.names import Repo, may_hold_repos
+from gclane.repo.names import Repo, may_hold_repos, path_of
 from gclane.repo.record import RECORD
 from gclane.units import MINUTE
 from gclane.watch import Change, Watch
@@ -25,6 +27,9 @@ log = logging.getLogger("gclane")
 WATCHED = ("", "objects", "objects/pack", "reftable")
 # Events are read in batches, because a push or a gc causes hundreds. The kernel holds 16,384.
 BATCH_SECONDS = 0.02
+# A push, a fork or a deletion is a burst of changes, and is looked at once it is over: a file that gclane
+# wrote into a repository would fail its deletion. One that is never quiet is still looked at.
+QUIET_SECONDS, LONGEST_BURST = 0.2, 3.0
 # Only so that a watch which was given up is closed in the end.
 LONGEST_READ = 10 * MINUTE
 # By these a folder becomes a repository, or stops being one.
@@ -39,8 +44,15 @@ class Folder(NamedTuple):
 
 
 class Changed(NamedTuple):
-    repos: set[str]  # by name
-    folders: set[str]  # paths at or below which repositories may have come or gone
+    """A repository's folder, or one that may hold repositories."""
+
+    repo: str | None  # by name; None if repositories may have come or gone at or below it
+    first: float
+    last: float
+
+    @property
+    def settled_at(self) -> float:
+        return min(self.last + QUIET_SECONDS, self.first + LONGEST_BURST)
 
 
 class Watcher:
@@ -51,7 +63,7 @@ class Watcher:
         self._root, self._notify = root, notify
         self._watch: Watch[Folder] | None = None
         self._lock = threading.RLock()
-        self._changed = Changed(set(), set())
+        self._changed: dict[str, Changed] = {}  # by path
         self._overflowed = False
 
     @property
@@ -89,13 +101,21 @@ class Watcher:
     def mark(self, name: str) -> None:
         """Count a repository as changed."""
         with self._lock:
-            self._changed.repos.add(name)
+            self._mark(f"{self._root}/{path_of(name)}", name)
         self._notify()
 
-    def take(self) -> Changed:
+    def take(self) -> tuple[dict[str, Changed], float]:
+        """The changes that have settled, and when the next will have."""
         with self._lock:
-            changed, self._changed = self._changed, Changed(set(), set())
-        return changed
+            now = time.monotonic()
+            settled = {path: each for path, each in self._changed.items() if each.settled_at <= now}
+            self._changed = {path: each for path, each in self._changed.items() if path not in settled}
+            return settled, min((each.settled_at for each in self._changed.values()), default=math.inf)
+
+    def _mark(self, path: str, repo: str | None) -> None:
+        now, path = time.monotonic(), path.removesuffix("/.git")
+        known = self._changed.get(path, Changed(repo, now, now))
+        self._changed[path] = Changed(known.repo and repo, known.first, now)
 
     def _add_tree(self, path: str, repo: Repo) -> None:
         pending = [path]
@@ -129,12 +149,13 @@ class Watcher:
             return None
         watch.wait(LONGEST_READ)
         with self._lock:
+            known = len(self._changed)
             try:
                 for change in watch.changes() if watch is self._watch else ():
                     self._note(change)
             except OSError as error:
                 self._give_up(error)
-            if any(self._changed):
+            if len(self._changed) > known:
                 self._notify()
         return BATCH_SECONDS
 
@@ -145,16 +166,15 @@ class Watcher:
             observer(change)
         if repo is None:
             if name in _DECISIVE:
-                self._changed.folders.add(folder.removesuffix("/.git"))
+                self._mark(folder, None)
             elif change.is_folder and may_hold_repos(name):
-                self._changed.folders.add(path)
+                self._mark(path, None)
                 if change.is_moved and self._watch and not os.path.lexists(path):
                     self._watch.forget(lambda watched: is_within(watched.path, path))
         elif is_within(folder, repo.git_dir + "/refs"):
-            self._changed.repos.add(repo.name)
+            self._mark(repo.git_dir, repo.name)
             if change.is_folder and name and not (change.is_gone or change.is_touched):
                 self._add_tree(path, repo)
         elif not name.startswith(_OURS):
-            self._changed.repos.add(repo.name)
-            if path.removeprefix(repo.git_dir).lstrip("/") in _DECISIVE.union(WATCHED):
-                self._changed.folders.add(repo.git_dir.removesuffix("/.git"))
+            is_decisive = path.removeprefix(repo.git_dir).lstrip("/") in _DECISIVE.union(WATCHED)
+            self._mark(repo.git_dir, None if is_decisive else repo.name)
