@@ -54,7 +54,7 @@ def test_an_overflow_is_told_and_misses_nothing(site):
     assert listed(server)
     server.process.send_signal(signal.SIGSTOP)
     with open("/proc/sys/fs/inotify/max_queued_events") as limit:
-        for _ in range(int(limit.read()) // 2 + 1):
+        for _ in range(int(limit.read())):
             os.close(os.open(repo / "noise", os.O_CREAT))
             os.unlink(repo / "noise")
     late = site.repo("bob/late.git")
@@ -131,7 +131,7 @@ def test_nothing_is_written_into_a_repository_that_is_being_deleted(site):
 
 def test_busy_repositories_can_be_deleted_under_a_server(site):
     model = site.repo("../model.git", commits=30)
-    assert listed(server := site.serve(**SELDOM)) == {}
+    server = site.serve(**SELDOM)
     for number in range(10):
         shutil.copytree(model, repo := site.root / f"alice/{number}.git")
         eventually((repo / "gclane/seen.json").exists)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from gclane.errors import Note
 from gclane.git.owner import acting_as
-from gclane.repo.cited import cited_tips
+from gclane.repo import record
+from gclane.repo.cited import CITED, cited_tips
 from gclane.repo.config import RepoConfig
 from gclane.repo.limbo import readable
 from gclane.repo.loan_cache import LOANS
@@ -72,6 +73,8 @@ def search(repo: Repository) -> Loans:
 
 
 def _cited_in_limbo(repo: Repository) -> Note | None:
+    if not record.read(repo.git_dir, CITED):
+        return None
     with readable(repo) as with_limbo:
         needed = with_limbo and cited_tips(repo, with_limbo) != cited_tips(repo)
     return (

@@ -76,32 +76,32 @@ def try_noting_refs(repo: Repository) -> None:
         note_refs(repo)
 
 
-def forget(repo: Repository, is_unwanted: Callable[[Loss], bool]) -> None:
+def forget(repo: Repository, is_unwanted: Callable[[Loss], bool], *, early: bool = False) -> None:
+    """`early` is for one that is neither reached nor past its grace. Other losses then date nothing."""
     with _turn(repo):
         events, losses = read_losses(repo.git_dir)
+        events = tuple(event._replace(only_refs=event.only_refs and not early) for event in events)
         write_losses(repo.git_dir, events, [loss for loss in losses if not is_unwanted(loss)])
 
 
 def trim_losses(repo: Repository) -> None:
-    """Forget old losses that are gone for good, or that refs reach anyway, as those of merged branches do."""
+    """Forget losses that are gone for good, and old ones that refs reach anyway, as after a merge."""
     with suppress(OSError, JobFailure):
+        if not (losses := read_losses(repo.git_dir)[1]):
+            return
         past_grace = time.time() - max(repo.policy.grace, repo.config.own_grace)
-        if old := [loss for loss in read_losses(repo.git_dir)[1] if loss.at < past_grace]:
-            with readable(repo) as with_limbo:
-                gone = absent(repo.git, _lines(old), with_limbo)
-                options = (
-                    "--objects",
-                    "--no-object-names",
-                    "--filter=tree:0",
-                    "--stdin",
-                    "--not",
-                    "--all",
-                    "--",
-                )
-                unreached = set(repo.git("rev-list", *options, stdin=_lines(old) - gone, env=with_limbo))
-            past_limbo = _lines(loss for loss in old if loss.at < past_grace - repo.policy.limbo)
-            done = gone | (past_limbo - unreached)
-            forget(repo, lambda loss: loss.at < past_grace and f"{loss.commit}\n".encode() in done)
+        with readable(repo) as with_limbo:
+            gone = absent(repo.git, _lines(losses), with_limbo)
+            old = _lines(loss for loss in losses if loss.at < past_grace - repo.policy.limbo) - gone
+            options = ("--objects", "--no-object-names", "--filter=tree:0", "--stdin", "--not", "--all", "--")
+            reached = old.difference(repo.git("rev-list", *options, stdin=old, env=with_limbo) if old else ())
+        done = {
+            loss
+            for loss in losses
+            if not gone.isdisjoint(line := _lines([loss])) or (loss.at < past_grace and line <= reached)
+        }
+        if done:
+            forget(repo, done.__contains__, early=any(loss.at >= past_grace for loss in done))
 
 
 def loss_dates(repo: Repository) -> dict[bytes, LossDate]:

@@ -62,6 +62,7 @@ def test_forks_reflogs_and_pull_refs_let_go_of_it_and_of_nothing_else(site, opti
         and is_whole(leak.repo, innocent)
         and try_git(borrower, "cat-file", "-e", later).returncode
     )
+    assert not (pulled / "gclane/lost.jsonl").exists()
     assert site.json("history")[1]["asked_by"][0].startswith("command line")
 
 

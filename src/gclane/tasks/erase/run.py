@@ -20,7 +20,7 @@ from gclane.repo.names import TRASH_PREFIX, name_of
 from gclane.repo.policy import GcPolicy
 from gclane.repo.repository import Repository
 from gclane.repo.survey import UNCHECKED
-from gclane.repo.tracking import try_noting_refs
+from gclane.repo.tracking import trim_losses, try_noting_refs
 from gclane.tasks.erase.find import Found, described, is_branch_or_tag
 from gclane.tasks.erase.holders import Holders, holders_of
 from gclane.tasks.erase.leading import with_all_leading_to
@@ -100,6 +100,8 @@ def erase(ids: set[bytes], plan: Plan, policy: GcPolicy, context: Context) -> in
         for removal in reversed(removals):
             with acting_as(Owner.of(removal.repo.git_dir)):
                 removal.delete(ids)
+                try_noting_refs(removal.repo)
+                trim_losses(removal.repo)
     return len(erased - (ids - plan.search.found))
 
 
