@@ -158,7 +158,7 @@ def test_after_a_kill_the_orphan_keeps_others_out_and_then_the_next_gc_succeeds(
 
 
 @pytest.mark.parametrize("words", ["pack-objects", "pack-refs", "commit-graph write"])
-@pytest.mark.parametrize("deed", ["mv {repo} {repo}-new", "rm -rf {repo}"])
+@pytest.mark.parametrize("deed", ["mv {repo} {repo}-new", "trap '' TERM; rm -rf {repo}"])
 def test_a_repository_that_leaves_during_its_gc_leaves_nothing_behind(site, words, deed):
     repo = site.repo()
     site.intercept(words, before=deed.format(repo=repo))

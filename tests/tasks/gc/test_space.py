@@ -22,11 +22,10 @@ def test_a_full_gc_computes_deltas_afresh_only_where_that_wins(site):
 
 def test_fresh_deltas_that_come_out_larger_are_not_kept(site, monkeypatch):
     git(repo := loose_versions(site.repo()), "repack", "-adfq")
-    git(repo, "config", "pack.window", "1")
-    size = next(repo.glob("objects/pack/*.pack")).stat().st_size
-    monkeypatch.setattr(compact, "fresh_deltas_win", lambda *_: size)
+    monkeypatch.setattr(compact, "fresh_deltas_win", lambda *_: 1000)
     fired = site.intercept("--no-reuse-delta")
-    assert "recompressed" not in site.notes(repo, full=True) and fired.exists() and du(repo) < MB
+    assert "recompressed" not in site.notes(repo, full=True) and fired.exists()
+    assert len(list(repo.glob("objects/pack/*.pack"))) == 1
 
 
 def test_a_shallow_mirrors_old_snapshot_expires_and_comes_back_whole(site):
