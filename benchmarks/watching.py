@@ -58,6 +58,7 @@ def idle_day(site: Site, quick: bool) -> tuple[float, str]:
     server.stop()
     settings = Settings(git=GIT, root=str(site.root), state=site.env["GCLANE_STATE"])
     Updates(settings, catalogue := Catalogue(settings, rescanned=True), lambda: None).watcher.start_watching()
+    catalogue.records_refs = True
     scan, configs = (
         statistics.median(cpu_of(work) for _ in range(5))
         for work in (catalogue.scan, Monitor(settings).check_configs)

@@ -37,6 +37,7 @@ class App:
     def __init__(self, settings: Settings, *, embedded: bool) -> None:
         self.settings = settings = replace(settings, git=find_git(settings.git)[0])
         self.catalogue = Catalogue(settings, rescanned=not embedded)
+        self.catalogue.records_refs = True
         BoxLock(settings.lock).check()
         with ExitStack() as opened:
             self.database = database = open_database(settings)

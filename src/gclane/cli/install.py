@@ -63,8 +63,19 @@ def uninstall(dry_run: DryRun = False, root: Root = None, config: Config = None)
     _take(removal_steps(stopped=False) if is_ours else (), dry_run)
     owner = os.stat(settings.state).st_uid if os.path.isdir(settings.state) else os.geteuid()
     if os.geteuid() == 0 and owner != 0:
-        options = ["--root", folder, "--config", config or SYSTEM_CONFIG, *["--dry-run"] * dry_run]
-        status = run_as(user_of(owner), os.path.realpath(sys.argv[0]), "uninstall", *options)
+        options = [
+            "--root",
+            folder,
+            *(["--config", os.path.abspath(config)] if config else []),
+            *["--dry-run"] * dry_run,
+        ]
+        status = run_as(
+            user_of(owner),
+            os.path.realpath(sys.argv[0]),
+            "uninstall",
+            *options,
+            env={"GCLANE_STATE": settings.state, "GCLANE_LOCK": settings.lock},
+        )
     else:
         status = _leave_repositories(settings, folder, dry_run)
     _take(removal_steps(stopped=True) if is_ours and not status else (), dry_run)

@@ -29,7 +29,7 @@ def lost(
     target = Target(root, config, [repo] if repo else ())
     with target.backend(rootless=repo is not None) as backend:
         if repo is None:
-            backend.scan(recover=True)
+            backend.scan()
         rows = list(paged(partial(backend.lost, None if repo is None else target.name(repo)), limit))
         alerts = [alert for alert in backend.alerts() if alert.code == "refs-lost"] if repo is None else []
     if as_json:

@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -149,13 +149,13 @@ def user_of(uid: int) -> pwd.struct_passwd:
         ) from None
 
 
-def run_as(user: pwd.struct_passwd, *command: str, quiet: bool = False) -> int:
+def run_as(user: pwd.struct_passwd, *command: str, quiet: bool = False, env: Mapping[str, str] = {}) -> int:
     """As `sudo -Hu` would run it. Its exit status."""
     output = subprocess.DEVNULL if quiet else None
     return subprocess.run(
         command,
         cwd="/",
-        env={"HOME": user.pw_dir, "PATH": _PATH, "LANG": "C.UTF-8"},
+        env={"HOME": user.pw_dir, "PATH": _PATH, "LANG": "C.UTF-8", **env},
         user=user.pw_uid,
         group=user.pw_gid,
         extra_groups=os.getgrouplist(user.pw_name, user.pw_gid),

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import struct
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -35,9 +34,11 @@ class PackIndex:
             raise damaged_pack(stem, "has a truncated or corrupt index")
 
     @classmethod
-    def named(cls, stem: str) -> "PackIndex":
-        """For a pack that is named by its checksum, whose length is that of its ids."""
-        return cls(stem, 32 if re.search(r"[0-9a-f]{64}$", stem) else 20)
+    def of_any_hash(cls, stem: str) -> "PackIndex":
+        """An index of SHA-256 ids takes 40 bytes an object. One of SHA-1 ids never takes over 36."""
+        index = cls(stem, 20)
+        is_sha256 = os.stat(stem + ".idx").st_size >= index._ids_at + 40 * index.count + 64
+        return cls(stem, 32) if is_sha256 else index
 
     def offsets(self) -> list[int]:
         """Where each object begins in the pack, in the order of the ids. Only for version 2."""

@@ -69,7 +69,7 @@ class Catalogue:
         self._sizes: dict[str, tuple[int, Size]] = {}
         self._not_git = -math.inf, dict[str, int]()  # until when it holds, and what was found
         self._errors: list[OSError] = []
-        self.records_refs = rescanned  # whether a look also compares the refs with the record
+        self.records_refs = False  # whether a look also compares the refs with the record
         self.record_seen: dict[str, float] = {}  # when each record was last known to be there
         self.watcher: Watcher | None = None  # is told of each folder before it is read
 

@@ -32,9 +32,8 @@ class AdminService(JobService):
         return self.app.alerts()
 
     def scan(self, *, everything: bool = False, recover: bool = False) -> list[str]:
-        """Scan the root, and name what a sweep takes. To `recover` is to heal and to record losses."""
+        """Scan the root, and name what a sweep takes. To `recover` is to heal from limbo first."""
         self.caller.require_admin("scan the root")
-        self.app.catalogue.records_refs |= recover
         self.app.catalogue.scan()
         if recover:
             self.app.catalogue.recover()

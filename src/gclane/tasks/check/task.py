@@ -21,6 +21,7 @@ from gclane.repo.names import discover, name_of
 from gclane.repo.policy import GcPolicy
 from gclane.repo.record import MOST_LISTED, Damage, read_health, write_health
 from gclane.repo.repository import Repository
+from gclane.repo.tracking import try_noting_refs
 from gclane.tasks.check.examine import examine
 from gclane.tasks.task import RepoRequest, Task, TaskEnv
 from gclane.units import plural, show_size
@@ -94,6 +95,8 @@ class Check(Task[CheckOrder, CheckReport]):
         with open_repository(order.repo, self.settings, context, maybe_damaged=True) as repo:
             found = examine(repo, full=order.full, to_read=to_read)
             forks = mark_sharers(repo, found.bad_files)
+            if not found.damage:
+                try_noting_refs(repo)
         for fork in forks:
             self.env.refresh(fork)
         if found.damage:

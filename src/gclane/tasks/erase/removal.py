@@ -17,7 +17,7 @@ from gclane.repo.packs import Holders, Loose, install, installed_name, pack_obje
 from gclane.repo.record import RECORD
 from gclane.repo.repository import Repository
 from gclane.repo.survey import server_info_files
-from gclane.tasks.gc.indexes import drop_commit_graph, graph_may_name
+from gclane.tasks.gc.indexes import drop_commit_graph
 
 # By a pack's device and inode: its mtime and its index's, and the stem of its replacement.
 Rewritten = dict[tuple[int, int], tuple[float, float, str | None]]
@@ -41,8 +41,7 @@ class Removal:
             pack.stem for pack in survey.packs if self._held_by(PackIndex(pack.stem, repo.config.id_length))
         ]
         loose = self._held_by(Loose(repo))
-        if loose or graph_may_name(repo, stems):  # a missing commit in it breaks fetches
-            drop_commit_graph(repo)
+        drop_commit_graph(repo)  # a missing commit in it breaks fetches
         for stem in stems:
             self._replace(stem)
         if loose:

@@ -51,7 +51,7 @@ def _bytes_by_age(pack: Pack) -> Iterator[tuple[float, int]]:
         return
     sizes = Counter[int]()
     with suppress(OSError, JobFailure):  # it has just been repacked
-        offsets = PackIndex.named(pack.stem).offsets()
+        offsets = PackIndex.of_any_hash(pack.stem).offsets()
         by_place = sorted(zip(offsets, read_ages(pack.stem), strict=False))
         for (start, age), (end, _) in zip(by_place, [*by_place[1:], (pack.size, 0)], strict=False):
             sizes[age] += end - start

@@ -64,7 +64,7 @@ def _without_copies(packs: list[Pack]) -> int:
     size, ids = sum(pack.size for pack in packs), list[bytes]()
     many = sum(pack.objects for pack in packs) > 256 * len(SAMPLED_FAN_OUTS)
     with suppress(JobFailure, OSError):  # damaged, or just repacked
-        for index in (PackIndex.named(pack.stem) for pack in packs if len(packs) > 1):
+        for index in (PackIndex.of_any_hash(pack.stem) for pack in packs if len(packs) > 1):
             ids += (id for fan_out in (SAMPLED_FAN_OUTS if many else range(256)) for id in index.ids(fan_out))
     return size * len(set(ids)) // len(ids) if ids else size
 
@@ -72,7 +72,7 @@ def _without_copies(packs: list[Pack]) -> int:
 def _loose_when_packed(git_dir: str, survey: Survey) -> int:
     files, indexes = [], list[PackIndex]()
     with suppress(JobFailure, OSError):
-        indexes = [PackIndex.named(pack.stem) for pack in survey.packs if not pack.cruft]
+        indexes = [PackIndex.of_any_hash(pack.stem) for pack in survey.packs if not pack.cruft]
     for fan_out in range(256):
         ids = loose_ids(git_dir + "/objects", fan_out)
         for index in indexes:

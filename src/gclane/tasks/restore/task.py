@@ -25,7 +25,7 @@ from gclane.repo.ref_list import list_refs
 from gclane.repo.refs import absent
 from gclane.repo.repository import Repository
 from gclane.repo.survey import server_info_files
-from gclane.repo.tracking import forget, note_refs
+from gclane.repo.tracking import forget, note_refs, try_noting_refs
 from gclane.tasks.restore.wanted import Wanted, one_ref, whole_event
 from gclane.tasks.task import Name, RepoRequest, Task
 from gclane.units import plural, show_size
@@ -153,6 +153,7 @@ def _are_whole(repo: Repository, tips: list[bytes]) -> bool:
 def restore(name: str, policy: GcPolicy, context: Context | None = None) -> Restored:
     """An empty limbo is no error; a gc that is running in the repository is."""
     with open_repository(name, policy, context) as repo:
+        try_noting_refs(repo)
         if not listing(repo.limbo):
             return Restored(0, ())
         with repo.locked():
