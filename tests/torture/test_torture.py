@@ -118,13 +118,14 @@ def assert_next_gc_succeeds(server, repo):
 
 def assert_the_record_names_a_loss(server, users):
     """A branch that was there through the kill is deleted, listed and restored."""
-    tip = users.acknowledged[users.repo]["refs/heads/main"]
-    git(users.repo, "update-ref", "-d", "refs/heads/main")
-    listed = server.http.get("/v1/lost", params={"repo": str(users.repo)}).json()["items"]
-    assert ("refs/heads/main", tip) in [(row["ref"], row["commit"]) for row in listed]
-    asked = {"repo": str(users.repo), "ref": "main", "commit": tip}
-    assert server.wait(server.http.post("/v1/queues/restore/jobs", json=asked).json())["state"] == "done"
-    users.tally["restore"] += 1
+    for ref, tip in sorted(users.acknowledged[users.repo].items())[:1]:
+        git(users.repo, "update-ref", "-d", ref)
+        listed = server.http.get("/v1/lost", params={"repo": str(users.repo)}).json()["items"]
+        assert (ref, tip) in [(row["ref"], row["commit"]) for row in listed]
+        asked = {"repo": str(users.repo), "ref": ref, "commit": tip}
+        job = server.wait(server.http.post("/v1/queues/restore/jobs", json=asked).json())
+        assert job["state"] == "done", str(job)
+        users.tally["restore"] += 1
 
 
 @pytest.mark.parametrize("batch", range(0, KILLS, KILLS_PER_BOX))
