@@ -98,6 +98,11 @@ class Users:
         if made and (self.fork_option == "--shared" or try_git(self.fork, "fsck").returncode == 0):
             for key, value in QUIET_HOST.items():
                 git(self.fork, "config", key, value)
+            # It can also get an index's lock without the gc's, by which gclane would know that to be dead.
+            if not (self.fork / "objects/maintenance.lock").exists():
+                for lock in self.fork.glob("objects/*/**/*.lock"):
+                    lock.unlink()
+                    self.tally["lock that a fork inherited alone"] += 1
             self.acknowledged[self.fork] = refs_of(self.fork)
             self.tally["fork"] += 1
         else:
