@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from gclane.repo.locks import holding
 from gclane.watch import why_unwatchable
 from tests.support.programs import need, need_root
 from tests.support.repos import add_commit, git, make_needy
@@ -101,6 +102,8 @@ def test_a_foreign_gc_is_seen_however_short_and_our_own_is_not(site, command):
     assert listed(server)
     server.process.send_signal(signal.SIGSTOP)  # so that no look at the processes can see either
     git(repo, *command)
+    with holding(str(other), lambda: None, brief=True):
+        pass
     assert site.run("gc", "bob/other", "--full", GCLANE_STATE=str(site.home / "other")).returncode == 0
     server.process.send_signal(signal.SIGCONT)
     make_needy(other)

@@ -59,6 +59,18 @@ def test_through_a_month_of_pushes_the_date_stays_and_the_space_comes_back_on_it
         pass_days(repo, 1)
 
 
+def test_grace_counts_from_the_loss_though_no_gc_ran_between_it_and_later_pushes(site):
+    tip = add_commit(repo := site.repo(), "topic", 300_000)
+    site.gc(repo)
+    git(repo, "update-ref", "-d", "refs/heads/topic")
+    lost(site, repo)
+    pass_days(repo, GRACE_DAYS)
+    unexplained = add_commit(repo, "unseen")
+    git(repo, "update-ref", "-d", "refs/heads/unseen")
+    site.gc(repo)
+    assert not is_whole(repo, tip) and is_whole(repo, unexplained)
+
+
 def test_garbage_that_is_not_worth_a_repack_gets_no_date(site):
     add_commit(repo := site.repo(), size=3_000_000)
     add_commit(repo, "small", 150_000)
