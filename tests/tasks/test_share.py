@@ -120,3 +120,15 @@ def test_a_server_shares_unasked_only_if_told_to_and_owners_see_nothing_of_it(si
     alice = server.owner("alice")
     assert alice.post("/v1/queues/share/jobs", json={}).status_code == 403
     assert alice.get("/v1/jobs/share-1").status_code == 404 and "user0" not in alice.get("/space").text
+
+
+def test_a_share_whose_git_is_killed_leaves_no_temporary_pack(site):
+    add_commit(repo := site.repo(), size=500_000)
+    git(site.root, "clone", "-q", "--bare", "--no-local", repo, "bob/fork.git")
+    (dying := site.home / "git").write_text(
+        f'#!/bin/sh\n[ "$1" = pack-objects ] || exec {GIT} "$@"\n'
+        f"touch objects/pack/tmp_pack_abcdef {site.home}/fired\nkill -9 $$\n"
+    )
+    dying.chmod(0o755)
+    assert site.run("share", GCLANE_GIT=str(dying)).returncode == 1 and (site.home / "fired").exists()
+    assert not list(site.root.rglob("tmp_pack_*"))

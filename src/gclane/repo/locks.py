@@ -41,9 +41,11 @@ class Locks:
     git_dir: str
     fds: tuple[int, ...]  # gc.pid comes first
     cleared: bool  # whether a dead holder's lock was in the way
+    step: str = ""
 
     def begin(self, step: str) -> None:
         """The mark names the step, and its mtime says when the step began."""
+        self.step = step
         _mark(self.fds[0], step)
 
     def clean_up(self, step: str) -> None:

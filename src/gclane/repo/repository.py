@@ -5,7 +5,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -82,6 +82,10 @@ class Repository:
             self.launcher.held_fds += held.fds
             try:
                 yield held
+            except BaseException:
+                with suppress(OSError):  # a Git that was killed or cancelled leaves its temporary files
+                    held.clean_up(held.step)
+                raise
             finally:
                 self.launcher.held_fds = before
 

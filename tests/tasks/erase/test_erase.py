@@ -80,6 +80,25 @@ def test_a_branch_a_tag_or_a_checkout_stops_it_with_nothing_changed(site, leak, 
     assert {path: path.stat().st_mtime_ns for path in site.root.rglob("*")} == before
 
 
+@pytest.mark.parametrize("expired", [False, True])
+@pytest.mark.parametrize("format", ["files", "reftable"])
+def test_the_reflogs_of_main_and_head_keep_their_later_entries(site, format, expired):
+    options = ["--bare", f"--ref-format={format}"]
+    leak = Leak(site, options[:1] if try_git(site.home, "init", *options, "probe").returncode else options)
+    before = git(leak.repo, "rev-parse", "main")
+    git(leak.repo, "update-ref", "refs/heads/main", leak.tip)
+    leak.drop()
+    if expired:  # so that only the old id of a log's first entry names it
+        git(leak.repo, "reflog", "expire", "--expire=all", "--all")
+    git(leak.repo, "update-ref", "refs/heads/main", before)
+    innocent = add_commit(leak.repo)
+    git(leak.repo, "update-ref", "refs/heads/main", before)
+    assert leak.erase().returncode == 0
+    leak.assert_gone()
+    for log in ("HEAD", "main"):
+        assert git(leak.repo, "log", "-g", "--format=%H", log).split()[:2] == [before, innocent]
+
+
 def test_it_is_found_and_erased_where_git_does_not_look(site, leak):
     loose = leak.repo / "objects" / leak.blob[:2] / leak.blob[2:]
     pack = try_git(leak.repo, "pack-objects", "--stdout", stdin=leak.blob.encode()).stdout

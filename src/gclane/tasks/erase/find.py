@@ -135,7 +135,7 @@ def find(ids: tuple[str, ...], policy: GcPolicy, context: Context) -> FindReport
 
 def described(hit: Hit, holders: Holders) -> Found:
     names = sorted(holders.refs, key=lambda name: (not is_branch_or_tag(name), name))
-    others = {"reflog": holders.reflogs, "checkout": holders.checkout, "pull request": holders.cited}
+    others = {"reflog": holders.logged, "checkout": holders.checkout, "pull request": holders.cited}
     shown = tuple(map(name_of, names[:MOST_NAMED]))
     return Found(
         hit.repo.name, tuple(hit.places), shown, len(names), tuple(each for each in others if others[each])

@@ -15,6 +15,7 @@ from gclane.tasks.restore.reflogs import entries, moves
 class Holders(NamedTuple):
     refs: Refs
     reflogs: dict[str, list[int]]  # the numbers of each log's entries, as in NAME@{2}
+    logged: set[str]  # all that reflogs name of it, also where no entry shows that
     checkout: bool  # a detached HEAD, an index, or a stopped rebase
     cited: bool
 
@@ -42,8 +43,31 @@ def holders_of(repo: Repository, ids: Collection[bytes]) -> Holders:
     )
     checkout = any(line[:-1].decode() in leading for line in beyond_refs)
     return Holders(
-        {name: id for name, id in named.items() if id in held}, dict(logs), checkout, bool(cited & leading)
+        {name: id for name, id in named.items() if id in held},
+        dict(logs),
+        logged_ids(repo) & leading,
+        checkout,
+        bool(cited & leading),
     )
+
+
+def drop_reflog_entries(repo: Repository, holders: Holders) -> None:
+    """Rewriting sets each entry's old id from the entry before it, and in files clears the first one's."""
+    for log, numbers in holders.reflogs.items():
+        named = [f"{log}@{{{number}}}" for number in sorted(numbers, reverse=True)]
+        command = (
+            ["delete", *named] if named else ["expire", "--expire=never", "--expire-unreachable=never", log]
+        )
+        repo.git("reflog", command[0], "--rewrite", *command[1:], idle=False)
+    if holders.logged & logged_ids(repo):  # in a reftable, or a worktree's log
+        for log, oldest in {log: int(number) for _, log, number in entries(repo, "--all")}.items():
+            before = repo.git.attempt("rev-parse", "--quiet", "--verify", f"{log}@{{{oldest + 1}}}")
+            if holders.logged & _ids(before.stdout):
+                repo.git("reflog", "delete", f"{log}@{{{oldest}}}", idle=False)
+
+
+def logged_ids(repo: Repository) -> set[str]:
+    return _ids(repo.git("rev-list", "--no-walk", "--reflog", "--stdin", "--", config=NO_GRAPH))
 
 
 def _commits_leading_to(repo: Repository, wanted: set[str], tips: set[str]) -> set[str]:

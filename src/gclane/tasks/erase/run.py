@@ -22,7 +22,7 @@ from gclane.repo.repository import Repository
 from gclane.repo.survey import UNCHECKED
 from gclane.repo.tracking import trim_losses, try_noting_refs
 from gclane.tasks.erase.find import Found, described, is_branch_or_tag
-from gclane.tasks.erase.holders import Holders, holders_of
+from gclane.tasks.erase.holders import Holders, drop_reflog_entries, holders_of
 from gclane.tasks.erase.leading import with_all_leading_to
 from gclane.tasks.erase.removal import Removal, Rewritten
 from gclane.tasks.erase.search import Hit, Search, search
@@ -124,19 +124,7 @@ def _prepare(repo: Repository, hit: Hit, holders: Holders) -> None:
     for pack in repo.survey().limbo:
         limbo.has_index(repo, pack.stem)
     try_noting_refs(repo)
-    for log, numbers in holders.reflogs.items():
-        if entries := [f"{log}@{{{number}}}" for number in sorted(numbers, reverse=True)]:
-            repo.git("reflog", "delete", "--rewrite", *entries, idle=False)
-        else:
-            repo.git(
-                "reflog",
-                "expire",
-                "--rewrite",
-                "--expire=never",
-                "--expire-unreachable=never",
-                log,
-                idle=False,
-            )
+    drop_reflog_entries(repo, holders)
     if holders.refs:
         commands = (os.fsencode(f"delete {ref}\0{id}\0") for ref, id in holders.refs.items())
         repo.git("update-ref", "--no-deref", "--stdin", "-z", stdin=commands, idle=False)

@@ -119,9 +119,6 @@ def _act(repo: Repository, held: locks.Locks, state: PlanInput, done: list[Step]
                 ):
                     no_space = no_space or JobFailure(cause.code, f"{step} does not fit on the disk. {cause}")
             state = state.refreshed(repo)
-        except BaseException:
-            held.clean_up(step)
-            raise
         else:
             previous, state = state, state.refreshed(repo)
             if state.survey != previous.survey:

@@ -91,7 +91,9 @@ def _unrecorded(
     stems += (pack.stem for pack in survey.limbo if limbo.has_index(repo, pack.stem))
     ids = id_lines([Loose(repo), *(PackIndex(stem, length) for stem in stems)])
     kinds = repo.git("cat-file", "--buffer", "--batch-check=%(objecttype) %(objectname)", stdin=ids, env=env)
-    remembered = sorted(moves(repo), key=lambda move: -move.at)
+    remembered = sorted(
+        (move for move in moves(repo) if move.ref.startswith("refs/")), key=lambda move: -move.at
+    )
     starts = [line[7:] for line in kinds if line.startswith(b"commit ")]
     options = ("--parents", "--ignore-missing", "--stdin", "--not", "--all", "--")
     walk = repo.git(

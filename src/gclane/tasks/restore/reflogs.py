@@ -34,7 +34,7 @@ def moves(repo: Repository) -> Iterator[Move]:
             if ref == earlier_ref:
                 yield Move(ref, old, new, float(at))
         return
-    for folder, _, names in os.walk(repo.git_dir + "/logs/refs"):
+    for folder, _, names in os.walk(repo.git_dir + "/logs"):
         for path in (f"{folder}/{name}" for name in names):
             text, ref = os.fsdecode(head(path, -1)), path.removeprefix(repo.git_dir + "/logs/")
             for old, new, at in re.findall(
