@@ -28,6 +28,9 @@ shift
 for folder; do (umask 022 && mkdir -p ".$folder"); done
 for folder; do while [ "$folder" != / ]; do folder=$(dirname "$folder"); chmod o+rx ".$folder"; done; done
 for folder; do mount --bind -o ro "$folder" ".$folder"; done
+# A unit's PrivateTmp would hide a checkout that lies in /tmp.
+mkdir etc/systemd/system/service.d
+printf '[Service]\\nBindReadOnlyPaths="%s"\\n' "$@" >etc/systemd/system/service.d/checkout.conf
 mount -t proc proc proc && mount --bind -o ro proc/sys proc/sys
 mount -t sysfs -o ro sysfs sys && mount -t cgroup2 cgroup2 sys/fs/cgroup
 for target in sysinit basic multi-user; do
