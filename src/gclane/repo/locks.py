@@ -93,7 +93,8 @@ def holding(git_dir: str, check: Callable[[], None], *, brief: bool = False) -> 
                 if _is_dead_maintenance_lock(maintenance):
                     if not crashed and _MARK.match(head(maintenance, 512)):
                         # A fork that was made during its parent's gc, with all that was half written.
-                        _clean_up(git_dir, _INDEX_STEPS[0], modified(maintenance), math.inf)
+                        # Git copies file by file, so this lock may be a later holder's than the others.
+                        _clean_up(git_dir, _INDEX_STEPS[0], 0, math.inf)
                     remove(maintenance)
                 maintenance_fd = _create(
                     maintenance, "Another git maintenance holds objects/maintenance.lock"

@@ -87,7 +87,8 @@ def test_refs_behind_a_symlink_keep_everything(site, name):
     tip = site.packed_branch(repo)
     (repo / name).symlink_to((repo / name).rename(site.home / "refs"))
     site.abandon(repo)
-    assert "never-pruned" in site.notes(repo, full=True) and is_whole(repo, tip)
+    notes = site.run(repo, full=True).notes  # newer Gits' fsck refuses the symlink itself
+    assert "never-pruned" in {note.code for note in notes} and is_whole(repo, tip)
 
 
 @pytest.mark.parametrize("worktree", [False, True])

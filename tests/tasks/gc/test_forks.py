@@ -192,6 +192,14 @@ def test_a_copy_in_a_lender_that_is_too_deep_for_git_stands_in_for_nothing(site)
     assert is_whole(first, tip) and is_whole(first, unreachable)
 
 
+def test_a_fork_that_copied_two_gcs_locks_gets_its_bitmap(site):
+    fork = site.repo()
+    (lock := fork / "objects/pack/multi-pack-index.lock").touch()
+    backdate(lock, 0.001)
+    (fork / "objects/maintenance.lock").write_text("1 box\ngclane brief\n")
+    assert "write-bitmap" in site.gc(fork).steps and not lock.exists()
+
+
 def test_a_fork_made_during_a_gc_keeps_none_of_its_locks_or_temporary_files(site):
     parent, fork = site.repo(), site.root / "bob/fork.git"
     site.intercept(
