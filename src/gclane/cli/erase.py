@@ -11,12 +11,15 @@ import typer
 from gclane.cli.show import say
 from gclane.cli.target import Config, Json, Root, Target
 from gclane.errors import Refused
+from gclane.units import MIB
 
 Ids = Annotated[
     list[str], typer.Argument(metavar="ID|FILE", help="Of a blob or a commit, or a file to hash.")
 ]
 # 1 is the answer "nowhere", and 2 a refusal.
 UNKNOWN_STATUS = 3
+# It is read into memory. A key or a config file is far smaller.
+LARGEST_TEXT = 64 * MIB
 
 
 def find(ids: Ids, as_json: Json = False, root: Root = None, config: Config = None) -> None:
@@ -66,7 +69,7 @@ def erase(
 
 
 def _ids_of(typed: list[str]) -> list[str]:
-    """A file gives two: its id as a blob in SHA-1, and in SHA-256."""
+    """A file gives its ids as a blob, in SHA-1 and in SHA-256."""
     ids = []
     for each in typed:
         if not os.path.isfile(each):
@@ -77,6 +80,12 @@ def _ids_of(typed: list[str]) -> list[str]:
                 with open(each, "rb") as file:
                     header = b"blob %d\0" % os.fstat(file.fileno()).st_size
                     ids.append(hashlib.file_digest(file, partial(algorithm, header)).hexdigest())
+                    file.seek(0)
+                    text = file.read(LARGEST_TEXT + 1)
+                # Git may have stored a text file from Windows with LF, as core.autocrlf has it.
+                if len(text) <= LARGEST_TEXT and b"\r\n" in text and b"\0" not in text:
+                    text = text.replace(b"\r\n", b"\n")
+                    ids.append(algorithm(b"blob %d\0%b" % (len(text), text)).hexdigest())
         except OSError as error:
             raise Refused(f"{each} cannot be read ({error.strerror}). Give its id instead.") from None
     return ids

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 
 from gclane.errors import Note
+from gclane.fs import head
 from gclane.git.owner import acting_as
 from gclane.repo import record
 from gclane.repo.cited import CITED, cited_tips
@@ -30,6 +31,8 @@ def reason_to_keep(repo: Repository) -> Note | None:
 
 def reason_not_to_erase(repo: Repository) -> Note | None:
     """An erase overrides what only keeps objects for longer, and not what says that packs must stay."""
+    if head(repo.git_dir + "/info/grafts", 1):
+        return Note("grafts", "a graft hides a part of its history; run git replace --convert-graft-file")
     stops = ("damaged", "precious", "partial")
     return next(
         (

@@ -68,9 +68,11 @@ def find_loans(
     reading: Callable[[str, bool], None] = lambda folder, holds_objects: None,
 ) -> Loans:
     """Search the whole root. `reading` is told of each folder before that is read."""
-    loans = Loans()
+    loans, errors = Loans(), list[OSError]()
     try:
-        git_dirs = list(_walk(root, loans.links, check, reading))
+        git_dirs = list(every_git_dir(root, errors, loans.links, check, reading))
+        if errors:
+            raise errors[0]
         for git_dir in git_dirs:
             for lender in _borrowed(git_dir + "/objects", reading):
                 paths = [lender, *aliases(lender, root)]
@@ -86,34 +88,44 @@ def find_loans(
     return loans
 
 
-def _walk(
-    root: str, links: list[Loan], check: Callable[[], None], reading: Callable[[str, bool], None]
+def every_git_dir(
+    root: str,
+    errors: list[OSError],
+    links: list[Loan],
+    check: Callable[[], None],
+    reading: Callable[[str, bool], None] = lambda folder, holds_objects: None,
 ) -> Iterator[str]:
-    """Every Git folder that the root holds or links to. Symlinks and worktrees are added to `links`."""
+    """Every Git folder that the root holds or links to, also those that gclane does not maintain.
+
+    What cannot be read is added to `errors`, and symlinks and worktrees to `links`.
+    """
     pending, followed = [(root, False)], set()
     while pending:
         check()
         folder, in_work_tree = pending.pop()
         reading(folder, False)
-        entries = listing(folder)
-        skipped = frozenset({"lost+found"})
-        if is_git_dir(entries):
-            skipped = INTERNAL
-            yield folder
-        in_work_tree = in_work_tree or (".git" in entries and folder != root)
-        for name, entry in entries.items():
-            if entry.is_symlink() or (name == ".git" and entry.is_file()):
-                links += _link(folder, entry)
-            if name in skipped:
-                continue
-            if entry.is_dir(follow_symlinks=False):
-                pending.append((entry.path, in_work_tree))
-            # A work tree's symlinks are content and may lead anywhere; others are how hosts publish.
-            elif entry.is_symlink() and (name == ".git" or not in_work_tree) and _leads_to_folder(entry):
-                target = os.path.realpath(entry.path)
-                if target not in followed and not is_within(target, root) and not is_within(root, target):
-                    followed.add(target)
-                    pending.append((target, in_work_tree))
+        try:
+            entries = listing(folder)
+            skipped = frozenset({"lost+found"})
+            if is_git_dir(entries):
+                skipped = INTERNAL
+                yield folder
+            in_work_tree = in_work_tree or (".git" in entries and folder != root)
+            for name, entry in entries.items():
+                if entry.is_symlink() or (name == ".git" and entry.is_file()):
+                    links += _link(folder, entry)
+                if name in skipped:
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append((entry.path, in_work_tree))
+                # A work tree's symlinks are content and may lead anywhere; others are how hosts publish.
+                elif entry.is_symlink() and (name == ".git" or not in_work_tree) and _leads_to_folder(entry):
+                    target = os.path.realpath(entry.path)
+                    if target not in followed and not is_within(target, root) and not is_within(root, target):
+                        followed.add(target)
+                        pending.append((target, in_work_tree))
+        except OSError as error:
+            errors.append(error)
 
 
 def _link(folder: str, entry: os.DirEntry[str]) -> list[Loan]:

@@ -32,7 +32,7 @@ Indexer = Callable[[str], PackIndex]
 
 def copies_in(git_dir: str, ids: Collection[bytes], index: Indexer) -> Iterator[Copy]:
     """Starts no Git, unless a pack has no usable index."""
-    pending = ["objects", LIMBO, RECORD, "modules"]
+    pending = ["objects", LIMBO, RECORD]
     for folder in pending:
         try:
             entries = listing(f"{git_dir}/{folder}")
@@ -45,7 +45,7 @@ def copies_in(git_dir: str, ids: Collection[bytes], index: Indexer) -> Iterator[
             file = f"{folder}/{name}"
             if name in loose:
                 yield Copy(file, _place(file, False), frozenset([loose[name]]))
-            elif entry.is_dir(follow_symlinks=file == "objects/pack"):
+            elif entry.is_dir(follow_symlinks=folder == "objects"):
                 pending.append(file)
             elif name.endswith(".pack") or name.startswith(("tmp_pack_", "tmp_obj_")) or name == "offered":
                 yield from filter(None, [_read(git_dir, file, name[:-4] + "idx" in entries, ids, index)])
@@ -93,7 +93,7 @@ def _ids_of_loose(path: str) -> set[bytes]:
 def _place(file: str, has_index: bool) -> str:
     top, *below = file.split("/")
     if top != "objects":
-        return {LIMBO: "limbo", RECORD: "set aside"}.get(top, "submodule")
+        return "limbo" if top == LIMBO else "set aside"
     if not below or below[0] in (*FAN_OUTS, "pack"):
         is_temporary = below and below[-1].startswith(("tmp_", ".tmp-")) and not has_index
         return "temporary file" if is_temporary else "pack" if below[:1] == ["pack"] else "loose"

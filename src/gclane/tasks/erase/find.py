@@ -10,13 +10,12 @@ from pydantic import Field
 from gclane.auth.caller import Caller
 from gclane.errors import JobFailure, Refused
 from gclane.hosts.forge import some_of
-from gclane.hosts.opening import open_repository
 from gclane.queue.job import Job
 from gclane.queue.kind import Context
 from gclane.repo.names import name_of
 from gclane.repo.policy import GcPolicy
 from gclane.tasks.erase.holders import Holders, holders_of
-from gclane.tasks.erase.search import Hit, Search, search
+from gclane.tasks.erase.search import Hit, Search, open_found, search
 from gclane.tasks.task import Body, Name, Task
 from gclane.units import plural
 
@@ -122,7 +121,7 @@ def find(ids: tuple[str, ...], policy: GcPolicy, context: Context) -> FindReport
     result, found = search(wanted := set(map(bytes.fromhex, ids)), policy, context), []
     for hit in result.hits:
         try:
-            with open_repository(hit.repo.name, policy, context) as repo:
+            with open_found(hit.repo, policy, context) as repo:
                 repo.begin("find-holders")
                 found.append(described(hit, holders_of(repo, wanted)))
         except JobFailure as failure:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gclane.git.command import NO_GRAPH
 from gclane.repo import refs
 from gclane.repo.cited import cited_tips
-from gclane.repo.ref_list import Refs, list_refs
+from gclane.repo.ref_list import Refs, parse_refs
 from gclane.repo.repository import Repository
 from gclane.tasks.restore.reflogs import entries, moves
 
@@ -18,14 +18,19 @@ class Holders(NamedTuple):
     logged: set[str]  # all that reflogs name of it, also where no entry shows that
     checkout: bool  # a detached HEAD, an index, or a stopped rebase
     cited: bool
+    kinds: set[str]  # the types of those objects that Git sees here
 
 
 def holders_of(repo: Repository, ids: Collection[bytes]) -> Holders:
     """It compares each commit with its parents, so it costs about what `git log --raw` does."""
     wanted = {id.hex() for id in ids if len(id) == repo.config.id_length}
     cited, others = _ids(cited_tips(repo)), _ids(refs.extra_tips(repo, cited=False))
-    leading = wanted | _commits_leading_to(repo, wanted, cited | others)
-    named = list_refs(repo)
+    typed = repo.git("cat-file", "--batch-check=%(objectname) %(objecttype)", stdin=_lines(wanted))
+    kinds = {id: kind for id, kind in (line.decode().split() for line in typed) if kind != "missing"}
+    leading = wanted | _commits_leading_to(repo, kinds, cited | others)
+    named = parse_refs(
+        repo.git("for-each-ref", "--format=%(objectname) %(refname)").read()
+    )  # symbolic ones too
     held = _tips_among(repo, set(named.values()), leading)
 
     logs = defaultdict(list)
@@ -48,6 +53,7 @@ def holders_of(repo: Repository, ids: Collection[bytes]) -> Holders:
         logged_ids(repo) & leading,
         checkout,
         bool(cited & leading),
+        set(kinds.values()),
     )
 
 
@@ -70,25 +76,22 @@ def logged_ids(repo: Repository) -> set[str]:
     return _ids(repo.git("rev-list", "--no-walk", "--reflog", "--stdin", "--", config=NO_GRAPH))
 
 
-def _commits_leading_to(repo: Repository, wanted: set[str], tips: set[str]) -> set[str]:
+def _commits_leading_to(repo: Repository, kinds: dict[str, str], tips: set[str]) -> set[str]:
     """Of the reachable commits, those that have one of the objects and all their descendants."""
-    order = ("--parents", "--topo-order", "--reverse", "--all", "--reflog", "--stdin", "--")
-    history = repo.git("rev-list", *order, stdin=_lines(tips), config=NO_GRAPH)
-    # A commit that removes it is listed too, and descends from one that has it anyway.
-    finding = (
-        "--stdin",
-        "--root",
-        "-m",
-        "-t",
-        "-s",
-        "--no-renames",
-        *(f"--find-object={id}" for id in wanted),
+    order = ("--topo-order", "--reverse", "--all", "--reflog", "--stdin", "--")
+    history = repo.git(
+        "rev-list", "--no-commit-header", "--format=%H %T %P", *order, stdin=_lines(tips), config=NO_GRAPH
     )
-    changes = repo.git("diff-tree", *finding, stdin=(line.split()[0] + b"\n" for line in history))
-    leading = {line.split()[0].decode() for line in changes}
-    history.seek(0)
-    for commit, *parents in (line.decode().split() for line in history):
-        if commit in wanted or not leading.isdisjoint(parents):
+    leading = set(kinds)
+    # Not for commits, which Git would also find as a submodule's entry. That keeps nothing.
+    if finding := [f"--find-object={id}" for id, kind in kinds.items() if kind in ("blob", "tree")]:
+        # A commit that removes it is listed too, and descends from one that has it anyway.
+        options = ("--stdin", "--root", "-m", "-t", "-s", "--no-renames", *finding)
+        changes = repo.git("diff-tree", *options, stdin=(line.split()[0] + b"\n" for line in history))
+        leading.update(line.split()[0].decode() for line in changes)
+        history.seek(0)
+    for commit, *tree_and_parents in (line.decode().split() for line in history):
+        if not leading.isdisjoint(tree_and_parents):
             leading.add(commit)
     return leading
 

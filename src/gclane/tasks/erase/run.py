@@ -37,6 +37,11 @@ class Plan:
     obstacles: list[str] = field(default_factory=list)
     other_refs: list[str] = field(default_factory=list)  # obstacles too, unless they may be dropped
 
+    @property
+    def leaves_files(self) -> bool:
+        """A commit, a tree or a tag goes without what it leads to."""
+        return any(each.kinds - {"blob"} for each in self.holders.values())
+
 
 def make_plan(ids: set[bytes], policy: GcPolicy, context: Context) -> Plan:
     """Changes nothing."""
@@ -46,6 +51,10 @@ def make_plan(ids: set[bytes], policy: GcPolicy, context: Context) -> Plan:
         try:
             if name.startswith(TRASH_PREFIX):
                 raise JobFailure(ErrorCode.BUSY, "Its account is being purged. Finish that first.")
+            if os.path.isabs(name):
+                raise JobFailure(
+                    ErrorCode.BUSY, "It is not below the root. Erase it first, with its own --root."
+                )
             with open_repository(name, policy, context) as repo:
                 repo.begin("find-holders")
                 if note := reason_not_to_erase(repo):
@@ -67,8 +76,6 @@ def _obstacles(hit: Hit, holders: Holders, root: str) -> Iterator[str]:
         yield f"It is in the history of {some_of(named)}. Rewrite and force-push those, or delete them."
     if holders.checkout:
         yield "A worktree's HEAD or index holds it. Check out another commit there."
-    if "submodule" in hit.places:
-        yield "A submodule's Git folder has it. Remove that submodule, and fetch it again."
     if outside := [name_of(lender) for lender in hit.lenders if not is_within(lender, root)]:
         yield f"It borrows it from {outside[0]}, outside the root. Erase it there first, with that --root."
 

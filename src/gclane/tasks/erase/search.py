@@ -3,18 +3,18 @@
 import os
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass, field
-from itertools import chain
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field, replace
 
-from gclane.fs import head, listing, status_of
+from gclane.fs import head, status_of
 from gclane.git.process import Supervisor
 from gclane.hosts.opening import open_repository
-from gclane.repo.loans import lenders_of
-from gclane.repo.names import TRASH_PREFIX, Repo, discover, name_of
+from gclane.repo.loans import every_git_dir, lenders_of
+from gclane.repo.names import Repo, name_of
 from gclane.repo.packindex import PackIndex
 from gclane.repo.policy import GcPolicy
 from gclane.repo.record import read_health
+from gclane.repo.repository import Repository
 from gclane.tasks.erase.copies import Copy, copies_in
 
 
@@ -45,11 +45,13 @@ class Search:
 
 
 def search(ids: Collection[bytes], policy: GcPolicy, context: Supervisor) -> Search:
-    """It includes accounts that are being purged, and lenders outside the root."""
+    """It includes nested repositories, those being purged, and those outside that the root links to."""
     assert policy.root
     root, result, errors = policy.root, Search(), list[OSError]()
-    trash = [name for name in listing(root) if name.startswith(TRASH_PREFIX)]
-    repos = list(chain.from_iterable(discover(root, errors.append, below) for below in ("", *trash)))
+    repos = sorted(
+        Repo(name_of(git_dir.removesuffix("/.git").removeprefix(root + "/")), git_dir)
+        for git_dir in set(every_git_dir(root, errors, [], context.check))
+    )
     result.unread += (f"{name_of(str(error.filename))} ({error.strerror})" for error in errors)
     result.searched, lent = len(repos), dict[str, list[Copy]]()
 
@@ -72,7 +74,9 @@ def search(ids: Collection[bytes], policy: GcPolicy, context: Supervisor) -> Sea
             borrows = head(repo.git_dir + "/objects/info/alternates", 1)
             for lender in lenders_of(repo.git_dir + "/objects") if borrows else ():
                 if lender not in lent:
-                    lent[lender] = list(read(Repo(name_of(folder := os.path.dirname(lender)), folder)))
+                    folder, name = os.path.split(lender)
+                    lent[lender] = list(read(Repo(name_of(folder), folder))) if name == "objects" else []
+                    result.unread += [f"{name_of(lender)} (it is in no Git folder)"] * (name != "objects")
                 lenders += [lender] * any(copy.place in ("pack", "loose") for copy in lent[lender])
         except OSError as error:
             result.unread.append(f"the lenders of {repo.name} ({error.strerror})")
@@ -84,8 +88,13 @@ def search(ids: Collection[bytes], policy: GcPolicy, context: Supervisor) -> Sea
     return result
 
 
+def open_found(found: Repo, policy: GcPolicy, context: Supervisor) -> AbstractContextManager[Repository]:
+    """For reading. By its path, since it may have no name in the root."""
+    return open_repository(name_of(found.git_dir), replace(policy, root=None), context)
+
+
 def _index(found: Repo, pack: str, policy: GcPolicy, context: Supervisor, scratch: ExitStack) -> PackIndex:
-    with open_repository(found.name, policy, context) as repo:
+    with open_found(found, policy, context) as repo:
         stem = scratch.enter_context(tempfile.TemporaryDirectory(prefix="gclane-")) + "/pack"
         repo.git("index-pack", "--no-rev-index", "-o", stem + ".idx", pack)
         return PackIndex(stem, repo.config.id_length)

@@ -20,6 +20,9 @@ _ROTATE = Note("rotate", "If it was a secret, rotate it first of all: whoever fe
 _BEYOND = Note(
     "beyond", "Erase cannot reach clones, mirrors, backups, the host's database or freed disk blocks."
 )
+_FILES = Note(
+    "files-stay", "The files of a commit are objects of their own. To erase one, give its id or the file too."
+)
 _GITEA = Note(
     "gitea",
     "In Gitea, review comments can still show it, as can repository archives and the code search's index.",
@@ -90,8 +93,9 @@ class Erase(Task[EraseOrder, EraseReport]):
         before, obstacles = report_of(plan.search, plan.found), plan.obstacles
         if plan.other_refs and not order.drop_refs:
             obstacles.append(f"Other refs hold it ({some_of(plan.other_refs)}). --drop-refs deletes them.")
+        files_stay = (_FILES,) * plan.leaves_files
         if order.dry_run:
-            return EraseReport(before, None, tuple(obstacles), tuple(plan.other_refs))
+            return EraseReport(before, None, tuple(obstacles), tuple(plan.other_refs), notes=files_stay)
         if obstacles:
             raise JobFailure(ErrorCode.BUSY, "Nothing was erased. " + " ".join(obstacles))
         try:
@@ -102,6 +106,7 @@ class Erase(Task[EraseOrder, EraseReport]):
         self.env.host.sizes_changed()
         notes = (
             _ROTATE,
+            *files_stay,
             _BEYOND,
             *[_GITEA] * bool(self.settings.gitea_url or gitea_of(self.settings.root or "")),
         )
