@@ -33,7 +33,7 @@ log = logging.getLogger("gclane")
 _BASE = "seen-refs"
 # Up to this many changes are kept beside the list, so that a push does not rewrite a list of 100,000 refs.
 MOST_CHANGES = 1000
-# One push or fetch can span two looks. Losses this close together are one event.
+# One push or fetch can span two looks. Losses of different refs this close together are one event.
 EVENT_SECONDS = 2.0
 # Each date costs a walk. With more losses than this, neighbours share the latest one's.
 MOST_DATES = 32
@@ -151,7 +151,8 @@ def _with_changes(
     noted = time.time()
     at = min(take_survey(repo.git_dir, noted).refs_changed or noted, noted)
     event = Event(events[-1].number + 1 if events else 1, at, noted, 0, len(seen), 0, _has_only_refs(repo))
-    if events and 0 <= at - (last := events[-1]).at < EVENT_SECONDS:
+    again = any(loss.ref in gone and loss.event == event.number - 1 for loss in losses)
+    if events and not again and 0 <= at - (last := events[-1]).at < EVENT_SECONDS:
         events, event = (
             events[:-1],
             last._replace(at=at, noted=noted, only_refs=last.only_refs and event.only_refs),

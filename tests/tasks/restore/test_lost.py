@@ -7,9 +7,11 @@ from datetime import datetime
 
 import pytest
 
-from gclane import Client, Refused
+from gclane import Client, GcPolicy, Refused
+from gclane.hosts.opening import open_repository
+from gclane.repo import tracking
 from gclane.units import DAY
-from tests.support.repos import add_commit, backdate, git, is_whole, try_git
+from tests.support.repos import GIT, add_commit, backdate, git, is_whole, try_git
 from tests.support.waiting import eventually
 
 APP = "alice/app.git"
@@ -165,3 +167,22 @@ def test_a_record_that_cannot_be_read_only_keeps_more(site, harm):
         text = file.read_text()
         file.write_text(text.splitlines()[0] if harm == "cut" else text.replace('"format": 1', '"format": 2'))
     assert site.run("gc", APP, "--full").returncode == 0 and is_whole(repo, tip)
+
+
+def test_one_branch_that_is_forced_again_and_again_is_no_mass_loss(site, monkeypatch):
+    monkeypatch.setattr(tracking, "EVENT_SECONDS", DAY)
+    repo = site.repo()
+    with open_repository(APP, GcPolicy(root=str(site.root), git=GIT)) as opened:
+        for _ in range(4):
+            add_commit(repo, "preview")
+            tracking.note_refs(opened)
+            delete(repo, "preview")
+            events, losses = tracking.note_refs(opened)
+    assert len(losses) == 4 and not any(event.is_mass_loss for event in events)
+
+
+def test_no_branch_is_named_head(site):
+    add_commit(repo := site.repo(), "topic")
+    lost(site, APP)
+    delete(repo, "topic")
+    assert site.run("restore", APP, "--ref", "topic", "--as", "HEAD").returncode == 2

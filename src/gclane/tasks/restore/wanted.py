@@ -51,7 +51,7 @@ def whole_event(repo: Repository, number: int, prefix: str | None) -> list[Wante
         )
     refs, wanted = list_refs(repo), dict[str, Wanted]()
     folders = {name[:at]: name for name in refs for at, char in enumerate(name) if char == "/"}
-    for lost in losses:  # of a ref that was lost twice, the older tip wins
+    for lost in losses:
         ref = _renamed(lost, f"{prefix}/{_short(lost.ref or '')}") if prefix else path_of(lost.ref or "")
         wanted[ref] = Wanted(lost, ref, folders.get(ref) or _at_or_above(refs, ref))
     _check_name(repo, next(iter(wanted)))
@@ -90,6 +90,7 @@ def _check_name(repo: Repository, ref: str) -> None:
         "\0" in ref
         or repo.git.attempt("check-ref-format", ref, idle=False).status
         or _short(ref).startswith("-")
+        or ref == "refs/heads/HEAD"
     ):
         raise Refused(
             f"Git allows no ref named {name_of(ref)[:200]!r}. Leave out spaces and ~^:?*[\\.", code="bad-name"
