@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import re
+import stat
 import sys
 from functools import partial
 from typing import Annotated
@@ -72,10 +74,12 @@ def _ids_of(typed: list[str]) -> list[str]:
     """A file gives its ids as a blob, in SHA-1 and in SHA-256."""
     ids = []
     for each in typed:
-        if not os.path.isfile(each):
+        if re.fullmatch(r"[0-9a-fA-F,\s]*", each) and not os.path.isfile(each):
             ids.append(each)
             continue
         try:
+            if not stat.S_ISREG(os.stat(each).st_mode):  # the size of a pipe is not known
+                raise OSError(None, "it is a folder or a pipe")
             for algorithm in (hashlib.sha1, hashlib.sha256):
                 with open(each, "rb") as file:
                     header = b"blob %d\0" % os.fstat(file.fileno()).st_size
@@ -87,5 +91,6 @@ def _ids_of(typed: list[str]) -> list[str]:
                     text = text.replace(b"\r\n", b"\n")
                     ids.append(algorithm(b"blob %d\0%b" % (len(text), text)).hexdigest())
         except OSError as error:
-            raise Refused(f"{each} cannot be read ({error.strerror}). Give its id instead.") from None
+            message = f"{each[:200]} is no object id, and cannot be read as a file ({error.strerror})."
+            raise Refused(f"{message} In a clone, git rev-parse COMMIT:PATH gives an id.") from None
     return ids

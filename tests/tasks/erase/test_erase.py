@@ -155,6 +155,7 @@ def test_what_cannot_be_read_is_unknown_and_bad_input_is_refused(site, leak):
     answer = site.run("find", "1" * 40)
     assert answer.returncode == 3 and "unknown" in answer.stdout and "tmp_pack_abcdef" in answer.stdout
     assert "not a whole object id" in site.run("find", leak.blob[:10]).stderr
+    assert all("cannot be read as a file" in site.run("find", typed).stderr for typed in ("key.pem", "."))
     assert "must be confirmed" in site.run("erase", leak.blob).stderr
 
 
