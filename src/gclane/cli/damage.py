@@ -1,6 +1,7 @@
 """The verbs that find and repair damage."""
 
 import os
+import re
 import time
 from functools import partial
 from typing import Annotated
@@ -75,6 +76,8 @@ def repair(
     """Repair a damaged repository and its forks. Exits 1 unless it is whole."""
     if source is not None and not source.strip():
         raise Refused("--from is empty. Give the path of a clone or a bundle.")
+    if source and re.match(r"\w+://|[\w.-]+@[\w.-]+:", source) and not os.path.exists(source):
+        raise Refused("--from takes a path on this box. Copy it here first, as with git clone --mirror.")
     target = Target(root, config, [repo])
     path = source and name_of(os.path.abspath(os.path.expanduser(source)))
     with target.following(as_json, rootless=True) as (backend, follower):

@@ -16,21 +16,25 @@ from gclane.repo.repository import Repository
 from gclane.repo.survey import FAN_OUTS, LOOSE_NAME
 
 _CHECKSUMMED = re.compile(r"[^.].*\.(pack|idx|rev|bitmap|mtimes|graph)|multi-pack-index|commit-graph")
-_FOLDERS = ("objects/pack", "objects/pack/multi-pack-index.d", "objects/info", "objects/info/commit-graphs")
+_FOLDERS = ("pack", "pack/multi-pack-index.d", "info", "info/commit-graphs")
 
 
-def loose_files(repo: Repository) -> Iterator[str]:
-    for fan_out in sorted(FAN_OUTS.intersection(listing(repo.objects))):
-        names = filter(LOOSE_NAME.fullmatch, listing(f"{repo.objects}/{fan_out}"))
-        yield from (f"objects/{fan_out}/{name}" for name in names)
+def loose_files(repo: Repository, objects: str = "objects") -> Iterator[str]:
+    folder = os.path.join(repo.git_dir, objects)
+    for fan_out in sorted(FAN_OUTS.intersection(listing(folder))):
+        names = filter(LOOSE_NAME.fullmatch, listing(f"{folder}/{fan_out}"))
+        yield from (f"{objects}/{fan_out}/{name}" for name in names)
 
 
-def checksummed_files(repo: Repository) -> list[str]:
-    """Paths below the Git folder. Loose objects come first, so that none is missed as it is packed."""
-    files = list(loose_files(repo))
+def checksummed_files(repo: Repository, objects: str = "objects") -> list[str]:
+    """Paths below the Git folder, or absolute ones for a lender's `objects`.
+
+    Loose objects come first, so that none is missed as it is packed.
+    """
+    files = list(loose_files(repo, objects))
     for folder in _FOLDERS:
-        names = filter(_CHECKSUMMED.fullmatch, listing(f"{repo.git_dir}/{folder}"))
-        files += (f"{folder}/{name}" for name in sorted(names) if not name.startswith("tmp_"))
+        names = filter(_CHECKSUMMED.fullmatch, listing(os.path.join(repo.git_dir, objects, folder)))
+        files += (f"{objects}/{folder}/{name}" for name in sorted(names) if not name.startswith("tmp_"))
     return files
 
 

@@ -107,6 +107,20 @@ def test_a_source_that_is_none_is_refused(site, source):
     assert ran.returncode == 2 and "clone or" in ran.stderr
 
 
+@pytest.mark.parametrize("source", ["https://example.invalid/app.git", "git@example.invalid:app.git"])
+def test_an_address_is_refused_with_the_way_to_copy_it(site, source):
+    site.repo()
+    ran = site.run("repair", "alice/app", "--from", source)
+    assert ran.returncode == 2 and "git clone --mirror" in ran.stderr
+
+
+def test_a_bitmap_is_rebuilt_though_a_push_has_left_loose_objects(site, tools):
+    overwrite(packed(repo := site.repo()).with_suffix(".bitmap"), b"BITM")
+    add_commit(repo)
+    assert [note.code for note in tools.repair(repo).notes] == ["set-aside"]
+    assert list(repo.glob("objects/pack/*.bitmap")) and not complaint(repo)
+
+
 def test_forks_are_healed_and_share_again(site, tools):
     add_commit(repo := site.repo(), size=500_000)
     pack = packed(repo)

@@ -26,6 +26,13 @@ from gclane.units import plural
 _REBUILD = "Nothing is lost: gclane repair makes it again."
 _FIND = "gclane repair keeps what is readable and seeks the rest on this box, or --from a clone."
 _REFS = "gclane repair restores refs from reflogs and from the last check; add --from CLONE if you have one."
+# It names no lender, because the owner reads it.
+DAMAGED_LENDER = Damage(
+    "lender",
+    "objects/info/alternates",
+    "A file that it borrows through alternates is corrupt.",
+    "gclane repair of it or of its lender heals both. A lender outside the root needs its own --root.",
+)
 
 
 def cannot_open(repo: Repository) -> list[Damage]:
@@ -156,7 +163,9 @@ def reported_by_fsck(repo: Repository, first: Fsck) -> list[Damage]:
         f"{name_of(os.fsdecode(ref))} is broken" for ref, id in again.bad_refs.items() if not id.strip(b"0")
     )
     if errors and not damage:
-        said = "; ".join(error.removeprefix("error: ").removeprefix("fatal: ") for error in errors[:3])
+        said = "; ".join(re.sub("^(error|fatal): ", "", error) for error in list(dict.fromkeys(errors))[:3])
+        for lender in lenders_of(repo.objects):
+            said = said.replace(lender, "its lender's objects")
         damage.append(Damage("fsck", "", f"git fsck says: {said[:500].rstrip('.')}.", "Try gclane repair."))
     return damage
 

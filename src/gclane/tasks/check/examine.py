@@ -39,6 +39,7 @@ PACKS_AT_ONCE = 500
 class Examination:
     damage: list[Damage] = field(default_factory=list)
     bad_files: list[str] = field(default_factory=list)  # all that do not match their checksums
+    bad_borrowed: list[str] = field(default_factory=list)  # the same of its lenders, by absolute path
     bytes_read: int = 0
     full: bool = False  # whether git fsck ran
 
@@ -67,18 +68,22 @@ def _examine_contents(
     # In this order, so that the files hold all that the listed refs reach.
     listed = repo.git.attempt("for-each-ref", "--format=%(objectname) %(refname) %(symref)", idle=False)
     refs, files = listed.stdout.read(), checksummed_files(repo)
-    reading = to_read(files)
+    lenders = lenders_of(repo.objects)
+    borrowed = [file for lender in lenders for file in checksummed_files(repo, lender)]
+    reading = to_read(files + borrowed)
     found.bytes_read = sum(
-        status.st_size for file in reading if (status := status_of(f"{repo.git_dir}/{file}"))
+        status.st_size for file in reading if (status := status_of(os.path.join(repo.git_dir, file)))
     )
-    found.bad_files = _bad_files(repo, files, reading)
+    for file in _bad_files(repo, files, reading):
+        (found.bad_borrowed if os.path.isabs(file) else found.bad_files).append(file)
     found.damage += diagnosis.damaged_files(repo, found.bad_files) + diagnosis.dangling_alternates(repo)
-    found.damage += diagnosis.damaged_tables(repo)
+    found.damage += diagnosis.damaged_tables(repo) + [diagnosis.DAMAGED_LENDER] * bool(found.bad_borrowed)
     if listed.status or listed.stderr:
         found.damage += diagnosis.unreadable_refs(repo) if not found.damage else []
     if found.damage:
         return
 
+    files += borrowed
     files += (
         f"objects/pack/{name}" for name in listing(repo.objects + "/pack") if name.endswith(".promisor")
     )
@@ -86,10 +91,8 @@ def _examine_contents(
         repr([head(f"{repo.git_dir}/{name}", -1) for name in _UNCHANGED]).encode()
     ).hexdigest()
     covered = record.read_json(repo.git_dir, "covered.json")
-    trusted = not (
-        full or listed.status or listed.stderr or read_health(repo.git_dir).damage or lenders_of(repo.objects)
-    )
-    if not (trusted and covered.get("basis") == basis and _is_sound_since(repo, covered, files)):
+    trusted = not (full or listed.status or listed.stderr or read_health(repo.git_dir).damage)
+    if not (trusted and covered.get("basis") == basis and _is_sound_since(repo, covered, files, lenders)):
         repo.begin("fsck")
         found.full, result = True, run_fsck(repo)
         found.damage += [] if result.is_clean else diagnosis.reported_by_fsck(repo, result)
@@ -117,7 +120,9 @@ def _bad_files(repo: Repository, files: Sequence[str], reading: Sequence[str]) -
     return list(dict.fromkeys(bad + ["index"] * _is_corrupt_index(repo)))
 
 
-def _is_sound_since(repo: Repository, covered: dict[str, Any], files: Sequence[str]) -> bool:
+def _is_sound_since(
+    repo: Repository, covered: dict[str, Any], files: Sequence[str], lenders: Sequence[str]
+) -> bool:
     """Whether Git has no complaint about the packs, refs and commits that are new since the last check."""
 
     def passes(*arguments: str, stdin: Iterable[bytes] = ()) -> bool:
@@ -139,7 +144,8 @@ def _is_sound_since(repo: Repository, covered: dict[str, Any], files: Sequence[s
         return False
     for index, mark in (("multi-pack-index", "multi-pack-index"), ("commit-graph", "graph")):
         suspect = any(mark in file for file in (files if any_gone else new))
-        if suspect and not passes(index, "verify", "--no-progress"):
+        folders = [repo.objects, *lenders] if suspect else []
+        if not all(passes(index, "verify", "--no-progress", f"--object-dir={each}") for each in folders):
             return False
     checked_refs = repo.git.attempt("refs", "verify")  # from Git 2.47, and a part of fsck since
     if checked_refs.status and "is not a git command" not in checked_refs.stderr:

@@ -1,4 +1,4 @@
-"""The check as a kind of job, and marking the forks that share a damaged file."""
+"""The check as a kind of job."""
 
 import math
 import os
@@ -13,16 +13,15 @@ from gclane.auth.caller import Caller
 from gclane.errors import ErrorCode, JobFailure, Note
 from gclane.fs import status_of
 from gclane.git.command import without_advice
-from gclane.git.owner import Owner, acting_as
 from gclane.hosts.opening import open_repository
 from gclane.queue.job import Job
 from gclane.queue.kind import Context
-from gclane.repo.names import discover, name_of
 from gclane.repo.policy import GcPolicy
-from gclane.repo.record import MOST_LISTED, Damage, read_health, write_health
+from gclane.repo.record import Damage, read_health, write_health
 from gclane.repo.repository import Repository
 from gclane.repo.tracking import try_noting_refs
 from gclane.tasks.check.examine import examine
+from gclane.tasks.check.sharers import mark_sharers
 from gclane.tasks.task import RepoRequest, Task, TaskEnv
 from gclane.units import plural, show_size
 
@@ -61,7 +60,7 @@ class Check(Task[CheckOrder, CheckReport]):
 
     def __init__(self, env: TaskEnv) -> None:
         super().__init__(env)
-        self._read_at: dict[tuple[int, ...], float] = {}  # hard-linked files that were sound
+        self._read_at: dict[tuple[int, ...], float] = {}  # shared files that were sound
 
     @staticmethod
     def summary(report: CheckReport) -> str:
@@ -86,7 +85,7 @@ class Check(Task[CheckOrder, CheckReport]):
 
         def to_read(files: list[str]) -> list[str]:
             # Loose objects are too many to remember, and are small.
-            keys = {file: _identity(f"{repo.git_dir}/{file}") for file in files if "/pack/" in file}
+            keys = {file: _identity(repo, file) for file in files if "/pack/" in file}
             since = math.inf if order.read_since is None or order.full else order.read_since
             wanted = [file for file in files if self._read_at.get(keys.get(file, ()), -1) < since]
             shared.extend(filter(None, map(keys.get, wanted)))
@@ -94,7 +93,7 @@ class Check(Task[CheckOrder, CheckReport]):
 
         with open_repository(order.repo, self.settings, context, maybe_damaged=True) as repo:
             found = examine(repo, full=order.full, to_read=to_read)
-            forks = mark_sharers(repo, found.bad_files)
+            forks = mark_sharers(repo, found)
             if not found.damage:
                 try_noting_refs(repo)
         for fork in forks:
@@ -106,37 +105,6 @@ class Check(Task[CheckOrder, CheckReport]):
             self._read_at.clear()
         self._read_at |= dict.fromkeys(shared, started)
         return CheckReport(found.bytes_read, found.full, tuple(repo.notes))
-
-
-def mark_sharers(repo: Repository, bad_files: Sequence[str]) -> list[str]:
-    """Mark the other repositories that hard-link these files, and return their names."""
-    statuses = {file: status_of(f"{repo.git_dir}/{file}") for file in bad_files}
-    linked = {file: status for file, status in statuses.items() if status and status.st_nlink > 1}
-    marked = []
-    with acting_as(None):
-        for other in discover(repo.policy.root, lambda error: None) if linked and repo.policy.root else ():
-            with (
-                suppress(OSError),
-                acting_as(Owner.of(other.git_dir)),
-            ):  # failing that, its own check finds it
-                theirs = {file: status_of(f"{other.git_dir}/{file}") for file in linked}
-                shared = [
-                    name_of(file) for file, it in theirs.items() if it and os.path.samestat(it, linked[file])
-                ]
-                if shared and other.git_dir != repo.git_dir:
-                    _mark_shared(other.git_dir, shared)
-                    marked.append(other.name)
-    return marked
-
-
-def _mark_shared(git_dir: str, files: list[str]) -> None:
-    health, remedy = read_health(git_dir), "gclane repair of any of them heals all."
-    unknown = (file for file in files if all(file != known.file for known in health.damage))
-    marks = (
-        Damage("shared", file, f"{file}, which it shares with a fork, is corrupt.", remedy)
-        for file in unknown
-    )
-    write_health(git_dir, health._replace(damage=(*health.damage, *marks)[:MOST_LISTED]))
 
 
 def damage_failure(damage: Sequence[Damage], forks: int = 0, remedy: str | None = None) -> JobFailure:
@@ -157,7 +125,7 @@ def diagnosed(failure: JobFailure, name: str, policy: GcPolicy, context: Context
             # Marked first, since the check may be cancelled or fail to finish.
             met = Damage("unchecked", "", without_advice(failure), "gclane check says what it is.")
             write_health(repo.git_dir, read_health(repo.git_dir)._replace(damage=(met,)))
-            mark_sharers(repo, (found := examine(repo)).bad_files)
+            mark_sharers(repo, found := examine(repo))
             damage = tuple(found.damage)
         if damage:
             said = without_advice(failure)
@@ -165,7 +133,8 @@ def diagnosed(failure: JobFailure, name: str, policy: GcPolicy, context: Context
     return failure
 
 
-def _identity(path: str) -> tuple[int, ...]:
-    status = status_of(path)
-    shared = status and status.st_nlink > 1
+def _identity(repo: Repository, file: str) -> tuple[int, ...]:
+    """Empty unless the file is hard-linked or borrowed."""
+    status = status_of(os.path.join(repo.git_dir, file))
+    shared = status and (status.st_nlink > 1 or os.path.isabs(file))
     return (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns) if status and shared else ()

@@ -1,7 +1,6 @@
 """The repair as a kind of job: its stages, from the least to the most that it takes from elsewhere."""
 
 import os
-import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -10,7 +9,6 @@ from pydantic import Field
 
 from gclane.auth.caller import Caller
 from gclane.errors import Conflict, ErrorCode, JobFailure, Note
-from gclane.fs import status_of
 from gclane.git.owner import acting_as
 from gclane.hosts.opening import open_repository
 from gclane.queue.job import Job
@@ -19,14 +17,15 @@ from gclane.repo import record
 from gclane.repo.names import discover, path_of
 from gclane.repo.packs import remove_staged
 from gclane.repo.policy import GcPolicy
-from gclane.repo.record import RECORD, Damage, read_health, set_aside
+from gclane.repo.record import Damage, set_aside
 from gclane.repo.repository import Repository, as_failure
 from gclane.tasks.check.basics import formats_on_disk
 from gclane.tasks.check.diagnosis import cannot_open
 from gclane.tasks.check.examine import examine
 from gclane.tasks.check.fsck import Fsck, run_fsck
-from gclane.tasks.check.task import damage_failure, mark_sharers
-from gclane.tasks.gc import indexes
+from gclane.tasks.check.sharers import damaged_alike, mark_sharers
+from gclane.tasks.check.task import damage_failure
+from gclane.tasks.gc import compact, indexes
 from gclane.tasks.gc.order import GcOrder
 from gclane.tasks.gc.plan import PlanInput, Step, plan
 from gclane.tasks.repair.basics import drop_dangling_alternates, repair_basics, repair_shallow
@@ -37,7 +36,6 @@ from gclane.tasks.repair.salvage import salvage_files
 from gclane.tasks.repair.sources import Bundle, Clone, Limbo, Source, open_source, take
 from gclane.tasks.task import Name, RepoRequest, Task
 from gclane.units import plural
-from gclane.usage import walk
 
 
 class RepairRequest(RepoRequest):
@@ -149,16 +147,16 @@ class FamilyRepair:
         with self._opened(name) as repo:
             if unopened and cannot_open(repo):
                 return True
-            bad = examine(repo, full=True).bad_files if unopened else found.bad_files
+            contents = examine(repo, full=True) if unopened else found
             if first:
-                mark_sharers(repo, bad)
-                self.forks = _damaged_alike(repo)
+                mark_sharers(repo, contents)
+                self.forks = damaged_alike(repo)
             if found.damage:
                 with repo.locked():
                     repo.begin("salvage")
                     remove_staged(repo)
                     repair_shallow(repo)
-                    salvage_files(repo, bad, self._salvaged)
+                    salvage_files(repo, contents.bad_files, self._salvaged)
         return bool(found.damage)
 
     def _completes(self, fork: str) -> bool:
@@ -251,34 +249,17 @@ def _finish(repo: Repository, lacking: Fsck) -> None:
     if repo.git_dir.endswith("/.git") and not os.path.exists(repo.git_dir + "/index"):
         repo.git.attempt("read-tree", "HEAD")
     state = PlanInput.of(repo, GcOrder(repo.name))
-    for step in plan(state).keys() & _DERIVED.keys():
+    steps = plan(state)
+    if Step.WRITE_BITMAP not in steps:  # only a bitmap needs every reachable object in a pack
+        steps.pop(Step.PACK_LOOSE, None)
+    for step in filter(_DERIVED.__contains__, steps):
         with suppress(JobFailure):  # Git works without them, and the next gc tries again
-            _DERIVED[step](repo, state)
+            _DERIVED[step](repo, state.refreshed(repo))
 
 
 _DERIVED = {
+    Step.PACK_LOOSE: compact.pack_loose,
     Step.WRITE_BITMAP: indexes.write_bitmap,
     Step.WRITE_COMMIT_GRAPH: indexes.write_commit_graph,
     Step.UPDATE_SERVER_INFO: indexes.update_server_info,
 }
-
-
-def _damaged_alike(repo: Repository) -> list[str]:
-    """The other marked repositories that have, or have set aside, a hard link to one of its damaged files."""
-    ours = _damaged_inodes(repo.git_dir)
-    with acting_as(None):
-        others = discover(repo.policy.root, lambda error: None) if ours and repo.policy.root else ()
-        marked = [
-            other for other in others if other.git_dir != repo.git_dir and read_health(other.git_dir).damage
-        ]
-        return [other.name for other in marked if ours & _damaged_inodes(other.git_dir)]
-
-
-def _damaged_inodes(git_dir: str) -> set[tuple[int, int]]:
-    named = [
-        status_of(f"{git_dir}/{path_of(each.file)}")
-        for each in read_health(git_dir).damage
-        if each.file.startswith("objects/")
-    ]
-    files = filter(None, (*named, *walk(f"{git_dir}/{RECORD}/damaged")))
-    return {(file.st_dev, file.st_ino) for file in files if stat.S_ISREG(file.st_mode) and file.st_nlink > 1}
