@@ -129,6 +129,19 @@ def test_gitea_shows_a_restored_branch_and_the_new_size(site, project):
     assert project.api("GET", "")["size"] < 1000
 
 
+def test_annotated_tags_do_not_keep_an_events_branch_from_gitea(site, project):
+    tip, tags = project.push("topic"), [f"v{number}" for number in range(4)]
+    for tag in tags:
+        project.api("POST", "/tags", tag_name=tag, target=tip, message="Release")
+    site.run("lost", project.name)
+    for path in ("/branches/topic", *(f"/tags/{tag}" for tag in tags)):
+        project.api("DELETE", path)
+    (job,) = site.json("restore", project.name, "--event", "1")
+    (note,) = job["report"]["notes"]
+    assert tip in str(project.api("GET", "/branches"))
+    assert all(tag in note["message"] for tag in tags) and "topic" not in note["message"]
+
+
 def test_people_and_their_tokens_have_the_rights_that_gitea_gives_them(site, gitea, project):
     gitea.create_repo("bob", own := f"own{next(serial)}")
     server = site.serve(GCLANE_SIGN_IN="gitea")

@@ -114,10 +114,10 @@ def test_an_address_is_refused_with_the_way_to_copy_it(site, source):
     assert ran.returncode == 2 and "git clone --mirror" in ran.stderr
 
 
-def test_a_bitmap_is_rebuilt_though_a_push_has_left_loose_objects(site, tools):
-    overwrite(packed(repo := site.repo()).with_suffix(".bitmap"), b"BITM")
-    add_commit(repo)
-    assert [note.code for note in tools.repair(repo).notes] == ["set-aside"]
+def test_a_bitmap_is_written_though_a_found_commit_leads_to_loose_objects(site, tools):
+    good = clone_of(repo := site.repo(), site.home / "good.git")
+    loose_file(repo, "main").unlink()
+    assert [note.code for note in tools.repair(repo, good).notes] == ["found"]
     assert list(repo.glob("objects/pack/*.bitmap")) and not complaint(repo)
 
 

@@ -10,14 +10,16 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from gclane.errors import Note, Refused
+from gclane.errors import Note, Refused, Unavailable
 from gclane.git.owner import acting_as
 from gclane.hosts.database import HostDatabase
+from gclane.hosts.forge import some_of
 from gclane.hosts.gitea.api import GiteaApi, NoEffect, repo_path
 from gclane.hosts.gitea.home import gitea_of
 from gclane.loop import Loop
 from gclane.repo.names import name_of
 from gclane.repo.policy import GcPolicy
+from gclane.repo.ref_list import Refs
 from gclane.repo.repository import Repository
 from gclane.units import MINUTE
 
@@ -27,8 +29,9 @@ log = logging.getLogger("gclane")
 PAUSE_SECONDS, MEASURE_EVERY = 3.0, 10 * MINUTE
 # Gitea may write secrets into app.ini as it starts.
 STARTING_SECONDS = 5
-# Then the rest of an event is restored without it, since a wait for each of its refs could take hours.
+# Calls in a row. The rest of an event is then restored without it, since a wait for each could take hours.
 MOST_FAILURES = 3
+_LISTED = ("refs/heads/", "refs/tags/")
 
 
 class GiteaDatabase(HostDatabase):
@@ -41,23 +44,34 @@ class GiteaDatabase(HostDatabase):
         self._loop = Loop("measuring by Gitea", self._step)
         self._loop.start()
 
-    def make_ref(self, repo: Repository, ref: str, id: str) -> None:
-        kind, _, name = ref.removeprefix("refs/").partition("/")
-        if not (path := repo_path(repo.name)) or kind not in ("heads", "tags"):
+    def make_refs(self, repo: Repository, refs: Refs) -> None:
+        if not (path := repo_path(repo.name)):
             return
-        if len(repo.notes) >= MOST_FAILURES:
-            return
-        try:
-            if name_of(name) != name or repo.git("cat-file", "-t", id, idle=False).read() != b"commit\n":
-                raise Refused("Its API cannot make that very ref.")
-            with acting_as(None), GiteaApi(self._url, self._token_file) as api:
-                if kind == "heads":
-                    api.call("POST", f"{path}/branches", new_branch_name=name, old_ref_name=id)
-                else:
-                    api.call("POST", f"{path}/tags", tag_name=name, target=id)
-        except Refused as refusal:
+        unlisted, failures, why = [ref for ref in refs if ref.startswith(_LISTED)], 0, ""
+        for ref in unlisted.copy():
+            try:
+                self._make_ref(repo, path, ref, refs[ref])
+                unlisted.remove(ref)
+                failures = 0
+            except Refused as refusal:
+                failures, why = failures + isinstance(refusal, Unavailable), str(refusal)
+                if failures >= MOST_FAILURES:
+                    break
+        if unlisted:
             advice = "until an admin syncs branches and tags on its dashboard"
-            repo.note("host-unaware", f"Gitea may not list {name_of(name)} {advice}. {refusal}")
+            repo.note(
+                "host-unaware", f"Gitea may not list {some_of(list(map(name_of, unlisted)))} {advice}. {why}"
+            )
+
+    def _make_ref(self, repo: Repository, path: str, ref: str, id: str) -> None:
+        _, kind, name = ref.split("/", 2)
+        if name_of(name) != name or repo.git("cat-file", "-t", id, idle=False).read() != b"commit\n":
+            raise Refused("Its API can make neither the same annotated tag nor a name that is not UTF-8.")
+        with acting_as(None), GiteaApi(self._url, self._token_file, repo.check) as api:
+            if kind == "heads":
+                api.call("POST", f"{path}/branches", new_branch_name=name, old_ref_name=id)
+            else:
+                api.call("POST", f"{path}/tags", tag_name=name, target=id)
 
     def sizes_changed(self) -> Note | None:
         if remedy := self._obstacle():

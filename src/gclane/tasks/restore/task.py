@@ -122,8 +122,7 @@ def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase) ->
                 raise JobFailure(
                     ErrorCode.DAMAGED, "A part of its history is gone for good. Push it from a clone."
                 )
-        for each in wanted:
-            host.make_ref(repo, each.ref, each.lost.commit)
+        host.make_refs(repo, {each.ref: each.lost.commit for each in wanted})
         made = list_refs(repo)
         missing = (each for each in wanted if made.get(each.ref) != each.lost.commit)
         commands = (os.fsencode(f"create {each.ref}\0{each.lost.commit}\0") for each in missing)
