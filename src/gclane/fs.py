@@ -50,7 +50,7 @@ def head(path: str, length: int) -> bytes:
 
 
 def remove(path: str) -> None:
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, NotADirectoryError):
         try:
             os.unlink(path)
         except IsADirectoryError:

@@ -21,10 +21,8 @@ def scratch_objects(repo: Repository) -> Iterator[str]:
         remove(folder)
 
 
-def object_env(folder: str, *alternates: str) -> dict[str, str]:
-    """Relative to the Git folder, in which Git runs, so that no character in a path needs quoting."""
-    relative = [
-        path[path.rindex(f"/{RECORD}/") + 1 :] if f"/{RECORD}/" in path else "objects"
-        for path in (folder, *alternates)
-    ]
-    return {"GIT_OBJECT_DIRECTORY": relative[0], "GIT_ALTERNATE_OBJECT_DIRECTORIES": ":".join(relative[1:])}
+def object_env(repo: Repository, *folders: str) -> dict[str, str]:
+    """Git writes to the first of these object folders, and reads all."""
+    # Relative to the Git folder, in which Git runs, so that no character in a path needs quoting.
+    own, *alternates = (os.path.relpath(folder, repo.git_dir) for folder in folders)
+    return {"GIT_OBJECT_DIRECTORY": own, "GIT_ALTERNATE_OBJECT_DIRECTORIES": ":".join(alternates)}

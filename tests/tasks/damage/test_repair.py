@@ -121,6 +121,14 @@ def test_a_bitmap_is_written_though_a_found_commit_leads_to_loose_objects(site, 
     assert list(repo.glob("objects/pack/*.bitmap")) and not complaint(repo)
 
 
+@pytest.mark.parametrize("name", ["gclane/app.git", "objects/pack/a:b.git"])
+def test_a_repositorys_path_may_look_like_its_own_folders(site, tools, name):
+    pack = packed(repo := site.repo(name))
+    good = clone_of(repo, site.home / "good.git")
+    rot(pack)
+    assert tools.repair(repo, good).objects_found == 1 and not complaint(repo)
+
+
 def test_forks_are_healed_and_share_again(site, tools):
     add_commit(repo := site.repo(), size=500_000)
     pack = packed(repo)

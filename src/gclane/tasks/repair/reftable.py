@@ -57,7 +57,7 @@ class _Stack:
         git_dir = {"GIT_DIR": os.path.relpath(self._folder.parent, repo.git_dir)}
         formats = ("--ref-format=reftable", f"--object-format={HASHES[repo.config.id_length]}")
         repo.git("init", "-q", "--bare", "--template=", *formats, env=git_dir)
-        self._env, self._list = git_dir | object_env(repo.objects), self._folder / "tables.list"
+        self._env, self._list = git_dir | object_env(repo, repo.objects), self._folder / "tables.list"
         self._empty = self._list.read_bytes()
 
     def read(self, folder: str, tables: Sequence[str]) -> tuple[Refs, Refs]:

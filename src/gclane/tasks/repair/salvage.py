@@ -76,14 +76,19 @@ def _salvage(repo: Repository, stem: str, bad_index: bool, prefix: str, scratch:
     length, size = repo.config.id_length, os.path.getsize(stem + ".pack")
     if bad_index or not has_crcs(stem):
         with open(stem + ".pack", "rb", buffering=0) as pack, repo.room_for(size):
-            unpacked = repo.git.attempt("unpack-objects", "-r", "-q", stdin=pack, env=object_env(scratch))
+            unpacked = repo.git.attempt(
+                "unpack-objects", "-r", "-q", stdin=pack, env=object_env(repo, scratch)
+            )
         if unpacked.killed or (
             may_pass(unpacked) and "alloc" not in unpacked.stderr
         ):  # a garbled size is no lack of memory
             raise failure("git unpack-objects", unpacked)
         ids = list(
             repo.git(
-                "cat-file", "--batch-all-objects", "--batch-check=%(objectname)", env=object_env(scratch)
+                "cat-file",
+                "--batch-all-objects",
+                "--batch-check=%(objectname)",
+                env=object_env(repo, scratch),
             )
         )
     else:
@@ -96,4 +101,4 @@ def _salvage(repo: Repository, stem: str, bad_index: bool, prefix: str, scratch:
                 copy.write(b"PACK\0\0\0\2" + index.count.to_bytes(4))
                 copy.seek(copy.truncate(end))
                 copy.write(tail(stem + ".idx", 2 * length)[:length])
-    return pack_objects(repo, prefix, (), ids, size, object_env(scratch)) if ids else None
+    return pack_objects(repo, prefix, (), ids, size, object_env(repo, scratch)) if ids else None

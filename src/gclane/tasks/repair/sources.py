@@ -133,7 +133,7 @@ def take(repo: Repository, source: Source, wanted: Collection[bytes]) -> int:
         source.offer(repo, wanted, scratch)
         if not listing(scratch + "/pack"):
             return 0
-        both = object_env(repo.objects, scratch)
+        both = object_env(repo, repo.objects, scratch)
         held = set(wanted) - absent(repo.git, wanted, both)
         ids = absent(repo.git, {*held, *reached_from(repo.git, held, both)}) if held else set()
         if not (staged := ids and pack_objects(repo, prefix, (), ids, 0, both)):
@@ -151,7 +151,7 @@ def reached_from(git: Git, ids: Iterable[bytes], env: Mapping[str, str] = {}) ->
 
 
 def _index(repo: Repository, pack: BinaryIO, scratch: str) -> None:
-    repo.git("index-pack", "--stdin", "--fix-thin", stdin=pack, env=object_env(scratch, repo.objects))
+    repo.git("index-pack", "--stdin", "--fix-thin", stdin=pack, env=object_env(repo, scratch, repo.objects))
 
 
 def _check_as_owner(repo: Repository) -> None:

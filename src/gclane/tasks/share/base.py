@@ -32,7 +32,7 @@ def write_base(repo: Repository, tips: Sequence[bytes], size: int) -> str:
         Path(scratch, "packed-refs").write_bytes(
             b"".join(tip[:-1] + b" refs/heads/" + tip for tip in sorted(tips))
         )
-        env = {"GIT_DIR": os.path.relpath(scratch, repo.git_dir), **object_env(repo.objects)}
+        env = {"GIT_DIR": os.path.relpath(scratch, repo.git_dir), **object_env(repo, repo.objects)}
         options = ["--all", *["--write-bitmap-index"] * repo.config.bitmaps]
 
         def write(fresh: list[str]) -> list[str]:
