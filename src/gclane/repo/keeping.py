@@ -24,9 +24,14 @@ def reason_to_keep(repo: Repository) -> Note | None:
     """Why no object may be deleted. The root is searched afresh each time."""
     if note := next(protections(repo.name, repo.survey(), repo.config, repo.policy), None):
         return note
+    return possible_loan(repo) or repo.why_cited_unknown or _cited_in_limbo(repo)
+
+
+def possible_loan(repo: Repository) -> Note | None:
+    """Why others may depend on its objects."""
     if os.path.islink(repo.objects) or os.path.islink(repo.objects + "/pack"):
         return Note("lends", f"its object folder is a link that others may share, {_KEPT}")
-    return next(_claims(search(repo), repo), None) or repo.why_cited_unknown or _cited_in_limbo(repo)
+    return next(_claims(search(repo), repo), None)
 
 
 def reason_not_to_erase(repo: Repository) -> Note | None:

@@ -4,7 +4,11 @@ import shutil
 
 import pytest
 
+from gclane import Context, GcOrder
 from gclane.repo import loans
+from gclane.tasks.gc.plan import Step, plan
+from gclane.tasks.gc.run import preview
+from gclane.tasks.inspect.task import measure
 from tests.support.repos import add_commit, backdate, count_loose, du, git, is_whole
 
 
@@ -45,6 +49,18 @@ def test_a_lender_loses_nothing(site, wiring):
     site.abandon(lender)
     assert "bob" not in site.notes(lender, full=True)["lends"]
     assert is_whole(fork, tip)
+
+
+@pytest.mark.parametrize("days", [1, 30])
+def test_a_lender_is_promised_no_date(site, days):
+    lender, _ = site.with_garbage(days)
+    borrow(site.repo("bob/fork.git", commits=0), lender / "objects")
+    assert Step.EXPIRE_CRUFT not in plan(preview(GcOrder(str(lender), full=True), site.policy))
+    assert list(site.notes(lender, full=True)) == ["lends"]
+    (part,) = (
+        part for part in measure(str(lender), Context(), site.policy).parts if part.kind == "unreachable"
+    )
+    assert "borrows" in part.note
 
 
 def test_a_repository_with_a_linked_object_folder_spares_the_other_users_objects(site):

@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from gclane.errors import JobFailure
+from gclane.repo.keeping import possible_loan
 from gclane.repo.packindex import PackIndex, read_ages
+from gclane.repo.repository import Repository
 from gclane.repo.survey import Pack
-from gclane.tasks.gc.plan import PlanInput, worthwhile_losses
+from gclane.tasks.gc.plan import PlanInput, Step, plan, worthwhile_losses
 from gclane.units import show_day
 
 
@@ -20,6 +23,12 @@ class Leaving(NamedTuple):
     @property
     def when(self) -> str:
         return f"on {self.day}" if self.is_all else f"on several days, the largest part on {self.day}"
+
+
+def with_loan(repo: Repository, state: PlanInput) -> PlanInput:
+    """Search the root for borrowers, if a report would otherwise promise that objects go."""
+    promises = not state.protections and (garbage_date(state) or Step.EXPIRE_CRUFT in plan(state))
+    return replace(state, loan=possible_loan(repo)) if promises else state
 
 
 def garbage_date(state: PlanInput) -> Leaving | None:

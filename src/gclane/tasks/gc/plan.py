@@ -65,6 +65,7 @@ class PlanInput:
     policy: GcPolicy
     now: float
     so_far: SoFar = field(default_factory=SoFar)
+    loan: Note | None = None  # only for reports; a gc that deletes searches afresh
 
     @classmethod
     def of(cls, repo: Repository, order: GcOrder) -> "PlanInput":
@@ -75,7 +76,10 @@ class PlanInput:
 
     @property
     def protections(self) -> list[Note]:
-        return list(protections(self.order.repo, self.survey, self.config, self.policy))
+        return [
+            *protections(self.order.repo, self.survey, self.config, self.policy),
+            *filter(None, [self.loan]),
+        ]
 
     @property
     def grace(self) -> float:

@@ -19,6 +19,7 @@ from gclane.repo.recovery import recover
 from gclane.repo.repository import Moved, Repository, as_failure
 from gclane.repo.tracking import trim_losses, try_noting_refs
 from gclane.tasks.gc import compact, expiry, indexes
+from gclane.tasks.gc.dates import with_loan
 from gclane.tasks.gc.garbage import measure_garbage
 from gclane.tasks.gc.needs import explain
 from gclane.tasks.gc.order import GcOrder, GcReport
@@ -51,6 +52,7 @@ def run_gc(order: GcOrder, context: Supervisor, policy: GcPolicy, keep: str | No
                     inherited = held.inherited()
                 trim_losses(repo)
                 after = Usage.of_repository(repo.git_dir)
+            state = with_loan(repo, state)
     except Moved as moved:
         # It fails if the repository was deleted, or has left the root.
         with suppress(JobFailure), open_repository(name_of(moved.git_dir), policy) as repo:
@@ -82,7 +84,7 @@ def _clean_forks(lock: os.stat_result, root: str, policy: GcPolicy, context: Sup
 def preview(order: GcOrder, policy: GcPolicy) -> PlanInput:
     """What a gc would start from, for `plan` and `explain`. Writes nothing."""
     with open_repository(order.repo, policy) as repo:
-        return PlanInput.of(repo, order)
+        return with_loan(repo, PlanInput.of(repo, order))
 
 
 def _act(repo: Repository, held: locks.Locks, state: PlanInput, done: list[Step]) -> PlanInput:

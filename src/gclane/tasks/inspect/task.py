@@ -21,7 +21,7 @@ from gclane.repo.reach import reached_bytes
 from gclane.repo.repository import Repository
 from gclane.repo.survey import Pack
 from gclane.repo.tracking import try_noting_refs
-from gclane.tasks.gc.dates import garbage_date, limbo_date
+from gclane.tasks.gc.dates import garbage_date, limbo_date, with_loan
 from gclane.tasks.gc.order import GcOrder
 from gclane.tasks.gc.plan import PlanInput
 from gclane.tasks.inspect.largest import LargeFile, largest_files
@@ -70,7 +70,7 @@ def measure(name: str, context: Supervisor, policy: GcPolicy) -> Breakdown:
     with open_repository(name, policy, context) as repo:
         repo.begin("measure")
         try_noting_refs(repo)
-        state = PlanInput.of(repo, GcOrder(name))
+        state = with_loan(repo, PlanInput.of(repo, GcOrder(name)))
         total = Usage.of_repository(repo.git_dir).total
         parts = [*_object_parts(repo, state), *_file_parts(repo, state)]
         holders = [(label, roots, list[bytes]()) for _, label, roots in _holders(repo)]
