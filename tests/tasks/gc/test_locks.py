@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gclane.errors import ErrorCode
+from gclane.errors import ErrorCode, JobFailure
 from gclane.queue.kind import Cancelled, Context
 from gclane.repo import locks
 from tests.support.repos import add_commit, backdate, count_loose, git, gits_files, is_whole
@@ -50,6 +50,25 @@ def test_a_live_holder_is_named_and_left_alone(site, name, text, hours):
     failure = site.failure(repo)
     assert failure.code is ErrorCode.BUSY and (text.split() or [name])[0] in str(failure)
     assert gits_files(repo) == before and lock.read_text() == text
+
+
+def test_a_gc_that_waited_for_gits_maintenance_works_from_what_that_left(site, monkeypatch):
+    repo, create = site.repo(), locks._create
+    git(repo, "repack", "-dq")
+    add_commit(repo)
+    lock = leave(repo / "objects/maintenance.lock")
+
+    def ending_once_met(path, if_taken):
+        try:
+            return create(path, if_taken)
+        except JobFailure:
+            git(repo, "repack", "-adq")
+            lock.unlink()
+            raise
+
+    monkeypatch.setattr(locks, "_create", ending_once_met)
+    monkeypatch.setattr(locks, "BRIEF_SECONDS", 60)
+    assert "repack-full" in site.gc(repo, full=True).steps
 
 
 def test_an_old_maintenance_lock_that_is_still_open_is_live(site):

@@ -47,8 +47,8 @@ def run_gc(order: GcOrder, context: Supervisor, policy: GcPolicy, keep: str | No
             if plan(state) or state.survey.gc_locked:
                 with repo.locked() as held:
                     steps += [Step.CLEAR_DEBRIS] if held.cleared else []
-                    state = state.refreshed(repo) if held.cleared or state.survey.limbo else state
-                    state = _act(repo, held, state, steps)
+                    # Surveyed again, since whoever had the locks before may have moved files.
+                    state = _act(repo, held, state.refreshed(repo), steps)
                     inherited = held.inherited()
                 trim_losses(repo)
                 after = Usage.of_repository(repo.git_dir)
