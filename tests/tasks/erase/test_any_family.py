@@ -22,6 +22,7 @@ class Family:
         self.origin = make_repo(site.home / "origin.git", commits=0, options=options)
         self.repos, self.commits = [site.repo(commits=0, options=options)], []
         self.secret = git(self.origin, "hash-object", "-w", "--stdin", stdin=SECRET)
+        turn_gits_gc_off(self.repos[0])
         self._send(self.repos[0], "refs/heads/main", self._commit(chance.randbytes(200_000)))
         self._send(self.repos[0], BRANCHES[0], self._commit(SECRET))
 
@@ -46,6 +47,7 @@ class Family:
             self.repos.append(fork := self.site.root / f"forks/{len(self.repos)}.git")
             how = self.chance.choice(("--local", "--shared", "--no-local"))
             git(repo, "clone", "-q", "--mirror", "--template=", how, ".", fork)
+            turn_gits_gc_off(fork)
 
     def repack(self, repo):
         git(repo, "repack", "-dql", *self.chance.choice(([], ["--cruft"], ["--write-midx"])))
@@ -62,6 +64,12 @@ class Family:
         if self.chance.random() < 0.5:
             backdate(repo, 20)
         self.job("gc", repo=str(repo), full=self.chance.random() < 0.7)
+
+    def expire(self, repo):
+        for ref in BRANCHES:
+            git(repo, "update-ref", "-d", ref)
+        backdate(repo, 20)
+        self.job("gc", repo=str(repo), full=True)
 
     def share(self, repo):
         self.job("share")
@@ -93,6 +101,10 @@ class Family:
         git(self.origin, "push", "--force", repo, f"{commit}:{ref}")
 
 
+def turn_gits_gc_off(repo):
+    git(repo, "config", "receive.autogc", "false")
+
+
 def objects_of(repo):
     """With those that it borrows, and those in its limbo."""
     found = set(git(repo, "cat-file", "--batch-all-objects", "--batch-check=%(objectname)").split())
@@ -111,6 +123,8 @@ def test_the_secret_and_what_leads_to_it_go_and_all_else_stays(site, seed):
     family = Family(site, random.Random(seed))
     for _ in range(DEEDS):
         family.act()
+    for repo in family.repos[seed % 2 :: 2]:
+        family.expire(repo)
     leading, kept = family.leading(), {}
     holders = {each["repo"]: each["refs"] for each in family.job("find", ids=[family.secret])["found"]}
     for repo in family.repos:

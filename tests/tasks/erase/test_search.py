@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.repos import git, is_whole
+from gclane.tasks.erase import copies
+from tests.support.repos import add_commit, backdate, git, is_whole
 from tests.tasks.erase.conftest import SECRET
 
 
@@ -77,3 +78,20 @@ def test_a_submodules_entry_does_not_hold_a_commit_and_its_files_are_said_to_sta
     erased = site.run("erase", leak.commit, "--yes")
     assert erased.returncode == 0 and "files of a commit" in erased.stdout
     assert list(found(site, leak.blob)) == ["alice/app.git"]
+
+
+def test_a_repack_during_the_search_does_not_hide_it(leak, monkeypatch):
+    git(leak.repo, "repack", "-adq")
+    add_commit(leak.repo)
+    backdate(leak.repo, 1)
+    listing, repacks = copies.listing, []
+
+    def repacking_after(folder):
+        entries = listing(folder)
+        if folder.endswith("/pack") and not repacks:
+            repacks.append(git(leak.repo, "repack", "-adq"))
+        return entries
+
+    monkeypatch.setattr(copies, "listing", repacking_after)
+    (copy,) = copies.copies_in(str(leak.repo), {bytes.fromhex(leak.blob)}, None)
+    assert repacks and (leak.repo / copy.file).exists()

@@ -1,6 +1,7 @@
 """The files of one Git folder that hold some objects, whether or not Git can see them."""
 
 import hashlib
+import os
 import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
@@ -12,6 +13,9 @@ from gclane.repo.packindex import HASHES, PackIndex
 from gclane.repo.record import RECORD
 from gclane.repo.survey import FAN_OUTS, LIMBO
 from gclane.units import MIB
+
+# Git's own repack can move an object to where a reading has been already. It is seldom met twice.
+READINGS = 4
 
 
 class Copy(NamedTuple):
@@ -30,8 +34,23 @@ class Copy(NamedTuple):
 Indexer = Callable[[str], PackIndex]
 
 
-def copies_in(git_dir: str, ids: Collection[bytes], index: Indexer) -> Iterator[Copy]:
+def copies_in(git_dir: str, ids: Collection[bytes], index: Indexer) -> list[Copy]:
     """Starts no Git, unless a pack has no usable index."""
+    for _ in range(READINGS):
+        before = _packs_changed(git_dir)
+        copies = list(_read_folders(git_dir, ids, index))
+        if _packs_changed(git_dir) == before:
+            return copies
+    return [*copies, Copy("objects/pack", "pack", frozenset(), "its packs keep changing")]
+
+
+def _packs_changed(git_dir: str) -> int:
+    with suppress(OSError):  # reading it says why
+        return os.stat(git_dir + "/objects/pack").st_mtime_ns
+    return 0
+
+
+def _read_folders(git_dir: str, ids: Collection[bytes], index: Indexer) -> Iterator[Copy]:
     pending = ["objects", LIMBO, RECORD]
     for folder in pending:
         try:
