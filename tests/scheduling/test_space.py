@@ -101,9 +101,9 @@ def full_disk(site):
     ).returncode:
         lacking("the right to mount a tmpfs")
 
-    def fill():
+    def fill(free_share=0.05):
         disk = shutil.disk_usage(site.root)
-        (site.root / "filler").write_bytes(bytes(disk.free - disk.total // 20))
+        (site.root / "filler").write_bytes(bytes(disk.free - int(disk.total * free_share)))
 
     yield fill
     site.close()
@@ -138,3 +138,20 @@ def test_sharing_frees_a_full_disk(site, full_disk):
         git(site.root, "clone", "-q", "--bare", "--no-local", parent, f"forks/{number}.git")
     full_disk()
     assert site.json("share")[0]["report"]["bytes_reclaimed"] > 7.9 * MB
+
+
+def test_with_no_byte_free_a_check_still_answers_and_the_rest_say_why_they_cannot(site, full_disk):
+    add_commit(repo := site.repo(), size=MB)
+    git(repo, "repack", "-adq")
+    git(site.root, "clone", "-q", "--bare", "--no-local", repo, "bob/fork.git")
+    add_commit(repo, "topic")
+    site.run("lost", "alice/app")
+    git(repo, "update-ref", "-d", "refs/heads/topic")
+    site.run("lost", "alice/app")
+    full_disk(0)
+    checked = site.run("check")
+    assert checked.returncode == 0 and "could not be recorded" in checked.stdout
+    assert not list(site.root.rglob("*.new"))
+    assert "nothing was shared" in site.run("share").stdout
+    assert "nothing could be done" in site.run("gc", "bob/fork").stdout
+    assert site.json("restore", "alice/app", "--ref", "topic")[0]["error_code"] == "no-space"

@@ -38,7 +38,12 @@ _OVERRIDES = {
 NO_GRAPH = {"core.commitGraph": "false"}  # a commit-graph can vouch for a commit that is gone
 # Causes that pass. Git often goes on to call an object corrupt, so they are looked for in all that it said.
 _PASSING = (
-    (ErrorCode.NO_SPACE, r"No space left|Out of diskspace|quota exceeded", "Free some space and ask again."),
+    # Of a ref that it cannot write, Git does not say why.
+    (
+        ErrorCode.NO_SPACE,
+        r"No space left|Out of diskspace|quota exceeded|couldn't write '",
+        "Free some space and ask again.",
+    ),
     (ErrorCode.CRASHED, r"Permission denied|Read-only", "Check who owns its files; gclane doctor tells."),
     (
         ErrorCode.CRASHED,

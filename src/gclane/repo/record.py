@@ -161,9 +161,13 @@ def replace_file(git_dir: str, file: str, content: bytes | None, old: bytes, *, 
 
 def _draft(git_dir: str, name: str, content: bytes, sync: bool = True) -> str:
     remove(draft := f"{git_dir}/{RECORD}/{name}.new")
-    with open(draft, "xb") as file:
-        file.write(content)
-        file.flush()
-        if sync:
-            os.fsync(file)
+    try:
+        with open(draft, "xb") as file:
+            file.write(content)
+            file.flush()
+            if sync:
+                os.fsync(file)
+    except OSError:  # on a full disk, it would hold the last blocks
+        remove(draft)
+        raise
     return draft

@@ -121,7 +121,8 @@ class Repository:
         if size > spare:
             raise JobFailure(
                 ErrorCode.NO_SPACE,
-                f"It needs about {show_size(size)}, and {show_size(spare)} can be spared.",
+                f"It needs about {show_size(size)}, and {show_size(spare)} can be spared. "
+                "Free some space and ask again.",
             )
         self._floor = self.free() - spare
         try:
@@ -197,5 +198,7 @@ def as_failure(error: OSError | JobFailure) -> JobFailure:
     cause = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return JobFailure(ErrorCode.NO_SPACE, f"{cause} Free some space and ask again.")
+    if isinstance(error, FileNotFoundError) and "/objects/pack/pack-" in str(error.filename):
+        return JobFailure(ErrorCode.BUSY, f"{cause} Git's own gc has probably just repacked it. Ask again.")
     remedy = " Check who owns its files; gclane doctor tells." if isinstance(error, PermissionError) else ""
     return JobFailure(ErrorCode.CRASHED, cause + remedy)

@@ -1,6 +1,9 @@
 import os
 import time
 
+import pytest
+
+from gclane.errors import ErrorCode, JobFailure
 from gclane.queue.kind import Context
 from gclane.tasks.inspect.task import measure
 from gclane.units import DAY, show_day
@@ -62,3 +65,12 @@ def test_limbo_is_a_part(site):
 
 def test_an_empty_repository_is_all_other(site):
     assert parts_of(site, site.repo(commits=0)) == []
+
+
+def test_a_repack_by_git_meanwhile_is_said_to_be_the_cause(site):
+    site.packed_branch(repo := site.repo())
+    add_commit(repo)
+    site.intercept("--format=%(refname)", before="$git repack -adq")
+    with pytest.raises(JobFailure, match="just repacked") as raised:
+        measure(str(repo), Context(), site.policy)
+    assert raised.value.code is ErrorCode.BUSY

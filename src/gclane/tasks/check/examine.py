@@ -54,10 +54,10 @@ def examine(
     try:
         write_health(repo.git_dir, Health(time.time(), tuple(found.damage[:MOST_LISTED])))
     except OSError as error:
-        if not found.damage:  # damage is reported all the same
-            raise JobFailure(
-                as_failure(error).code, f"It is sound, but that cannot be recorded: {as_failure(error)}"
-            ) from None
+        cause = as_failure(error)
+        if not found.damage and read_health(repo.git_dir).damage:
+            raise JobFailure(cause.code, f"It is sound, but stays marked as damaged: {cause}") from None
+        repo.note("unrecorded", f"the result could not be recorded: {cause}")
     return found
 
 

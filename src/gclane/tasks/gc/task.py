@@ -43,9 +43,10 @@ class GcTask(Task[GcOrder, GcReport]):
 
     @staticmethod
     def summary(report: GcReport) -> str:
-        return (
-            reclaimed(report.bytes_reclaimed) if report.steps or report.bytes_reclaimed else "nothing to do"
-        )
+        if report.steps or report.bytes_reclaimed:
+            return reclaimed(report.bytes_reclaimed)
+        skipped = any(note.code in ("no-space", "locked") for note in report.notes)
+        return "nothing could be done" if skipped else "nothing to do"
 
     @staticmethod
     def tags(order: GcOrder) -> list[str]:

@@ -64,7 +64,7 @@ class Share(Task[ShareOrder, ShareReport]):
     @staticmethod
     def summary(report: ShareReport) -> str:
         if not report.families:
-            return "no family has anything to save"
+            return "nothing was shared" if report.notes else "no family has anything to save"
         size = sum(family.saving for family in report.families)
         count = plural(len(report.families), "family")
         return f"{count}: " + (f"would save about {show_size(size)}" if report.dry_run else reclaimed(size))
