@@ -6,10 +6,11 @@ import re
 import select
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol, cast
 
@@ -91,6 +92,12 @@ class Launcher:
                 except _Starved:
                     self.starved = True
                     self.after_starving()
+
+    def run_python(self, script: Path, *arguments: str, stdin: Iterable[bytes]) -> Finished:
+        """As gclane's own user, since the folder's owner may not be able to read this Python."""
+        with acting_as(None):
+            launcher = replace(self, owner=Owner(os.geteuid(), os.getegid(), 0o077))
+            return launcher.run([sys.executable, "-I", "-S", str(script), *arguments], stdin)
 
     def _attempt(
         self, command: Sequence[str], stdin: BinaryIO, stdout: BinaryIO, idle: bool, env: Mapping[str, str]

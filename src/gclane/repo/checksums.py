@@ -2,15 +2,13 @@
 
 import os
 import re
-import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from gclane.errors import ErrorCode, JobFailure
 from gclane.fs import head, listing
 from gclane.git.command import failure, without_advice
-from gclane.git.owner import Owner, acting_as
+from gclane.git.owner import Owner
 from gclane.repo.packindex import HASHES
 from gclane.repo.repository import Repository
 from gclane.repo.survey import FAN_OUTS, LOOSE_NAME
@@ -58,11 +56,9 @@ def loose_id(file: str) -> bytes:
 
 
 def _verifier(repo: Repository, mode: str, paths: Iterable[str]) -> Iterable[bytes]:
-    owner, program = Owner.of(repo.git_dir), str(Path(__file__).with_name("verifier.py"))
-    command = [sys.executable, "-I", "-S", program, *map(str, owner[:2]), HASHES[repo.config.id_length], mode]
-    with acting_as(None):
-        launcher = replace(repo.launcher, owner=Owner(os.geteuid(), os.getegid(), owner.umask))
-        finished = launcher.run(command, (os.fsencode(path) + b"\0" for path in paths))
+    arguments = (*map(str, Owner.of(repo.git_dir)[:2]), HASHES[repo.config.id_length], mode)
+    lines = (os.fsencode(path) + b"\0" for path in paths)
+    finished = repo.launcher.run_python(Path(__file__).with_name("verifier.py"), *arguments, stdin=lines)
     if finished.status != 0:  # it could not read, which says nothing of what is there
         raise JobFailure(ErrorCode.CRASHED, without_advice(failure("Reading the files", finished)))
     return finished.stdout

@@ -2,12 +2,10 @@
 
 import os
 import time
-from bisect import bisect
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from itertools import accumulate
+from pathlib import Path
 
-from gclane.git.command import NO_GRAPH
+from gclane.git.command import NO_GRAPH, failure
 from gclane.repo.packs import remove_pack
 from gclane.repo.repository import Repository
 from gclane.repo.survey import packs_in
@@ -15,10 +13,6 @@ from gclane.units import MIB, show_size
 
 # Below this, the most that could be won is not worth a walk of the history.
 SMALLEST = MIB
-# Paths in the sample, and the newest versions of each. With a few hundred objects it takes under a second.
-PATHS, VERSIONS = 24, 40
-# Past this many stored bytes, no more versions are added to the sample.
-SAMPLE_BYTES = 32 * MIB
 # Computing afresh takes many times as long as a repack, so it has to win a fifth.
 WORTHWHILE = 0.8
 
@@ -31,23 +25,10 @@ def fresh_deltas_win(repo: Repository, revisions: Sequence[str], stdin: Iterable
     listed = repo.git(
         "cat-file", "--buffer", "--batch-check=%(objectsize:disk) %(objectname) %(rest)", stdin=walk
     )
-    by_path = Counter[bytes]()
-    for size, _, path in (line.split(b" ", 2) for line in listed):
-        by_path[path] += int(size)
-    # Each byte is as likely to be picked as any other.
-    paths, total = list(by_path), by_path.total()
-    ends = list(accumulate(by_path.values()))
-    left = {
-        paths[bisect(ends, total * (2 * pick + 1) // (2 * PATHS))]: VERSIONS
-        for pick in range(PATHS if total else 0)
-    }
-    listed.seek(0)
-    stored, sample = 0, []
-    for size, id, path in (line.split(b" ", 2) for line in listed):
-        if left.get(path) and stored < SAMPLE_BYTES:
-            left[path] -= 1
-            stored += int(size)
-            sample.append(id + b" " + path[-200:])
+    if (picked := repo.launcher.run_python(Path(__file__).with_name("sample.py"), stdin=listed)).status:
+        raise failure("Sampling the objects", picked)
+    sizes, *sample = picked.stdout
+    total, stored = map(int, sizes.split())
     fresh = repo.git(
         "pack-objects", "--stdout", "-q", "--delta-base-offset", "--no-reuse-delta", stdin=sample
     )
