@@ -98,7 +98,8 @@ def assert_nothing_lost(everybody):
     for users in everybody:
         for repo, acknowledged in users.acknowledged.items():
             # A ref that landed on limbo while its gc was killed is the server's to heal, unasked.
-            eventually(lambda r=repo: not (r / "gclane-limbo").exists() or is_sound(r), patience=20)
+            with suppress(AssertionError):  # the fsck below then fails, and says why
+                eventually(lambda r=repo: not (r / "gclane-limbo").exists() or is_sound(r), patience=20)
             git(repo, "fsck", "--full", "--no-dangling")
             assert refs_of(repo) == acknowledged
 

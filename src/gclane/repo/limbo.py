@@ -119,6 +119,8 @@ def refs_are_whole(repo: Repository, *, thorough: bool) -> bool:
     listed_at = modified(repo.limbo)  # by the clock that dates the refs
     # Listed before the walk and handed to it, so that a ref which moves meanwhile is not vouched for.
     walk = repo.git.attempt("rev-list", "--no-walk", "--all", "--", idle=False, config=NO_GRAPH)
+    if _reflogs_need_limbo(repo):  # after the listing, so that a ref which has moved on is in its log
+        return False
     if walk.status == 0 and (thorough or os.path.exists(path)):
         tips = list(walk.stdout)
         excluded = (b"^" + tip for tip in known.splitlines(keepends=True))
@@ -130,6 +132,19 @@ def refs_are_whole(repo: Repository, *, thorough: bool) -> bool:
     if thorough and walk.status == 0:
         remove(f"{repo.limbo}/{UNCHECKED}")
     return walk.status == 0
+
+
+def _reflogs_need_limbo(repo: Repository) -> bool:
+    """Git's walks only warn of a reflog entry whose commit is missing."""
+    if not any(os.path.isdir(f"{repo.git_dir}/{name}") for name in ("logs", "reftable", "worktrees")):
+        return False
+    command = ("rev-list", "--no-walk", "--reflog", "--stdin", "--")
+    without = repo.git.attempt(*command, idle=False, config=NO_GRAPH)
+    if not without.stderr:
+        return False
+    with readable(repo) as env:
+        with_limbo = repo.git.attempt(*command, idle=False, config=NO_GRAPH, env=env)
+    return not set(with_limbo.stdout) <= set(without.stdout)
 
 
 def _record(path: str, tips: list[bytes], listed_at: float) -> None:

@@ -8,8 +8,10 @@ from dataclasses import replace
 import pytest
 
 from gclane.errors import ErrorCode, JobFailure
+from gclane.hosts.opening import open_repository
 from gclane.queue.kind import Context
 from gclane.repo import locks
+from gclane.repo.recovery import recover
 from gclane.repo.survey import LIMBO, LOOKED, UNCHECKED
 from gclane.tasks.gc import expiry
 from gclane.tasks.restore.task import Restored
@@ -335,3 +337,24 @@ def test_a_clock_that_jumps_ahead_takes_an_object_through_the_grace_or_limbo_but
         assert "in-limbo" in site.notes(repo, full=True)
     monkeypatch.setattr(time, "time", real)
     assert site.restore(repo).tips == (tip,)
+
+
+def test_a_ref_that_lands_on_limbo_and_moves_on_leaves_no_broken_reflog(site):
+    repo, tip = site.in_limbo()
+    main = git(repo, "rev-parse", "main")
+    (log := repo / "logs/refs/heads/main").parent.mkdir(parents=True)
+    who = f"Test <test@example.invalid> {int(time.time())} +0000"
+    log.write_text(f"{main} {tip} {who}\tpush\n{tip} {main} {who}\tpush\n")
+    with open_repository(str(repo), site.policy) as opened:
+        recover(opened)
+    git(repo, "fsck", "--full", "--no-dangling")
+
+
+def test_a_reflog_whose_commit_is_nowhere_does_not_bring_limbo_back(site):
+    repo, tip = site.in_limbo()
+    (log := repo / "logs/refs/heads/main").parent.mkdir(parents=True)
+    main, who = git(repo, "rev-parse", "main"), f"Test <test@example.invalid> {int(time.time())} +0000"
+    log.write_text(f"{'1' * len(main)} {main} {who}\tpush\n")
+    with open_repository(str(repo), site.policy) as opened:
+        recover(opened)
+    assert not is_whole(repo, tip)
