@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
-KILLS ?= 1000
+KILLS ?= 2000
+BOXES ?= 300
 # Tests spend half their time waiting for servers and timeouts.
 WORKERS ?= $(shell echo $$((2 * $$(nproc))))
 
@@ -23,7 +24,7 @@ bench: .venv/.tools
 	$(BIN)/python -m benchmarks $(ARGS)
 
 torture: .venv/.tools
-	GCLANE_TEST_KILLS=$(KILLS) $(BIN)/pytest -s tests/torture
+	GCLANE_TEST_BOXES=$(BOXES) GCLANE_TEST_KILLS=$(KILLS) $(BIN)/pytest -n $(WORKERS) -rP tests/model tests/torture
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gclane needs Python 3.11 or newer. Name one: make PYTHON=python3.11")'

@@ -1,7 +1,6 @@
 """The parts of gclane, put together for one root. Nothing runs until an App is entered."""
 
 import logging
-import shlex
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Self
@@ -17,7 +16,7 @@ from gclane.hosts.lockouts import Lockouts
 from gclane.monitoring.webhook import Webhook
 from gclane.queue.boxlock import BoxLock
 from gclane.queue.job import JobState
-from gclane.repo.record import MOST_LISTED
+from gclane.scheduling.alerts import catalogue_alerts
 from gclane.scheduling.catalogue import Catalogue
 from gclane.settings import Settings
 from gclane.state import state_folder
@@ -26,7 +25,6 @@ from gclane.tasks.history import History
 from gclane.tasks.purge import Purge
 from gclane.tasks.registry import TASKS, box_locked_kinds
 from gclane.tasks.task import AnyJob, TaskEnv
-from gclane.units import show_day
 
 log = logging.getLogger("gclane.jobs")
 
@@ -63,12 +61,7 @@ class App:
             task.queue.start()
 
     def alerts(self) -> list[Note]:
-        alerts = [Note("unreadable", f"{why}.") for why in self.catalogue.unreadable[:MOST_LISTED]]
-        for name, event in list(self.catalogue.mass_losses().items())[:MOST_LISTED]:
-            lost = f"{name} lost {event.lost:,} of its {event.refs_before:,} refs on {show_day(event.at)}."
-            undo = f"gclane restore {shlex.quote(name)} --event {event.number} brings them back."
-            alerts.append(Note("refs-lost", f"{lost} {undo}"))
-        return alerts
+        return catalogue_alerts(self.catalogue, self.settings)
 
     def __enter__(self) -> Self:
         self.start()

@@ -21,6 +21,7 @@ from gclane.scheduling.space import Space
 from gclane.schemas import NAMED_ROUTES, Page, RepoPlan, RepoSort, RepoSummary
 from gclane.state import short_path
 from gclane.tasks.check.task import CheckOrder, CheckReport
+from gclane.tasks.detach import DetachOrder, DetachReport
 from gclane.tasks.erase.find import FindOrder, FindReport
 from gclane.tasks.erase.task import EraseOrder, EraseReport
 from gclane.tasks.gc.order import GcOrder, GcReport
@@ -114,8 +115,8 @@ class Client:
     def lanes(self, all_kinds: bool = False) -> list[LaneStatus]:
         return _parse(list[LaneStatus], self._get("lanes", all_kinds=all_kinds))
 
-    def alerts(self) -> list[Note]:
-        return _parse(list[Note], self._get("alerts"))
+    def alerts(self, repo: str | None = None) -> list[Note]:
+        return _parse(list[Note], self._get("alerts", repo=repo))
 
     def repos(
         self, *, search: str = "", sort: RepoSort = "name", limit: int = 100, offset: int = 0
@@ -130,6 +131,9 @@ class Client:
     def share(self, *repos: str, dry_run: bool = False) -> Job[ShareOrder, ShareReport]:
         """The families of these repositories, or all."""
         return self.submit("share", repos=repos, dry_run=dry_run)
+
+    def detach(self, repo: str) -> Job[DetachOrder, DetachReport]:
+        return self.submit("detach", repo=repo)
 
     def scan(self, *, everything: bool = False, recover: bool = False) -> list[str]:
         return list(self._post("repos/scan", everything=everything, recover=recover or None))
@@ -147,6 +151,9 @@ class Client:
     def lost(self, repo: str | None = None, *, limit: int = 100, offset: int = 0) -> Page[LostWork]:
         return _parse(Page[LostWork], self._get("lost", repo=repo, limit=limit, offset=offset))
 
+    def accept_loss(self, repo: str) -> bool:
+        return bool(self._post("lost/accept", repo=repo))
+
     def restore_ref(
         self, repo: str, ref: str, *, commit: str | None = None, new_name: str | None = None
     ) -> Job[RestoreOrder, Restored]:
@@ -161,18 +168,27 @@ class Client:
     def check(self, repo: str, *, full: bool = False) -> Job[CheckOrder, CheckReport]:
         return self.submit("check", repo=repo, full=full)
 
-    def repair(self, repo: str, *, source: str | None = None) -> Job[RepairOrder, RepairReport]:
+    def repair(
+        self, repo: str, *, source: str | None = None, accept_loss: bool = False
+    ) -> Job[RepairOrder, RepairReport]:
         """`source` is the absolute path of a clone or a bundle on the server's box."""
-        return self.submit("repair", repo=repo, source=source)
+        return self.submit("repair", repo=repo, source=source, accept_loss=accept_loss)
 
     def find(self, *ids: str) -> Job[FindOrder, FindReport]:
         return self.submit("find", ids=ids)
 
     def erase(
-        self, *ids: str, confirm: str | None = None, dry_run: bool = False, drop_refs: bool = False
+        self,
+        *ids: str,
+        confirm: str | None = None,
+        dry_run: bool = False,
+        drop_refs: bool = False,
+        fingerprint: str | None = None,
     ) -> Job[EraseOrder, EraseReport]:
         """Unless it is a dry run, `confirm` must be "erase"."""
-        return self.submit("erase", ids=ids, confirm=confirm, dry_run=dry_run, drop_refs=drop_refs)
+        return self.submit(
+            "erase", ids=ids, confirm=confirm, dry_run=dry_run, drop_refs=drop_refs, fingerprint=fingerprint
+        )
 
     def purge_preview(self, account: str) -> PurgePreview:
         return _parse(PurgePreview, self._get("accounts/purge", account=account))

@@ -44,6 +44,8 @@ class RepoSummary:
     checked_at: datetime | None = None
     shared: int = 0  # the part of its size that is hard-linked from elsewhere
     freed_later: int = 0  # in grace or in limbo
+    refs_missing: bool = False  # it loses no object until they are restored, or the loss is accepted
+    borrows: bool = False  # through alternates
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,11 @@ from typing import Generic, NamedTuple, TypeVar
 
 from inotify_simple import INotify, flags
 
+from gclane.fs import is_within
+
 Tag = TypeVar("Tag")
+
+MOUNT_TABLE = "/proc/self/mountinfo"
 # File systems that only this kernel writes to. On others, such as NFS and FUSE, changes come unannounced.
 _LOCAL = frozenset({"bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"})
 _NAMES = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO | flags.MOVE_SELF | flags.ONLYDIR
@@ -31,13 +35,19 @@ class Change(NamedTuple, Generic[Tag]):
 class Watch(Generic[Tag]):
     """Every method raises OSError once changes may have been missed."""
 
-    def __init__(self) -> None:
+    def __init__(self, top: str) -> None:
+        """The folders will be at or below `top`, where a new mount would hide them from inotify."""
         try:
             self._inotify = INotify()
         except OSError as error:
             raise OSError(error.errno, "fs.inotify.max_user_instances is too low") from None
-        self._tags, self._mounts = dict[int, Tag](), mounts()
-        self.close = self._inotify.close
+        self._mount_table = open(MOUNT_TABLE, "rb", buffering=0)  # noqa: SIM115 (closed with the watch)
+        self._top, self._tags, self._mounts = top, dict[int, Tag](), mounts()
+        self._mounted, self._remounted = _mounts_around(top), False
+
+    def close(self) -> None:
+        self._inotify.close()
+        self._mount_table.close()
 
     def add(self, folder: str, tag: Tag, *, writes: bool = False, touches: bool = False) -> None:
         """Report names that come and go, and also `writes` and `touches` if asked. It need not exist."""
@@ -64,10 +74,18 @@ class Watch(Generic[Tag]):
         """Whether there are changes to read, now or within that time."""
         poll = select.poll()
         poll.register(self._inotify, select.POLLIN)
-        return bool(poll.poll(1000 * seconds))
+        poll.register(
+            self._mount_table, select.POLLPRI
+        )  # it tells of each change once; see proc_pid_mounts(5)
+        ready = dict(poll.poll(1000 * seconds))
+        if self._mount_table.fileno() in ready:
+            self._remounted |= _mounts_around(self._top) != self._mounted
+        return self._remounted or self._inotify.fileno() in ready
 
     def changes(self) -> Iterator[Change[Tag]]:
         """All up to now: the kernel queues an event before the call that caused it returns."""
+        if self.wait(0) and self._remounted:
+            raise OSError(errno.ESTALE, "a file system was mounted or unmounted there")
         for event in self._inotify.read(timeout=0):
             if event.mask & flags.Q_OVERFLOW:
                 raise OSError(errno.EOVERFLOW, "more changes came at once than fs.inotify.max_queued_events")
@@ -92,10 +110,16 @@ def max_watches() -> int:
 
 def mounts() -> dict[str, str]:
     """The type of file system at each mount point."""
-    rows = (line.split(b" ") for line in Path("/proc/self/mountinfo").read_bytes().split(b"\n")[:-1])
-    return {
-        os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), row[4])): os.fsdecode(
-            row[row.index(b"-", 6) + 1]
-        )
-        for row in rows
-    }
+    return {point: kind for _, point, kind in _mount_rows()}
+
+
+def _mounts_around(folder: str) -> list[tuple[bytes, str, str]]:
+    return [row for row in _mount_rows() if is_within(folder, row[1]) or is_within(row[1], folder)]
+
+
+def _mount_rows() -> Iterator[tuple[bytes, str, str]]:
+    """Each mount's id, mount point and type."""
+    for line in Path(MOUNT_TABLE).read_bytes().split(b"\n")[:-1]:
+        row = line.split(b" ")
+        point = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), row[4])
+        yield row[0], os.fsdecode(point), os.fsdecode(row[row.index(b"-", 6) + 1])

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from gclane import Context, GcOrder, GcPolicy, gc_one
+from gclane.hosts import opening
 from gclane.hosts.gitea.api import GiteaApi
 from gclane.tasks.inspect.task import measure
 from tests.support.clock import pass_days
@@ -107,10 +108,11 @@ def test_with_gitea_away_only_a_repository_with_pull_requests_keeps_all(gitea, p
     assert is_whole(project.folder, junk)
 
 
-def test_a_cited_head_that_is_in_limbo_already_comes_back(site, gitea, project):
+def test_a_cited_head_that_is_in_limbo_already_comes_back(site, gitea, project, monkeypatch):
     old = project.push("topic")
     project.force_push(project.pull("topic"), "topic")
     project.api("DELETE", "/branches/topic")
+    monkeypatch.setattr(opening, "_has_pull_requests", lambda repo: False)  # as earlier releases had it
     expire(project, policy_of(gitea, gitea_url=None))
     assert not is_whole(project.folder, old)
     backdate(project.folder, 60)

@@ -19,9 +19,9 @@ GIT_COMMAND = [GIT, *(word for key, value in SETTINGS.items() for word in ("-c",
 GIT_ENV = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 
-def try_git(folder, *arguments, stdin=b""):
+def try_git(folder, *arguments, stdin=b"", env=None):
     return subprocess.run(
-        [*GIT_COMMAND, *arguments], cwd=folder, input=stdin, env=GIT_ENV, capture_output=True
+        [*GIT_COMMAND, *arguments], cwd=folder, input=stdin, env=GIT_ENV | (env or {}), capture_output=True
     )
 
 
@@ -80,3 +80,9 @@ def make_needy(repo, refs=300):
 def gits_files(folder):
     """All below a folder but gclane's record."""
     return {path for path in folder.rglob("*") if "gclane" not in path.relative_to(folder).parts}
+
+
+def turn_gits_gc_off(repo):
+    for key, value in {"receive.autogc": "false", "gc.auto": "0", "maintenance.auto": "false"}.items():
+        git(repo, "config", key, value)
+    return repo

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.repos import GIT, git, try_git
+from tests.support.repos import GIT, git, is_whole, try_git
 from tests.support.waiting import eventually
 from tests.torture.traffic import Revivers, Sharers, Users, refs_of
 
@@ -98,14 +98,35 @@ def assert_nothing_lost(everybody):
     for users in everybody:
         for repo, acknowledged in users.acknowledged.items():
             # A ref that landed on limbo while its gc was killed is the server's to heal, unasked.
-            with suppress(AssertionError):  # the fsck below then fails, and says why
-                eventually(lambda r=repo: not (r / "gclane-limbo").exists() or is_sound(r), patience=20)
-            git(repo, "fsck", "--full", "--no-dangling")
+            give_up = time.monotonic() + 20
+            while True:
+                had_limbo = (repo / "gclane-limbo").exists()
+                if (fsck := try_git(repo, "fsck", "--full", "--no-dangling")).returncode == 0:
+                    break
+                assert had_limbo and time.monotonic() < give_up, (repo, fsck.stdout, fsck.stderr)
             assert refs_of(repo) == acknowledged
 
 
-def is_sound(repo):
-    return try_git(repo, "fsck", "--full", "--no-dangling").returncode == 0
+def assert_an_incomplete_fork_is_healed(server, users):
+    """Unless its parent has let the objects expire meanwhile, which here takes only seconds."""
+    if not users.fork_is_incomplete:
+        return
+    users.fork_is_incomplete, refs = False, refs_of(users.fork)
+    job = server.wait(server.press(str(users.fork)))
+    if job["state"] == "done" or all(is_whole(users.repo, tip) for tip in refs.values()):
+        assert job["state"] == "done", str(job)
+        users.acknowledged[users.fork] = refs
+        users.tally["healed fork"] += 1
+    else:
+        users.retiring = True
+
+
+@contextmanager
+def no_job_running(site):
+    """fsck is confused by an orphan that still writes, and by the server's own gc of a new fork."""
+    with open(site.env["GCLANE_LOCK"]) as box_lock:
+        fcntl.flock(box_lock, fcntl.LOCK_EX)
+        yield
 
 
 def assert_next_gc_succeeds(server, repo):
@@ -176,14 +197,16 @@ def test_kills_lose_nothing(site, batch):
         if victim:
             kills += 1
             tally[f"killed {victim}"] += 1
+        assert_an_incomplete_fork_is_healed(alive, users)
         if victim or old_name:
-            with open(site.env["GCLANE_LOCK"]) as box_lock:
-                fcntl.flock(box_lock, fcntl.LOCK_EX)  # fsck is confused by an orphan that still writes
+            with no_job_running(site):
                 assert_nothing_lost(everybody)
             ended += [assert_next_gc_succeeds(alive, repo) for repo in users.acknowledged]
             assert not list(users.repo.glob("objects/pack/*tmp*"))
             assert_the_record_names_a_loss(alive, users)
-        assert_nothing_lost([users])
+        with no_job_running(site):
+            assert_nothing_lost([users])
+            users.drop_retiring_fork()
         assert not overlaps.read_text() and not (old_name and old_name.exists())
         reports = [job["report"] for job in ended if job["report"]]
         tally.update(
@@ -191,7 +214,6 @@ def test_kills_lose_nothing(site, batch):
             for report in reports
             for step in report.get("steps", ["share"] * len(report.get("families", ())))
         )
-        users.drop_retiring_fork()
     for users in everybody:
         tally += users.tally
     print(f"\nseed {FIRST_SEED + batch}: {dict(sorted(tally.items()))}")

@@ -30,6 +30,7 @@ class Users:
         self.fork, self.unborn = site.root / f"forks/{name}-fork.git", site.home / f"{name}-unborn"
         self.acknowledged = {self.repo: {}}  # repository: ref: commit
         self.made, self.tally, self.retiring = [], Counter(), False
+        self.fork_is_incomplete = False
         self.turn, self.stranded = threading.Lock(), False  # a fork whose lender was renamed
         # Larger pushes arrive as packs, smaller ones as loose objects.
         for key, value in {**QUIET_HOST, "receive.unpackLimit": "7", **config}.items():
@@ -89,31 +90,31 @@ class Users:
 
     def refork(self):
         """The fork comes and goes, because a lender never expires anything."""
+        if self.fork_is_incomplete:
+            return
         if self.fork in self.acknowledged:
             self.retiring = True
             return
         self.fork.parent.mkdir(exist_ok=True)
         made = try_git(self.repo, "clone", "--bare", self.fork_option, self.repo, self.fork).returncode == 0
-        # Git copies a live object folder file by file for a hard-linked fork, and can miss a pack.
-        if made and (self.fork_option == "--shared" or try_git(self.fork, "fsck").returncode == 0):
-            for key, value in QUIET_HOST.items():
-                git(self.fork, "config", key, value)
-            # It can also get an index's lock without the gc's, by which gclane would know that to be dead.
-            if not (self.fork / "objects/maintenance.lock").exists():
-                for lock in self.fork.glob("objects/*/**/*.lock"):
-                    lock.unlink()
-                    self.tally["lock that a fork inherited alone"] += 1
-            self.acknowledged[self.fork] = refs_of(self.fork)
-            self.tally["fork"] += 1
-        else:
+        if not made:
             shutil.rmtree(self.fork, ignore_errors=True)
             self.tally["failed fork"] += 1
+            return
+        for key, value in QUIET_HOST.items():
+            git(self.fork, "config", key, value)
+        self.tally["fork"] += 1
+        # Git copies a live object folder file by file for a hard-linked fork, and can miss objects.
+        if self.fork_option == "--shared" or try_git(self.fork, "fsck").returncode == 0:
+            self.acknowledged[self.fork] = refs_of(self.fork)
+        else:
+            self.fork_is_incomplete = True
 
     def drop_retiring_fork(self):
         """Only while no gc runs."""
         if self.retiring:
             self.retiring = False
-            del self.acknowledged[self.fork]
+            self.acknowledged.pop(self.fork, None)
             # Moved away first, because a server takes a repository's locks whenever it looks at limbo.
             shutil.rmtree(self.fork.rename(self.unborn), ignore_errors=True)
 

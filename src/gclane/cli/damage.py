@@ -29,10 +29,12 @@ def check(
     """Look for damage, and remember it. Exits 1 unless all are sound."""
     target, started = Target(root, config, repos or ()), time.time()
     names, missed = (named(target, repos), []) if repos else (every_repository(target))
+    if not (names or missed):
+        complain(f"There is no repository in {target.settings.root}. Is its disk mounted?")
     for why in missed:
         complain(f"{why}, so it was left out.")
     with target.following(as_json, rootless=True) as (backend, follower):
-        follower.incomplete = bool(missed)
+        follower.incomplete = bool(missed) or not names
         # In one round, a pack that forks share is read once.
         submit = partial(backend.submit, "check", full=full, read_since=started if len(names) > 1 else None)
         ended = []
@@ -69,6 +71,10 @@ def repair(
     source: Annotated[
         str | None, typer.Option("--from", metavar="CLONE|BUNDLE", help="Where else to look for objects.")
     ] = None,
+    accept_loss: Annotated[
+        bool,
+        typer.Option("--accept-loss", help="Set refs back, or delete them, if their objects are nowhere."),
+    ] = False,
     as_json: Json = False,
     root: Root = None,
     config: Config = None,
@@ -81,7 +87,9 @@ def repair(
     target = Target(root, config, [repo])
     path = source and name_of(os.path.abspath(os.path.expanduser(source)))
     with target.following(as_json, rootless=True) as (backend, follower):
-        submit = partial(backend.submit, "repair", repo=target.name(repo), source=path)
+        submit = partial(
+            backend.submit, "repair", repo=target.name(repo), source=path, accept_loss=accept_loss
+        )
         follower.add(submit(), submit)
         (job,) = follower.wait()
         follower.incomplete = any(note.code == "forks-left" for note in getattr(job.report, "notes", ()))

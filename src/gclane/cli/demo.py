@@ -17,6 +17,7 @@ from gclane.cli.follow import Follower
 from gclane.cli.show import say, when
 from gclane.cli.target import local_caller
 from gclane.client import Client
+from gclane.doctor.autogc import OFF
 from gclane.git.program import find_git
 from gclane.settings import Address, Settings, load_settings
 from gclane.units import DAY
@@ -130,6 +131,8 @@ def _make_untidy(git: str, repo: Path, chance: random.Random) -> None:
 
     repo.mkdir(parents=True)
     run("init", "--bare", "--initial-branch=main", "--template=")
+    for key, value in OFF.items():  # as doctor --fix would
+        run("config", key, value)
     stream, text = b"", b""
     for number in range(chance.randrange(60, 400)):
         text += f"line {number}: {chance.random()}\n".encode()

@@ -53,7 +53,7 @@ def doctor(
             say(f"  To do: {finding.remedy}")
     if not (as_json or undo):
         count = plural(len(findings), "finding") if findings else "Nothing is wrong"
-        say(doctor.method)
+        say(doctor.method(is_serving=bool(target.server)))
         say(f"{count} in {plural(len(doctor.repos), 'repository')}.")
     if findings:
         raise typer.Exit(1)

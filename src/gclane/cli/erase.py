@@ -65,7 +65,8 @@ def erase(
             return
         asking = not yes and preview.report.before.found
         confirm = typer.prompt("This cannot be undone. Type erase to go on") if asking else "erase"
-        follower.add(submit(confirm=confirm), partial(submit, confirm=confirm))
+        confirmed = partial(submit, confirm=confirm, fingerprint=preview.report.fingerprint)
+        follower.add(confirmed(), confirmed)
         (job,) = follower.wait()
         follower.incomplete = bool(job.report and job.report.after.answer != "nowhere")
 

@@ -10,7 +10,7 @@ import typer
 
 from gclane.cli.show import complain, outcome, say, show_advice, show_job, show_json, show_table, when
 from gclane.cli.target import Backend, Config, Json, Root, Target
-from gclane.errors import NotFound, Refused
+from gclane.errors import Note, NotFound, Refused
 from gclane.git.program import find_git
 from gclane.queue.job import Job, JobState
 from gclane.repo.names import discover, name_of, no_such_repo, resolve
@@ -47,18 +47,20 @@ def gc(
             raise Refused(f"--grace is wrong: {error}.") from None
     if no_wait and not dry_run and not (target.server and repos):
         raise Refused("--no-wait needs a running server (gclane serve) and the names of the repositories.")
-    names, missed = (named(target, repos), []) if repos else _sweep(target, full or bool(grace), dry_run)
-    for why in missed:
-        complain(f"{why}, so it was left out.")
+    names, alerts = (named(target, repos), []) if repos else _sweep(target, full or bool(grace), dry_run)
+    for alert in alerts:
+        left_out = f"{alert.message.rstrip('.')}, so it was left out."
+        complain(left_out if alert.code == "unreadable" else f"warning: {alert.message}")
+    incomplete = any(alert.code in ("unreadable", "damaged") for alert in alerts)
     if not names:
         if not as_json:
-            say("No repository needs work.")
+            say("No other repository needs work." if incomplete else "No repository needs work.")
             if _is_nearly_full(target):
                 with target.backend() as backend:
                     show_advice(backend.space())
-        raise typer.Exit(1 if missed else 0)
+        raise typer.Exit(1 if incomplete else 0)
     with target.following(as_json, rootless=True) as (backend, follower):
-        follower.incomplete = bool(missed)
+        follower.incomplete = incomplete
         for name in names:
             submit = partial(backend.submit, "gc", repo=name, full=full, grace=grace, force=force)
             if dry_run:
@@ -100,22 +102,21 @@ def named(target: Target, typed: list[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _sweep(target: Target, everything: bool, dry_run: bool) -> tuple[list[str], list[str]]:
-    """What needs work, and what could not be read. A sweep that finds nothing opens no state."""
+def _sweep(target: Target, everything: bool, dry_run: bool) -> tuple[list[str], list[Note]]:
+    """What needs work, and the alerts about repositories. A sweep that finds nothing opens no state."""
+    from gclane.scheduling.alerts import CODES, catalogue_alerts
     from gclane.scheduling.catalogue import Catalogue
 
     if target.server:
         with target.backend() as backend:
             names = backend.scan(everything=everything, recover=not dry_run)
-            return names, [
-                alert.message.rstrip(".") for alert in backend.alerts() if alert.code == "unreadable"
-            ]
+            return names, [alert for alert in backend.alerts() if alert.code in CODES]
     target.require_root()
     catalogue = Catalogue(replace(target.settings, git=find_git(target.settings.git)[0]))
     if not dry_run:
         catalogue.records_refs = True
         catalogue.recover()
-    return catalogue.neediest(everything=everything), catalogue.unreadable
+    return catalogue.neediest(everything=everything), catalogue_alerts(catalogue, target.settings)
 
 
 def _show_plan(backend: Backend, name: str, full: bool, grace: str | None, as_json: bool) -> bool:
@@ -158,6 +159,8 @@ def status(
     target = Target(root, config, [repo] if repo else ())
     with target.backend() as backend:
         if repo is not None or job:
+            for alert in [] if repo is None else backend.alerts(target.name(repo)):
+                (complain if as_json else say)(f"warning: {alert.message}")
             (show_json if as_json else show_job)(
                 backend.job(job) if job else backend.gc_status(target.name(repo or ""))
             )

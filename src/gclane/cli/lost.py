@@ -2,7 +2,7 @@
 
 import shlex
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,24 +14,35 @@ from gclane.errors import Refused
 from gclane.repo.names import name_of, path_of
 from gclane.units import show_size
 
+if TYPE_CHECKING:
+    from gclane.tasks.restore.lost import LostWork
+
 # Of a subject, so that a row fits a wide terminal.
 SUBJECT_WIDTH = 50
+_ALERTS = ("damaged", "refs-lost", "unrecorded")
 
 
 def lost(
     repo: Annotated[str | None, typer.Argument(metavar="REPO", help="Default: the whole box.")] = None,
     limit: Limit = 1000,
+    accept: Annotated[
+        bool, typer.Option("--accept", help="Its refs are gone on purpose: let their objects expire.")
+    ] = False,
     as_json: Json = False,
     root: Root = None,
     config: Config = None,
 ) -> None:
     """List deleted and force-pushed branches and tags."""
     target = Target(root, config, [repo] if repo else ())
+    if accept:
+        return _accept(target, repo, as_json)
     with target.backend(rootless=repo is not None) as backend:
         if repo is None:
             backend.scan()
         rows = list(paged(partial(backend.lost, None if repo is None else target.name(repo)), limit))
-        alerts = [alert for alert in backend.alerts() if alert.code == "refs-lost"] if repo is None else []
+        alerts = [alert for alert in backend.alerts(repo and target.name(repo)) if alert.code in _ALERTS]
+    for alert in alerts:
+        (complain if as_json else say)(f"warning: {alert.message}")
     if as_json:
         for row in rows:
             show_json(row)
@@ -49,7 +60,7 @@ def lost(
                 row.subject[:SUBJECT_WIDTH],
                 row.author,
                 when(row.lost_at) if row.lost_at else "",
-                when(row.restorable_until) if row.restorable_until else "no end",
+                _until(row),
                 str(row.event or ""),
             )
             for row in rows
@@ -60,9 +71,28 @@ def lost(
     if len(rows) == limit:
         say("There may be more; --limit 0 lists all.")
     say(f"To bring one back: gclane restore {shlex.quote(repo or 'REPO')} --ref NAME, or --event NUMBER")
-    for alert in alerts:
-        say(f"warning: {alert.message}")
+    for why in dict.fromkeys(row.why_no_date for row in rows if row.why_no_date):
+        say(f"Where no date is given, {why}.")
     return None
+
+
+def _until(row: "LostWork") -> str:
+    if row.restorable_until:
+        return when(row.restorable_until)
+    return "no date" if row.why_no_date else "no end"
+
+
+def _accept(target: Target, repo: str | None, as_json: bool) -> None:
+    if not repo:
+        raise Refused("--accept is for one repository. Give its name; gclane status says which wait for it.")
+    with target.backend(rootless=True) as backend:
+        accepted = backend.accept_loss(name := target.name(repo))
+    if as_json:
+        show_json({"repo": name, "accepted": accepted})
+    elif accepted:
+        say(f"Accepted. What {name} has lost now expires once its grace, counted from the loss, is over.")
+    else:
+        say(f"{name} has no loss that waits to be accepted.")
 
 
 def restore(

@@ -29,6 +29,7 @@ for verb in (
     repos.repos,
     repos.inspect,
     repos.share,
+    repos.detach,
     lost.lost,
     lost.restore,
     damage.check,

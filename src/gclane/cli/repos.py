@@ -104,6 +104,15 @@ def share(
         follower.incomplete = any(note.code == "left-out" for note in getattr(job.report, "notes", ()))
 
 
+def detach(repo: Repo, as_json: Json = False, root: Root = None, config: Config = None) -> None:
+    """Give a fork its own copy of what it borrows through alternates, and end the loan."""
+    target = Target(root, config, [repo])
+    with target.following(as_json) as (backend, follower):
+        submit = partial(backend.submit, "detach", repo=target.name(repo))
+        follower.add(submit(), submit)
+        follower.wait()
+
+
 def purge(
     account: Annotated[str, typer.Argument(metavar="ACCOUNT")],
     dry_run: Annotated[

@@ -20,6 +20,8 @@ from gclane.loop import Loop
 from gclane.units import MIB, MINUTE
 from gclane.watch import Watch
 
+# The first with RETURNING.
+OLDEST_SQLITE = (3, 35)
 # Room for the write-ahead log at its largest (1 MiB, set below) and some thousands of jobs.
 RESERVE_BYTES = 4 * MIB
 # SQLite cannot tell one process of another's commit. Asking costs microseconds.
@@ -42,6 +44,11 @@ class SqliteDatabase(Database):
     lane = ""  # a file serves one box, whatever that is called today
 
     def __init__(self, path: Path | str | None = None) -> None:
+        if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+            raise Refused(
+                f"This Python has SQLite {sqlite3.sqlite_version}, and gclane needs 3.35 or newer. "
+                "Upgrade the system's SQLite, or use a Python that brings its own."
+            )
         super().__init__()
         self._path = Path(path) if path else None
         self.durable = self._path is not None
@@ -183,7 +190,7 @@ class SqliteDatabase(Database):
         assert self._path
         is_new = self._writes is None
         if self._writes is None:
-            self._writes = Watch()
+            self._writes = Watch(str(self._path))
             self._writes.add(os.path.realpath(self._path.parent), None, writes=True)
         if is_new or (self._writes.wait(QUIET_WAIT_SECONDS) and list(self._writes.changes())):
             self._quiet_at = time.monotonic() + QUIET_AFTER

@@ -39,6 +39,7 @@ class Pusher:
     by_default: On = field(default_factory=dict)  # so also in a repository that is made later
     repos: dict[Repo, On] = field(default_factory=dict)  # only those where it is on
     unreadable: list[str] = field(default_factory=list)
+    registered: set[str] = field(default_factory=set)  # the folders that git maintenance visits
 
     @property
     def on(self) -> bool:
@@ -75,6 +76,21 @@ def gc_auto_is_off(git: str, root: str) -> bool:
         or any("gc.auto" in on for on in (each.by_default, each.overruled, *each.repos.values()))
         for each in pushers
     )
+
+
+def other_gc(git: str, root: str, repo: Repo) -> str | None:
+    """What else may prune a repository unasked, and how to stop that. It knows nothing of our grace."""
+    (pusher,) = examine(git, root, [repo])
+    if pusher.repos or pusher.overruled or pusher.unreadable:
+        return "Git's own gc is on here, and any push may delete it; gclane doctor --fix turns that off"
+    if repo.git_dir.removesuffix("/.git") in pusher.registered:
+        return "git maintenance may delete it; git maintenance unregister stops that"
+    if (gitea := pusher.gitea) and (
+        gitea.is_scheduled("repo_maintenance")
+        or (gitea.is_scheduled("git_gc_repos") and not gitea.gc_is_auto)
+    ):
+        return "Gitea's own gc task may delete it; gclane doctor says how to turn that off"
+    return None
 
 
 def turn_off(git: str, root: str, repos: Sequence[Repo], editor: Editor, home_of: HomeOf = home_of) -> None:
@@ -135,6 +151,7 @@ def _judge(git: str, root: str, pusher: Pusher, repos: list[Repo]) -> None:
         pusher.unreadable.append(f"{pusher.gitconfig or 'the global config'} ({error.strerror})")
         return
     pusher.by_default = _left_on(defaults)
+    pusher.registered = {entry.value for entry in defaults if entry.key == "maintenance.repo"}
     answers: dict[str, On] = {}
     for repo in repos:
         try:

@@ -19,6 +19,7 @@ from gclane.hosts.gitea.advice import advice
 from gclane.hosts.gitea.people import People
 from gclane.queue.boxlock import BoxLock
 from gclane.repo.loans import Loan, find_loans
+from gclane.repo.losses import read_guard
 from gclane.repo.names import Repo, discover, name_of
 from gclane.repo.policy import SAFE_GRACE
 from gclane.repo.record import read_health
@@ -67,6 +68,7 @@ class Doctor:
     def findings(self) -> list[Finding]:
         parts = (
             self._damage,
+            self._missing_refs,
             self._git,
             self._lock,
             self._limits,
@@ -105,6 +107,14 @@ class Doctor:
                 damaged += [f"{repo.name} ({damage.message.rstrip('.')})" for damage in known[:1]]
         remedy = "Keep your older backups. gclane check REPO has the details; then run gclane repair REPO."
         yield from Finding.about(damaged, "damaged", "Damage is known in {}.", remedy)
+
+    def _missing_refs(self) -> Iterator[Finding]:
+        yield from Finding.about(
+            (repo.name for repo in self.repos if read_guard(repo.git_dir).since),
+            "refs-missing",
+            "All refs, or HEAD's branch with most of the history, are missing in {}. Nothing expires there.",
+            "gclane lost REPO lists what can be restored. If they are gone on purpose, add --accept.",
+        )
 
     def _git(self) -> Iterator[Finding]:
         try:
@@ -155,14 +165,18 @@ class Doctor:
                 "--system, and restart gclane.",
             )
 
-    @property
-    def method(self) -> str:
-        """How a server learns of changes here."""
+    def method(self, *, is_serving: bool) -> str:
+        """Whether a server looks after this root, and how it learns of changes."""
         too_few = "there are too few inotify watches" if self._watches_needed > max_watches() else None
         why = self._unwatchable or too_few
-        return (
-            f"A server scans this root, since {why}." if why else "A server watches this root with inotify."
-        )
+        if is_serving:
+            return (
+                f"A server scans this root, since {why}."
+                if why
+                else "A server watches this root with inotify."
+            )
+        how = f"scan it, since {why}" if why else "watch it with inotify"
+        return f"No server of yours runs for this root. One would {how}."
 
     def _ownership(self) -> Iterator[Finding]:
         strays, closed, errors = [], [], list(self._errors)
@@ -218,8 +232,7 @@ class Doctor:
             ),
             "outside-lender",
             "Objects are borrowed from outside the root by {}. A gc of the lender can delete them.",
-            "Move the lender into the root, or detach each: git repack -a -d, then remove its "
-            "objects/info/alternates.",
+            "Move the lender into the root, or run gclane detach REPO for each.",
         )
 
 

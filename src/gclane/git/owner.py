@@ -5,15 +5,19 @@ import errno
 import os
 import pwd
 import stat
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import NamedTuple
 
-from gclane.units import MIB
+from gclane.units import MIB, MINUTE
 
 # A config with a remote for each of ten thousand forks is about 1 MiB.
 LARGEST_FILE = 8 * MIB
 _libc = ctypes.CDLL(None)
+# By its number, because the C library's setgroups changes every thread; see setgroups(2).
+_SETGROUPS = {"x86_64": 116, "aarch64": 159, "riscv64": 159, "ppc64le": 81}.get(os.uname().machine)
 _libc.setfsuid.restype = _libc.setfsgid.restype = ctypes.c_uint
 
 
@@ -27,6 +31,20 @@ class Owner(NamedTuple):
         """The folder's mode gives the umask, which keeps new files as readable as the old."""
         status = os.stat(folder)
         return cls(status.st_uid, status.st_gid, ~status.st_mode & 0o077)
+
+    @property
+    def groups(self) -> tuple[int, ...]:
+        """Through these she may reach the root, a lender or a fellow member's files."""
+        return _groups_of(self.uid, int(time.monotonic() // MINUTE))
+
+
+@lru_cache(1024)
+def _groups_of(uid: int, minute: int) -> tuple[int, ...]:
+    """Remembered for a minute, since a job asks many times a second and the answer may come from LDAP."""
+    with suppress(KeyError):
+        user = pwd.getpwuid(uid)
+        return tuple(os.getgrouplist(user.pw_name, user.pw_gid))
+    return ()
 
 
 def home_of(uid: int) -> str | None:
@@ -42,6 +60,8 @@ def acting_as(owner: Owner | None) -> Iterator[None]:
         yield
         return
     wanted = (owner.uid, owner.gid) if owner else (0, os.getegid())
+    groups = os.getgroups()
+    _set_thread_groups(owner.groups if owner else groups)  # root needs none
     gid, uid = _libc.setfsgid(wanted[1]), _libc.setfsuid(wanted[0])
     try:
         # Neither call reports a failure. Given -1, each changes nothing and answers the present id.
@@ -55,6 +75,12 @@ def acting_as(owner: Owner | None) -> Iterator[None]:
     finally:
         _libc.setfsuid(uid)
         _libc.setfsgid(gid)
+        _set_thread_groups(groups)
+
+
+def _set_thread_groups(groups: Sequence[int]) -> None:
+    if _SETGROUPS:
+        _libc.syscall(_SETGROUPS, len(groups), (ctypes.c_uint * len(groups))(*groups))
 
 
 def read_text(path: str, owner: Owner) -> str | None:

@@ -117,7 +117,7 @@ class Launcher:
             umask=owner.umask,
             user=owner.uid if switching else None,
             group=owner.gid if switching else None,
-            extra_groups=() if switching else None,
+            extra_groups=owner.groups if switching else None,
         ) as child:
             assert child.stderr
             try:

@@ -8,19 +8,29 @@ from typing import NamedTuple
 
 import psutil
 
-from gclane.fs import is_within
+from gclane.fs import head, listing
 from gclane.git.owner import acting_as
 
-# These check that objects exist, and only later write a ref to them.
-_REF_WRITERS = ("receive-pack", "fetch", "update-ref", "fast-import", "branch", "tag")
+# These lock refs. Most check that objects exist, and only later write a ref to them.
+_REF_WRITERS = (
+    *("receive-pack", "fetch", "pull", "push", "clone", "remote", "fast-import"),
+    *("update-ref", "symbolic-ref", "branch", "tag", "notes", "replace", "reflog", "refs", "pack-refs"),
+    *("commit", "merge", "rebase", "cherry-pick", "revert", "am", "reset", "checkout", "switch", "stash"),
+    "worktree",
+)
 _OPTIONS_WITH_VALUE = ("-c", "-C", "--git-dir", "--work-tree", "--namespace", "--config-env", "--attr-source")
 POLL_SECONDS = 0.05
+# Longer than nearly any hook, and short enough that a stalled push does not hold up the queue.
+PUSH_WAIT_SECONDS = 30.0
+# Git works in its Git folder or at the top of its checkout; a worktree's Git folder is two below that.
+_DEEPEST_BELOW = 3
 
 
 class RunningGit(NamedTuple):
     process: psutil.Process
     verb: str
     folder: str | None  # its repository, without a final /.git; None if this user may not know
+    git_dir: str = ""  # as it was told on its command line or in its environment
 
 
 def process_ids() -> set[int]:
@@ -38,25 +48,58 @@ def running_git(pid: int, verbs: Sequence[str]) -> RunningGit | None:
         if verb not in verbs:
             return None
         try:
-            git_dir = os.path.join(process.cwd(), git_dir or process.environ().get("GIT_DIR", ""))
+            git_dir = git_dir or process.environ().get("GIT_DIR", "")
+            folder = os.path.join(process.cwd(), git_dir)
         except psutil.AccessDenied:
             return RunningGit(process, verb, None)
-        return RunningGit(process, verb, os.path.realpath(git_dir).removesuffix("/.git"))
+        return RunningGit(process, verb, os.path.realpath(folder).removesuffix("/.git"), git_dir)
     return None
+
+
+def ref_writers(git_dir: str) -> list[psutil.Process]:
+    """The Git processes that may be writing refs in a repository, in any mount namespace."""
+    checkouts = [
+        os.fsdecode(head(entry.path + "/gitdir", 4096)).strip().partition("\0")[0]
+        for entry in listing(git_dir + "/worktrees").values()
+    ]
+    with acting_as(None):
+        ours = {_identity(folder.removesuffix("/.git")) for folder in (git_dir, *checkouts)} - {None}
+        found = filter(None, (running_git(pid, _REF_WRITERS) for pid in process_ids()))
+        return [git.process for git in found if git.folder is None or ours & _places_of(git)]
 
 
 def wait_for_pushes(git_dir: str, seconds: float, check: Callable[[], None]) -> bool:
     """Wait for the pushes and fetches that are running in a repository now. False if one outlasts that."""
-    folder, deadline = git_dir.removesuffix("/.git"), time.monotonic() + seconds
-    with acting_as(None):
-        found = filter(None, (running_git(pid, _REF_WRITERS) for pid in process_ids()))
-        writers = [git.process for git in found if git.folder is None or is_within(git.folder, folder)]
-    while writers := list(filter(_is_alive, writers)):
-        if time.monotonic() > deadline:
-            return False
+    return not outlasting(ref_writers(git_dir), seconds, check)
+
+
+def outlasting(
+    processes: list[psutil.Process], seconds: float, check: Callable[[], None] = lambda: None
+) -> list[psutil.Process]:
+    """Wait for processes to end, and return those that still run after that time."""
+    deadline = time.monotonic() + seconds
+    while (processes := list(filter(_is_alive, processes))) and time.monotonic() < deadline:
         check()
         time.sleep(POLL_SECONDS)
-    return True
+    return processes
+
+
+def _places_of(git: RunningGit) -> set[tuple[int, int] | None]:
+    """The folders that a process works in or below, by inode, since its paths may be a container's."""
+    proc = f"/proc/{git.process.pid}"
+    told = f"{proc}/root{git.git_dir}" if os.path.isabs(git.git_dir) else f"{proc}/cwd/{git.git_dir}"
+    return {
+        _identity(folder + "/.." * up)
+        for folder in {f"{proc}/cwd/", told}
+        for up in range(_DEEPEST_BELOW + 1)
+    }
+
+
+def _identity(folder: str) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = os.stat(folder)
+        return status.st_dev, status.st_ino
+    return None
 
 
 def _is_alive(process: psutil.Process) -> bool:

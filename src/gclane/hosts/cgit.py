@@ -8,13 +8,18 @@ from contextlib import contextmanager, suppress
 from gclane.fs import modified
 from gclane.usage import walk
 
+# rsync skips a file whose size and mtime are the same, and some file systems keep only even seconds.
+MTIME_STEP = 2
+
 
 @contextmanager
 def keeping_idle_time(git_dir: str) -> Iterator[None]:
     """Around packing refs: packed-refs gets the time of the last change to a ref."""
     loose = (status.st_mtime for status in walk(git_dir + "/refs") if stat.S_ISREG(status.st_mode))
-    changed = max([modified(packed := git_dir + "/packed-refs"), *loose])
+    before = modified(packed := git_dir + "/packed-refs")
+    changed = max([before + MTIME_STEP, *loose])
     yield
     # Grace does not rest on it: any change to a ref also moves the mtime of a folder below refs.
     with suppress(FileNotFoundError, PermissionError):
-        os.utime(packed, (changed, changed))
+        if changed < modified(packed):
+            os.utime(packed, (changed, changed))

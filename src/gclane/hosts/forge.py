@@ -144,8 +144,7 @@ class Forge(ABC):
         if borrowers := others(loans.objects):
             obstacles.append(
                 f"Other repositories borrow this account's objects and would break: {borrowers}. "
-                "To detach one, run `git repack -a -d` in it, then delete its objects/info/alternates; "
-                "replace a symlink into the account with a copy."
+                "Run gclane detach REPO for each, and replace a symlink into the account with a copy."
             )
         elif links := others(loans.links):
             obstacles.append(

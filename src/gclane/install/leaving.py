@@ -14,9 +14,9 @@ from gclane.repo.names import Repo, path_of
 from gclane.repo.packs import remove_staged
 from gclane.repo.policy import GcPolicy
 from gclane.repo.record import RECORD
-from gclane.repo.survey import EXPIRED, LIMBO, LOOKED
+from gclane.repo.survey import EXPIRED, LIMBO, LOCKS_LEFT, LOOKED
 
-_OURS = (RECORD, LIMBO, LOOKED, EXPIRED)
+_OURS = (RECORD, LIMBO, LOOKED, EXPIRED, LOCKS_LEFT)
 
 
 def has_our_files(git_dir: str) -> bool:

@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 
 from gclane.monitoring.monitor import Monitor
 from gclane.queue.job import Job, JobState, QueueStatus
+from gclane.scheduling.alerts import has_lost_refs
 from gclane.scheduling.catalogue import Catalogue
 from gclane.scheduling.space import total_space
 from gclane.tasks.history import CLOCK_SLACK
@@ -98,8 +99,13 @@ class Metrics(Collector):
         )
         yield GaugeMetricFamily(
             "gclane_repositories_refs_lost",
-            "Those that lost most refs at once.",
-            len(self._catalogue.mass_losses()),
+            "Those that lost most of their refs, or their main history.",
+            sum(has_lost_refs(entry, env.settings) for entry in entries.values()),
+        )
+        yield GaugeMetricFamily(
+            "gclane_repositories_unrecorded",
+            "Those whose refs cannot be recorded.",
+            sum(bool(entry.why_unrecorded) for entry in entries.values()),
         )
         sizes = [self._catalogue.size(name, entry) for name, entry in entries.items()]
         space = total_space(env.settings, sizes, self._catalogue.not_git())

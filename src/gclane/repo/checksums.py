@@ -56,7 +56,9 @@ def loose_id(file: str) -> bytes:
 
 
 def _verifier(repo: Repository, mode: str, paths: Iterable[str]) -> Iterable[bytes]:
-    arguments = (*map(str, Owner.of(repo.git_dir)[:2]), HASHES[repo.config.id_length], mode)
+    owner = Owner.of(repo.git_dir)
+    ids = " ".join(map(str, (owner.uid, owner.gid, *owner.groups)))
+    arguments = (ids, HASHES[repo.config.id_length], mode)
     lines = (os.fsencode(path) + b"\0" for path in paths)
     finished = repo.launcher.run_python(Path(__file__).with_name("verifier.py"), *arguments, stdin=lines)
     if finished.status != 0:  # it could not read, which says nothing of what is there

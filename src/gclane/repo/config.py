@@ -74,6 +74,8 @@ def read_repo_config(git: Git, host_configs: list[str], now: float) -> RepoConfi
         for key, value in config.items()
         if key.startswith("extensions.") and not _KNOWN_EXTENSIONS.fullmatch(f"{key[11:]}={value}")
     ]
+    if not config:
+        reasons.append("its config is missing or empty; see gclane check")
     if unreadable:
         reasons.append("a global or system Git config cannot be read; gclane doctor names it")
     if own_grace > NEVER:

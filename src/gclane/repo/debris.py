@@ -32,13 +32,18 @@ _RULES = {
         },
         "info": {r"refs_.{6}": STALE_TEMPORARY},
         "reftable": {r".*\.lock": STALE_LOCK, r".*\.(temp|ref)\..{6}|tmp_table_.*": STALE_TEMPORARY},
-        "objects": {QUARANTINE.pattern: STALE_QUARANTINE, r"tmp_obj_.*": STALE_TEMPORARY},
+        "objects": {
+            QUARANTINE.pattern: STALE_QUARANTINE,
+            r"tmp_obj_.*": STALE_TEMPORARY,
+            r"(incoming|insert)_\d+\.(pack|idx)|noz\d+\.tmp": STALE_QUARANTINE,  # JGit's
+        },
         "objects/info": {r"commit-graph\.lock": STALE_LOCK, r"tmp_.*|packs_.{6}": STALE_TEMPORARY},
         "objects/info/commit-graphs": {r".*\.lock": STALE_LOCK, r"tmp_.*": STALE_TEMPORARY},
         "objects/pack": {
             re.escape(STAGED) + ".*": -DAY,
             r"multi-pack-index\.lock": STALE_LOCK,
             r"tmp_.*|\.tmp-.*": STALE_TEMPORARY,
+            r"gc_\d+\.\w+_tmp": STALE_TEMPORARY,  # JGit's
         },
     }.items()
 }

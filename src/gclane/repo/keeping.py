@@ -1,10 +1,11 @@
 """Whether a repository may lose objects. Only this module decides that."""
 
 import os
+import shlex
 from collections.abc import Iterator
 
 from gclane.errors import Note
-from gclane.fs import head
+from gclane.fs import head, listing, remove
 from gclane.git.owner import acting_as
 from gclane.repo import record
 from gclane.repo.cited import CITED, cited_tips
@@ -16,15 +17,24 @@ from gclane.repo.names import matches
 from gclane.repo.policy import GcPolicy
 from gclane.repo.repository import Repository
 from gclane.repo.survey import Survey
+from gclane.repo.tracking import note_refs
 
+_LINKED = b"gclane: another repository has a symlink to this pack\n"
 _KEPT = "so no unreachable object is deleted"
 
 
 def reason_to_keep(repo: Repository) -> Note | None:
-    """Why no object may be deleted. The root is searched afresh each time."""
-    if note := next(protections(repo.name, repo.survey(), repo.config, repo.policy), None):
-        return note
-    return possible_loan(repo) or repo.why_cited_unknown or _cited_in_limbo(repo)
+    """Why no object may be deleted. The refs are compared and the root is searched afresh each time."""
+    survey = repo.survey()
+    try:
+        look = note_refs(repo, thorough=True)
+    except OSError as error:
+        return Note("unrecorded", f"its record cannot be read ({error.strerror}), {_KEPT}")
+    # From the look itself, which a full disk may have kept from being recorded.
+    survey.guard = look.guard
+    survey.health = survey.health._replace(damage=(*survey.health.damage, *look.damage))
+    notes = protections(repo.name, survey, repo.config, repo.policy, loss_accepted=repo.accepts_loss)
+    return next(notes, None) or possible_loan(repo) or repo.why_cited_unknown or _cited_in_limbo(repo)
 
 
 def possible_loan(repo: Repository) -> Note | None:
@@ -53,10 +63,14 @@ def is_partial(survey: Survey, config: RepoConfig) -> bool:
     return config.partial or any(pack.promisor for pack in survey.packs)
 
 
-def protections(name: str, survey: Survey, config: RepoConfig, policy: GcPolicy) -> Iterator[Note]:
+def protections(
+    name: str, survey: Survey, config: RepoConfig, policy: GcPolicy, *, loss_accepted: bool = False
+) -> Iterator[Note]:
     """The part of `reason_to_keep` that needs no search for borrowers. It is for plans and notes."""
     if survey.health.damage:
         yield Note("damaged", f"it is marked as damaged, {_KEPT}; see gclane check")
+    if survey.guard.since and not loss_accepted:
+        yield refs_missing(name)
     if policy.root is None:
         yield Note("no-root", "with no root, borrowers cannot be found, so no unreachable object is deleted")
     if config.precious:
@@ -71,6 +85,34 @@ def protections(name: str, survey: Survey, config: RepoConfig, policy: GcPolicy)
         )
     if matches(name, policy.lenders):
         yield Note("lends", "the lenders setting lists it, so no unreachable object is deleted")
+
+
+def refs_missing(name: str) -> Note:
+    return Note(
+        "refs-missing",
+        f"it has lost all its refs, or HEAD's branch with most of its history, {_KEPT} until they are "
+        f"restored or an admin runs gclane lost {shlex.quote(name)} --accept",
+    )
+
+
+def keep_linked_packs(repo: Repository) -> None:
+    """Give a .keep to each pack that another repository has a symlink to, for as long as it has."""
+    files = listing(repo.objects + "/pack")
+    if not (stems := [files[name].path[:-5] for name in files if name.endswith(".pack")]):
+        return
+    loans = search(repo)
+    linked = {lender for borrower, lender in loans.objects if borrower != repo.git_dir}
+    for stem in stems:
+        if stem + ".pack" in linked and not os.path.lexists(stem + ".keep"):
+            with open(stem + ".keep", "xb") as keep:
+                keep.write(_LINKED)
+        elif (
+            stem + ".pack" not in linked
+            and repo.policy.root
+            and not loans.error
+            and head(stem + ".keep", 100) == _LINKED
+        ):
+            remove(stem + ".keep")
 
 
 def search(repo: Repository) -> Loans:

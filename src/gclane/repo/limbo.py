@@ -6,12 +6,13 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from gclane.errors import ErrorCode
 from gclane.fs import head, listing, modified, remove, stamp, sync_folder
 from gclane.git.command import NO_GRAPH, failure, may_pass
 from gclane.repo import refs, shallow
-from gclane.repo.packs import install, remove_pack, staging
+from gclane.repo.packs import install_link, remove_pack
 from gclane.repo.repository import Repository
 from gclane.repo.survey import CHECKED_TIPS, UNCHECKED, server_info_files
 
@@ -74,9 +75,7 @@ def put_back(repo: Repository, *, quick: bool = False) -> int:
             continue
         if os.path.exists(stem + ".idx") if quick else has_index(repo, stem):
             size += entry.stat().st_size
-            with staging(repo) as staged:
-                duplicate(stem, staged)
-                repo.sound.discard(install(repo, staged))  # nobody has verified it
+            repo.sound.discard(install_link(repo, partial(duplicate, stem)))  # nobody has verified it
             remove_pack(stem)
     remove(f"{repo.limbo}/{UNCHECKED}")
     discard(repo, [])
@@ -110,15 +109,15 @@ def has_index(repo: Repository, stem: str) -> bool:
 def refs_are_whole(repo: Repository, *, thorough: bool) -> bool:
     """Whether the repository has every object that it needs. If so, that is recorded for the next call.
 
-    A `thorough` check walks the whole history. Another walks only what the refs have gained since the
-    last check, which takes milliseconds.
+    A `thorough` check walks the whole history. Another walks only what refs and reflogs have gained since
+    the last check, which takes milliseconds.
     """
     path = f"{repo.limbo}/{CHECKED_TIPS}"
     known = b"" if thorough else head(path, -1)
     os.utime(repo.limbo)
     listed_at = modified(repo.limbo)  # by the clock that dates the refs
     # Listed before the walk and handed to it, so that a ref which moves meanwhile is not vouched for.
-    walk = repo.git.attempt("rev-list", "--no-walk", "--all", "--", idle=False, config=NO_GRAPH)
+    walk = repo.git.attempt("rev-list", "--no-walk", "--all", "--reflog", "--", idle=False, config=NO_GRAPH)
     if _reflogs_need_limbo(repo):  # after the listing, so that a ref which has moved on is in its log
         return False
     if walk.status == 0 and (thorough or os.path.exists(path)):

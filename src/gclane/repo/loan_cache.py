@@ -16,7 +16,7 @@ from gclane.watch import Change, Watch
 
 # One gc searches up to three times. Only a run of gcs is worth the watches.
 PLAIN_SEARCHES = 3
-# Then the watches are given back, and what inotify does not report, such as a new mount, is seen.
+# Then the watches are given back, and what inotify does not report is seen.
 KEPT_SECONDS = 10 * MINUTE
 # The names by which a folder is a Git folder or a worktree, or borrows.
 _DECISIVE = frozenset({"HEAD", "config", "objects", "refs", ".git", "info", "pack", "alternates", ""})
@@ -54,10 +54,12 @@ class LoanCache:
                     if watch:
                         watch.add(each, (each, holds_objects), writes=each.endswith("/info"))
             except OSError:  # each search is then a whole one
-                watch = watch and watch.close()
+                if watch:
+                    watch.close()
+                watch = None
 
         with suppress(OSError):
-            watch = Watch()
+            watch = Watch(root)
         self._loans = loans = find_loans(root, lenders, check, reading)
         if watch and not (loans.error or loans.dangling or loans.unmatched):
             self._watch, self._timer = watch, threading.Timer(KEPT_SECONDS, self._expire, [watch])

@@ -61,6 +61,12 @@ def lenders_of(objects: str, reading: Callable[[str], None] = lambda folder: Non
     return found[1:]
 
 
+def lost_lenders(objects: str, root: str | None) -> list[str]:
+    """Its alternates that lead nowhere, not even as a container's path."""
+    gone = (lender for lender in lenders_of(objects) if not os.path.isdir(lender))
+    return [lender for lender in gone if not (root and any(aliases(lender, root)))]
+
+
 def find_loans(
     root: str,
     lenders: tuple[str, ...] = (),

@@ -9,16 +9,19 @@ import os
 import re
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 import psutil
 
 from gclane.errors import ErrorCode, JobFailure
-from gclane.fs import head, is_open, listing, modified, reading, remove, status_of
+from gclane.fs import head, is_open, is_within, listing, modified, reading, remove, stamp, status_of
+from gclane.git.running import outlasting, ref_writers
 from gclane.repo.debris import STALE_LOCK
-from gclane.repo.survey import take_survey
+from gclane.repo.detaching import resume_alternates
+from gclane.repo.record import RECORD
+from gclane.repo.survey import FIRST_LOCKED, LAST_LOCKED, LOCKS_LEFT, take_survey
 from gclane.units import HOUR, MINUTE
 
 # Git's own rule for gc.pid.
@@ -27,12 +30,16 @@ LIVE_FOR = 12 * HOUR
 BRIEF_SECONDS = 2.0
 # A step takes its locks soon after it begins. Later ones are left to go stale, as anybody's are.
 LOCKING_SECONDS = 10 * MINUTE
+# The kernel dates a process from the boot, whose time is known to a second or so.
+START_SLACK = 2.0
+
 _MARK = re.compile(rb"\d+ \S+\ngclane (\S*)")
 # In place of a step, it marks a holder that is done in a moment and is worth waiting for.
 _BRIEF = "brief"
 _INDEX_FOLDERS = ("objects/pack", "objects/info", "objects/info/commit-graphs")
 # The steps in which Git takes locks of its own, by their names in the mark.
-_REF_STEPS = ("pack-refs", "expire-reflogs")
+WRITE_REFS = "write-refs"
+_REF_STEPS = ("pack-refs", "expire-reflogs", WRITE_REFS)
 _INDEX_STEPS = ("write-bitmap", "write-commit-graph")
 
 
@@ -59,7 +66,27 @@ class Locks:
 
 def left_by_dead_gc(git_dir: str) -> bool:
     paths = (git_dir + "/gc.pid", git_dir + "/objects/maintenance.lock")
-    return any(_MARK.match(head(path, 512)) and not _is_flocked(path) for path in paths)
+    dead = any(_MARK.match(head(path, 512)) and not _is_flocked(path) for path in paths)
+    return dead or os.path.lexists(f"{git_dir}/{LOCKS_LEFT}")
+
+
+def may_be_held(git_dir: str, paths: Iterable[str], seconds: float = 0) -> set[str]:
+    """Those of the files that are ref locks which a Git that still runs after that time may have made."""
+    made = {
+        path: status.st_ctime
+        for path in paths
+        if path.endswith((".lock", "/packed-refs.new"))
+        and not is_within(path, git_dir + "/objects")
+        and (status := status_of(path))
+    }
+    if not made:
+        return set()
+    started = {}
+    for process in ref_writers(git_dir):
+        with suppress(psutil.NoSuchProcess):
+            started[process] = process.create_time() - START_SLACK
+    running = outlasting([each for each in started if started[each] <= max(made.values())], seconds)
+    return {path for path in made if any(started[each] <= made[path] for each in running)}
 
 
 def live_holder(git_dir: str) -> str | None:
@@ -94,7 +121,7 @@ def holding(git_dir: str, check: Callable[[], None], *, brief: bool = False) -> 
                     if not crashed and _MARK.match(head(maintenance, 512)):
                         # A fork that was made during its parent's gc, with all that was half written.
                         # Git copies file by file, so this lock may be a later holder's than the others.
-                        _clean_up(git_dir, _INDEX_STEPS[0], 0, math.inf)
+                        clear_inherited(git_dir)
                     remove(maintenance)
                 maintenance_fd = _create(
                     maintenance, "Another git maintenance holds objects/maintenance.lock"
@@ -108,7 +135,22 @@ def holding(git_dir: str, check: Callable[[], None], *, brief: bool = False) -> 
                 elif waited or brief:
                     raise
                 time.sleep(0.05)
+        resume_alternates(git_dir)
+        if left := status_of(f"{git_dir}/{LOCKS_LEFT}"):
+            _remove_dead(git_dir, _ref_locks(git_dir), left.st_mtime, left.st_ctime)
+        if cleared or not brief:
+            _note_time(git_dir, FIRST_LOCKED, again=False)
+            stack.callback(_note_time, git_dir, LAST_LOCKED, again=True)
         yield Locks(git_dir, (pid_fd, maintenance_fd), cleared)
+
+
+def _note_time(git_dir: str, name: str, *, again: bool) -> None:
+    """By the file system's clock, with which a fork's files are dated."""
+    with suppress(OSError):  # there is no record, or the time stands
+        os.close(
+            os.open(path := f"{git_dir}/{RECORD}/{name}", os.O_CREAT | (0 if again else os.O_EXCL), 0o600)
+        )
+        os.utime(path)
 
 
 def _take_pid_file(git_dir: str, waited: bool, step: str) -> int:
@@ -184,6 +226,11 @@ def _busy(who: str) -> JobFailure:
     return JobFailure(ErrorCode.BUSY, f"{who}. Ask again when it has ended.")
 
 
+def clear_inherited(git_dir: str) -> None:
+    """Remove the locks and half-written files that a fork copied from its parent's gc."""
+    _clean_up(git_dir, _INDEX_STEPS[0], 0, math.inf)
+
+
 def _clean_up(git_dir: str, step: str, since: float, locking_seconds: float = LOCKING_SECONDS) -> None:
     """Remove what a step that began at `since` left when it was cut short."""
     locks = []
@@ -194,17 +241,35 @@ def _clean_up(git_dir: str, step: str, since: float, locking_seconds: float = LO
             elif name.startswith("tmp_") and modified(entry.path) >= since and is_open(entry.path) is False:
                 remove(entry.path)
     if step in _REF_STEPS:
-        locks += take_survey(git_dir, time.time()).young_ref_locks
-        locks += (f"{git_dir}/{name}" for name in ("packed-refs.new", "packed-refs.lock", "HEAD.lock"))
-        for pattern in ("reftable", *(f"worktrees/{name}" for name in listing(git_dir + "/worktrees"))):
-            entries = listing(f"{git_dir}/{pattern}")
-            locks += (
-                entries[name].path for name in entries if name.endswith(".lock") and name != "index.lock"
-            )
-    # A push's lock looks the same, but does not last.
-    suspects = {path: born for path in locks if since <= (born := modified(path)) < since + locking_seconds}
-    if suspects:
+        locks += _ref_locks(git_dir)
+    _remove_dead(git_dir, locks, since, since + locking_seconds)
+
+
+def _ref_locks(git_dir: str) -> list[str]:
+    locks = take_survey(git_dir, time.time()).young_ref_locks
+    locks += (f"{git_dir}/{name}" for name in ("packed-refs.new", "packed-refs.lock", "HEAD.lock"))
+    for folder in ("reftable", *(f"worktrees/{name}" for name in listing(git_dir + "/worktrees"))):
+        entries = listing(f"{git_dir}/{folder}")
+        locks += (entries[name].path for name in entries if name.endswith(".lock") and name != "index.lock")
+    return locks
+
+
+def _remove_dead(git_dir: str, locks: list[str], since: float, until: float) -> None:
+    """Remove the locks that were made in that time, once nobody is left who could own them.
+
+    A push's lock looks like ours. While one may be a push's, a mark has the next holder look again.
+    """
+    mark = f"{git_dir}/{LOCKS_LEFT}"
+    earlier = status_of(mark)
+    suspects = {path: born for path in locks if since <= (born := modified(path)) <= until and born}
+    if suspects:  # JGit and libgit2 are not seen as processes, but run no hook while they hold a lock
         time.sleep(min(BRIEF_SECONDS, max(0, max(suspects.values()) + BRIEF_SECONDS - time.time())))
+    held = may_be_held(git_dir, suspects, BRIEF_SECONDS)
     for path, born in suspects.items():
-        if modified(path) == born and not is_open(path):
+        if path not in held and modified(path) == born and not is_open(path):
             remove(path)
+    retrying = earlier is not None and earlier.st_mtime == since
+    if held and not retrying:
+        stamp(mark, min(since, earlier.st_mtime) if earlier else since)
+    elif retrying and not held:
+        remove(mark)

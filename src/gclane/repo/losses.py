@@ -12,13 +12,15 @@ from gclane.repo import record
 from gclane.repo.record import FORMAT, RECORD
 from gclane.units import MIB
 
-LOST, SEEN = "lost.jsonl", "seen.json"
-# A year of a busy repository's force pushes. Beyond either, the oldest events are forgotten.
+LOST, SEEN, PACKED_LINK, GUARD = "lost.jsonl", "seen.json", "seen-packed-refs", "guard.json"
+# A year of a busy repository's force pushes. The largest event does not count.
 MOST_EVENTS, MOST_LOSSES = 5000, 200_000
-# Fewer refs than this are no mass loss, however few the repository had.
-FEWEST_IN_MASS_LOSS = 3
+
+# No date is past the year 3000.
+LATEST = 2**35
+
 _REF, _ID = re.compile(r"refs/[^\0- \x7f]+"), re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
-_UNREADABLE = (OSError, ValueError, TypeError, KeyError, RecursionError)
+_UNREADABLE = (OSError, OverflowError, ValueError, TypeError, KeyError, RecursionError)
 
 
 class Event(NamedTuple):
@@ -31,10 +33,21 @@ class Event(NamedTuple):
     refs_before: int
     lost: int  # those that have not come back
     only_refs: bool  # no checkout can have kept their objects for longer
+    took_most_history: bool = False  # counted only where it took a repository's one ref
 
     @property
     def is_mass_loss(self) -> bool:
-        return self.lost >= FEWEST_IN_MASS_LOSS and 2 * self.lost > self.refs_before
+        """Most of the refs. A lone branch that is amended or renamed is no such thing."""
+        return 2 * self.lost > self.refs_before and (self.lost > 1 or self.took_most_history)
+
+
+class Guard(NamedTuple):
+    """Whether missing refs keep all of a repository's objects, and what an admin has said to that."""
+
+    since: float = 0  # 0 while they do not
+    events: tuple[int, ...] = ()  # those that took the refs; none if they were missing when gclane came
+    accepted_at: float = 0
+    excuses_head: bool = False  # HEAD's branch has been missing ever since that was accepted
 
 
 class Loss(NamedTuple):
@@ -61,25 +74,53 @@ def read_losses(git_dir: str) -> tuple[tuple[Event, ...], list[Loss]]:
         first, *lines = record.read(git_dir, LOST).splitlines()
         events, losses = _events(json.loads(first)), [_checked(Loss, json.loads(line)) for line in lines]
         named = all(_REF.fullmatch(loss.ref) and _ID.fullmatch(loss.commit) for loss in losses)
-        if named and _counted(events, losses) == list(events) and sum(e.lost for e in events) == len(losses):
+        if named and counted(events, losses) == events and sum(e.lost for e in events) == len(losses):
             return events, losses
     return (), []
 
 
 def write_losses(git_dir: str, events: Sequence[Event], losses: Sequence[Loss]) -> None:
-    kept = _counted(events, losses)[-MOST_EVENTS:]
-    total = sum(event.lost for event in kept)
-    while total > MOST_LOSSES and len(kept) > 1:
-        total -= kept.pop(0).lost
+    kept = _within_limits(counted(events, losses))
     if not kept:
         return remove(f"{git_dir}/{RECORD}/{LOST}")
-    lines = [{"format": FORMAT, "events": kept}, *(loss for loss in losses if loss.event >= kept[0].number)]
+    numbers = {event.number for event in kept}
+    lines = [{"format": FORMAT, "events": kept}, *(loss for loss in losses if loss.event in numbers)]
     return record.update(git_dir, LOST, "".join(json.dumps(line) + "\n" for line in lines).encode())
 
 
-def _counted(events: Sequence[Event], losses: Sequence[Loss]) -> list[Event]:
+def read_guard(git_dir: str) -> Guard:
+    stored = record.read_json(git_dir, GUARD, MIB)
+    with suppress(*_UNREADABLE):
+        since, accepted_at = float(stored["since"]), float(stored["accepted_at"])
+        if 0 <= since < LATEST and 0 <= accepted_at < LATEST:
+            return Guard(
+                since, tuple(map(int, stored["events"])), accepted_at, stored["excuses_head"] is True
+            )
+    return Guard()
+
+
+def _within_limits(events: Sequence[Event]) -> list[Event]:
+    """Forget the oldest events, mass losses last, and never the largest or the newest."""
+    largest = max(events, key=lambda event: event.lost, default=None)
+    others = [event for event in events if event is not largest]
+    count, total, forgotten = len(events), sum(event.lost for event in others), set[int]()
+    for event in sorted(others, key=lambda event: event.is_mass_loss):
+        if event is not events[-1] and (count > MOST_EVENTS or total > MOST_LOSSES):
+            forgotten.add(event.number)
+            count, total = count - 1, total - event.lost
+    # A loss that is older than a forgotten one may no longer date an object.
+    last_forgotten = max(forgotten, default=0)
+    return [
+        event._replace(only_refs=False) if event.number < last_forgotten else event
+        for event in events
+        if event.number not in forgotten
+    ]
+
+
+def counted(events: Sequence[Event], losses: Sequence[Loss]) -> tuple[Event, ...]:
+    """The events that still have losses, with their number."""
     counts = Counter(loss.event for loss in losses)
-    return [event._replace(lost=counts[event.number]) for event in events if counts[event.number]]
+    return tuple(event._replace(lost=counts[event.number]) for event in events if counts[event.number])
 
 
 def _events(header: Any) -> tuple[Event, ...]:
@@ -89,8 +130,8 @@ def _events(header: Any) -> tuple[Event, ...]:
 
 
 def _checked(kind: type[Row], fields: list[object]) -> Row:
-    for field, wanted in zip(fields, kind.__annotations__.values(), strict=True):
-        # No date is past the year 3000.
-        if not isinstance(field, wanted) or (isinstance(field, float) and not 0 <= field < 2**35):
+    row = kind(*fields)  # type: ignore[arg-type]
+    for field, wanted in zip(row, kind.__annotations__.values(), strict=True):
+        if not isinstance(field, wanted) or (isinstance(field, float) and not 0 <= field < LATEST):
             raise ValueError
-    return kind._make(fields)
+    return row

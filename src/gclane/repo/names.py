@@ -23,11 +23,18 @@ class Repo(NamedTuple):
 
 def is_git_dir(entries: Listing) -> bool:
     """Lenient, so that a repository which lost one of its parts is reported as damaged and not overlooked."""
-    folders = entries.keys() & {"objects", "refs"}
-    files = folders and {
-        name for name in ("HEAD", "config") if name in entries and not entries[name].is_dir()
-    }
-    return bool(files) and (len(files | folders) >= 3 or files | folders == {"HEAD", "objects"})
+    parts = entries.keys() & {"objects", "refs", "HEAD", "config"}
+    parts = {name for name in parts if _is_of_its_type(entries[name])}
+    if len(parts) >= 3 or parts == {"HEAD", "objects"}:
+        return True
+    if len(parts) == 2 and "objects" in parts and os.path.isdir(entries["objects"].path + "/pack"):
+        return True
+    return bool(parts) and "gclane" in entries and os.path.exists(entries["gclane"].path + "/seen.json")
+
+
+def _is_of_its_type(entry: os.DirEntry[str]) -> bool:
+    """A link to nowhere passes as either."""
+    return not (entry.is_dir() if entry.name in ("HEAD", "config") else entry.is_file())
 
 
 def name_of(path: str) -> str:

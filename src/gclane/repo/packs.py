@@ -5,14 +5,16 @@ An erase, which means to lose some, checks the same of all the others.
 """
 
 import os
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 
 from gclane.fs import listing, remove, status_of, sync_folder
 from gclane.git.command import NO_GRAPH, failure
+from gclane.repo.checksums import mismatched
 from gclane.repo.debris import SIDECARS, STAGED
-from gclane.repo.packindex import HASHES, PackIndex, damaged_pack, tail
+from gclane.repo.packindex import PackIndex, damaged_pack, tail
+from gclane.repo.record import set_aside
 from gclane.repo.repository import Repository
 from gclane.repo.survey import FAN_OUTS, is_pushing, loose_ids, midx_packs
 
@@ -70,39 +72,68 @@ class Holders:
 
 
 def is_sound(repo: Repository, stem: str) -> bool:
-    """Both files match their checksums, and belong together. Hashed by children, at idle priority."""
+    """Both files match their checksums on the disk, and belong together."""
     if stem not in repo.sound:
-        length = repo.config.id_length
-        read = f'{{ head -c -{length} -- "$file" || echo unread >&2; }}'  # the pipe hides its status
-        script = f"for file; do {read} | {HASHES[length]}sum || exit; done"
-        finished = repo.launcher.run(["sh", "-c", script, "sh", stem + ".pack", stem + ".idx"])
-        if finished.status != 0 or finished.stderr:
-            raise failure("Verifying a pack", finished)
-        sums = b"".join(line[: 2 * length] for line in finished.stdout).decode()
-        if sums == tail(stem + ".idx", 2 * length).hex() and sums.startswith(
-            tail(stem + ".pack", length).hex()
-        ):
+        length, files = repo.config.id_length, [stem + ".pack", stem + ".idx"]
+        if not mismatched(repo, files) and tail(files[1], 2 * length)[:length] == tail(files[0], length):
             repo.sound.add(stem)
     return stem in repo.sound
 
 
 @contextmanager
 def staging(repo: Repository) -> Iterator[str]:
-    """A prefix for files that are not yet packs of the repository. Whatever is left of them is removed."""
-    folder, prefix = repo.objects + "/pack", STAGED + os.urandom(4).hex()
+    """A prefix for new packs, in a folder that Git does not read. Whatever is left there is removed.
+
+    Git would rely on a pack that it can see: it drops loose copies, and writes none that a push brings.
+    """
+    os.mkdir(folder := _staged_path(repo))
     try:
-        yield f"{folder}/{prefix}"
+        os.chmod(folder, os.stat(repo.objects + "/pack").st_mode & 0o7777)  # a local clone copies it
+        yield folder + "/pack"
     finally:
-        for name in listing(folder):
-            if name.startswith(prefix):
-                remove(f"{folder}/{name}")
+        remove(folder)
+
+
+def install_link(repo: Repository, link: Callable[[str], None]) -> str:
+    """Install the pack that `link` makes at the stem that it is given. Unlike `staging`, it takes no room."""
+    staged = _staged_path(repo)
+    try:
+        link(staged)
+        return install(repo, staged)
+    finally:
+        remove_pack(staged)
+
+
+def _staged_path(repo: Repository) -> str:
+    return f"{repo.objects}/pack/{STAGED}{os.urandom(4).hex()}"
 
 
 def remove_staged(repo: Repository) -> None:
-    """What a killed job left. The caller holds the gc locks."""
-    for name, entry in listing(repo.objects + "/pack").items():
-        if name.startswith(STAGED):
-            remove(entry.path)
+    """Remove what a killed job left. The caller holds the gc locks."""
+    entries = listing(repo.objects + "/pack")
+    remove_temporary(repo, [entries[name].path for name in entries if name.startswith(STAGED)])
+
+
+def remove_temporary(repo: Repository, paths: Sequence[str]) -> None:
+    """Remove leftover files. Git reads a temporary pack that has an index, so that may be the only copy."""
+    for stem in (path.removesuffix(".pack") for path in paths if path.endswith(".pack")):
+        if os.path.dirname(stem) == repo.objects + "/pack" and os.path.exists(stem + ".idx"):
+            _keep_if_needed(repo, stem)
+    for path in paths:
+        repo.check()
+        remove(path)
+
+
+def _keep_if_needed(repo: Repository, stem: str) -> None:
+    if not is_sound(repo, stem):
+        below = os.path.relpath(stem, repo.git_dir)
+        set_aside(repo.git_dir, [below + ".pack", below + ".idx"])
+        return
+    retire(repo, [stem], Holders(repo, [pack.stem for pack in repo.survey().packs if not pack.cruft]))
+    if os.path.exists(stem + ".pack"):
+        drop_midx(repo)
+        remove(stem + ".mtimes")
+        install(repo, stem)
 
 
 def pack_objects(

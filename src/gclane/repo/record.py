@@ -5,6 +5,12 @@
     refs          the refs at that check, as `git for-each-ref` lists them
     HEAD, config, shallow    copies from that check
     seen.json, seen-refs     the refs at the last look: what differs from a list, and that list
+    seen-packed-refs         a hard link to the packed-refs of that look
+    guard.json    whether missing refs keep all objects, and when an admin accepted that
+    first-locked, last-locked    dated when gclane first and last held the gc locks
+    copied        there if it was made by copying another repository's objects
+    fork-unchecked           there while a fork that was made during its parent's gc may lack objects
+    alternates    those of a borrower, while it is being detached
     lost.jsonl    the refs that were lost: a line of events, then a line for each ref
     cited.json    the commits that the host cites, by pull request
     damaged/      files that were set aside, by time and then by their old path
@@ -17,9 +23,10 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from gclane.errors import ErrorCode, JobFailure
@@ -30,7 +37,9 @@ RECORD = "gclane"
 FORMAT = 1
 # Enough to recognise what is affected, in a job's error of a few lines.
 MOST_LISTED = 10
-# Ten findings with their lists take some kilobytes. A scan reads this file for every repository.
+# Of the refs that one finding affects. Its text has room for fewer, since three must fit a job's error.
+MOST_REFS, REFS_TEXT_LENGTH = 300, 400
+# Ten findings with their lists take less. A scan reads this file for every repository.
 HEALTH_BYTES = MIB
 
 
@@ -40,15 +49,28 @@ class Damage:
     file: str  # below the Git folder; empty if no single file is at fault
     message: str
     remedy: str
-    refs: tuple[str, ...] = ()  # some of those that it affects
-    paths: tuple[str, ...] = ()
+    refs: tuple[str, ...] = ()  # those that it affects
+    paths: tuple[str, ...] = ()  # some of them
+    more_refs: int = 0  # how many did not fit in `refs`
+
+    @classmethod
+    def of_refs(
+        cls, code: str, file: str, message: str, remedy: str, refs: Sequence[str], paths: Sequence[str] = ()
+    ) -> "Damage":
+        listed = tuple(ref[-200:] for ref in refs[:MOST_REFS])
+        return cls(code, file, message, remedy, listed, tuple(paths), len(refs) - len(listed))
 
     def __str__(self) -> str:
-        lists = [(self.refs, "refs"), (self.paths, "paths")]
-        affects = "; ".join(
-            f"{what}: {', '.join(names[:3])}{', ...' * (len(names) > 3)}" for names, what in lists if names
-        )
-        return self.message + f" It affects {affects}." * bool(affects)
+        affects = []
+        if self.refs:
+            ends = accumulate(len(ref) + 2 for ref in self.refs)
+            shown = self.refs[: sum(end <= REFS_TEXT_LENGTH for end in ends)]
+            more = len(self.refs) - len(shown) + self.more_refs
+            rest = f" and {more:,} more (see gclane repos --json)" if more else ""
+            affects.append(f"refs: {', '.join(shown)}{rest}")
+        if self.paths:
+            affects.append(f"paths: {', '.join(self.paths[:3])}" + (", ..." if self.paths[3:] else ""))
+        return f"{self.message} It affects {'; '.join(affects)}." if affects else self.message
 
 
 class Health(NamedTuple):
@@ -63,13 +85,18 @@ def read_health(git_dir: str) -> Health:
         damage = tuple(_damage(**each) for each in stored["damage"][:MOST_LISTED])
         at = stored["checked_at"]
         return Health(at if at and 0 < at < time.time() + MINUTE else None, damage)
-    except (KeyError, TypeError, AttributeError):
+    except (KeyError, TypeError, AttributeError, ValueError, OverflowError):
         return Health()
 
 
-def _damage(refs: list[str], paths: list[str], **texts: str) -> Damage:
+def _damage(refs: list[str], paths: list[str], more_refs: int = 0, **texts: str) -> Damage:
     shown = {key: printable(text) for key, text in texts.items()}
-    return Damage(refs=tuple(map(printable, refs)), paths=tuple(map(printable, paths)), **shown)
+    return Damage(
+        refs=tuple(map(printable, refs)),
+        paths=tuple(map(printable, paths)),
+        more_refs=int(more_refs),
+        **shown,
+    )
 
 
 def write_health(git_dir: str, health: Health) -> None:

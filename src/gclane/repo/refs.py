@@ -44,9 +44,9 @@ def extra_tips(repo: Repository, *, cited: bool = True) -> list[bytes]:
     return tips
 
 
-def absent(git: Git, ids: Iterable[bytes], env: Mapping[str, str] = {}) -> set[bytes]:
+def absent(git: Git, ids: Iterable[bytes], env: Mapping[str, str] = {}, *, idle: bool = True) -> set[bytes]:
     """Those of the ids, as lines for Git, that are not there."""
-    answers = git("cat-file", "--buffer", "--batch-check=%(objectname)", stdin=ids, env=env)
+    answers = git("cat-file", "--buffer", "--batch-check=%(objectname)", stdin=ids, env=env, idle=idle)
     return {line.split()[0] + b"\n" for line in answers if b" " in line}
 
 
@@ -56,10 +56,10 @@ def check_refs(repo: Repository) -> None:
 
 
 def walk_history(repo: Repository, revisions: Iterable[bytes] = (), *, thorough: bool = True) -> Finished:
-    """Ends with status 0 if every reachable object is there. Only a `thorough` walk goes beyond the refs."""
+    """Ends with status 0 if every reachable object is there. Only a `thorough` walk takes the extra tips."""
     promised = ["--missing=allow-promisor"] if repo.config.partial else []
-    roots, tips = (ROOTS, extra_tips(repo)) if thorough else (("--all",), [])
-    arguments = ("rev-list", "--objects", "--quiet", *promised, *roots, "--stdin", "--")
+    tips = extra_tips(repo) if thorough else []
+    arguments = ("rev-list", "--objects", "--quiet", *promised, *ROOTS, "--stdin", "--")
     return repo.git.attempt(*arguments, stdin=[*tips, *revisions], idle=thorough, config=NO_GRAPH)
 
 

@@ -50,6 +50,7 @@ class Repository:
         self.objects, self.limbo = self.git_dir + "/objects", f"{self.git_dir}/{LIMBO}"
         self.policy, self._context, self._folder_fd = policy, context, folder_fd
         self.notes: list[Note] = []
+        self.accepts_loss = False  # this job may delete what missing refs reached
         self.sound: set[str] = set()  # packs that this job wrote or verified
         self.same_refs: dict[float, float] = {}  # `refs_changed` after a step that moved no ref: before it
         self._step, self._floor = "inspect", 0

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from gclane.fs import Listing, head, listing, modified, status_of
 from gclane.repo import debris
-from gclane.repo.losses import LOST, SEEN, Event, read_events
+from gclane.repo.loans import lenders_of
+from gclane.repo.losses import GUARD, LOST, PACKED_LINK, SEEN, Event, Guard, read_events, read_guard
 from gclane.repo.packindex import read_ages
 from gclane.repo.record import RECORD, Health, read_health
 from gclane.units import HOUR, MINUTE
@@ -22,8 +23,12 @@ from gclane.usage import walk
 LIMBO = "gclane-limbo"
 UNCHECKED = "unchecked"  # in limbo, from when a pack enters until the repository is known to do without it
 CHECKED_TIPS = "checked-tips"  # in limbo: ref tips that are known to need nothing in it, dated when listed
+LOCKS_LEFT = "gclane-locks-left"  # a step that began then may have left ref locks, before this was made
 LOOKED = "gclane-looked"  # when garbage was last measured
 EXPIRED = "gclane-expired"  # when cruft or limbo that had come of age was last acted on
+
+# In the record.
+FORK_UNCHECKED, FIRST_LOCKED, LAST_LOCKED = "fork-unchecked", "first-locked", "last-locked"
 
 FAN_OUTS = frozenset(f"{number:02x}" for number in range(256))
 LOOSE_NAME = re.compile(r"[0-9a-f]{38}|[0-9a-f]{62}")
@@ -73,6 +78,7 @@ class LimboPack(NamedTuple):
     stem: str
     size: int
     since: float
+    has_index: bool = True
 
 
 @dataclass
@@ -88,6 +94,7 @@ class Survey:
     debris: list[str] = field(default_factory=list)
     empty_ref_folders: list[str] = field(default_factory=list)
     unindexed: list[str] = field(default_factory=list)  # packs that lost their index
+    packless: list[str] = field(default_factory=list)  # indexes that lost their pack
     young_ref_locks: list[str] = field(default_factory=list)
     gc_locked: bool = field(default=False, compare=False)
     reftable: bool = False
@@ -102,6 +109,8 @@ class Survey:
     refs_outside: bool = False  # symlinks lead to them, so their mtimes are not seen
     health: Health = field(default_factory=Health, compare=False)
     events: tuple[Event, ...] = field(default=(), compare=False)  # in which refs were lost
+    guard: Guard = field(default=Guard(), compare=False)
+    fork_unchecked: bool = False  # it was copied during its parent's gc, and may lack objects
     refs_unseen: bool = field(default=True, compare=False)  # they may differ from the record
     looked: float = field(default=0, compare=False)
     expired: float = field(default=0, compare=False)
@@ -124,19 +133,24 @@ def take_survey(git_dir: str, now: float, *, thorough: bool = True) -> Survey:
     _survey_loose(survey, objects, now, thorough)
     _survey_refs(survey, git_dir, top, folders["reftable"], now, thorough or LIMBO in top)
     survey.looked, survey.expired = _stamped(top, LOOKED, now), _stamped(top, EXPIRED, now)
-    survey.gc_locked = "gc.pid" in top or "gc.pid.lock" in top or "maintenance.lock" in objects
+    survey.gc_locked = (
+        "gc.pid" in top or "gc.pid.lock" in top or LOCKS_LEFT in top or "maintenance.lock" in objects
+    )
     if RECORD in top:
-        _survey_record(survey, git_dir, now)
+        _survey_record(survey, git_dir, top, now)
     if LIMBO in top:
         in_limbo = listing(top[LIMBO].path)
         for name in sorted(in_limbo):
             if name.endswith(".pack") and (status := status_of(in_limbo[name].path)):
-                survey.limbo.append(LimboPack(in_limbo[name].path[:-5], status.st_size, status.st_mtime))
+                stem, has_index = in_limbo[name].path[:-5], name[:-4] + "idx" in in_limbo
+                survey.limbo.append(LimboPack(stem, status.st_size, status.st_mtime, has_index))
         survey.limbo_unchecked = UNCHECKED in in_limbo or bool(survey.limbo and CHECKED_TIPS not in in_limbo)
         survey.moved_since_limbo_check = survey.refs_changed >= _stamped(in_limbo, CHECKED_TIPS, now)
     if thorough:
         survey.reftable = "reftable" in top
         survey.borrows = "alternates" in info and bool(head(info["alternates"].path, 4096).strip())
+        if is_graph_chain_broken(git_dir + "/objects"):  # every clone would warn of it
+            survey.debris.append(graph_files(git_dir)[1])
         survey.cut_history = "shallow" in top or "grafts" in folders["info"]
         survey.graph_written = max(map(modified, graph_files(git_dir)))
         if "refs" in folders["info"] or "packs" in info:
@@ -144,12 +158,18 @@ def take_survey(git_dir: str, now: float, *, thorough: bool = True) -> Survey:
     return survey
 
 
-def _survey_record(survey: Survey, git_dir: str, now: float) -> None:
+def _survey_record(survey: Survey, git_dir: str, top: Listing, now: float) -> None:
     with suppress(PermissionError):
         files = listing(f"{git_dir}/{RECORD}")
         survey.health = read_health(git_dir) if "health.json" in files else survey.health
         survey.events = read_events(git_dir) if LOST in files else ()
-        survey.refs_unseen = survey.refs_changed >= _stamped(files, SEEN, now) or survey.loose_refs > ENOUGH
+        survey.guard = read_guard(git_dir) if GUARD in files else survey.guard
+        survey.fork_unchecked = FORK_UNCHECKED in files
+        changed = survey.refs_changed
+        if PACKED_LINK in files:  # a packed-refs that is removed or overwritten need not move an mtime
+            packed = status_of(top["packed-refs"].path) if "packed-refs" in top else None
+            changed = max(changed, packed.st_ctime) if packed else math.inf
+        survey.refs_unseen = changed >= _stamped(files, SEEN, now) or survey.loose_refs > ENOUGH
 
 
 def _stamped(entries: Listing, name: str, now: float) -> float:
@@ -168,6 +188,24 @@ def is_pushing(objects_dir: str) -> bool:
 
 def graph_files(git_dir: str) -> tuple[str, str]:
     return f"{git_dir}/objects/info/commit-graph", f"{git_dir}/objects/info/commit-graphs/commit-graph-chain"
+
+
+def graph_layers(objects: str) -> list[str]:
+    """The names of the files in an object folder's commit-graph chain. A borrower's may be its lender's."""
+    chain = head(objects + "/info/commit-graphs/commit-graph-chain", -1).replace(b"\0", b"?")
+    return [f"graph-{os.fsdecode(line[:100])}.graph" for line in chain.splitlines()]
+
+
+def is_graph_chain_broken(objects: str) -> bool:
+    if not os.path.exists(objects + "/info/commit-graphs/commit-graph-chain"):
+        return False
+    folders = [objects, *lenders_of(objects)]
+    while True:
+        layers = graph_layers(objects)
+        paths = ([f"{folder}/info/commit-graphs/{layer}" for folder in folders] for layer in layers)
+        is_whole = bool(layers) and all(any(map(os.path.exists, places)) for places in paths)
+        if is_whole or layers == graph_layers(objects):  # or a fetch has just written another
+            return not is_whole
 
 
 def server_info_files(git_dir: str) -> tuple[str, str]:
@@ -198,6 +236,8 @@ def _survey_packs(survey: Survey, files: Listing, now: float) -> None:
         elif suffix == "keep" and debris.is_abandoned_keep(path, now):
             survey.debris.append(path)
         elif stem + ".pack" not in files:
+            if suffix == "idx":
+                survey.packless.append(path)
             if dot + suffix in debris.SIDECARS and debris.is_stale(path, debris.STALE_LOCK, now):
                 survey.debris.append(path)
         elif suffix == "pack" and stem + ".idx" not in files:

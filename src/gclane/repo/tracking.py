@@ -1,38 +1,43 @@
 """Comparing a repository's refs with the record, and dating unreachable objects by the losses in it.
 
 The record may only shorten an object's grace if it is whole. So a loss is forgotten only when its tip is
-reached again, when it is past its grace, or together with all older ones.
+reached again or when it is past its grace. Otherwise the older ones date nothing any more.
 """
 
+import errno
 import fcntl
-import hashlib
-import json
 import logging
 import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gclane.errors import ErrorCode, JobFailure
-from gclane.fs import head
+from gclane.fs import head, modified
 from gclane.git.command import NO_GRAPH
 from gclane.repo import record
+from gclane.repo.forks import note_first_sight
 from gclane.repo.limbo import CLOCK_SLACK, readable
-from gclane.repo.losses import SEEN, Event, Loss, read_losses, write_losses
-from gclane.repo.record import FORMAT, RECORD
-from gclane.repo.ref_list import Refs, format_refs, list_refs, parse_refs
+from gclane.repo.losses import GUARD, SEEN, Event, Guard, Loss, counted, read_guard, read_losses, write_losses
+from gclane.repo.missing_refs import are_most_of_history, updated_guard
+from gclane.repo.names import name_of
+from gclane.repo.record import RECORD, Damage, read_health, write_health
+from gclane.repo.ref_list import Refs, list_refs
 from gclane.repo.refs import absent
 from gclane.repo.repository import Repository
+from gclane.repo.seen import Seen, Storage, find_vanished, link_packed_refs, read_seen, write_seen
 from gclane.repo.survey import take_survey
 from gclane.units import plural
 
 log = logging.getLogger("gclane")
 
-_BASE = "seen-refs"
-# Up to this many changes are kept beside the list, so that a push does not rewrite a list of 100,000 refs.
-MOST_CHANGES = 1000
+_VANISHED_REMEDY = (
+    "gclane repair REPO takes them from the record. "
+    "If they were removed on purpose, run gclane lost REPO --accept."
+)
 # One push or fetch can span two looks. Losses of different refs this close together are one event.
 EVENT_SECONDS = 2.0
 # Each date costs a walk. With more losses than this, neighbours share the latest one's.
@@ -46,34 +51,88 @@ class LossDate(NamedTuple):
     is_certain: bool  # nothing else can have kept the object for longer
 
 
-def note_refs(repo: Repository, *, create: bool = True) -> tuple[tuple[Event, ...], list[Loss]]:
-    """Record what was lost since the last look, and return all that the record holds."""
-    if create:
-        record.folder(repo.git_dir)
-    with _turn(repo):
-        started, (events, losses) = time.time() - CLOCK_SLACK, read_losses(repo.git_dir)
-        base, seen = _read_seen(repo.git_dir)
-        now = list_refs(repo)
-        for broken in [name for name, id in now.items() if not id]:  # damage, which is no loss
-            del now[broken]
-            now |= {broken: seen[broken]} if seen and broken in seen else {}
-        if seen is None:  # anything may have happened since
-            events = tuple(event._replace(only_refs=False) for event in events)
-        if seen != now:
-            write_losses(
-                repo.git_dir, *_with_changes(repo, events, losses, now if seen is None else seen, now)
-            )
-            _write_seen(repo.git_dir, base, now, sync=seen is not None)
-            events, losses = read_losses(repo.git_dir)
-        if seen != now or take_survey(repo.git_dir, started, thorough=False).refs_unseen:
+@dataclass(frozen=True)
+class Look:
+    """What the record holds after a look at the refs, or would hold if it could be written."""
+
+    events: tuple[Event, ...]
+    losses: list[Loss]
+    guard: Guard
+    seen: Seen
+    why_unrecorded: str | None = None
+
+    @property
+    def vanished(self) -> Refs:
+        """The last good values of the refs that vanished."""
+        return {name: id for name, id in (self.seen.refs or {}).items() if name in self.seen.vanished}
+
+    @property
+    def damage(self) -> list[Damage]:
+        if not (names := sorted(map(name_of, self.vanished or self.seen.vanished))):
+            return []
+        message = f"{plural(len(names), 'ref')} vanished or went back, and not by Git's doing."
+        return [Damage.of_refs("refs", "", message, _VANISHED_REMEDY, names)]
+
+
+def note_refs(repo: Repository, *, create: bool = True, thorough: bool = False) -> Look:
+    """Record what was lost since the last look. For `thorough`, see `updated_guard`."""
+    look = None
+    try:
+        if create:
+            record.folder(repo.git_dir)
+        with _turn(repo):
+            started, before = time.time() - CLOCK_SLACK, _recorded(repo)
+            look = _compare(repo, before, thorough=thorough)
+            _record(repo, before, look)
             os.utime(f"{repo.git_dir}/{RECORD}/{SEEN}", (started, started))
-    return events, losses
+    except OSError as error:
+        if isinstance(error, FileNotFoundError):  # somebody is deleting the repository
+            raise
+        look = look or _compare(repo, _recorded(repo), thorough=thorough)
+        return replace(look, why_unrecorded=why_unrecorded(error))
+    return look
 
 
-def try_noting_refs(repo: Repository) -> None:
-    """For work that goes on without the record, as on a full disk."""
-    with suppress(OSError, JobFailure):
-        note_refs(repo)
+def try_noting_refs(repo: Repository, *, thorough: bool = False) -> Look | None:
+    """For work that goes on without the record. A note says so. None if the refs could not be compared."""
+    try:
+        look = note_refs(repo, thorough=thorough)
+    except JobFailure:  # the work itself meets that, and says what it is
+        repo.check()
+        return None
+    except OSError as error:
+        repo.note("unrecorded", why_unrecorded(error))
+        return None
+    if look.why_unrecorded:
+        repo.note("unrecorded", look.why_unrecorded)
+    return look
+
+
+def why_unrecorded(error: OSError) -> str:
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    remedy = "free some space" if is_full else f"make {RECORD} in its Git folder a folder of the owner's"
+    return f"its refs cannot be recorded ({error.strerror}), so lost branches lose their names; {remedy}"
+
+
+def accept_loss(repo: Repository) -> bool:
+    """Take refs that are missing or have vanished for deleted, and end their alerts. False if none was."""
+    record.folder(repo.git_dir)
+    with _turn(repo):
+        before = _recorded(repo)
+        look = _compare(repo, before, thorough=False, allow_vanished=False)
+        alerted = any(event.is_mass_loss and event.noted > look.guard.accepted_at for event in look.events)
+        _record(repo, before, replace(look, guard=Guard(accepted_at=time.time(), excuses_head=True)))
+    return bool(look.guard.since or alerted or before.seen.vanished)
+
+
+def lift_guard(repo: Repository) -> None:
+    """For a job with a grace of its own, which says that what is unreachable may go."""
+    repo.accepts_loss = True
+    with suppress(OSError), _turn(repo):  # on a full disk, it holds for this job alone
+        guard = read_guard(repo.git_dir)
+        if guard.since:
+            repo.note("loss-accepted", "its missing refs no longer keep objects, since a grace was given")
+        record.write_json(repo.git_dir, GUARD, Guard(0, (), guard.accepted_at, True)._asdict())
 
 
 def forget(repo: Repository, is_unwanted: Callable[[Loss], bool], *, early: bool = False) -> None:
@@ -108,7 +167,8 @@ def loss_dates(repo: Repository) -> dict[bytes, LossDate]:
     """For each unreachable object that a recorded loss explains, when the last such loss happened."""
     dates: dict[bytes, LossDate] = {}
     with suppress(OSError, JobFailure):  # it goes from new to old, so what is found until then holds
-        events, losses = note_refs(repo)
+        look = note_refs(repo)
+        events, losses = look.events, look.losses
         only_refs = {event.number: event.only_refs and _has_only_refs(repo) for event in events}
         past_grace = time.time() - max(repo.policy.grace, repo.config.own_grace)
         gone = absent(repo.git, _lines(loss for loss in losses if loss.at < past_grace)) if losses else ()
@@ -129,9 +189,63 @@ def is_ancestor(repo: Repository, old: str, new: str) -> bool:
     return old == new or repo.git.attempt("merge-base", "--is-ancestor", old, new, idle=False).status == 0
 
 
+def _recorded(repo: Repository) -> Look:
+    return Look(*read_losses(repo.git_dir), read_guard(repo.git_dir), read_seen(repo.git_dir))
+
+
+def _compare(repo: Repository, before: Look, *, thorough: bool, allow_vanished: bool = True) -> Look:
+    """Without `allow_vanished`, a ref that vanished counts as deleted."""
+    seen, storage = before.seen, Storage.of(repo.git_dir)
+    known, now = seen.refs or {}, list_refs(repo)
+    vanished = find_vanished(repo.git_dir, seen, now, storage) if allow_vanished else {}
+    for name in [*vanished, *_broken(repo, known, now)]:  # damage is no loss
+        now.pop(name, None)
+        if name in known:
+            now[name] = known[name]
+    events, losses, event = before.events, before.losses, None
+    if seen.refs is None:  # anything may have happened since
+        events = tuple(each._replace(only_refs=False) for each in events)
+    if seen.refs != now:
+        events, losses = _with_changes(repo, events, losses, seen, now)
+        event = events[-1].number if events and events[-1] not in before.events and known else None
+        events = counted(events, losses)
+    guard = before.guard
+    if (seen.refs != now or thorough) and not vanished:
+        guard = updated_guard(repo, guard, now, losses, event, thorough=thorough)
+    return Look(events, losses, guard, seen._replace(refs=now, vanished=vanished, storage=storage))
+
+
+def _broken(repo: Repository, known: Refs, now: Refs) -> list[str]:
+    """The refs that are garbled, or that have moved to an object which is not there."""
+    moved = {name: f"{id}\n".encode() for name, id in now.items() if id and known.get(name, id) != id}
+    gone = absent(repo.git, set(moved.values()), idle=False) if moved else set()
+    return [name for name, id in now.items() if not id or moved.get(name) in gone]
+
+
+def _record(repo: Repository, before: Look, look: Look) -> None:
+    """The refs go last, so that a look which is cut short is made again."""
+    git_dir = repo.git_dir
+    if look.guard != before.guard:
+        record.write_json(git_dir, GUARD, look.guard._asdict())
+    if look.seen.refs != before.seen.refs:
+        write_losses(git_dir, look.events, look.losses)
+    if look.seen.vanished != before.seen.vanished:
+        health = read_health(git_dir)
+        others = (each for each in health.damage if each.remedy != _VANISHED_REMEDY)
+        write_health(git_dir, health._replace(damage=(*look.damage, *others)))
+    if look.seen.refs and not before.seen.refs:
+        note_first_sight(repo)
+    if look.seen != before.seen:
+        # The first one need not reach the disk, since a record that is missing says nothing.
+        write_seen(git_dir, look.seen, sync=before.seen.refs is not None)
+    link_packed_refs(git_dir, look.seen.storage)
+
+
 def _with_changes(
-    repo: Repository, events: tuple[Event, ...], losses: list[Loss], seen: Refs, now: Refs
+    repo: Repository, events: tuple[Event, ...], losses: list[Loss], last: Seen, now: Refs
 ) -> tuple[tuple[Event, ...], list[Loss]]:
+    seen = now if last.refs is None else last.refs
+
     def is_reached(name: str, id: str) -> bool:
         return name in now and (
             id == now[name] or (not name.startswith("refs/tags/") and is_ancestor(repo, id, now[name]))
@@ -148,19 +262,26 @@ def _with_changes(
     if not gone:
         return events, kept
     # Read after the refs, so that none of them can have changed later.
+    at = take_survey(repo.git_dir, time.time()).refs_changed
+    if at < last.at or last.vanished.keys() & gone.keys():
+        # They went with no trace in the files' times. All dating rests on those, so they are put right.
+        os.utime(repo.git_dir + "/refs")
+        at = modified(repo.git_dir + "/refs")
     noted = time.time()
-    at = min(take_survey(repo.git_dir, noted).refs_changed or noted, noted)
+    at = min(at or noted, noted)
     event = Event(events[-1].number + 1 if events else 1, at, noted, 0, len(seen), 0, _has_only_refs(repo))
     again = any(loss.ref in gone and loss.event == event.number - 1 for loss in losses)
-    if events and not again and 0 <= at - (last := events[-1]).at < EVENT_SECONDS:
+    if events and not again and 0 <= at - (latest := events[-1]).at < EVENT_SECONDS:
         events, event = (
             events[:-1],
-            last._replace(at=at, noted=noted, only_refs=last.only_refs and event.only_refs),
+            latest._replace(at=at, noted=noted, only_refs=latest.only_refs and event.only_refs),
         )
     new = [Loss(name, id, name not in now, at, event.number) for name, id in gone.items()]
     options = ("--objects", "--disk-usage", "--ignore-missing", "--stdin", "--not", "--all", "--reflog", "--")
     size = int(repo.git.attempt("rev-list", *options, stdin=_lines(new), idle=False).stdout.read() or 0)
     event = event._replace(size=event.size + size, lost=event.lost + len(new))
+    if event.refs_before == 1:
+        event = event._replace(took_most_history=are_most_of_history(repo, _lines(new)))
     if event.is_mass_loss:
         log.warning("%s has lost %d of its %s", repo.name, event.lost, plural(event.refs_before, "ref"))
     return (*events, event), kept + new
@@ -173,30 +294,6 @@ def _has_only_refs(repo: Repository) -> bool:
 
 def _lines(losses: Iterable[Loss]) -> set[bytes]:
     return {f"{loss.commit}\n".encode() for loss in losses}
-
-
-def _read_seen(git_dir: str) -> tuple[Refs, Refs | None]:
-    """The list, and the refs at the last look or None if they are not known."""
-    stored, text = record.read_json(git_dir, SEEN), record.read(git_dir, _BASE)
-    base = parse_refs(text)
-    with suppress(KeyError, TypeError, ValueError):
-        if stored["base"] == hashlib.sha256(text).hexdigest():
-            seen = base | parse_refs(os.fsencode(stored["set"]))
-            for name in stored["unset"]:
-                del seen[name]
-            return base, seen
-    return base, None
-
-
-def _write_seen(git_dir: str, base: Refs, now: Refs, *, sync: bool) -> None:
-    """The first one need not reach the disk, since a record that is missing says nothing."""
-    changed = {name: id for name, id in now.items() if base.get(name) != id}
-    if len(changed) + len(unset := sorted(base.keys() - now.keys())) > MOST_CHANGES:
-        record.update(git_dir, _BASE, format_refs(now), sync=sync)
-        changed, unset = {}, []
-    digest = hashlib.sha256(record.read(git_dir, _BASE)).hexdigest()
-    stored = {"format": FORMAT, "base": digest, "set": os.fsdecode(format_refs(changed)), "unset": unset}
-    record.update(git_dir, SEEN, json.dumps(stored).encode(), sync=sync)
 
 
 @contextmanager

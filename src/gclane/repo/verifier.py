@@ -1,10 +1,11 @@
 """A program that reads object files and compares them with their checksums. See gitformat-pack(5).
 
 It is a process of its own so that it runs at idle priority, and imports nothing of gclane's so that it starts
-quickly. Arguments: the user and group to become, the hash, and `files` or `entries`. Paths come on stdin,
-each ended by a NUL.
+quickly. Arguments: the ids of the user and the groups to become, the hash, and `files` or `entries`. Paths
+come on stdin, each ended by a NUL.
 """
 
+import fcntl
 import hashlib
 import mmap
 import os
@@ -13,42 +14,65 @@ import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from io import BufferedReader
 
 CHUNK = 1 << 20
 HEADER_BYTES = 12
 OFFSET_DELTA, ID_DELTA = 6, 7
 
 
-def matches_trailer(file: BufferedReader, algorithm: str) -> bool:
-    digest = hashlib.new(algorithm)
-    left = os.fstat(file.fileno()).st_size - digest.digest_size
-    while left > 0 and (chunk := file.read(min(left, CHUNK))):
-        digest.update(chunk)
+_buffer = mmap.mmap(-1, CHUNK)  # aligned to a page, as O_DIRECT wants
+
+
+def read_from_disk(fd: int) -> Iterator[bytes]:
+    """A file's bytes, past the page cache, which would hide rot. What clones have cached stays cached."""
+    with suppress(OSError):  # a file system without O_DIRECT, such as tmpfs, is read as usual
+        fcntl.fcntl(fd, fcntl.F_SETFL, os.O_NONBLOCK | os.O_DIRECT)
+    left = os.fstat(fd).st_size
+    while left > 0 and (size := os.readv(fd, [_buffer])):
+        left -= size
+        yield _buffer[:size]
+
+
+def matches_trailer(fd: int, algorithm: str) -> bool:
+    digest, trailer = hashlib.new(algorithm), b""
+    left = os.fstat(fd).st_size - digest.digest_size
+    for chunk in read_from_disk(fd):
+        body = chunk[: max(left, 0)]
+        digest.update(body)
+        trailer += chunk[len(body) :]
         left -= len(chunk)
-    return file.read() == digest.digest()
+    return trailer == digest.digest()
 
 
-def matches_name(file: BufferedReader, algorithm: str, id: str) -> bool:
+def matches_name(fd: int, algorithm: str, id: str) -> bool:
     """A loose object is named after the hash of what it inflates to."""
     digest, stream = hashlib.new(algorithm), zlib.decompressobj()
     try:
-        while not stream.eof and (chunk := stream.unconsumed_tail or file.read(CHUNK)):
-            digest.update(stream.decompress(chunk, CHUNK))
+        for chunk in read_from_disk(fd):
+            if stream.eof:
+                return False
+            while chunk and not stream.eof:
+                digest.update(stream.decompress(chunk, CHUNK))
+                chunk = stream.unconsumed_tail
         digest.update(stream.flush())
     except zlib.error:
         return False
-    return stream.eof and not (stream.unused_data or file.read(1)) and digest.hexdigest() == id
+    return stream.eof and not stream.unused_data and digest.hexdigest() == id
 
 
 def is_sound(path: str, algorithm: str) -> bool:
     *_, parent, name = path.split("/")
-    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-        return (
-            matches_name(file, algorithm, parent + name)
-            if len(parent) == 2
-            else matches_trailer(file, algorithm)
-        )
+    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        if len(parent) == 2:
+            sound = matches_name(fd, algorithm, parent + name)
+        else:
+            sound = matches_trailer(fd, algorithm)
+        if not sound:  # so that Git and a repair see what the disk has, and not a cached copy
+            os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+        return sound
+    finally:
+        os.close(fd)
 
 
 def unreadable_entries(stem: str, algorithm: str) -> Iterator[str]:
@@ -113,11 +137,12 @@ def _end_of_entry(pack: memoryview, start: int, length: int) -> int:
     return start
 
 
-def main(uid: str, gid: str, algorithm: str, mode: str) -> None:
+def main(ids: str, algorithm: str, mode: str) -> None:
     if os.geteuid() == 0:  # only now, because the owner may not be able to read this Python
-        os.setgroups([])
-        os.setgid(int(gid))
-        os.setuid(int(uid))
+        uid, gid, *groups = map(int, ids.split())
+        os.setgroups(groups)
+        os.setgid(gid)
+        os.setuid(uid)
     paths = os.fsdecode(sys.stdin.buffer.read()).split("\0")[:-1]
     for number, path in enumerate(paths):
         try:

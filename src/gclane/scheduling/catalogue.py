@@ -17,17 +17,18 @@ from gclane.fs import head, is_within, listing
 from gclane.git.owner import LARGEST_FILE
 from gclane.hosts.opening import open_repository
 from gclane.repo.config import RepoConfig
+from gclane.repo.loans import lost_lenders
 from gclane.repo.locks import left_by_dead_gc, live_holder
-from gclane.repo.losses import Event, read_events
+from gclane.repo.losses import Event, Guard
 from gclane.repo.names import Repo, discover, matches, name_of, resolve
-from gclane.repo.record import RECORD, Health
+from gclane.repo.record import RECORD, Damage, Health, read_health
 from gclane.repo.recovery import recover
-from gclane.repo.survey import Survey, take_survey
-from gclane.repo.tracking import note_refs
+from gclane.repo.survey import FORK_UNCHECKED, Survey, take_survey
+from gclane.repo.tracking import note_refs, why_unrecorded
 from gclane.scheduling.space import Size, is_nearly_full, measure_size, other_folders
 from gclane.scheduling.watcher import Watcher
 from gclane.settings import Settings
-from gclane.tasks.check.basics import broken_skeleton
+from gclane.tasks.check.basics import DANGLING_ALTERNATES, broken_skeleton
 from gclane.tasks.gc.needs import Need, assess, next_need
 from gclane.tasks.gc.order import GcOrder
 from gclane.tasks.gc.plan import PlanInput
@@ -57,6 +58,8 @@ class Entry(NamedTuple):
     contents: int = 0  # a hash that changes when its size may have
     events: tuple[Event, ...] = ()  # the newest in which refs were lost, and any mass losses
     due: float = math.inf  # when it may need work though nothing has changed
+    guard: Guard = Guard()
+    why_unrecorded: str | None = None
 
 
 class Catalogue:
@@ -161,18 +164,22 @@ class Catalogue:
 
     def changed(self, name: str) -> None:
         """After a job: look at once, and have a server see to whatever follows from that."""
-        self.refresh(name)
+        if self._entries is not None:
+            self.refresh(name)
         if self.watcher:
             self.watcher.mark(name)
 
-    def refresh(self, name: str) -> None:
+    def refresh(self, name: str) -> Entry | None:
+        """Look afresh at one repository. It starts no scan."""
         self._sizes.pop(name, None)
-        if (entries := self._entries) is not None:
-            try:
-                repo = resolve(self._settings.root, name)
-                entries[repo.name] = self._look_at(repo, None)
-            except NotFound:
-                entries.pop(name, None)
+        entries = {} if self._entries is None else self._entries
+        try:
+            repo = resolve(self._settings.root, name)
+        except NotFound:
+            entries.pop(name, None)
+            return None
+        entry = entries[repo.name] = self._look_at(repo, None)
+        return entry
 
     def recover(self, names: Iterable[str] | None = None) -> None:
         """Do the repairs that cannot wait, in those of these repositories whose last survey found a need."""
@@ -187,16 +194,6 @@ class Catalogue:
                     self._complaints.add((name, str(failure)))
                     log.warning("%s could not be checked after its gc: %s", name, failure)
             self.refresh(name)
-
-    def mass_losses(self) -> dict[str, Event]:
-        """Those that can still be restored for certain."""
-        since = time.time() - self._settings.grace - self._settings.limbo
-        if self._entries is None and self._settings.root:  # a command that has not needed a scan
-            repos = discover(self._settings.root, lambda error: None)
-            events = [(repo.name, event) for repo in repos for event in read_events(repo.git_dir)]
-        else:
-            events = [(name, event) for name, entry in self.entries.items() for event in entry.events]
-        return {name: event for name, event in events if event.is_mass_loss and event.at > since}
 
     def neediest(self, *, everything: bool = False) -> list[str]:
         """What a sweep takes. On a nearly full disk, what frees most for the least room goes first."""
@@ -223,14 +220,16 @@ class Catalogue:
         excluded = matches(repo.name, settings.exclude)
         try:
             survey = take_survey(repo.git_dir, now, thorough=False)
-            broken = tuple(broken_skeleton(repo.git_dir))
-            if self.records_refs and survey.refs_unseen and not broken:
-                self._record_refs(repo, survey)
+            broken, known_damage = tuple(broken_skeleton(repo.git_dir)), survey.health.damage
+            is_recorded = not (self.records_refs and survey.refs_unseen) or broken
+            unrecorded = None if is_recorded else self._record_refs(repo, survey)
+            broken += _lost_lender(repo, settings.root)
             to_recover = survey.moved_since_limbo_check or (
                 survey.gc_locked and left_by_dead_gc(repo.git_dir)
             )
             is_running = survey.gc_locked and live_holder(repo.git_dir)
             health = survey.health._replace(damage=survey.health.damage or broken)
+            is_newly_damaged = bool(survey.health.damage) and not known_damage
         except OSError as error:
             # It counts as needy, so that a job fails with the cause and somebody is told.
             why = f"It cannot be read ({error.strerror})."
@@ -238,6 +237,8 @@ class Catalogue:
         state = self._plan_input(repo, survey)
         # The locks and temporary files of a gc that is at work are no debris.
         need = _NOTHING if is_running else assess(state)
+        if is_newly_damaged:  # so that a job fails with the cause and somebody is told
+            need = Need((*need.reasons, "damage to look into"), need.urgency + 1)
         contents = hash((fingerprint, tuple(survey.packs), tuple(survey.limbo), survey.loose, need.reasons))
         if to_recover or survey.gc_locked:  # a fingerprint misses a gc's death
             fingerprint = None
@@ -256,17 +257,28 @@ class Catalogue:
             contents,
             events,
             due,
+            survey.guard,
+            unrecorded,
         )
 
-    def _record_refs(self, repo: Repo, survey: Survey) -> None:
-        """A record that has just gone is not made again, which would fail a deletion of the repository."""
+    def _record_refs(self, repo: Repo, survey: Survey) -> str | None:
+        """Look at the refs, and bring the survey up to date. Returns why that could not be recorded."""
+        # A record that has just gone is not made again, which would fail a deletion of the repository.
         create = time.monotonic() > self.record_seen.get(repo.name, -math.inf) + DELETING_SECONDS
-        with (
-            suppress(OSError, JobFailure),
-            open_repository(repo.name, self._settings, maybe_damaged=True) as opened,
-        ):
-            survey.events = note_refs(opened, create=create)[0]
+        with suppress(JobFailure), open_repository(repo.name, self._settings, maybe_damaged=True) as opened:
+            try:
+                look = note_refs(opened, create=create)
+            except FileNotFoundError:
+                return None
+            except OSError as error:
+                return why_unrecorded(error)
             self.record_seen[repo.name] = time.monotonic()
+            survey.events, survey.guard = look.events, look.guard
+            health = read_health(repo.git_dir)
+            survey.health = health._replace(damage=health.damage or tuple(look.damage))
+            survey.fork_unchecked = os.path.exists(f"{repo.git_dir}/{RECORD}/{FORK_UNCHECKED}")
+            return look.why_unrecorded
+        return None
 
     def _plan_input(self, repo: Repo, survey: Survey) -> PlanInput:
         """Reading a config starts Git, so that is done only where it could change what a sweep does."""
@@ -278,6 +290,12 @@ class Catalogue:
                     with open_repository(repo.name, self._settings) as opened:
                         return replace(state, config=opened.config)
         return state
+
+
+def _lost_lender(repo: Repo, root: str | None) -> tuple[Damage, ...]:
+    objects = repo.git_dir + "/objects"
+    borrows = os.access(objects + "/info/alternates", os.F_OK)  # quicker than reading what few have
+    return (DANGLING_ALTERNATES,) if borrows and lost_lenders(objects, root) else ()
 
 
 def _fingerprint(git_dir: str) -> int:

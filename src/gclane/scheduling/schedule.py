@@ -14,6 +14,7 @@ from gclane.queue.job import JobState
 from gclane.repo.names import account_of
 from gclane.scheduling.catalogue import Catalogue
 from gclane.scheduling.checks import SCHEDULE, CheckSchedule
+from gclane.tasks.gc.needs import FORK_TO_CHECK
 from gclane.tasks.gc.order import GcOrder
 from gclane.tasks.history import CLOCK_SLACK, GcOutcomes
 from gclane.tasks.share.task import ShareOrder
@@ -75,16 +76,22 @@ class Schedule:
         status, now = self._env.queues["gc"].summary(), self._clock()
         if status.queued or status.running or status.paused:
             return None
-        if check := self._checks.due(now):  # seldom, so it goes before the gcs
+        auto = self._env.settings.auto
+        if auto and (check := self._checks.due(now)):  # seldom, so it goes before the gcs
             if self._holding_off(now) or not self._submit("check", check):
                 return None
             self._checks.queued(check, now)
             return check.repo
-        if self._is_sharing_due(now) and not self._holding_off(now) and self._submit("share", ShareOrder()):
+        if (
+            auto
+            and self._is_sharing_due(now)
+            and not self._holding_off(now)
+            and self._submit("share", ShareOrder())
+        ):
             self._shared_at = now
             return "share"
         records = self._env.history.gc_outcomes()
-        needy = self._catalogue.neediest()
+        needy = self._catalogue.neediest() if auto else self._forks_to_check()
         self._queued = {name: self._queued[name] for name in needy if name in self._queued}
         self._is_waiting = bool(needy)
         for name in needy:
@@ -103,6 +110,11 @@ class Schedule:
             return name
         self._held_since = None
         return None
+
+    def _forks_to_check(self) -> list[str]:
+        """Our own gc may have broken these, so they are healed even with `auto` off."""
+        entries = self._catalogue.entries.items()
+        return [name for name, entry in entries if FORK_TO_CHECK in entry.need.reasons and not entry.excluded]
 
     def _is_sharing_due(self, now: float) -> bool:
         settings = self._env.settings
@@ -130,8 +142,6 @@ class Schedule:
     def _step(self) -> float:
         """It is also woken by every change to a queue, and by a repository that has come to need work."""
         self._env.history.trim_hourly()
-        if not self._env.settings.auto:
-            return HOUR
         self.queue_next()
         waiting = self._is_waiting or self._held_since is not None
         return min(

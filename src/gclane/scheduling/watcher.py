@@ -32,6 +32,7 @@ BATCH_SECONDS = 0.02
 QUIET_SECONDS, LONGEST_BURST = 0.2, 3.0
 # Only so that a watch which was given up is closed in the end.
 LONGEST_READ = 10 * MINUTE
+_PASSING = (errno.EOVERFLOW, errno.ESTALE)
 # By these a folder becomes a repository, or stops being one.
 _DECISIVE = frozenset({"", "HEAD", "config", "objects", "refs", ".git"})
 # A job's end has its repository looked at anyway, and a look at limbo takes the locks.
@@ -64,7 +65,7 @@ class Watcher:
         self._watch: Watch[Folder] | None = None
         self._lock = threading.RLock()
         self._changed: dict[str, Changed] = {}  # by path
-        self._overflowed = False
+        self._may_restart = False
 
     @property
     def is_watching(self) -> bool:
@@ -72,15 +73,15 @@ class Watcher:
 
     @property
     def may_restart(self) -> bool:
-        """An overflow passes at once. A limit or a file system is tried again only after hours."""
-        return self._overflowed
+        """At once after an overflow or a new mount. A limit or a file system is tried again after hours."""
+        return self._may_restart
 
     def start_watching(self) -> None:
         """Before a whole scan, which adds every folder."""
         with self._lock:
-            self._overflowed = False
+            self._may_restart = False
             try:
-                self._watch = self._watch or Watch()
+                self._watch = self._watch or Watch(self._root)
             except OSError as error:
                 self._give_up(error)
         self.loop.wake()
@@ -141,7 +142,7 @@ class Watcher:
             log.warning("inotify is given up, and the root is scanned instead: %s", error.strerror)
         if self._watch:
             self._watch.forget(lambda folder: True)
-        self._watch, self.trouble, self._overflowed = None, error.strerror, error.errno == errno.EOVERFLOW
+        self._watch, self.trouble, self._may_restart = None, error.strerror, error.errno in _PASSING
         self._notify()
 
     def _read(self) -> float | None:

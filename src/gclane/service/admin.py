@@ -6,6 +6,7 @@ from gclane.errors import Note
 from gclane.hosts.forge import PurgePreview
 from gclane.queue.job import QueueStatus
 from gclane.queue.lanes import LaneStatus, lanes
+from gclane.scheduling.alerts import alerts_about
 from gclane.service.jobs import JobService
 from gclane.tasks.purge import Purge
 from gclane.tasks.registry import FIRST_KINDS
@@ -27,9 +28,13 @@ class AdminService(JobService):
         self.caller.require_admin("see every lane")
         return [each for each in lanes(self.app.database) if all_kinds or each.kind in FIRST_KINDS]
 
-    def alerts(self) -> list[Note]:
+    def alerts(self, repo: str | None = None) -> list[Note]:
+        """Of the box, or of one repository."""
         self.caller.require_admin("see alerts")
-        return self.app.alerts()
+        if repo is None:
+            return self.app.alerts()
+        entry = self.app.catalogue.refresh(name := self._resolve(repo))
+        return alerts_about({name: entry}, self.app.settings) if entry else []
 
     def scan(self, *, everything: bool = False, recover: bool = False) -> list[str]:
         """Scan the root, and name what a sweep takes. To `recover` is to heal from limbo first."""

@@ -154,8 +154,9 @@ class JobService:
     def _shown(self, job: AnyJob) -> AnyJob:
         if self.caller.is_admin:
             return job
-        order = self._task(job.kind).for_owner(job.order)
-        return replace(job, order=order, error=job.error and self._redact(job.error))
+        task = self._task(job.kind)
+        order, report = task.for_owner(job.order), job.report and task.report_for_owner(job.report)
+        return replace(job, order=order, report=report, error=job.error and self._redact(job.error))
 
     def _redact(self, text: str) -> str:
         return self.caller.redact(text, self.app.settings.root)

@@ -1,15 +1,20 @@
 """Listing repositories, planning a gc, and restoring."""
 
+import logging
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from gclane.doctor.autogc import other_gc
 from gclane.errors import Conflict, JobFailure
 from gclane.hosts.opening import open_repository
 from gclane.queue.store import moment
-from gclane.repo.names import resolve
+from gclane.repo.config import NEVER
+from gclane.repo.names import Repo, resolve
 from gclane.repo.repository import spare_bytes
+from gclane.repo.tracking import accept_loss
 from gclane.scheduling.catalogue import Entry
 from gclane.scheduling.space import Size, Space, total_space
 from gclane.schemas import Page, PlannedStep, RepoPlan, RepoSort, RepoSummary
@@ -23,6 +28,8 @@ from gclane.tasks.gc.task import parse_grace
 from gclane.tasks.history import GcOutcomes
 from gclane.tasks.restore.lost import LostWork, list_lost
 from gclane.tasks.restore.task import Restored
+
+log = logging.getLogger("gclane")
 
 # By urgency, damaged repositories come first, and then failing ones.
 _SORT_KEYS: dict[RepoSort, Callable[[Entry, GcOutcomes, Callable[[], Size]], float]] = {
@@ -91,6 +98,18 @@ class RepoService(JobService):
         )
         return Page.of(rows[offset : offset + limit + 1], limit, offset, None if repo is None else len(rows))
 
+    def accept_loss(self, repo: str) -> bool:
+        """Let what a repository's missing refs reached expire. False if nothing was kept for their sake."""
+        self.caller.require_admin("accept a loss")
+        try:
+            with open_repository(name := self._resolve(repo), self.app.settings) as opened:
+                accepted = accept_loss(opened)
+        except JobFailure as failure:
+            raise Conflict(str(failure), code=failure.code) from None
+        log.info("%s accepted the loss of refs in %s", self.caller.name, name)
+        self.app.catalogue.changed(name)
+        return accepted
+
     def losses_version(self, name: str | None = None) -> int:
         """A number that changes when `lost` may, and that starts no Git."""
         entries = self.app.catalogue.entries.items()
@@ -105,9 +124,15 @@ class RepoService(JobService):
     def _lost_in(self, name: str, *, recorded_only: bool = False) -> list[LostWork]:
         try:
             with open_repository(name, self.app.settings) as opened:
-                return list_lost(opened, recorded_only=recorded_only)
+                rows = list_lost(opened, recorded_only=recorded_only, for_admin=self.caller.is_admin)
+                git_keeps_all = opened.config.precious or opened.config.own_grace > NEVER
         except JobFailure as failure:
             raise Conflict(self._redact(str(failure)), code=failure.code) from None
+        settings, repo = self.app.settings, Repo(opened.name, opened.git_dir)
+        root = settings.root or os.path.dirname(repo.git_dir)
+        if rows and not git_keeps_all and (why := other_gc(settings.git, root, repo)):
+            return [replace(row, restorable_until=None, why_no_date=row.why_no_date or why) for row in rows]
+        return rows
 
     def _lost_anywhere(self, count: int) -> list[LostWork]:
         def age(row: LostWork) -> float:
@@ -152,5 +177,7 @@ class RepoService(JobService):
             failures=record.failures,
             error=error and self._redact(error),
             damage=tuple(replace(each, message=self._redact(each.message)) for each in entry.health.damage),
+            borrows=os.path.exists(entry.git_dir + "/objects/info/alternates"),
+            refs_missing=bool(entry.guard.since),
             checked_at=moment(entry.health.checked_at),
         )

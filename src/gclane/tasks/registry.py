@@ -3,6 +3,7 @@
 from typing import Any
 
 from gclane.tasks.check.task import Check
+from gclane.tasks.detach import Detach
 from gclane.tasks.erase.find import Find
 from gclane.tasks.erase.task import Erase
 from gclane.tasks.gc.task import GcTask
@@ -14,7 +15,7 @@ from gclane.tasks.share.task import Share
 from gclane.tasks.task import Task
 
 TASKS: dict[str, type[Task[Any, Any]]] = {
-    task.name: task for task in (GcTask, Purge, Inspect, Restore, Check, Repair, Share, Find, Erase)
+    task.name: task for task in (GcTask, Purge, Inspect, Restore, Check, Repair, Share, Detach, Find, Erase)
 }
 # All that the first released Client can parse. A list holds other kinds only when asked for `all_kinds`.
 FIRST_KINDS = ("gc", "purge", "inspect")

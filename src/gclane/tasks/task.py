@@ -18,7 +18,7 @@ from gclane.queue.job import Job, Order, Report
 from gclane.queue.jobqueue import JobQueue
 from gclane.queue.kind import JobKind
 from gclane.repo.locks import left_by_dead_gc
-from gclane.repo.names import LONGEST_NAME, resolve
+from gclane.repo.names import LONGEST_NAME, discover, resolve
 from gclane.repo.recovery import recover
 from gclane.settings import Settings
 from gclane.tasks.history import History
@@ -90,6 +90,11 @@ class Task(JobKind[Order, Report]):
         """The order as the repository's owner may see it."""
         return order
 
+    @staticmethod
+    def report_for_owner(report: Any) -> Any:
+        """The report as the repository's owner may see it."""
+        return report
+
     def submit(self, request: Any, caller: Caller) -> tuple[Job[Order, Report], bool]:
         """The live job for a request whose `repo` is resolved and allowed, and whether it is new."""
         return self.enqueue(self.order_type(**dict(request)), caller)
@@ -105,13 +110,22 @@ class Task(JobKind[Order, Report]):
 
     def settle(self, order: Order) -> str | None:
         """A killed job's locks refuse pushes, so they do not wait for the repository's next job."""
-        name = self.subject(order)
+        self._recover(self.subject(order))
+        return None
+
+    def recover_all(self) -> None:
+        """The same after a job that may have been at work in any repository."""
+        for found in discover(self.settings.root, lambda error: None) if self.settings.root else ():
+            with suppress(OSError):
+                if left_by_dead_gc(found.git_dir):
+                    self._recover(found.name)
+
+    def _recover(self, name: str) -> None:
         with suppress(NotFound, OSError, JobFailure):  # the next scan tries again, and logs a failure
             if left_by_dead_gc(resolve(self.settings.root, name).git_dir):
                 with open_repository(name, self.settings) as repo:
                     recover(repo)
         self.env.refresh(name)
-        return None
 
     def recover(self) -> None:
         """Called once by a server, when its queues have started."""

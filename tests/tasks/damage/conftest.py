@@ -8,8 +8,8 @@ from gclane import Context, ErrorCode, GcPolicy, JobFailure
 from gclane.git.program import find_git
 from gclane.hosts.opening import open_repository
 from gclane.repo.record import read_health
+from gclane.repo.sources import open_source
 from gclane.tasks.check.examine import examine
-from gclane.tasks.repair.sources import open_source
 from gclane.tasks.repair.task import FamilyRepair
 from tests.support import repos
 from tests.support.programs import lacking

@@ -16,6 +16,27 @@ def overwrite(path, data, at=None):
     os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
 
 
+def damage_file(file, chance):
+    """In one of the ways that disks, crashes and people do. Says which."""
+    data = file.read_bytes()
+    way = chance.choice(
+        ("flip", "flip", "zero", "cut", "cut at a line", "empty", "garble", "delete", "append")
+    )
+    at = chance.randrange(len(data) or 1)
+    if way == "delete":
+        file.unlink()
+    elif way == "flip":
+        overwrite(file, bytes([data[at] ^ 1 << chance.randrange(8)]), at)
+    elif way == "zero":
+        overwrite(file, bytes(min(16, len(data) - at)), at)
+    else:
+        whole_lines = data[: data.rfind(b"\n", 0, at) + 1]
+        garbled = chance.randbytes(len(data))
+        ways = {"cut": data[:at], "cut at a line": whole_lines, "garble": garbled, "append": data + b"more"}
+        overwrite(file, ways.get(way, b""))
+    return f"{way} at {at}"
+
+
 def packed(repo, size=200_000):
     """The one pack of a repository, most of which is the newest blob."""
     add_commit(repo, size=size)

@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 import pytest
 
 from tests.support.repos import add_commit, git
-from tests.tasks.damage.harm import clone_of, complaint, overwrite, refs_of
+from tests.tasks.damage.harm import clone_of, complaint, damage_file, refs_of
 
 CASES = int(os.environ.get("GCLANE_TEST_DAMAGES", "12"))
 FIRST_SEED = int(os.environ.get("GCLANE_TEST_SEED", "0"))
@@ -50,27 +50,7 @@ def damage(repo, chance):
         if file.is_file() and "gclane" not in file.relative_to(repo).parts:
             sorts[re.sub(r"/[0-9a-f]{2}/|0x\w+-|[0-9a-f]{8,}", "", str(file.relative_to(repo)))].append(file)
     file = chance.choice(sorts[chance.choice(sorted(sorts))])
-    data, way = (
-        file.read_bytes(),
-        chance.choice(("flip", "flip", "zero", "cut", "empty", "garble", "delete", "append")),
-    )
-    at = chance.randrange(len(data) or 1)
-    if way == "delete":
-        file.unlink()
-    elif way in ("flip", "zero"):
-        overwrite(
-            file,
-            bytes([data[at] ^ 1 << chance.randrange(8)]) if way == "flip" else bytes(min(16, len(data) - at)),
-            at,
-        )
-    else:
-        overwrite(
-            file,
-            {"cut": data[:at], "empty": b"", "garble": chance.randbytes(len(data)), "append": data + b"more"}[
-                way
-            ],
-        )
-    return f"{way} {file.relative_to(repo)} at {at}"
+    return f"{damage_file(file, chance)} {file.relative_to(repo)}"
 
 
 @pytest.mark.parametrize("refs", ["files", "reftable"])

@@ -51,7 +51,7 @@ def files_holding(root, *ids):
             shutil.rmtree(scratch, ignore_errors=True)
             format = f"--object-format={'sha1' if len(ids[0]) == 40 else 'sha256'}"
             git(root, "init", "-q", "--bare", "--template=", format, scratch)
-            subprocess.run([GIT, "unpack-objects", "-qr"], cwd=scratch, input=content, env=GIT_ENV)
+            subprocess.run([GIT, "unpack-objects", "-q", "-r"], cwd=scratch, input=content, env=GIT_ENV)
             found += [path] * any(try_git(scratch, "cat-file", "-e", id).returncode == 0 for id in ids)
         elif content.startswith(b"\x78"):
             found += [path] * (

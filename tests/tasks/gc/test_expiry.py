@@ -306,14 +306,13 @@ def test_a_push_in_a_slow_hook_is_waited_for(site, slow_push, grace):
     assert push.wait() == 0 and is_whole(repo, "back")
 
 
-def test_a_push_that_outlasts_the_wait_keeps_limbo_and_is_healed(site, slow_push, monkeypatch):
+def test_a_push_that_outlasts_the_wait_finds_its_objects_put_back(site, slow_push, monkeypatch):
     monkeypatch.setattr(expiry, "PUSH_WAIT_SECONDS", 0)
     repo, tip = site.in_cruft()
     push, release = slow_push(repo, tip)
-    assert {"postponed", "in-limbo"} <= site.notes(repo, grace=0).keys()
+    assert "postponed" in site.notes(repo, grace=0)
     release()
-    assert push.wait() == 0 and not is_whole(repo, "back")
-    assert "put-back" in site.notes(repo)
+    assert push.wait() == 0 and is_whole(repo, "back")
 
 
 def test_a_new_commit_on_top_of_limbo_is_healed_too(site):

@@ -87,15 +87,14 @@ def test_an_awkward_name_is_an_account_like_any_other(root, purging, folder, nam
     assert os.listdir(root) == ["bob"]
 
 
-def test_a_borrower_is_named_and_the_advice_detaches_it(root, purging):
+def test_a_borrower_is_named_and_the_advice_detaches_it(site, root, purging):
     git(root, "clone", "--bare", "--shared", "bob/lib.git", "bob/own-fork.git")
     git(root, "clone", "--bare", "--shared", "bob/lib.git", "alice/fork.git")
     (obstacle,) = purging.preview("bob").obstacles
     assert "alice/fork.git" in obstacle and "own-fork" not in obstacle
-    with pytest.raises(Conflict, match="git repack -a -d"):
+    with pytest.raises(Conflict, match="gclane detach REPO"):
         purging.request("bob", asked_by="root")
-    git(root / "alice/fork.git", "repack", "-a", "-d")
-    (root / "alice/fork.git/objects/info/alternates").unlink()
+    assert site.run("detach", "alice/fork", GCLANE_ROOT=str(root)).returncode == 0
     assert purge(purging, "bob").state is JobState.DONE
     git(root / "alice/fork.git", "fsck", "--full")
 

@@ -11,7 +11,7 @@ from gclane import Client, GcPolicy, Refused
 from gclane.hosts.opening import open_repository
 from gclane.repo import tracking
 from gclane.units import DAY
-from tests.support.repos import GIT, add_commit, backdate, git, is_whole, try_git
+from tests.support.repos import GIT, add_commit, backdate, git, is_whole, try_git, turn_gits_gc_off
 from tests.support.waiting import eventually
 
 APP = "alice/app.git"
@@ -34,6 +34,7 @@ def repo(request, site):
 
 
 def test_deletions_force_pushes_and_tags_are_listed_and_come_back(site, repo):
+    turn_gits_gc_off(repo)
     topic, rewound = add_commit(repo, "team/topic"), git(repo, "rev-parse", "main")
     git(repo, "branch", "ahead", "main")
     git(repo, "tag", "-am", "First release", "v1", topic)
@@ -77,7 +78,7 @@ def test_reflogs_name_what_happened_before_and_other_tips_come_back_by_id(site, 
 
 
 def test_it_comes_back_from_limbo_and_is_forgotten_once_that_is_emptied(site):
-    repo = site.repo()
+    repo = turn_gits_gc_off(site.repo())
     for branch in ("first", "second"):
         tip = add_commit(repo, branch, 300_000)
         site.run("gc", APP)
@@ -177,8 +178,8 @@ def test_one_branch_that_is_forced_again_and_again_is_no_mass_loss(site, monkeyp
             add_commit(repo, "preview")
             tracking.note_refs(opened)
             delete(repo, "preview")
-            events, losses = tracking.note_refs(opened)
-    assert len(losses) == 4 and not any(event.is_mass_loss for event in events)
+            look = tracking.note_refs(opened)
+    assert len(look.losses) == 4 and not any(event.is_mass_loss for event in look.events)
 
 
 def test_no_branch_is_named_head(site):

@@ -80,6 +80,11 @@ class GiteaApi:
     def status(self, method: str, path: str) -> int:
         return self._send(method, path, {}).status_code
 
+    def refusal(self, path: str) -> str:
+        """Why Gitea forbids reading this. Empty if it does not."""
+        response = self._send("GET", path, {})
+        return response.text if response.status_code == 403 else ""
+
     def pages(self, path: str, empty_pages: int = 0, key: str = "id") -> list[Any]:
         """Every item of a list. It ends at a page with nothing new, so a server that ignores paging ends.
 

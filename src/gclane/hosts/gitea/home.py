@@ -24,11 +24,22 @@ class Gitea(NamedTuple):
     app_ini: str | None
     imposed: dict[str, str]  # app.ini's [git.config], which Gitea writes into the config at every start
     ini: dict[str, dict[str, str]]
+    lfs_folders: tuple[str, ...] = ()  # where its LFS files may be, if they are on a disk
 
     def is_scheduled(self, task: str) -> bool | None:
         """Whether app.ini turns a cron task on; None if it does not say. It inherits from [cron]."""
         said = self.ini.get(f"cron.{task}", {}).get("enabled", self.ini.get("cron", {}).get("enabled"))
         return None if said is None else said.lower() in ("true", "t", "1", "yes", "y", "on")
+
+    @property
+    def may_keep_lfs_elsewhere(self) -> bool:
+        """In S3 or its like, or where only an app.ini that cannot be read would tell."""
+        if not self.ini:
+            return not any(map(os.path.isdir, self.lfs_folders))
+        kinds = (
+            self.ini.get(section, {}).get("storage_type") for section in ("lfs", "storage.lfs", "storage")
+        )
+        return next(filter(None, kinds), "local") != "local"
 
     @property
     def gc_is_auto(self) -> bool:
@@ -59,7 +70,14 @@ def find_gitea(root: str, git_dirs: Sequence[str], owner: Owner, last_resort: st
     )
     gitconfig = next(marked, None)
     certain = hook or app_ini or gitconfig or os.path.basename(root) in _ROOT_NAMES
-    return Gitea(gitconfig, app_ini, ini.get("git.config", {}), ini) if certain else None
+    named_lfs = (
+        *(ini.get(section, {}).get("path") for section in ("lfs", "storage.lfs")),
+        ini.get("server", {}).get("lfs_content_path"),
+    )
+    lfs = [os.path.join(base, path) for path in named_lfs if path for base in (work, data)]
+    lfs += [os.path.join(data, ini.get("storage", {}).get("path", ""), "lfs")] if ini else []
+    lfs += (os.path.normpath(os.path.join(root, place)) for place in ("../lfs", "../data/lfs"))
+    return Gitea(gitconfig, app_ini, ini.get("git.config", {}), ini, tuple(lfs)) if certain else None
 
 
 def gitea_of(root: str) -> Gitea | None:

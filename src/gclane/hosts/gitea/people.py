@@ -35,12 +35,27 @@ class People:
                     "Gitea refuses that token. It needs the scopes read:user and read:repository."
                 )
             user = api.call("GET", "/user")
-            if user["is_admin"] and api.status("POST", "/admin/cron/-") == 404:
+            if (
+                user["is_admin"]
+                and api.status("POST", "/admin/cron/-") == 404
+                and not self._is_public_only(api)
+            ):
                 return Person(user["login"], True, frozenset())
             if api.status("GET", "/user/repos?limit=1") == 403:
                 raise Unauthenticated("That Gitea token also needs the scope read:repository.")
             may_write = api.status("POST", "/repos/-/-/branches") == 404
-            return Person(user["login"], False, _administered(api.pages("/user/repos")), may_write)
+            repos = api.pages("/user/repos")  # Gitea lists private ones to a public-only token too
+            private = [repo for repo in repos if repo["private"]]
+            hidden = (private or [repo for repo in repos if not _is_public(repo)])[:1]
+            if any(api.status("GET", f"/repos/{repo['full_name']}") != 200 for repo in hidden):
+                repos = list(filter(_is_public, repos))
+            return Person(user["login"], False, _administered(repos), may_write)
+
+    def _is_public_only(self, theirs: GiteaApi) -> bool:
+        """Gitea tells nobody a token's scopes, so an admin's is tried on a private repository."""
+        with self._api() as api:
+            private = api.call("GET", "/repos/search?is_private=true&limit=1")["data"]
+        return any("public" in theirs.refusal(f"/repos/{repo['full_name']}") for repo in private)
 
     def with_id(self, id: int) -> Person:
         """For a session. It is asked with the admin's token, so that no person's is stored."""
@@ -112,6 +127,10 @@ class People:
 
     def _api(self) -> GiteaApi:
         return GiteaApi(self._url, self._token_file)
+
+
+def _is_public(repo: Any) -> bool:
+    return not repo["private"] and repo["owner"]["visibility"] == "public"
 
 
 def _administered(repos: list[Any]) -> frozenset[str]:

@@ -4,15 +4,26 @@ import os
 import re
 from collections.abc import Iterator
 
-from gclane.fs import head, listing
+from gclane.fs import head, listing, status_of
 from gclane.repo.record import Damage
+from gclane.repo.reftables import has_reftable
 from gclane.repo.survey import FAN_OUTS
+
+CONFIG_REMEDY = "gclane repair puts back the config of the last check, or writes a minimal one."
+DANGLING_ALTERNATES = Damage(
+    "alternates",
+    "objects/info/alternates",
+    "Its alternates lead nowhere.",
+    "Write the lender's present path there. If it is gone, gclane repair copies what it can find.",
+)
 
 
 def broken_skeleton(git_dir: str) -> Iterator[Damage]:
     """Quick enough for every repository of a scan."""
     if not is_valid_head(head(git_dir + "/HEAD", 4096)) and not os.path.islink(git_dir + "/HEAD"):
         yield Damage("head", "HEAD", "HEAD is missing or garbled.", "gclane repair writes it again.")
+    if not ((status := status_of(git_dir + "/config")) and status.st_size):
+        yield Damage("config", "config", "config is missing or empty.", CONFIG_REMEDY)
     for name in ("objects", "refs"):
         if not os.path.isdir(f"{git_dir}/{name}"):
             remedy = (
@@ -33,7 +44,7 @@ def formats_on_disk(git_dir: str) -> dict[str, str]:
     needed = {}
     if any(re.fullmatch(r"pack-[0-9a-f]{64}\.pack|[0-9a-f]{62}", name) for name in names):
         needed["objectformat"] = "sha256"
-    if listing(git_dir + "/reftable") and not os.path.isdir(git_dir + "/refs/heads"):
+    if has_reftable(git_dir):
         needed["refstorage"] = "reftable"
     return needed
 

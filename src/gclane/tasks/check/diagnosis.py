@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 
 from gclane.errors import ErrorCode, JobFailure
@@ -11,17 +12,21 @@ from gclane.git.command import failure, may_pass, without_advice
 from gclane.git.owner import LARGEST_FILE
 from gclane.repo import record
 from gclane.repo.checksums import has_crcs, loose_id, unreadable_ids
-from gclane.repo.loans import aliases, lenders_of
+from gclane.repo.fsck import Fsck, run_fsck
+from gclane.repo.loans import lenders_of, lost_lenders
 from gclane.repo.names import name_of
 from gclane.repo.packindex import tail
 from gclane.repo.record import MOST_LISTED, Damage
+from gclane.repo.ref_list import list_refs
+from gclane.repo.reftables import bad_tables
 from gclane.repo.repository import Repository
-from gclane.repo.survey import LOOSE_NAME
+from gclane.repo.survey import LOOSE_NAME, is_graph_chain_broken
 from gclane.tasks.check import affected
-from gclane.tasks.check.basics import broken_skeleton, lost_formats
-from gclane.tasks.check.fsck import Fsck, run_fsck
-from gclane.tasks.check.tables import bad_tables
+from gclane.tasks.check.basics import CONFIG_REMEDY, DANGLING_ALTERNATES, broken_skeleton, lost_formats
 from gclane.units import plural
+
+_NAMING = ("--name-objects", "--connectivity-only")
+_NO_INDEXES = {"core.commitGraph": "false", "core.multiPackIndex": "false"}
 
 _REBUILD = "Nothing is lost: gclane repair makes it again."
 _FIND = "gclane repair keeps what is readable and seeks the rest on this box, or --from a clone."
@@ -39,9 +44,8 @@ def cannot_open(repo: Repository) -> list[Damage]:
     """Damage that keeps Git from reading anything else."""
     if damage := list(broken_skeleton(repo.git_dir)):
         return damage
-    remedy = "gclane repair puts back the config of the last check, or writes a minimal one."
     if lost := lost_formats(repo.git_dir, head(repo.git_dir + "/config", LARGEST_FILE)):
-        return [Damage("config", "config", f"config has lost {' and '.join(lost)}.", remedy)]
+        return [Damage("config", "config", f"config has lost {' and '.join(lost)}.", CONFIG_REMEDY)]
     try:
         _ = repo.config
         if head(repo.git_dir + "/config", LARGEST_FILE) != record.read(repo.git_dir, "config"):
@@ -57,7 +61,7 @@ def cannot_open(repo: Repository) -> list[Damage]:
             "unknown repository extension" in said
         ):
             raise JobFailure(ErrorCode.CRASHED, said) from None
-        return [Damage("config", "config", f"Git cannot read config ({said.rstrip('.')}).", remedy)]
+        return [Damage("config", "config", f"Git cannot read config ({said.rstrip('.')}).", CONFIG_REMEDY)]
     return []
 
 
@@ -71,13 +75,8 @@ def mismatched_pairs(repo: Repository, files: Sequence[str]) -> Iterator[str]:
                     f"{repo.git_dir}/{pack}", length
                 ):
                     yield file
-    chain = "objects/info/commit-graphs/commit-graph-chain"
-    if os.path.exists(path := f"{repo.git_dir}/{chain}"):
-        graphs = [
-            f"{os.path.dirname(path)}/graph-{os.fsdecode(line)}.graph" for line in head(path, -1).splitlines()
-        ]
-        if not (graphs and all(map(os.path.exists, graphs))) and not lenders_of(repo.objects):
-            yield chain
+    if is_graph_chain_broken(repo.objects):
+        yield "objects/info/commit-graphs/commit-graph-chain"
 
 
 def damaged_files(repo: Repository, files: Sequence[str]) -> list[Damage]:
@@ -105,7 +104,7 @@ def _damaged_file(repo: Repository, file: str, all_bad: Sequence[str]) -> Damage
     else:
         return Damage("derived", name, f"{name} is corrupt or cut short.", _REBUILD)
     if (needed_by := affected.of_unreadable(repo, ids)) or code == "pack":
-        return Damage(code, name, message + ".", _FIND, *needed_by or ())
+        return Damage.of_refs(code, name, message + ".", _FIND, *needed_by or ((), ()))
     return Damage("junk", name, f"{message}, and no ref needs it.", "gclane repair sets it aside.")
 
 
@@ -116,10 +115,33 @@ def unreadable_refs(repo: Repository) -> list[Damage]:
     if listed.status:
         file = "reftable" if os.path.isdir(repo.git_dir + "/reftable") else "packed-refs"
         return [Damage("refs", file, f"The refs cannot be read ({_last(listed.stderr)}).", _REFS)]
-    names = tuple(re.findall(r"ignoring (?:broken ref|ref with broken name) (.*)", listed.stderr))[
-        :MOST_LISTED
-    ]
-    return [Damage("refs", names[0], "A ref is empty or garbled.", _REFS, names)] if names else []
+    names = re.findall(r"ignoring (?:broken ref|ref with broken name) (.*)", listed.stderr)
+    # Only the end of what Git says is kept.
+    names = sorted({*names, *(name_of(name) for name, id in list_refs(repo).items() if not id)})
+    message = (
+        "A ref is empty or garbled." if len(names) == 1 else f"{len(names):,} refs are empty or garbled."
+    )
+    return [Damage.of_refs("refs", names[0], message, _REFS, names)] if names else []
+
+
+def wrong_head(repo: Repository) -> list[Damage]:
+    """A HEAD that leads nowhere is damage if it names no branch, and a note if its branch is missing."""
+    if repo.git.attempt("rev-parse", "-q", "--verify", "HEAD", idle=False).status == 0:
+        return []
+    name = repo.git.attempt("symbolic-ref", "-q", "HEAD", idle=False).stdout.read().strip()
+    if name and not name.startswith(b"refs/heads/"):
+        return [Damage("head", "HEAD", "HEAD names no branch.", "gclane repair writes it again.")]
+    if branches := [ref for ref in list_refs(repo) if ref.startswith("refs/heads/")] if name else []:
+        better = next(
+            (ref for ref in ("refs/heads/main", "refs/heads/master") if ref in branches), branches[0]
+        )
+        repo.note(
+            "head",
+            f"HEAD names {name_of(os.fsdecode(name))}, which does not exist, so a clone checks out nothing. "
+            "Restore that branch, or choose another on the host or with: "
+            f"git symbolic-ref HEAD {shlex.quote(name_of(better))}",
+        )
+    return []
 
 
 def damaged_tables(repo: Repository) -> list[Damage]:
@@ -128,36 +150,52 @@ def damaged_tables(repo: Repository) -> list[Damage]:
 
 
 def dangling_alternates(repo: Repository) -> list[Damage]:
-    gone = [lender for lender in lenders_of(repo.objects) if not os.path.isdir(lender)]
-    if repo.policy.root and any(any(aliases(lender, repo.policy.root)) for lender in gone):
+    if lost_lenders(repo.objects, repo.policy.root):
+        return [DANGLING_ALTERNATES]
+    if not all(map(os.path.isdir, lenders_of(repo.objects))):
         message = "It cannot be checked from here: its alternates are paths in the host's container."
         raise JobFailure(ErrorCode.CRASHED, message)
-    remedy = "Write the lender's present path there. If it is gone, gclane repair copies what it can find."
-    return [Damage("alternates", "objects/info/alternates", "Its alternates lead nowhere.", remedy)] * bool(
-        gone
-    )
+    return []
+
+
+def missing_besides(repo: Repository, bad_files: Sequence[str]) -> list[Damage]:
+    """Objects that are missing, in a repository where other damage has been found already."""
+    if any(file.endswith((".pack", ".idx")) for file in bad_files):  # all of its objects would seem missing
+        return []
+    with suppress(JobFailure):
+        first = run_fsck(repo, "--connectivity-only", config=_NO_INDEXES)
+        explained = {loose_id(file) for file in bad_files}
+        if first.wanted - explained:
+            return _missing(repo, first, run_fsck(repo, *_NAMING, config=_NO_INDEXES), explained)
+    return []
+
+
+def _missing(repo: Repository, first: Fsck, again: Fsck, but_for: Set[bytes] = frozenset()) -> list[Damage]:
+    wanted = (first.wanted & again.wanted) - but_for
+    reached = [*((id, ref) for ref, id in again.bad_refs.items()), *again.missing.items()]
+    if not (names := [(id, name) for id, name in reached if id + b"\n" in wanted]):
+        return []
+    missing = list(dict.fromkeys(id.decode() for id, _ in names))
+    ids = ", ".join(missing[:3]) + (", ..." if missing[3:] else "")
+    message = f"{plural(len(missing), 'object')} cannot be found ({ids})."
+    if unindexed := [
+        name for name in pack_names(repo) if not os.path.exists(f"{repo.git_dir}/{name[:-4]}idx")
+    ]:
+        message += f" {name_of(unindexed[0])} has no index."
+    if packless := repo.survey().packless:
+        message += f" {name_of(os.path.relpath(packless[0], repo.git_dir))[:-3]}pack is gone."
+    return [Damage.of_refs("missing", "", message, _FIND, *affected.of_missing(repo, (n for _, n in names)))]
 
 
 def reported_by_fsck(repo: Repository, first: Fsck) -> list[Damage]:
     """A push that lands during fsck looks like damage, so only what a second run also finds counts."""
     again = run_fsck(repo, "--name-objects", *["--connectivity-only"] * (not first.errors))
-    wanted, damage = first.wanted & again.wanted, []
-    reached = [*((id, ref) for ref, id in again.bad_refs.items()), *again.missing.items()]
-    if names := [(id, name) for id, name in reached if id + b"\n" in wanted]:
-        missing = list(dict.fromkeys(id.decode() for id, _ in names))
-        ids = ", ".join(missing[:3]) + ", ..." * (len(missing) > 3)
-        unindexed = [
-            name for name in pack_names(repo) if not os.path.exists(f"{repo.git_dir}/{name[:-4]}idx")
-        ]
-        message = f"{plural(len(missing), 'object')} cannot be found ({ids})."
-        message += "".join(f" {name_of(name)} has no index." for name in unindexed[:1])
-        damage.append(
-            Damage("missing", "", message, _FIND, *affected.of_missing(repo, (name for _, name in names)))
-        )
-    elif logs := [os.fsdecode(ref) for id, ref in again.bad_reflogs.items() if id in first.bad_reflogs]:
+    damage = _missing(repo, first, again)
+    logs = [os.fsdecode(ref) for id, ref in again.bad_reflogs.items() if id in first.bad_reflogs]
+    if logs and not damage:
         remedy = "Clones still work. gclane repair finds the commits, or drops those entries."
-        refs = tuple(map(name_of, dict.fromkeys(logs)))[:MOST_LISTED]
-        damage.append(Damage("reflog", "", "A reflog names commits that are gone.", remedy, refs))
+        refs = list(map(name_of, dict.fromkeys(logs)))
+        damage.append(Damage.of_refs("reflog", "", "A reflog names commits that are gone.", remedy, refs))
     errors = [error for error in again.errors if error in first.errors]
     errors += (
         f"{name_of(os.fsdecode(ref))} is broken" for ref, id in again.bad_refs.items() if not id.strip(b"0")

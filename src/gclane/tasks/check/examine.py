@@ -17,15 +17,16 @@ from gclane.git.command import NO_GRAPH
 from gclane.git.owner import LARGEST_FILE
 from gclane.repo import record
 from gclane.repo.checksums import checksummed_files, mismatched
+from gclane.repo.fsck import run_fsck
 from gclane.repo.keeping import is_partial
 from gclane.repo.loans import lenders_of
 from gclane.repo.packindex import tail
 from gclane.repo.record import MOST_LISTED, Damage, Health, read_health, write_health
 from gclane.repo.refs import ROOTS
+from gclane.repo.reftables import bad_tables, table_digests
 from gclane.repo.repository import Repository, as_failure
+from gclane.repo.tracking import note_refs
 from gclane.tasks.check import diagnosis
-from gclane.tasks.check.fsck import run_fsck
-from gclane.tasks.check.tables import table_digests
 
 # The record keeps a copy of each, for a repair.
 COPIED = ("HEAD", "config", "shallow")
@@ -65,6 +66,8 @@ def _examine_contents(
     repo: Repository, found: Examination, full: bool, to_read: Callable[[list[str]], list[str]]
 ) -> None:
     repo.begin("read-files")
+    with suppress(JobFailure):  # refs that cannot be listed are found below
+        found.damage += note_refs(repo).damage
     # In this order, so that the files hold all that the listed refs reach.
     listed = repo.git.attempt("for-each-ref", "--format=%(objectname) %(refname) %(symref)", idle=False)
     refs, files = listed.stdout.read(), checksummed_files(repo)
@@ -79,9 +82,13 @@ def _examine_contents(
     found.damage += diagnosis.damaged_files(repo, found.bad_files) + diagnosis.dangling_alternates(repo)
     found.damage += diagnosis.damaged_tables(repo) + [diagnosis.DAMAGED_LENDER] * bool(found.bad_borrowed)
     if listed.status or listed.stderr:
-        found.damage += diagnosis.unreadable_refs(repo) if not found.damage else []
+        found.damage += diagnosis.unreadable_refs(repo) if not bad_tables(repo.git_dir) else []
     if found.damage:
+        if {"lender", "alternates"}.isdisjoint(damage.code for damage in found.damage):
+            found.damage += diagnosis.missing_besides(repo, found.bad_files)
+        found.damage.sort(key=lambda damage: damage.code in ("junk", "derived"))  # the main thing first
         return
+    found.damage += diagnosis.wrong_head(repo)
 
     files += borrowed
     files += (

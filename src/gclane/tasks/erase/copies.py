@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
@@ -11,11 +12,13 @@ from gclane.errors import JobFailure
 from gclane.fs import head, listing, reading
 from gclane.repo.packindex import HASHES, PackIndex
 from gclane.repo.record import RECORD
-from gclane.repo.survey import FAN_OUTS, LIMBO
+from gclane.repo.survey import FAN_OUTS, LIMBO, LOOSE_NAME
 from gclane.units import MIB
 
 # Git's own repack can move an object to where a reading has been already. It is seldom met twice.
 READINGS = 4
+
+_NO_PACK = re.compile(r".*\.(idx|rev|bitmap|mtimes|keep|promisor|graph|lock)|multi-pack-index")
 
 
 class Copy(NamedTuple):
@@ -27,7 +30,7 @@ class Copy(NamedTuple):
     @property
     def is_leftover(self) -> bool:
         """Git takes no object from it, so it can go whole."""
-        return self.place in ("temporary file", "quarantine", "set aside")
+        return self.place in ("temporary file", "quarantine", "set aside", "preserved pack")
 
 
 # From the path of a pack to a scratch index of it. Raises JobFailure.
@@ -66,14 +69,23 @@ def _read_folders(git_dir: str, ids: Collection[bytes], index: Indexer) -> Itera
                 yield Copy(file, _place(file, False), frozenset([loose[name]]))
             elif entry.is_dir(follow_symlinks=folder == "objects"):
                 pending.append(file)
-            elif name.endswith(".pack") or name.startswith(("tmp_pack_", "tmp_obj_")) or name == "offered":
-                yield from filter(None, [_read(git_dir, file, name[:-4] + "idx" in entries, ids, index)])
+            elif _may_hold_objects(file):
+                has_index = name.endswith(".pack") and name[:-4] + "idx" in entries
+                yield from filter(None, [_read(git_dir, file, has_index, ids, index)])
+
+
+def _may_hold_objects(file: str) -> bool:
+    """Among the objects, any file that Git does not know may be a pack under another program's name."""
+    folder, name = os.path.split(file)
+    if name.endswith("pack") or name.startswith(("tmp_pack_", "tmp_obj_", "noz")) or name == "offered":
+        return True
+    return folder.startswith("objects") and not (LOOSE_NAME.fullmatch(name) or _NO_PACK.fullmatch(name))
 
 
 def _read(git_dir: str, file: str, has_index: bool, ids: Collection[bytes], index: Indexer) -> Copy | None:
     path = f"{git_dir}/{file}"
     try:
-        if "/tmp_obj_" in file:
+        if os.path.basename(file).startswith(("tmp_obj_", "noz")):  # the second is JGit's
             held = _ids_of_loose(path).intersection(ids)
         else:
             held = _in_pack(path, has_index, ids, index)
@@ -113,7 +125,14 @@ def _place(file: str, has_index: bool) -> str:
     top, *below = file.split("/")
     if top != "objects":
         return "limbo" if top == LIMBO else "set aside"
-    if not below or below[0] in (*FAN_OUTS, "pack"):
-        is_temporary = below and below[-1].startswith(("tmp_", ".tmp-")) and not has_index
-        return "temporary file" if is_temporary else "pack" if below[:1] == ["pack"] else "loose"
-    return "quarantine"
+    if below[:2] == ["pack", "preserved"]:
+        return "preserved pack"
+    if len(below) > 1 and below[0] not in (*FAN_OUTS, "pack"):
+        return "quarantine"
+    if below[:1] == ["pack"] and len(below) < 3:
+        is_temporary = below[-1].startswith(("tmp_", ".tmp-")) and not has_index
+        if len(below) == 1 or (below[1].endswith(".pack") and not is_temporary):
+            return "pack"
+    elif not below or below[-1] in FAN_OUTS or LOOSE_NAME.fullmatch(below[-1]):
+        return "loose"
+    return "temporary file"

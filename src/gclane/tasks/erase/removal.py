@@ -41,7 +41,7 @@ class Removal:
             pack.stem for pack in survey.packs if self._held_by(PackIndex(pack.stem, repo.config.id_length))
         ]
         loose = self._held_by(Loose(repo))
-        drop_commit_graph(repo)  # a missing commit in it breaks fetches
+        drop_commit_graph(repo, spare_borrowers=False)  # a missing commit in it breaks fetches
         for stem in stems:
             self._replace(stem)
         if loose:

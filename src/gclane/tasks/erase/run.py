@@ -1,5 +1,6 @@
 """Erasing objects from every repository that has them: plan, drop what holds them, and remove them."""
 
+import hashlib
 import os
 import resource
 from collections.abc import Iterator
@@ -9,13 +10,14 @@ from dataclasses import dataclass, field
 from gclane.errors import ErrorCode, JobFailure
 from gclane.fs import is_within, remove
 from gclane.git.owner import Owner, acting_as
-from gclane.git.running import wait_for_pushes
+from gclane.git.running import PUSH_WAIT_SECONDS, wait_for_pushes
 from gclane.hosts.forge import some_of
 from gclane.hosts.opening import open_repository
 from gclane.queue.kind import Context
 from gclane.repo import limbo, packs, refs
 from gclane.repo.keeping import reason_not_to_erase
 from gclane.repo.loans import lenders_of
+from gclane.repo.locks import WRITE_REFS, Locks
 from gclane.repo.names import TRASH_PREFIX, name_of
 from gclane.repo.policy import GcPolicy
 from gclane.repo.repository import Repository
@@ -26,7 +28,6 @@ from gclane.tasks.erase.holders import Holders, drop_reflog_entries, holders_of
 from gclane.tasks.erase.leading import with_all_leading_to
 from gclane.tasks.erase.removal import Removal, Rewritten
 from gclane.tasks.erase.search import Hit, Search, search
-from gclane.tasks.gc.expiry import PUSH_WAIT_SECONDS
 
 
 @dataclass
@@ -36,6 +37,11 @@ class Plan:
     holders: dict[str, Holders] = field(default_factory=dict)
     obstacles: list[str] = field(default_factory=list)
     other_refs: list[str] = field(default_factory=list)  # obstacles too, unless they may be dropped
+
+    def fingerprint(self, ids: set[bytes]) -> str:
+        """Of all that an erase would take: the objects, the repositories and the refs."""
+        refs = {name: sorted(holders.refs.items()) for name, holders in sorted(self.holders.items())}
+        return hashlib.sha256(ascii((sorted(ids), refs)).encode()).hexdigest()[:16]
 
     @property
     def leaves_files(self) -> bool:
@@ -87,15 +93,15 @@ def erase(ids: set[bytes], plan: Plan, policy: GcPolicy, context: Context) -> in
     # Lenders first, since a borrower's commits can lead to the object through theirs.
     hits = sorted(plan.search.hits, key=lambda hit: len(lenders_of(hit.repo.git_dir + "/objects")))
     with ExitStack() as stack:
-        repos = []
+        repos, locks = [], []
         for hit in hits:
             repos.append(repo := stack.enter_context(open_repository(hit.repo.name, policy, context)))
-            stack.enter_context(repo.locked()).begin("expire-reflogs")  # a kill then leaves no lock on a ref
+            locks.append(stack.enter_context(repo.locked()))
             stack.enter_context(acting_as(None))
         erased = set(ids)
-        for hit, repo in zip(hits, repos, strict=True):
+        for hit, repo, held in zip(hits, repos, locks, strict=True):
             with _working_in(repo, "drop-holders"):
-                _prepare(repo, hit, plan.holders[repo.name])
+                _prepare(repo, held, hit, plan.holders[repo.name])
                 if (leading := with_all_leading_to(repo, erased)) is None:
                     raise JobFailure(
                         ErrorCode.BUSY, "Something has come to hold it since the search. Ask again."
@@ -112,7 +118,7 @@ def erase(ids: set[bytes], plan: Plan, policy: GcPolicy, context: Context) -> in
     return len(erased - (ids - plan.search.found))
 
 
-def _prepare(repo: Repository, hit: Hit, holders: Holders) -> None:
+def _prepare(repo: Repository, held: Locks, hit: Hit, holders: Holders) -> None:
     """Afterwards nothing holds the objects, and they are only where Git or limbo has them."""
     _wait_for_pushes(repo)
     packs.remove_staged(repo)
@@ -124,6 +130,8 @@ def _prepare(repo: Repository, hit: Hit, holders: Holders) -> None:
             packs.remove_pack(path.removesuffix(".pack"))
         elif copy.is_leftover:
             remove(path)
+            if path.endswith(".old-pack"):
+                remove(path.removesuffix("pack") + "idx")
         elif path.endswith(".pack") and os.path.exists(path):
             is_temporary = os.path.basename(path).startswith((".tmp-", "tmp_"))
             if limbo.has_index(repo, path[:-5]) and is_temporary:  # Git reads it, and a survey does not
@@ -131,10 +139,12 @@ def _prepare(repo: Repository, hit: Hit, holders: Holders) -> None:
     for pack in repo.survey().limbo:
         limbo.has_index(repo, pack.stem)
     try_noting_refs(repo)
+    held.begin(WRITE_REFS)
     drop_reflog_entries(repo, holders)
     if holders.refs:
         commands = (os.fsencode(f"delete {ref}\0{id}\0") for ref, id in holders.refs.items())
         repo.git("update-ref", "--no-deref", "--stdin", "-z", stdin=commands, idle=False)
+    held.begin("erase")
 
 
 def _move_to_limbo(removals: list[Removal]) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from gclane.fs import head, status_of
 from gclane.git.process import Supervisor
+from gclane.hosts.gitea.home import gitea_of
 from gclane.hosts.opening import open_repository
 from gclane.repo.loans import every_git_dir, lenders_of
 from gclane.repo.names import Repo, name_of
@@ -84,8 +85,28 @@ def search(ids: Collection[bytes], policy: GcPolicy, context: Supervisor) -> Sea
             result.hits.append(Hit(repo, copies, lenders))
         elif read_health(repo.git_dir).damage:
             result.unread.append(f"{repo.name} (it is damaged, so its indexes may be wrong)")
-    result.unread = list(dict.fromkeys(result.unread))
+    if not repos:
+        result.unread.append(f"{name_of(root)} (it has no repository; is its disk mounted?)")
+    result.unread = list(dict.fromkeys([*result.unread, *_lfs_stores(root, repos)]))
     return result
+
+
+def _lfs_stores(root: str, repos: list[Repo]) -> Iterator[str]:
+    """Where LFS may have the same file, under another id."""
+    gitea, why = gitea_of(root), "LFS files are not searched"
+    stores = {f"{repo.git_dir}/lfs/objects": f"{repo.name}/lfs" for repo in repos}
+    stores |= {folder: name_of(folder) for folder in gitea.lfs_folders} if gitea else {}
+    yield from (f"{name} ({why})" for folder, name in stores.items() if _may_hold_files(folder))
+    if gitea and gitea.may_keep_lfs_elsewhere:
+        yield f"Gitea's LFS store, if it has one ({why})"
+
+
+def _may_hold_files(folder: str) -> bool:
+    errors: list[OSError] = []
+    if not os.access(os.path.dirname(folder), os.F_OK):  # as in most repositories
+        return False
+    has_files = any(files for _, _, files in os.walk(folder, onerror=errors.append))
+    return has_files or any(not isinstance(error, FileNotFoundError | NotADirectoryError) for error in errors)
 
 
 def open_found(found: Repo, policy: GcPolicy, context: Supervisor) -> AbstractContextManager[Repository]:
@@ -96,5 +117,6 @@ def open_found(found: Repo, policy: GcPolicy, context: Supervisor) -> AbstractCo
 def _index(found: Repo, pack: str, policy: GcPolicy, context: Supervisor, scratch: ExitStack) -> PackIndex:
     with open_found(found, policy, context) as repo:
         stem = scratch.enter_context(tempfile.TemporaryDirectory(prefix="gclane-")) + "/pack"
-        repo.git("index-pack", "--no-rev-index", "-o", stem + ".idx", pack)
+        os.symlink(pack, stem + ".pack")  # Git wants that ending
+        repo.git("index-pack", "--no-rev-index", stem + ".pack")
         return PackIndex(stem, repo.config.id_length)

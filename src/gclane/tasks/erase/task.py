@@ -1,11 +1,12 @@
 """Erase as a kind of job: a preview, or the erasure and the search that proves it."""
 
+import time
 from dataclasses import dataclass
 
 from pydantic import Field
 
 from gclane.auth.caller import Caller
-from gclane.errors import ErrorCode, JobFailure, Note, Refused
+from gclane.errors import Conflict, ErrorCode, JobFailure, Note, Refused
 from gclane.hosts.forge import some_of
 from gclane.hosts.gitea.home import gitea_of
 from gclane.queue.job import Job
@@ -13,9 +14,11 @@ from gclane.queue.kind import Context
 from gclane.tasks.erase.find import FindReport, FindRequest, find, parse_ids, report_of, subject_of
 from gclane.tasks.erase.run import erase, make_plan
 from gclane.tasks.task import Name, Task
-from gclane.units import plural
+from gclane.units import DAY, plural
 
 CONFIRMATION = "erase"
+# Erases are rare, so a preview is among this many of the newest.
+RECENT_JOBS = 100
 _ROTATE = Note("rotate", "If it was a secret, rotate it first of all: whoever fetched it still has it.")
 _BEYOND = Note(
     "beyond", "Erase cannot reach clones, mirrors, backups, the host's database or freed disk blocks."
@@ -33,6 +36,9 @@ class EraseRequest(FindRequest):
     dry_run: bool = False
     drop_refs: bool = Field(False, description="Delete refs that hold it and are no branch or tag.")
     confirm: Name | None = Field(None, description=f"Unless it is a dry run, the word {CONFIRMATION}.")
+    fingerprint: Name | None = Field(
+        None, description="The dry run's. Default: that of a dry run of these ids within the last day."
+    )
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,7 @@ class EraseOrder:
     ids: tuple[str, ...]
     dry_run: bool = False
     drop_refs: bool = False
+    fingerprint: str | None = None
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,7 @@ class EraseReport:
     other_refs: tuple[str, ...] = ()  # those that drop_refs deletes
     objects_erased: int = 0  # with the trees, commits and tags that led to them
     notes: tuple[Note, ...] = ()
+    fingerprint: str = ""  # of what would go; an erase that is given it does that or nothing
 
 
 class Erase(Task[EraseOrder, EraseReport]):
@@ -83,19 +91,41 @@ class Erase(Task[EraseOrder, EraseReport]):
     def submit(self, request: EraseRequest, caller: Caller) -> tuple[Job[EraseOrder, EraseReport], bool]:
         if not request.dry_run and (request.confirm or "").strip().lower() != CONFIRMATION:
             raise Refused(f"Nothing was erased. To confirm, give the word {CONFIRMATION}.")
-        return self.enqueue(EraseOrder(parse_ids(request.ids), request.dry_run, request.drop_refs), caller)
+        ids = parse_ids(request.ids)
+        fingerprint = None if request.dry_run else request.fingerprint or self._previewed(ids)
+        return self.enqueue(EraseOrder(ids, request.dry_run, request.drop_refs, fingerprint), caller)
+
+    def merge(self, live: Job[EraseOrder, EraseReport], order: EraseOrder) -> EraseOrder:
+        if order.fingerprint not in (None, live.order.fingerprint):
+            raise Conflict(f"{live.id} is erasing that on another preview. Ask again when it has ended.")
+        return live.order
+
+    def newest_of(self, ids: tuple[str, ...]) -> Job[EraseOrder, EraseReport] | None:
+        """The last erase or dry run of these ids, among the recent ones."""
+        return next((job for job in self.queue.jobs(limit=RECENT_JOBS) if job.order.ids == ids), None)
+
+    def _previewed(self, ids: tuple[str, ...]) -> str | None:
+        job = self.newest_of(ids)
+        if not (job and job.order.dry_run and job.report and job.enqueued_at.timestamp() > time.time() - DAY):
+            return None
+        return job.report.fingerprint or None
 
     def settle(self, order: EraseOrder) -> None:
-        """What a killed erase left is put right by the next scan or job in that repository."""
+        self.recover_all()
 
     def run(self, order: EraseOrder, context: Context) -> EraseReport:
         plan = make_plan(ids := set(map(bytes.fromhex, order.ids)), self.settings, context)
-        before, obstacles = report_of(plan.search, plan.found), plan.obstacles
+        before, obstacles = report_of(plan.search, plan.found), list(plan.obstacles)
         if plan.other_refs and not order.drop_refs:
             obstacles.append(f"Other refs hold it ({some_of(plan.other_refs)}). --drop-refs deletes them.")
         files_stay = (_FILES,) * plan.leaves_files
         if order.dry_run:
-            return EraseReport(before, None, tuple(obstacles), tuple(plan.other_refs), notes=files_stay)
+            fingerprint = "" if plan.obstacles else plan.fingerprint(ids)
+            return EraseReport(
+                before, None, tuple(obstacles), tuple(plan.other_refs), 0, files_stay, fingerprint
+            )
+        if not obstacles and order.fingerprint not in (None, plan.fingerprint(ids)):
+            obstacles.append("What would go is not what the preview showed. Look at a new preview first.")
         if obstacles:
             raise JobFailure(ErrorCode.BUSY, "Nothing was erased. " + " ".join(obstacles))
         try:

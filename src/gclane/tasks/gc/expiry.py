@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from gclane.errors import Note
 from gclane.fs import remove, stamp
-from gclane.git.running import wait_for_pushes
+from gclane.git.running import PUSH_WAIT_SECONDS, wait_for_pushes
 from gclane.repo import limbo, refs, shallow
 from gclane.repo.cited import cited_tips
 from gclane.repo.keeping import reason_to_keep
@@ -17,9 +17,6 @@ from gclane.repo.survey import EXPIRED, UNCHECKED, is_pushing
 from gclane.tasks.gc import compact
 from gclane.tasks.gc.indexes import drop_commit_graph, graph_may_name
 from gclane.tasks.gc.plan import PlanInput, packs_to_sort_out
-
-# Longer than nearly any hook, and short enough that a stalled push does not hold up the queue.
-PUSH_WAIT_SECONDS = 30.0
 
 
 def expire_cruft(repo: Repository, state: PlanInput) -> None:
@@ -52,10 +49,12 @@ def expire_cruft(repo: Repository, state: PlanInput) -> None:
         repo.sound.update(in_limbo)  # the very files that are being retired
         retire(repo, leaving, Holders(repo, in_limbo))
         shallow.drop_expired(repo)
-        # A push that has seen these objects writes its ref only after its hooks. One that outlasts this
-        # wait is healed from limbo.
-        wait_for_pushes(repo.git_dir, PUSH_WAIT_SECONDS, repo.check)
-        _can_do_without_limbo(repo)
+        # A push that has seen these objects writes its ref only after its hooks.
+        if wait_for_pushes(repo.git_dir, PUSH_WAIT_SECONDS, repo.check):
+            _can_do_without_limbo(repo)
+        else:
+            limbo.put_back(repo)
+            _note_postponed(repo)
     except BaseException:
         with suppress(Exception):  # failing that, limbo stays marked as unchecked
             limbo.put_back(repo)

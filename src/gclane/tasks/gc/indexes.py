@@ -8,11 +8,13 @@ from contextlib import suppress
 from gclane.errors import ErrorCode
 from gclane.fs import head, listing, reading, remove
 from gclane.git.command import failure, may_pass
+from gclane.git.owner import acting_as
 from gclane.repo import refs
+from gclane.repo.keeping import search
 from gclane.repo.packindex import PackIndex
 from gclane.repo.packs import drop_midx
 from gclane.repo.repository import Repository
-from gclane.repo.survey import graph_files, server_info_files
+from gclane.repo.survey import graph_files, graph_layers, server_info_files
 from gclane.tasks.gc.plan import PlanInput
 
 # More new commits than a busy repository gains between two gcs; their filters take under a second.
@@ -39,11 +41,13 @@ def write_commit_graph(repo: Repository, state: PlanInput) -> None:
     split, most = ("--split=replace", -1) if state.rewrites_graph else ("--split", EVERYDAY_FILTERS)
     # A partial clone may lack the trees that a filter is computed from.
     filters = ["--no-changed-paths"] if state.partial else ["--changed-paths", f"--max-new-filters={most}"]
-    command = ("commit-graph", "write", "--reachable", split, *filters, "--progress")
+    command: tuple[str, ...] = ("commit-graph", "write", "--reachable", split, *filters, "--progress")
+    command += ("--expire-time=@1 +0000",)  # Git would remove old layers that a borrower's chain rests on
     if _tried_in_vain(repo, *command):
         drop_commit_graph(repo)  # it may name a commit that somebody pruned
         with repo.room_for(0):
             repo.git(*command)
+    _remove_unused_layers(repo)
     _touch(*graph_files(repo.git_dir))
 
 
@@ -76,12 +80,21 @@ def graph_may_name(repo: Repository, stems: Iterable[str]) -> bool:
     return False
 
 
-def drop_commit_graph(repo: Repository) -> None:
+def drop_commit_graph(repo: Repository, *, spare_borrowers: bool = True) -> None:
     for path in graph_files(repo.git_dir):
         remove(path)
-    for name, entry in listing(repo.objects + "/info/commit-graphs").items():
-        if name.endswith(".graph"):
-            remove(entry.path)
+    _remove_unused_layers(repo, spare_borrowers=spare_borrowers)
+
+
+def _remove_unused_layers(repo: Repository, *, spare_borrowers: bool = True) -> None:
+    folder = repo.objects + "/info/commit-graphs"
+    unused = {name for name in listing(folder) if name.endswith(".graph")} - set(graph_layers(repo.objects))
+    if unused and spare_borrowers:
+        for borrower in search(repo).borrowers_of(repo.objects):
+            with suppress(OSError), acting_as(None):
+                unused -= set(graph_layers(borrower + "/objects"))
+    for name in unused:
+        remove(f"{folder}/{name}")
 
 
 def update_server_info(repo: Repository, state: PlanInput) -> None:

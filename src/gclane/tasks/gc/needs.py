@@ -18,6 +18,7 @@ from gclane.tasks.gc.plan import (
 )
 from gclane.units import MINUTE, plural, show_size
 
+FORK_TO_CHECK = "a new fork to check"
 # For sweeps: where lookups and ref listings begin to slow measurably. Gitaly's figures are alike.
 SWEEP_LOOSE, SWEEP_PACKS, SWEEP_REFS = 1000, 8, 250
 # Work that waits for full_hours asks this often whether they have begun; nobody sets a shorter window.
@@ -68,6 +69,8 @@ def assess(state: PlanInput) -> Need:
         pressing[plural(survey.loose_refs, "loose ref")] = survey.loose_refs / SWEEP_REFS
     if survey.debris or survey.unindexed or survey.gc_locked:
         pressing["debris"] = 1
+    if survey.fork_unchecked:
+        pressing[FORK_TO_CHECK] = 1000  # its clones may fail until then
     if survey.limbo_unchecked:
         pressing["limbo to check"] = 1000  # it may lack an object until it is checked
     if is_measuring_due(survey, now) and state.in_full_hours and state.repackable:

@@ -32,6 +32,7 @@ WORTH_SAYING = 100_000
 class Step(StrEnum):
     """In the order in which they run."""
 
+    CHECK_FORK = "check-fork"
     CLEAR_DEBRIS = "clear-debris"
     CHECK_LIMBO = "check-limbo"
     EXPIRE_REFLOGS = "expire-reflogs"
@@ -76,8 +77,9 @@ class PlanInput:
 
     @property
     def protections(self) -> list[Note]:
+        accepted = self.order.grace is not None
         return [
-            *protections(self.order.repo, self.survey, self.config, self.policy),
+            *protections(self.order.repo, self.survey, self.config, self.policy, loss_accepted=accepted),
             *filter(None, [self.loan]),
         ]
 
@@ -138,6 +140,11 @@ def plan(state: PlanInput) -> dict[Step, str]:
     """The steps still to try, in order, each with its reason."""
     untried = (step for step in Step if step not in state.so_far.tried)
     return {step: reason for step in untried if (reason := _REASONS[step](state))}
+
+
+def _why_check_fork(state: PlanInput) -> str | None:
+    reason = "it was forked while its parent's files were being moved, and may lack objects"
+    return reason if state.survey.fork_unchecked else None
 
 
 def _why_clear_debris(state: PlanInput) -> str | None:
@@ -247,6 +254,7 @@ def _why_update_server_info(state: PlanInput) -> str | None:
 
 
 _REASONS = {
+    Step.CHECK_FORK: _why_check_fork,
     Step.CLEAR_DEBRIS: _why_clear_debris,
     Step.CHECK_LIMBO: _why_check_limbo,
     Step.EXPIRE_REFLOGS: _why_expire_reflogs,

@@ -7,19 +7,22 @@ from dataclasses import replace
 from functools import partial
 
 from gclane.errors import ErrorCode, JobFailure
-from gclane.fs import remove
 from gclane.git.process import Supervisor
 from gclane.hosts.cgit import keeping_idle_time
 from gclane.hosts.opening import open_repository
 from gclane.repo import limbo, locks, packs, refs
 from gclane.repo.junk import set_junk_aside
+from gclane.repo.keeping import keep_linked_packs
+from gclane.repo.loans import lost_lenders
 from gclane.repo.names import discover, name_of
 from gclane.repo.policy import GcPolicy
 from gclane.repo.recovery import recover
 from gclane.repo.repository import Moved, Repository, as_failure
-from gclane.repo.tracking import trim_losses, try_noting_refs
+from gclane.repo.tracking import lift_guard, trim_losses, try_noting_refs
+from gclane.tasks.check.basics import broken_skeleton
 from gclane.tasks.gc import compact, expiry, indexes
 from gclane.tasks.gc.dates import with_loan
+from gclane.tasks.gc.fork import check_fork
 from gclane.tasks.gc.garbage import measure_garbage
 from gclane.tasks.gc.needs import explain
 from gclane.tasks.gc.order import GcOrder, GcReport
@@ -27,7 +30,10 @@ from gclane.tasks.gc.plan import PlanInput, Step, plan
 from gclane.usage import Usage
 
 # These may supply what a ref lacks, so they run before the refs are checked.
-_REPAIRS = (Step.CLEAR_DEBRIS, Step.CHECK_LIMBO)
+_REPAIRS = (Step.CHECK_FORK, Step.CLEAR_DEBRIS, Step.CHECK_LIMBO)
+# Without these, a gc has not done what it is for.
+_ESSENTIAL = (Step.CHECK_FORK, Step.CLEAR_DEBRIS, Step.PACK_LOOSE)
+_WALKS = frozenset({Step.MEASURE_GARBAGE, Step.REPACK_FULL})
 
 
 def gc_one(order: GcOrder, context: Supervisor, policy: GcPolicy = GcPolicy()) -> GcReport:  # noqa: B008 (frozen)
@@ -42,15 +48,23 @@ def run_gc(order: GcOrder, context: Supervisor, policy: GcPolicy, keep: str | No
             repo.config = replace(repo.config, keeps_everything=repo.config.keeps_everything or keep)
             repo.begin("inspect")
             before = after = Usage.of_repository(repo.git_dir)
-            try_noting_refs(repo)
+            look = try_noting_refs(repo)
+            if damage := [*broken_skeleton(repo.git_dir), *(look.damage if look else ())]:
+                raise JobFailure(ErrorCode.DAMAGED, damage[0].message)
+            if order.grace is not None:
+                lift_guard(repo)
             state = PlanInput.of(repo, order)
-            if plan(state) or state.survey.gc_locked:
+            if plan(state) or state.survey.gc_locked or _may_be_damaged(repo, state):
                 with repo.locked() as held:
                     steps += [Step.CLEAR_DEBRIS] if held.cleared else []
+                    keep_linked_packs(repo)
                     # Surveyed again, since whoever had the locks before may have moved files.
                     state = _act(repo, held, state.refreshed(repo), steps)
                     inherited = held.inherited()
+                # It sees the new packed-refs. A gc that walked the history can afford a thorough look.
+                try_noting_refs(repo, thorough=not _WALKS.isdisjoint(state.so_far.tried))
                 trim_losses(repo)
+                state = state.refreshed(repo)
                 after = Usage.of_repository(repo.git_dir)
             state = with_loan(repo, state)
     except Moved as moved:
@@ -88,7 +102,7 @@ def preview(order: GcOrder, policy: GcPolicy) -> PlanInput:
 
 
 def _act(repo: Repository, held: locks.Locks, state: PlanInput, done: list[Step]) -> PlanInput:
-    refs_checked, no_space = False, None
+    refs_checked, undone = False, None
     while step := next(iter(plan(state)), None):
         if not refs_checked and step not in _REPAIRS:
             refs_checked = True
@@ -109,65 +123,75 @@ def _act(repo: Repository, held: locks.Locks, state: PlanInput, done: list[Step]
             elif cause.code is ErrorCode.DAMAGED and set_junk_aside(repo):
                 held.clean_up(step)
                 state.so_far.tried.remove(step)
-            elif cause.code is ErrorCode.BUSY:
-                repo.note("locked", f"{step} was skipped, because another Git process holds a lock")
+            elif isinstance(error, FileNotFoundError):  # somebody has removed a pack, or repacked it
+                refs.check_connectivity(repo)
+                raise
             else:
-                held.clean_up(step)
-                if cause.code is not ErrorCode.NO_SPACE:
-                    raise
-                repo.note("no-space", f"{step} was skipped for lack of space")
-                if step in (Step.CLEAR_DEBRIS, Step.PACK_LOOSE) or (
-                    step is Step.REPACK_FULL and state.order.full
-                ):
-                    no_space = no_space or JobFailure(cause.code, f"{step} does not fit on the disk. {cause}")
+                if cause.code is ErrorCode.BUSY:
+                    repo.note("locked", f"{step} was skipped, because another Git process holds a lock")
+                    why = "could not be done"
+                else:
+                    held.clean_up(step)
+                    if cause.code is not ErrorCode.NO_SPACE:
+                        raise
+                    repo.note("no-space", f"{step} was skipped for lack of space")
+                    why = "does not fit on the disk"
+                if step in _ESSENTIAL or (step is Step.REPACK_FULL and state.order.full):
+                    undone = undone or JobFailure(cause.code, f"{step} {why}. {cause}")
             state = state.refreshed(repo)
         else:
             previous, state = state, state.refreshed(repo)
             if state.survey != previous.survey:
                 done.append(step)
-    if no_space:
-        raise no_space
+    if not refs_checked:
+        state = _check_refs(repo, state)
+    if undone:
+        raise undone
     return state
+
+
+def _may_be_damaged(repo: Repository, state: PlanInput) -> bool:
+    try:
+        _require_whole(repo, state)
+    except JobFailure:
+        return True
+    return False
 
 
 def _check_refs(repo: Repository, state: PlanInput) -> PlanInput:
     try:
-        refs.check_refs(repo)
+        _require_whole(repo, state)
     except JobFailure as error:
         if error.code is not ErrorCode.DAMAGED or not expiry.restore_needed(repo):
             raise
-        refs.check_refs(repo)
+        _require_whole(repo, state)
         return state.refreshed(repo)
     return state
 
 
+def _require_whole(repo: Repository, state: PlanInput) -> None:
+    """The tips of the refs must be there, and all their history if a pack has gone."""
+    if state.survey.borrows and (gone := lost_lenders(repo.objects, repo.policy.root)):
+        raise JobFailure(ErrorCode.DAMAGED, f"It borrows from '{name_of(gone[0])}', which is gone.")
+    refs.check_refs(repo)
+    if state.survey.packless:
+        refs.check_connectivity(repo)
+
+
 def _clear_debris(repo: Repository, state: PlanInput) -> None:
     survey = state.survey
-    for path in survey.debris:
-        if path.endswith(".pack") and os.path.exists(path.removesuffix("pack") + "idx"):
-            _salvage(repo, state, path.removesuffix(".pack"))
     among_refs = survey.empty_ref_folders or any(not path.startswith(repo.objects) for path in survey.debris)
     with refs.keeping_grace(repo, survey) if among_refs else nullcontext():
-        for path in survey.debris:
-            repo.check()
-            remove(path)
+        spared = locks.may_be_held(repo.git_dir, survey.debris)
+        if not set(survey.packless).isdisjoint(survey.debris) and refs.walk_history(repo).status:
+            spared.update(survey.packless)  # it is the only sign of a pack that is needed
+        packs.remove_temporary(repo, [path for path in survey.debris if path not in spared])
         for folder in survey.empty_ref_folders:
             refs.remove_empty_folder(repo, folder)
     for stem in survey.unindexed:
         if not (limbo.has_index(repo, stem) or repo.config.precious or os.path.lexists(stem + ".keep")):
             limbo.add(repo, stem)
             packs.remove_pack(stem)
-
-
-def _salvage(repo: Repository, state: PlanInput, stem: str) -> None:
-    """Git reads a temporary pack that has an index, and may have dropped other copies on its strength."""
-    if packs.is_sound(repo, stem):
-        others = [pack.stem for pack in state.survey.packs if not pack.cruft]
-        packs.retire(repo, [stem], packs.Holders(repo, others))
-        if os.path.exists(stem + ".pack"):
-            packs.drop_midx(repo)
-            remove(stem + ".mtimes")
-            packs.install(repo, stem)
 
 
 def _expire_reflogs(repo: Repository, state: PlanInput) -> None:
@@ -181,6 +205,7 @@ def _pack_refs(repo: Repository, state: PlanInput) -> None:
 
 
 _ACTIONS: dict[Step, Callable[[Repository, PlanInput], None]] = {
+    Step.CHECK_FORK: check_fork,
     Step.CLEAR_DEBRIS: _clear_debris,
     Step.CHECK_LIMBO: expiry.check_limbo,
     Step.EXPIRE_REFLOGS: _expire_reflogs,

@@ -13,7 +13,7 @@ from gclane.repo.survey import Survey
 
 # A screenful. One that is erased makes room for the next.
 LISTED = 10
-_UNREACHABLE = "Unreachable"
+UNREACHABLE = "Unreachable"
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def largest_files(
     wanted, found, walked = set(list(sizes)[:LISTED]), dict[bytes, tuple[str, str]](), list[str]()
     listed.seek(0)
     commits = (line.split()[2] + b"\n" for line in listed if line.startswith(b"commit "))
-    for label, revisions, tips in (*holders, (_UNREACHABLE, [], commits)):
+    for label, revisions, tips in (*holders, (UNREACHABLE, [], commits)):
         if wanted.issubset(found):
             break
         options = ("--objects", "--missing=allow-any", "--stdin", *revisions, "--not", *walked, "--")
@@ -50,5 +50,5 @@ def largest_files(
             if id in wanted:
                 found.setdefault(id, (name_of(os.fsdecode(path)), label))
         walked += revisions
-    places = ((id, *found.get(id, ("", _UNREACHABLE))) for id in list(sizes)[:LISTED])
+    places = ((id, *found.get(id, ("", UNREACHABLE))) for id in list(sizes)[:LISTED])
     return [LargeFile(id.decode(), path or None, sizes[id], label) for id, path, label in places]

@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gclane.git.process import Supervisor
 from gclane.hosts.opening import open_repository
@@ -12,6 +12,7 @@ from gclane.queue.kind import Context
 from gclane.repo import refs
 from gclane.repo.cited import cited_tips
 from gclane.repo.debris import SIDECARS
+from gclane.repo.forks import may_be_a_copy
 from gclane.repo.loans import lenders_of
 from gclane.repo.names import name_of
 from gclane.repo.packindex import PackIndex
@@ -24,7 +25,7 @@ from gclane.repo.tracking import try_noting_refs
 from gclane.tasks.gc.dates import garbage_date, limbo_date, with_loan
 from gclane.tasks.gc.order import GcOrder
 from gclane.tasks.gc.plan import PlanInput
-from gclane.tasks.inspect.largest import LargeFile, largest_files
+from gclane.tasks.inspect.largest import UNREACHABLE, LargeFile, largest_files
 from gclane.tasks.task import Task
 from gclane.units import show_size
 from gclane.usage import Usage
@@ -47,6 +48,7 @@ class Breakdown:
     total: int
     parts: tuple[Part, ...]  # they add up to the total; empty ones are left out
     largest: tuple[LargeFile, ...] = ()
+    may_be_a_copy: bool = True  # its unreachable files may then be what a parent deleted, and are for admins
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,12 @@ class Inspect(Task[InspectOrder, Breakdown]):
     @staticmethod
     def summary(report: Breakdown) -> str:
         return f"measured {show_size(report.total)}"
+
+    @staticmethod
+    def report_for_owner(report: Breakdown) -> Breakdown:
+        if not report.may_be_a_copy:
+            return report
+        return replace(report, largest=tuple(file for file in report.largest if file.held_by != UNREACHABLE))
 
     def run(self, order: InspectOrder, context: Context) -> Breakdown:
         return measure(order.repo, context, self.settings)
@@ -75,10 +83,13 @@ def measure(name: str, context: Supervisor, policy: GcPolicy) -> Breakdown:
         parts = [*_object_parts(repo, state), *_file_parts(repo, state)]
         holders = [(label, roots, list[bytes]()) for _, label, roots in _holders(repo)]
         largest = tuple(largest_files(repo, state.survey, [*holders, (_CITED, [], cited_tips(repo))]))
+        is_copy = may_be_a_copy(repo)
     # A push may have come in between, so the total is at least what was counted.
     other = max(0, total - sum(part.size for part in parts))
     parts.append(Part("other", "Indexes, refs and other files", other, "with the unused ends of disk blocks"))
-    return Breakdown(sum(part.size for part in parts), tuple(part for part in parts if part.size), largest)
+    return Breakdown(
+        sum(part.size for part in parts), tuple(part for part in parts if part.size), largest, is_copy
+    )
 
 
 def _object_parts(repo: Repository, state: PlanInput) -> Iterator[Part]:

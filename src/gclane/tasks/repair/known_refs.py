@@ -1,4 +1,4 @@
-"""What is still known of a ref whose stored value is lost: its reflog, the last check, and the source.
+"""What is still known of a ref whose stored value is lost: its reflog, the record, and the source.
 
 A value is used only if its object is in the repository already.
 """
@@ -14,6 +14,7 @@ from gclane.repo.names import name_of
 from gclane.repo.packindex import tail
 from gclane.repo.refs import absent
 from gclane.repo.repository import Repository
+from gclane.repo.seen import read_seen
 from gclane.tasks.check.basics import is_valid_head
 
 Refs = dict[bytes, bytes]  # name: id
@@ -30,11 +31,24 @@ class KnownRefs:
         recorded = [line.split() for line in record.read(repo.git_dir, "refs").splitlines()]
         self.symbolic = {row[1]: row[2] for row in recorded if len(row) == 3}
         self._lists = [{row[1]: row[0] for row in recorded if len(row) == 2}, from_source]
+        seen = read_seen(repo.git_dir)
+        if seen.refs is not None:  # the last look is never older than the last check
+            self._lists[0] = {os.fsencode(name): id.encode() for name, id in seen.refs.items()}
+        self.vanished = {os.fsencode(name): os.fsencode(id) for name, id in seen.vanished.items()}
         self._heads = [record.read(repo.git_dir, "HEAD"), source_head]
 
     @property
     def names(self) -> set[bytes]:
         return set().union(*self._lists).difference(self.symbolic)
+
+    @property
+    def recorded(self) -> Refs:
+        return self._lists[0]
+
+    def missing_tips(self, names: Iterable[bytes]) -> set[bytes]:
+        """The newest known values of these refs that are not in the repository, as lines for Git."""
+        tips = {id + b"\n" for name in names for id in self._values(name)[:1]}
+        return absent(self._repo.git, tips) if tips else set()
 
     def head(self, default: bytes) -> bytes:
         usable = (each.strip() for each in self._heads if is_valid_head(each) and b".invalid" not in each)

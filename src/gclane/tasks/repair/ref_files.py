@@ -1,13 +1,21 @@
-"""Restoring loose and packed refs that are garbled. A ref that can be read is never moved."""
+"""Restoring loose and packed refs that are garbled or have vanished. No other ref is moved."""
 
 import os
 import re
 from collections.abc import Iterator, Mapping
 
 from gclane.fs import head
-from gclane.repo.record import replace_file
+from gclane.hosts.forge import some_of
+from gclane.repo.names import name_of
+from gclane.repo.record import RECORD, replace_file, set_aside
+from gclane.repo.reftables import has_reftable
 from gclane.repo.repository import Repository
 from gclane.tasks.repair.known_refs import REF_NAME, KnownRefs
+
+# What a crash or a disk makes of a ref: it is cut short, zeroed, or overwritten within its length.
+_REMAINS_OF_A_REF = re.compile(rb"(?s)[0-9a-f\0]*\s*|[0-9a-f]{20}.*|.{41}|.{65}|ref:.*")
+# The next fetch or push of their source makes these again.
+_COPIES = (b"refs/pull/", b"refs/remotes/", b"refs/merge-requests/")
 
 
 def repair_ref_files(repo: Repository, known: KnownRefs, dangling: Mapping[bytes, bytes]) -> None:
@@ -17,7 +25,7 @@ def repair_ref_files(repo: Repository, known: KnownRefs, dangling: Mapping[bytes
         value = old.strip()
         if value == dangling.get(name):
             new = known.corrected({name: value}).get(name)
-        elif (known.id.fullmatch(value) and value.strip(b"0")) or re.fullmatch(rb"ref: *" + REF_NAME, value):
+        elif _is_readable(known, value):
             continue
         else:
             new = (
@@ -27,31 +35,97 @@ def repair_ref_files(repo: Repository, known: KnownRefs, dangling: Mapping[bytes
             replace_file(repo.git_dir, os.fsdecode(name), new + b"\n", old)
     # HEAD may be good enough for Git to start, and still name no branch that could exist.
     old = head(repo.git_dir + "/HEAD", 4096)
-    if old[:4] == b"ref:" and not re.fullmatch(rb"ref: *(?=refs/heads/)" + REF_NAME, old.strip()):
+    is_branch = re.fullmatch(rb"ref: *(?=refs/heads/)" + REF_NAME, old.strip())
+    if (
+        old[:4] == b"ref:"
+        and not is_branch
+        and repo.git.attempt("rev-parse", "-q", "--verify", "HEAD").status
+    ):
         replace_file(repo.git_dir, "HEAD", known.head(b"refs/heads/main") + b"\n", old)
         repo.note("head", "HEAD was written again")
 
 
+def garbled_refs(repo: Repository, known: KnownRefs) -> dict[bytes, bytes]:
+    """The loose refs that cannot be read, with what their files hold."""
+    return {name: old for name, old in _loose_refs(repo) if not _is_readable(known, old.strip())}
+
+
+def set_strays_aside(repo: Repository, known: KnownRefs, dangling: Mapping[bytes, bytes]) -> None:
+    """Clear the files under refs that are in Git's way, and that hold nobody's work.
+
+    A branch or a tag that is garbled stays, since its commits may yet be found.
+    """
+    garbled, strays = garbled_refs(repo, known), []
+    for name, old in _files_under_refs(repo):
+        if name in garbled:
+            was_a_ref = name in known.names or _REMAINS_OF_A_REF.fullmatch(old)
+            is_stray = name.startswith(_COPIES) or not was_a_ref
+        else:
+            is_stray = not re.fullmatch(REF_NAME, name) or (name in dangling and old.startswith(b"ref:"))
+        if is_stray:
+            strays.append(os.fsdecode(name))
+    if strays:
+        set_aside(repo.git_dir, strays)
+        names = some_of(sorted(map(name_of, strays)))
+        repo.note("set-aside", f"files that are no usable refs went to {RECORD}/damaged: {names}")
+
+
+def _is_readable(known: KnownRefs, value: bytes) -> bool:
+    return bool(
+        (known.id.fullmatch(value) and value.strip(b"0")) or re.fullmatch(rb"ref: *" + REF_NAME, value)
+    )
+
+
 def _repair_packed(repo: Repository, known: KnownRefs, dangling: Mapping[bytes, bytes]) -> None:
     old = head(path := repo.git_dir + "/packed-refs", -1)
-    pairs = re.findall(rb"(?m)^(%b) (%b)\n" % (known.id.pattern, REF_NAME), old)
-    others = re.findall(rb"(?m)\A# pack-refs with:[ a-z-]*\n|^\^%b\n" % known.id.pattern, old)
+    text = _with_last_line_ended(old, known)
+    pairs = re.findall(rb"(?m)^(%b) (%b)\n" % (known.id.pattern, REF_NAME), text)
+    others = re.findall(rb"(?m)\A# pack-refs with:[ a-z-]*\n|^\^%b\n" % known.id.pattern, text)
     refs, names = {name: id for id, name in pairs}, [name for _, name in pairs]
     unsorted = b" sorted" in old.partition(b"\n")[0] and names != sorted(names)
-    garbled = (
-        len(pairs) + len(others) != len(old.splitlines()) or unsorted or (not old and os.path.exists(path))
-    )
+    is_emptied = not old and os.path.exists(path)
+    garbled = len(pairs) + len(others) != len(text.splitlines()) or unsorted or is_emptied
+    loose = dict(_loose_refs(repo))
     changes = known.corrected({name: id for name, id in dangling.items() if refs.get(name) == id})
-    if garbled:
-        changes |= known.newest(known.names.difference(refs, dict(_loose_refs(repo))))
-    if garbled or changes:
-        lines = (id + b" " + name + b"\n" for name, id in sorted((refs | changes).items()))
+    vanished = {
+        name for name, id in known.vanished.items() if refs.get(name, b"") == id and name not in loose
+    }
+    lost = known.names.difference(refs, loose) if garbled else set()
+    changes |= known.newest(_without_clashes(vanished | lost, {*refs, *loose}))
+    kept = {name: id for name, id in refs.items() if name not in vanished or name in known.recorded}
+    if garbled or text != old or kept | changes != refs:
+        lines = (id + b" " + name + b"\n" for name, id in sorted((kept | changes).items()))
         replace_file(repo.git_dir, "packed-refs", b"# pack-refs with: sorted \n" + b"".join(lines), old)
 
 
+def _with_last_line_ended(text: bytes, known: KnownRefs) -> bytes:
+    """A last line that lacks only its newline is whole, unless it is the start of a ref that is known."""
+    id, _, name = text.rpartition(b"\n")[2].partition(b" ")
+    longer = (
+        other for other in known.names if other.startswith(name) and known.recorded.get(other, id) == id
+    )
+    is_cut = name not in known.names and any(longer)
+    return text + b"\n" if id and not is_cut else text
+
+
+def _without_clashes(names: set[bytes], present: set[bytes]) -> set[bytes]:
+    """Git has no ref a/b beside a ref a."""
+
+    def folders(name: bytes) -> set[bytes]:
+        return {name[:at] for at, byte in enumerate(name) if byte == ord("/")}
+
+    taken = set().union(*map(folders, present))
+    return {name for name in names if name not in taken and present.isdisjoint(folders(name))}
+
+
 def _loose_refs(repo: Repository) -> Iterator[tuple[bytes, bytes]]:
+    return ((name, old) for name, old in _files_under_refs(repo) if re.fullmatch(REF_NAME, name))
+
+
+def _files_under_refs(repo: Repository) -> Iterator[tuple[bytes, bytes]]:
+    if has_reftable(repo.git_dir):  # its refs/heads is a file, which keeps old Gits out
+        return
     for folder, _, files in os.walk(repo.git_dir + "/refs"):
         for path in (f"{folder}/{file}" for file in files):
-            name = os.fsencode(path[len(repo.git_dir) + 1 :])
-            if re.fullmatch(REF_NAME, name) and not os.path.islink(path) and os.path.exists(path):
-                yield name, head(path, -1)
+            if not path.endswith(".lock") and not os.path.islink(path) and os.path.exists(path):
+                yield os.fsencode(path[len(repo.git_dir) + 1 :]), head(path, -1)

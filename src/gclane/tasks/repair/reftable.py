@@ -10,9 +10,9 @@ from gclane.git.process import Finished
 from gclane.repo.packindex import HASHES
 from gclane.repo.record import replace_file, set_aside
 from gclane.repo.refs import absent
+from gclane.repo.reftables import bad_tables
 from gclane.repo.repository import Repository
 from gclane.repo.scratch import object_env, scratch_objects
-from gclane.tasks.check.tables import bad_tables
 from gclane.tasks.repair.known_refs import KnownRefs, Refs
 
 _LIST_REFS = ("for-each-ref", "--format=%(objectname) %(refname) %(symref)")
@@ -27,6 +27,9 @@ def repair_reftable(repo: Repository, known: KnownRefs, dangling: Mapping[bytes,
         repo.git.attempt(*how, "-q", "HEAD").status for how in (["symbolic-ref"], ["rev-parse", "--verify"])
     )
     if not (bad or head_is_lost or any(probe.status or probe.stderr for probe in probes)):
+        for name, id in known.newest(known.vanished).items():
+            wrong = os.fsdecode(known.vanished[name])  # Git refuses if the ref has moved since
+            repo.git.attempt("update-ref", "--no-deref", os.fsdecode(name), id.decode(), wrong)
         for name, id in known.corrected(dangling).items():
             repo.git("update-ref", "--no-deref", os.fsdecode(name), id.decode(), dangling[name].decode())
         return

@@ -1,9 +1,10 @@
 """The repair as a kind of job: its stages, from the least to the most that it takes from elsewhere."""
 
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic import Field
 
@@ -14,26 +15,30 @@ from gclane.hosts.opening import open_repository
 from gclane.queue.job import Job
 from gclane.queue.kind import Context
 from gclane.repo import record
+from gclane.repo.debris import SIDECARS
+from gclane.repo.fsck import Fsck, run_fsck
+from gclane.repo.locks import WRITE_REFS
 from gclane.repo.names import discover, path_of
 from gclane.repo.packs import remove_staged
 from gclane.repo.policy import GcPolicy
 from gclane.repo.record import Damage, set_aside
+from gclane.repo.refs import absent
+from gclane.repo.reftables import has_reftable
 from gclane.repo.repository import Repository, as_failure
-from gclane.tasks.check.basics import formats_on_disk
+from gclane.repo.sources import Bundle, Clone, Limbo, Preserved, Source, open_source, take
 from gclane.tasks.check.diagnosis import cannot_open
 from gclane.tasks.check.examine import examine
-from gclane.tasks.check.fsck import Fsck, run_fsck
 from gclane.tasks.check.sharers import damaged_alike, mark_sharers
 from gclane.tasks.check.task import damage_failure
 from gclane.tasks.gc import compact, indexes
 from gclane.tasks.gc.order import GcOrder
 from gclane.tasks.gc.plan import PlanInput, Step, plan
 from gclane.tasks.repair.basics import drop_dangling_alternates, repair_basics, repair_shallow
+from gclane.tasks.repair.give_up import give_up
 from gclane.tasks.repair.known_refs import KnownRefs
-from gclane.tasks.repair.ref_files import repair_ref_files
+from gclane.tasks.repair.ref_files import garbled_refs, repair_ref_files, set_strays_aside
 from gclane.tasks.repair.reftable import repair_reftable
 from gclane.tasks.repair.salvage import salvage_files
-from gclane.tasks.repair.sources import Bundle, Clone, Limbo, Source, open_source, take
 from gclane.tasks.task import Name, RepoRequest, Task
 from gclane.units import plural
 
@@ -42,12 +47,16 @@ class RepairRequest(RepoRequest):
     source: Name | None = Field(
         None, description="The absolute path, on the server's box, of a clone or a bundle."
     )
+    accept_loss: bool = Field(
+        False, description="Set refs back, or delete them, if their objects are nowhere."
+    )
 
 
 @dataclass(frozen=True)
 class RepairOrder:
     repo: str
     source: str | None = None
+    accept_loss: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,13 +83,15 @@ class Repair(Task[RepairOrder, RepairReport]):
 
     @staticmethod
     def for_owner(order: RepairOrder) -> RepairOrder:
-        return RepairOrder(order.repo)  # the source may be another account's
+        return replace(order, source=None)  # the source may be another account's
 
     def merge(self, live: Job[RepairOrder, RepairReport], order: RepairOrder) -> RepairOrder:
         if order.source not in (None, live.order.source) and (live.order.source or live.started_at):
             raise Conflict(
                 f"{live.id} is already {live.state} with another source. Ask again when it has ended."
             )
+        if order.accept_loss != live.order.accept_loss:
+            raise Conflict(f"{live.id} is already {live.state} on other terms. Ask again when it has ended.")
         return order if order.source else live.order
 
     def run(self, order: RepairOrder, context: Context) -> RepairReport:
@@ -88,7 +99,7 @@ class Repair(Task[RepairOrder, RepairReport]):
             self.settings, context, open_source(path_of(order.source)) if order.source else None
         )
         try:
-            return family.repair(order.repo)
+            return family.repair(order.repo, accept_loss=order.accept_loss)
         finally:
             for fork in family.forks:
                 self.env.refresh(fork)
@@ -103,13 +114,14 @@ class FamilyRepair:
         self._found, self._notes = 0, dict[str, list[Note]]()
         self.forks: list[str] = []
 
-    def repair(self, name: str) -> RepairReport:
+    def repair(self, name: str, *, accept_loss: bool = False) -> RepairReport:
+        """`accept_loss` holds for this repository alone, since a fork is somebody else's."""
         # All are salvaged before any is completed, so that none is asked for a shared file's bad objects.
         was_damaged = self._salvage(name, first=True)
         for fork in self.forks:
             with suppress(JobFailure):  # it stays marked, and is counted below
                 self._salvage(fork)
-        damage = self._complete(name) if was_damaged else []
+        damage = self._complete(name, accept_loss=accept_loss) if was_damaged else []
         left = [fork for fork in self.forks if not self._completes(fork)]
         healed, notes = (
             len(self.forks) - len(left),
@@ -122,6 +134,11 @@ class FamilyRepair:
                 if self._source
                 else "Run it again with --from CLONE, or with a bundle."
             )
+            if not accept_loss:
+                remedy += (
+                    f" If there is none, gclane repair {shlex.quote(name)} --accept-loss sets each broken "
+                    "branch back to its newest whole commit, and deletes other broken refs."
+                )
             raise damage_failure(damage, remedy=f"{remedy}{done}")
         if left:
             notes.append(
@@ -166,26 +183,44 @@ class FamilyRepair:
             self._context.check()
             return False
 
-    def _complete(self, name: str) -> list[Damage]:
+    def _complete(self, name: str, *, accept_loss: bool = False) -> list[Damage]:
         """Restore refs, find missing objects and rebuild indexes. Returns the damage that is left."""
         with self._opened(name) as repo:
             if not cannot_open(repo):
-                with repo.locked():
+                with repo.locked() as held:
                     source_refs = self._source.refs(repo) if self._source else {}
                     known = KnownRefs(repo, source_refs, self._from_source("HEAD"))
-                    is_reftable = "refstorage" in formats_on_disk(repo.git_dir)
-                    repair_refs = repair_reftable if is_reftable else repair_ref_files
+                    repair_refs = repair_reftable if has_reftable(repo.git_dir) else repair_ref_files
                     repo.begin("restore-refs")
+                    self._find_tips(repo, known.missing_tips([*garbled_refs(repo, known), *known.vanished]))
+                    held.begin(WRITE_REFS)
                     repair_refs(repo, known, {})
-                    if (lacking := self._find_missing(repo)).wanted:
+                    set_strays_aside(repo, known, {})
+                    if (lacking := self._find_missing(repo)).wanted or lacking.bad_refs:
+                        held.begin(WRITE_REFS)
+                        set_strays_aside(repo, known, lacking.bad_refs)
                         repair_refs(repo, known, lacking.bad_refs)
                         repair_shallow(
                             repo, record.read(repo.git_dir, "shallow") + self._from_source("shallow")
                         )
                         lacking = self._find_missing(repo)
+                    if accept_loss:
+                        held.begin(WRITE_REFS)
+                        give_up(repo, known)
+                        set_strays_aside(repo, known, run_fsck(repo, "--connectivity-only").bad_refs)
+                        _drop_broken_reflog_entries(repo)
+                        lacking = run_fsck(repo, "--connectivity-only")
                     if not (lacking.missing or lacking.bad_refs):
+                        held.begin(WRITE_REFS)
                         _finish(repo, lacking)
             return examine(repo, full=True).damage
+
+    def _find_tips(self, repo: Repository, wanted: set[bytes]) -> None:
+        """Fetch the objects of refs that are to be restored."""
+        for source in self._sources(repo) if wanted else ():
+            if wanted and (count := self._take(repo, source, wanted)):
+                self._found += count
+                wanted = absent(repo.git, wanted)
 
     def _find_missing(self, repo: Repository) -> Fsck:
         """An object that is found may lead to others that are missing, so it goes round until none comes."""
@@ -225,7 +260,7 @@ class FamilyRepair:
             for other in others
             if other.git_dir != repo.git_dir
         ]
-        return [Limbo(), *clones, *filter(None, [self._source])]
+        return [Limbo(), Preserved(), *clones, *filter(None, [self._source])]
 
     def _from_source(self, file: str) -> bytes:
         return self._source.file(file) if self._source else b""
@@ -236,16 +271,9 @@ def _finish(repo: Repository, lacking: Fsck) -> None:
     repo.begin("rebuild")
     drop_dangling_alternates(repo)
     if lacking.bad_reflogs:
-        logs = [
-            os.path.relpath(f"{folder}/{file}", repo.git_dir)
-            for folder, _, files in os.walk(repo.git_dir + "/logs")
-            for file in files
-        ]
-        set_aside(repo.git_dir, logs, keep_in_place=True)
-        repo.git.attempt(
-            "reflog", "expire", "--stale-fix", "--expire=never", "--expire-unreachable=never", "--all"
-        )
-        repo.note("reflog", "reflog entries whose commits are nowhere were dropped")
+        _drop_broken_reflog_entries(repo)
+    for index in repo.survey().packless:  # nothing needs what its pack held
+        set_aside(repo.git_dir, (os.path.relpath(index[:-4] + suffix, repo.git_dir) for suffix in SIDECARS))
     if repo.git_dir.endswith("/.git") and not os.path.exists(repo.git_dir + "/index"):
         repo.git.attempt("read-tree", "HEAD")
     state = PlanInput.of(repo, GcOrder(repo.name))
@@ -255,6 +283,21 @@ def _finish(repo: Repository, lacking: Fsck) -> None:
     for step in filter(_DERIVED.__contains__, steps):
         with suppress(JobFailure):  # Git works without them, and the next gc tries again
             _DERIVED[step](repo, state.refreshed(repo))
+
+
+def _drop_broken_reflog_entries(repo: Repository) -> None:
+    if not (os.path.isdir(repo.git_dir + "/logs") or has_reftable(repo.git_dir)):
+        return
+    logs = [
+        os.path.relpath(f"{folder}/{file}", repo.git_dir)
+        for folder, _, files in os.walk(repo.git_dir + "/logs")
+        for file in files
+    ]
+    set_aside(repo.git_dir, logs, keep_in_place=True)
+    repo.git.attempt(
+        "reflog", "expire", "--stale-fix", "--expire=never", "--expire-unreachable=never", "--all"
+    )
+    repo.note("reflog", "reflog entries whose commits are nowhere were dropped")
 
 
 _DERIVED = {

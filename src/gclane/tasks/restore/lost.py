@@ -12,12 +12,14 @@ from gclane.errors import JobFailure
 from gclane.git.command import NO_GRAPH
 from gclane.queue.store import moment
 from gclane.repo import limbo
+from gclane.repo.forks import may_be_a_copy
+from gclane.repo.history import whole_tips
 from gclane.repo.losses import read_losses
 from gclane.repo.names import name_of
 from gclane.repo.packindex import PackIndex, read_ages
 from gclane.repo.packs import Loose, id_lines
-from gclane.repo.refs import absent
 from gclane.repo.repository import Repository
+from gclane.repo.survey import Survey
 from gclane.repo.tracking import is_ancestor, try_noting_refs
 from gclane.tasks.gc.order import GcOrder
 from gclane.tasks.gc.plan import PlanInput
@@ -29,6 +31,10 @@ MOST_SEARCHED = 300_000
 MOST_UNRECORDED = 200
 # A subject or a name is one line of a table.
 TEXT_LENGTH = 200
+# To tell the tips whose history is there from the rest. Past it, the rest get no date.
+MOST_WALKS = 100
+
+_INCOMPLETE = "a part of its history may be gone already"
 
 
 @dataclass(frozen=True)
@@ -36,12 +42,13 @@ class LostWork:
     repo: str
     ref: str | None  # None for a tip that neither the record nor a reflog names
     commit: str
-    how: str  # deleted, force-pushed or unknown
+    how: str  # deleted, force-pushed, vanished or unknown
     subject: str
     author: str
     lost_at: datetime | None
-    restorable_until: datetime | None  # at least; None where nothing expires
+    restorable_until: datetime | None  # at least; None where nothing expires, or with `why_no_date`
     event: int | None = None  # shared by the refs that were lost together
+    why_no_date: str | None = None
 
 
 class _Tip(NamedTuple):
@@ -52,21 +59,26 @@ class _Tip(NamedTuple):
     event: int | None = None
 
 
-def list_lost(repo: Repository, *, recorded_only: bool = False) -> list[LostWork]:
-    """All that can still be restored, newest first."""
-    try_noting_refs(repo)
+def list_lost(repo: Repository, *, recorded_only: bool = False, for_admin: bool = True) -> list[LostWork]:
+    """All that can still be restored, newest first.
+
+    In a fork, tips with no name are for admins only: they may be what its parent deleted.
+    """
+    look = try_noting_refs(repo)
     state = PlanInput.of(repo, GcOrder(repo.name))
-    tips = [
+    tips = [_Tip(ref, id, "vanished", None) for ref, id in look.vanished.items()] if look else []
+    tips += (
         _Tip(loss.ref, loss.commit, "deleted" if loss.deleted else "force-pushed", loss.at, loss.event)
-        for loss in reversed(read_losses(repo.git_dir)[1])
-    ]
+        for loss in reversed(look.losses if look else read_losses(repo.git_dir)[1])
+    )
     with limbo.readable(repo) as env:
         if not recorded_only:
             with suppress(JobFailure):  # damaged garbage must not hide what the record knows
-                tips += _unrecorded(repo, state, tips, env)
+                unnamed_too = for_admin or not may_be_a_copy(repo)
+                tips += [tip for tip in _unrecorded(repo, state, tips, env) if tip.ref or unnamed_too]
         texts = _describe(repo, {tip.commit for tip in tips}, env)
-    tips = sorted((tip for tip in tips if tip.commit in texts), key=lambda tip: -(tip.at or 0))
-    until = _Deadlines(repo, state, absent(repo.git, _lines(tip.commit for tip in tips)) if tips else set())
+        tips = sorted((tip for tip in tips if tip.commit in texts), key=lambda tip: -(tip.at or 0))
+        until = _Deadlines(repo, state, {tip.commit for tip in tips}, env)
     return [
         LostWork(
             repo.name,
@@ -77,6 +89,7 @@ def list_lost(repo: Repository, *, recorded_only: bool = False) -> list[LostWork
             moment(tip.at),
             moment(until.of(tip)),
             tip.event,
+            _INCOMPLETE if tip.commit in until.incomplete else None,
         )
         for tip in tips
     ]
@@ -86,8 +99,7 @@ def _unrecorded(
     repo: Repository, state: PlanInput, recorded: list[_Tip], env: Mapping[str, str]
 ) -> list[_Tip]:
     survey, length = state.survey, repo.config.id_length
-    small = sum(pack.objects for pack in survey.packs) + survey.loose <= MOST_SEARCHED
-    stems = [pack.stem for pack in survey.packs if small or pack.cruft]
+    stems = [pack.stem for pack in survey.packs if _is_small(survey) or pack.cruft]
     stems += (pack.stem for pack in survey.limbo if limbo.has_index(repo, pack.stem))
     ids = id_lines([Loose(repo), *(PackIndex(stem, length) for stem in stems)])
     kinds = repo.git("cat-file", "--buffer", "--batch-check=%(objecttype) %(objectname)", stdin=ids, env=env)
@@ -117,6 +129,10 @@ def _unrecorded(
     return found + [_Tip(None, commit, "unknown", None) for commit in unnamed]
 
 
+def _is_small(survey: Survey) -> bool:
+    return sum(pack.objects for pack in survey.packs) + survey.loose <= MOST_SEARCHED
+
+
 def _describe(repo: Repository, ids: Iterable[str], env: Mapping[str, str]) -> dict[str, tuple[str, str]]:
     """The subject and the author of each commit or tag that is there."""
     texts, wanted = {}, _lines(ids)
@@ -135,8 +151,16 @@ def _describe(repo: Repository, ids: Iterable[str], env: Mapping[str, str]) -> d
 class _Deadlines:
     """Until when a tip can be restored for certain."""
 
-    def __init__(self, repo: Repository, state: PlanInput, in_limbo: set[bytes]) -> None:
-        self._state, self._in_limbo, self._never = state, in_limbo, bool(state.protections)
+    def __init__(self, repo: Repository, state: PlanInput, tips: set[str], env: Mapping[str, str]) -> None:
+        def whole(env: Mapping[str, str]) -> set[str]:
+            if _is_small(state.survey) or state.survey.limbo:
+                found = set(whole_tips(repo, _lines(tips), env, most_walks=MOST_WALKS))
+                return {tip for tip in tips if f"{tip}\n".encode() in found}
+            return tips
+
+        self._state, self._never = state, bool(state.protections)
+        self.incomplete = tips - whole(env)
+        self._needs_limbo = tips - whole({}) if state.survey.limbo else set()
         self._limbo, self._cruft = list[tuple[PackIndex, float]](), list[tuple[PackIndex, Sequence[int]]]()
         with suppress(OSError, JobFailure):  # a gc has just moved them
             length = repo.config.id_length
@@ -145,13 +169,14 @@ class _Deadlines:
 
     def of(self, tip: _Tip) -> float | None:
         state, id, now = self._state, bytes.fromhex(tip.commit), time.time()
-        if self._never:
+        if self._never or tip.commit in self.incomplete:
             return None
         since = min(tip.at or now, state.survey.refs_changed)
         with suppress(OSError, IndexError):
-            if f"{tip.commit}\n".encode() in self._in_limbo:
-                entered = (at for index, at in self._limbo if index.holding(id[0], {id}))
-                return max(max(entered, default=0) + state.policy.limbo, now)
+            if tip.commit in self._needs_limbo:  # itself, or else a part of its history
+                entered = [at for index, at in self._limbo if index.holding(id[0], {id})]
+                first = min(pack.since for pack in state.survey.limbo)
+                return max(max(entered, default=first) + state.policy.limbo, now)
             for index, ages in self._cruft if tip.event is None else ():
                 if id in (ids := index.ids(id[0])):
                     since = min(since, ages[index.span(id[0])[ids.index(id)]])

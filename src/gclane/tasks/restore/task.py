@@ -3,26 +3,27 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic import Field
 
 from gclane.auth.caller import Caller
 from gclane.errors import Conflict, ErrorCode, Forbidden, JobFailure, Note, Refused
 from gclane.fs import listing
-from gclane.git.command import NO_GRAPH
 from gclane.hosts.database import HostDatabase
 from gclane.hosts.forge import some_of
 from gclane.hosts.opening import open_repository
 from gclane.queue.job import Job
 from gclane.queue.kind import Context
 from gclane.repo import limbo
+from gclane.repo.forks import may_be_a_copy
+from gclane.repo.history import whole_tips
+from gclane.repo.locks import WRITE_REFS
 from gclane.repo.names import name_of, path_of
 from gclane.repo.packindex import PackIndex
 from gclane.repo.packs import id_lines
 from gclane.repo.policy import GcPolicy
 from gclane.repo.ref_list import list_refs
-from gclane.repo.refs import absent
 from gclane.repo.repository import Repository
 from gclane.repo.survey import server_info_files
 from gclane.repo.tracking import forget, note_refs, try_noting_refs
@@ -57,6 +58,7 @@ class Restored:
     refs: tuple[str, ...] = ()  # the first of those that were made
     refs_made: int = 0
     notes: tuple[Note, ...] = ()
+    may_be_a_copy: bool = True  # its tips may then be what a parent deleted, and are for admins
 
 
 class Restore(Task[RestoreOrder, Restored]):
@@ -77,6 +79,10 @@ class Restore(Task[RestoreOrder, Restored]):
         made = list(report.refs) if report.refs_made > 1 else []
         return made + [f"git branch restored-{tip[:8]} {tip}" for tip in report.tips] + Task.details(report)
 
+    @staticmethod
+    def report_for_owner(report: Restored) -> Restored:
+        return replace(report, tips=()) if report.may_be_a_copy else report
+
     def submit(self, request: RestoreRequest, caller: Caller) -> tuple[Job[RestoreOrder, Restored], bool]:
         """What would fail is refused now, so that it changes nothing and leaves no job."""
         order = RestoreOrder(**dict(request))
@@ -87,7 +93,7 @@ class Restore(Task[RestoreOrder, Restored]):
                 raise Forbidden("Restoring a ref takes a token that may write to repositories.")
             try:
                 with open_repository(order.repo, self.settings) as repo:
-                    _wanted(repo, order)
+                    _wanted(repo, order, for_admin=caller.is_admin)
             except JobFailure as failure:
                 raise Conflict(caller.redact(str(failure), self.settings.root), code=failure.code) from None
         return self.enqueue(order, caller)
@@ -101,13 +107,13 @@ class Restore(Task[RestoreOrder, Restored]):
         if order == RestoreOrder(order.repo):
             return restore(order.repo, self.settings, context)
         with open_repository(order.repo, self.settings, context) as repo:
-            return _restore_refs(repo, _wanted(repo, order), self.env.host)
+            return _restore_refs(repo, _wanted(repo, order, for_admin=True), self.env.host)
 
 
-def _wanted(repo: Repository, order: RestoreOrder) -> list[Wanted]:
+def _wanted(repo: Repository, order: RestoreOrder, *, for_admin: bool) -> list[Wanted]:
     if order.event is not None:
         return whole_event(repo, order.event, order.new_name)
-    return [one_ref(repo, order.ref or "", order.commit, order.new_name)]
+    return [one_ref(repo, order.ref or "", order.commit, order.new_name, for_admin=for_admin)]
 
 
 def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase) -> Restored:
@@ -115,7 +121,7 @@ def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase) ->
     wanted, size = [each for each in wanted if not each.in_the_way], 0
     tips = [f"{each.lost.commit}\n".encode() for each in wanted]
     # With the gc's locks, nothing can expire between the walk and the new refs.
-    with repo.locked():
+    with repo.locked() as held:
         if not _are_whole(repo, tips):
             size = limbo.put_back(repo)
             if not _are_whole(repo, tips):
@@ -126,6 +132,7 @@ def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase) ->
         made = list_refs(repo)
         missing = (each for each in wanted if made.get(each.ref) != each.lost.commit)
         commands = (os.fsencode(f"create {each.ref}\0{each.lost.commit}\0") for each in missing)
+        held.begin(WRITE_REFS)
         repo.git(
             "update-ref", "--no-deref", "--stdin", "-z", "-m", "gclane restore", stdin=commands, idle=False
         )
@@ -142,11 +149,7 @@ def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase) ->
 
 
 def _are_whole(repo: Repository, tips: list[bytes]) -> bool:
-    promised = ["--missing=allow-promisor"] * repo.config.partial
-    walk = ("rev-list", "--objects", "--quiet", *promised, "--stdin", "--not", "--all", "--")
-    return not (
-        absent(repo.git, tips) or repo.git.attempt(*walk, stdin=tips, idle=False, config=NO_GRAPH).status
-    )
+    return set(whole_tips(repo, tips)) == set(tips)
 
 
 def restore(name: str, policy: GcPolicy, context: Context | None = None) -> Restored:
@@ -162,9 +165,11 @@ def restore(name: str, policy: GcPolicy, context: Context | None = None) -> Rest
             size = limbo.put_back(repo)
         commits = _ids_of_type(repo, absent, b"commit")
         walk = repo.git.attempt("rev-list", "--no-walk", "--parents", "--stdin", stdin=commits)
+        is_copy = may_be_a_copy(repo)
         families = [line.decode().split() for line in walk.stdout]
     parents = {parent for family in families for parent in family[1:]}
-    return Restored(size, tuple(family[0] for family in families if family[0] not in parents)[:MOST_TIPS])
+    tips = tuple(family[0] for family in families if family[0] not in parents)
+    return Restored(size, tips[:MOST_TIPS], may_be_a_copy=is_copy)
 
 
 def _ids_of_type(repo: Repository, ids: Iterable[bytes], wanted: bytes) -> list[bytes]:

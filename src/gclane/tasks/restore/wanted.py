@@ -18,10 +18,12 @@ class Wanted(NamedTuple):
     in_the_way: str | None  # an existing ref
 
 
-def one_ref(repo: Repository, typed: str, commit: str | None, new_name: str | None) -> Wanted:
+def one_ref(
+    repo: Repository, typed: str, commit: str | None, new_name: str | None, *, for_admin: bool
+) -> Wanted:
     """The newest loss of that name or id, or its loss of `commit`. Raises `Refused`."""
     lost = _match(list_lost(repo, recorded_only=True), typed, commit) or _match(
-        list_lost(repo), typed, commit
+        list_lost(repo, for_admin=for_admin), typed, commit
     )
     if not lost:
         raise NotFound(

@@ -15,6 +15,7 @@ from gclane.hosts.forge import some_of
 from gclane.hosts.opening import open_repository, resolve_typed
 from gclane.queue.job import Job
 from gclane.queue.kind import Context
+from gclane.repo.keeping import keep_linked_packs
 from gclane.repo.names import account_of, discover, matches, resolve
 from gclane.repo.packs import remove_staged
 from gclane.repo.record import MOST_LISTED
@@ -92,7 +93,7 @@ class Share(Task[ShareOrder, ShareReport]):
         return self.enqueue(ShareOrder(tuple(names), request.dry_run), caller)
 
     def settle(self, order: ShareOrder) -> None:
-        """The locks of a killed share are cleared by the next scan or job in that repository."""
+        self.recover_all()
 
     def run(self, order: ShareOrder, context: Context) -> ShareReport:
         return _Sharing(self.env, order, context).run()
@@ -159,6 +160,7 @@ class _Sharing:
                 repo.begin("link-base" if base else "write-base")
                 remove_staged(repo)
                 check_refs(repo)
+                keep_linked_packs(repo)
                 stem = link_base(repo, base) if base else write_base(repo, tips, size)
                 base = base or stem
                 drop_copies(repo, stem)

@@ -122,6 +122,12 @@ def lost(
     return _json(service.lost(repo, limit=limit, offset=offset))
 
 
+@_post("/lost/accept", "Lost.Accept", bool)
+def accept_loss(service: CallersService, body: RepoRequest) -> Response:
+    """Let what missing refs reached expire after the usual grace. False if there was nothing to accept."""
+    return _json(service.accept_loss(body.repo))
+
+
 @_get("/jobs", "Jobs.List", Page[_ANY_JOB])
 def jobs(
     service: CallersService,
@@ -183,8 +189,8 @@ def lanes(service: CallersService, all_kinds: AllKinds = False) -> Response:
 
 
 @_get("/alerts", "Alerts.List", list[Note])
-def alerts(service: CallersService) -> Response:
-    return _json(service.alerts())
+def alerts(service: CallersService, repo: Name | None = None) -> Response:
+    return _json(service.alerts(repo))
 
 
 @_get("/accounts/purge", "Accounts.PurgePreview", PurgePreview)

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from contextlib import suppress
 from typing import Annotated, Any, Literal, cast
 
 from fastapi import APIRouter, FastAPI, Query, Request, Response
@@ -10,9 +11,12 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import Field
 from pydantic_core import to_jsonable_python
 
+from gclane.errors import Refused
 from gclane.queue.job import JobState
 from gclane.schemas import RepoSort
 from gclane.service import Service
+from gclane.tasks.erase.find import parse_ids
+from gclane.tasks.erase.task import Erase
 from gclane.tasks.registry import TASKS
 from gclane.tasks.task import Name
 from gclane.web.access import SESSION_COOKIE, CallersService, Offset, csrf_token
@@ -26,6 +30,9 @@ ROWS = 50
 FEW = 8
 # More runs than this cannot be told apart on a phone.
 CHARTED = 100
+
+# These pages tell of damage themselves.
+_SHOW_DAMAGE = ("repositories", "repository")
 
 Pin = Annotated[str, Field(pattern=r"^[0-9]{1,3}:")]
 router = APIRouter()
@@ -90,6 +97,7 @@ def repository(request: Request, service: CallersService, name: Name) -> Respons
         inspections=service.newest_and_result("inspect", name),
         check=service.newest("check", name),
         repair=service.newest("repair", name),
+        detach=service.newest("detach", name),
         restore=service.newest("restore", name),
         as_of=service.losses_version(name),
         runs=runs,
@@ -174,8 +182,13 @@ def history(
 
 @router.get("/erase")
 def erase(request: Request, service: CallersService, ids: str = "") -> Response:
+    """It shows and offers only what was found for the ids in its address."""
     service.caller.require_admin("erase an object")
-    return _page(request, service, "erase", ids=ids, jobs=service.jobs(kind="erase", limit=FEW).items)
+    job = None
+    with suppress(Refused):  # Find says what is wrong with them
+        job = cast(Erase, service.app.tasks["erase"]).newest_of(parse_ids(ids))
+    earlier = [each for each in service.jobs(kind="erase", limit=FEW).items if each.finished and each != job]
+    return _page(request, service, "erase", ids=ids, job=job, earlier=earlier)
 
 
 @router.get("/purge")
@@ -198,13 +211,14 @@ def purge_preview(request: Request, service: CallersService, account: Name) -> R
 
 
 def _page(request: Request, service: Service, template: str, **values: Any) -> Response:
+    alerts = service.alerts() if service.caller.is_admin else []
     return render(
         request,
         template,
         caller=service.caller,
         csrf=csrf_token(request.cookies.get(SESSION_COOKIE, "")),
         gcs=service.queue(),
-        alerts=service.alerts() if service.caller.is_admin else [],
+        alerts=[alert for alert in alerts if alert.code != "damaged" or template not in _SHOW_DAMAGE],
         page_rows=ROWS,
         **values,
     )

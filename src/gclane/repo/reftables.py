@@ -5,15 +5,26 @@ A table is never changed once written, so the record keeps a digest of each.
 
 import hashlib
 import os
+import re
 import zlib
 
-from gclane.fs import head
+from gclane.fs import head, listing
 from gclane.repo import record
-from gclane.tasks.check.basics import formats_on_disk
 
 # By the format's version; see Git's technical/reftable.txt. A footer repeats the header, and ends with a CRC.
 _HEADER_BYTES = {b"REFT\1": 24, b"REFT\2": 28}
 _FOOTER_FIELDS = 44
+
+
+def has_reftable(git_dir: str) -> bool:
+    """Judged by its files, since the config that says so may be lost."""
+    return bool(listing(git_dir + "/reftable")) and not os.path.isdir(git_dir + "/refs/heads")
+
+
+def last_update(git_dir: str) -> int:
+    """The number of the stack's newest change, which Git only ever raises. 0 if there is no stack."""
+    numbers = re.findall(rb"(?m)^0x[0-9a-f]+-0x([0-9a-f]+)-", head(git_dir + "/reftable/tables.list", -1))
+    return max((int(number, 16) for number in numbers), default=0)
 
 
 def table_digests(git_dir: str) -> dict[str, str | None]:
@@ -27,7 +38,7 @@ def table_digests(git_dir: str) -> dict[str, str | None]:
 
 
 def bad_tables(git_dir: str) -> list[str]:
-    if "refstorage" not in formats_on_disk(git_dir):
+    if not has_reftable(git_dir):
         return []
     digests, known = table_digests(git_dir), record.read_json(git_dir, "covered.json").get("tables")
     known = known if isinstance(known, dict) else {}

@@ -4,6 +4,7 @@ import io
 import os
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gclane.git.command import failure, may_pass
@@ -16,6 +17,8 @@ _BAD_REF = re.compile(rb"error: (.*): invalid sha1 pointer (%b)" % _ID)
 _BAD_REFLOG = re.compile(rb"error: (.*): invalid reflog entry (%b)" % _ID)
 # The content of an object whose hash is right. Clones take it, unless they set transfer.fsckObjects.
 _ODDITY = re.compile(rb"(?:error|warning) in \w+ %b[^:]*: (\w+): .*" % _ID)
+# Gerrit's HEAD can be refs/meta/config, and clones take that.
+_HEAD_IS_NO_BRANCH = re.compile(rb"HEAD points to something strange|HEAD: badHeadTarget")
 _HARMLESS = re.compile(
     rb"(notice:|warning|Checking|Verifying|dangling|broken link|\s+to |bad sha1 file).*|\s*"
 )
@@ -42,10 +45,13 @@ class Fsck:
         }
 
 
-def run_fsck(repo: Repository, *options: str) -> Fsck:
+def run_fsck(repo: Repository, *options: str, config: Mapping[str, str] = {}) -> Fsck:
     """Raises `JobFailure` if it could not finish."""
-    finished = repo.git.attempt("fsck", "--no-dangling", "--no-progress", *options, merged=True)
+    finished = repo.git.attempt(
+        "fsck", "--no-dangling", "--no-progress", *options, config=config, merged=True
+    )
     output, result = finished.stdout.read(), Fsck(finished.status != 0)
+    is_explained = False
     for line in output.splitlines():
         if match := _MISSING.fullmatch(line):
             result.missing[match[1]] = match[2] or b""
@@ -55,10 +61,12 @@ def run_fsck(repo: Repository, *options: str) -> Fsck:
             result.bad_reflogs[match[2]] = match[1]
         elif match := _ODDITY.fullmatch(line):
             result.oddities[match[1].decode()] += 1
+        elif _HEAD_IS_NO_BRANCH.search(line):
+            is_explained = True
         elif result.failed and not _HARMLESS.fullmatch(line):
             result.errors.append(line.decode(errors="backslashreplace"))
     if may_pass(said := Finished(finished.status, io.BytesIO(), "\n".join(result.errors))):
         raise failure("git fsck", said)
-    if result.failed and result.is_clean and not result.oddities:
+    if result.failed and result.is_clean and not (result.oddities or is_explained):
         result.errors.append(os.fsdecode(output[-200:]) or f"it ended with status {finished.status}")
     return result

@@ -1,4 +1,4 @@
-"""Where a repair looks for objects: limbo, other repositories and bundles. None of them is trusted.
+"""Where a repair looks for objects: limbo, old packs, other repositories and bundles. None is trusted.
 
 Each only fills a scratch folder. What is taken from there is hashed afresh, and is reached by our own refs.
 """
@@ -41,6 +41,18 @@ class Limbo:
         for number, pack in enumerate(repo.survey().limbo):
             for suffix in (".pack", ".idx") if has_index(repo, pack.stem) else ():
                 os.symlink(pack.stem + suffix, f"{scratch}/pack/pack-{number}{suffix}")
+
+
+class Preserved:
+    """The packs that JGit's gc has replaced, and keeps until its next one."""
+
+    label = "preserved packs"
+
+    def offer(self, repo: Repository, wanted: Collection[bytes], scratch: str) -> None:
+        for number, (name, entry) in enumerate(listing(repo.objects + "/pack/preserved").items()):
+            if name.endswith("pack"):
+                os.symlink(entry.path, (stem := f"{scratch}/pack/pack-{number}") + ".pack")
+                has_index(repo, stem)
 
 
 class Clone:

@@ -1,0 +1,79 @@
+"""Missing refs are no permission to delete: when a loss keeps all of a repository's objects, and until when.
+
+That is so once it has lost all its refs, or HEAD's branch together with most of its commits. It ends when
+the refs reach those commits again, or when an admin accepts the loss.
+"""
+
+import os
+import time
+from collections.abc import Sequence
+
+from gclane.git.command import NO_GRAPH
+from gclane.repo.limbo import readable
+from gclane.repo.losses import Guard, Loss
+from gclane.repo.packindex import PackIndex
+from gclane.repo.packs import Loose, id_lines
+from gclane.repo.ref_list import Refs
+from gclane.repo.repository import Repository
+
+
+def updated_guard(
+    repo: Repository, guard: Guard, refs: Refs, losses: Sequence[Loss], event: int | None, *, thorough: bool
+) -> Guard:
+    """The guard after a look. `event` is the one that the look has found, if any.
+
+    Only a `thorough` look reads the objects, which shows a loss that the record does not know of.
+    """
+    deleted = _deleted_tips(losses, [event] if event else [])
+    if not (deleted or thorough or guard.since or guard.excuses_head):
+        return guard
+    has_head = bool(refs) and repo.git.attempt("rev-parse", "-q", "--verify", "HEAD", idle=False).status == 0
+    guard = guard._replace(excuses_head=guard.excuses_head and not has_head)
+    if event and deleted and not has_head and (not refs or are_most_of_history(repo, deleted)):
+        return guard._replace(since=guard.since or time.time(), events=(*guard.events, event))
+    if guard.events and count_unreached(repo, _deleted_tips(losses, guard.events)):
+        return guard
+    if guard.since and not guard.events:  # what it lost is not known, so most commits must be back
+        is_missing = not thorough or _are_most_unreachable(repo)
+    else:
+        may_be_missing = (thorough or guard.since) and not (has_head or guard.excuses_head)
+        is_missing = bool(may_be_missing) and _are_most_unreachable(repo)
+    return guard._replace(since=(guard.since or time.time()) if is_missing else 0, events=())
+
+
+def are_most_of_history(repo: Repository, tips: set[bytes]) -> bool:
+    """Whether more commits are reached by these tips alone than by all refs."""
+    lost = count_unreached(repo, tips)
+    return lost > 0 and lost > _count(repo, "--all", f"--max-count={lost}")
+
+
+def count_unreached(repo: Repository, tips: set[bytes]) -> int:
+    """The commits that these tips lead to and no ref does. If Git cannot tell, one for each tip."""
+    return _count(repo, "--stdin", "--not", "--all", stdin=tips, default=len(tips)) if tips else 0
+
+
+def _count(repo: Repository, *revisions: str, stdin: set[bytes] | None = None, default: int = 0) -> int:
+    walk = repo.git.attempt(
+        "rev-list", "--count", "--ignore-missing", *revisions, "--", stdin=stdin or (), idle=False
+    )
+    return int(walk.stdout.read()) if walk.status == 0 else default
+
+
+def _deleted_tips(losses: Sequence[Loss], events: Sequence[int]) -> set[bytes]:
+    return {f"{loss.commit}\n".encode() for loss in losses if loss.deleted and loss.event in events}
+
+
+def _are_most_unreachable(repo: Repository) -> bool:
+    """Of all its commits, those in limbo included."""
+    if os.path.islink(repo.objects):  # they may be another's, and none of them expires anyway
+        return False
+    survey, length = repo.survey(), repo.config.id_length
+    stems = [pack.stem for pack in survey.packs] + [pack.stem for pack in survey.limbo if pack.has_index]
+    ids = id_lines([Loose(repo), *(PackIndex(stem, length) for stem in stems)])
+    with readable(repo) as env:
+        kinds = repo.git(
+            "cat-file", "--buffer", "--batch-check=%(objecttype) %(objectname)", stdin=ids, env=env
+        )
+        reached = set(repo.git("rev-list", "--all", "--", config=NO_GRAPH, env=env))
+    commits = {line.removeprefix(b"commit ") for line in kinds if line.startswith(b"commit ")}
+    return len(commits - reached) > len(reached)

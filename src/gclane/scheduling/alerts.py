@@ -1,0 +1,68 @@
+"""What an admin must be told of repositories: damage, lost refs, and a record that cannot be written."""
+
+import shlex
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from gclane.errors import Note
+from gclane.repo.losses import Event
+from gclane.repo.policy import GcPolicy
+from gclane.repo.record import MOST_LISTED
+from gclane.scheduling.catalogue import Catalogue, Entry
+from gclane.units import plural, show_day
+
+CODES = ("unreadable", "damaged", "refs-lost", "unrecorded")
+
+
+def catalogue_alerts(catalogue: Catalogue, policy: GcPolicy) -> list[Note]:
+    about_repos = alerts_about(catalogue.entries, policy)  # first, since it may be what scans the root
+    return [Note("unreadable", f"{why}.") for why in catalogue.unreadable[:MOST_LISTED]] + about_repos
+
+
+def alerts_about(entries: Mapping[str, Entry], policy: GcPolicy) -> list[Note]:
+    """The first of each kind, the worst kind first."""
+    messages = defaultdict[str, list[str]](list)
+    for name, entry in entries.items():
+        for alert in _alerts(name, entry, policy):
+            messages[alert.code].append(alert.message)
+    alerts: list[Note] = []
+    for code in CODES:
+        alerts += (Note(code, message) for message in messages[code][:MOST_LISTED])
+        if more := messages[code][MOST_LISTED:]:
+            alerts.append(Note(code, f"The same goes for {plural(len(more), 'other repository')}."))
+    return alerts
+
+
+def has_lost_refs(entry: Entry, policy: GcPolicy) -> bool:
+    return bool(entry.guard.since or _mass_losses(entry, policy))
+
+
+def _alerts(name: str, entry: Entry, policy: GcPolicy) -> Iterator[Note]:
+    quoted = shlex.quote(name)
+    for damage in entry.health.damage[:1]:
+        yield Note("damaged", f"{name} is damaged: {damage.message} Run gclane repair {quoted}.")
+    words = []
+    for event in _mass_losses(entry, policy)[-1:]:
+        words.append(
+            f"{name} lost {event.lost:,} of its {plural(event.refs_before, 'ref')} on {show_day(event.at)}. "
+            f"gclane restore {quoted} --event {event.number} brings them back."
+        )
+    if entry.guard.since:
+        what = f"{name} has lost all its refs, or HEAD's branch with most of its history."
+        words = words or [f"{what} gclane lost {quoted} lists what can be restored."]
+        words.append(f"It loses no object until then, unless you run gclane lost {quoted} --accept.")
+    if words:
+        yield Note("refs-lost", " ".join(words))
+    if entry.why_unrecorded:
+        yield Note("unrecorded", f"{name}: {entry.why_unrecorded}.")
+
+
+def _mass_losses(entry: Entry, policy: GcPolicy) -> list[Event]:
+    """Those that nobody has accepted, and that can still be restored for certain."""
+    since = 0 if entry.guard.since else time.time() - policy.grace - policy.limbo
+    return [
+        event
+        for event in entry.events
+        if event.is_mass_loss and event.at > since and event.noted > entry.guard.accepted_at
+    ]
