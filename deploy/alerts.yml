@@ -74,6 +74,13 @@ groups:
         annotations:
           summary: "{{ $value }} repositories need work, and no gc has succeeded for a day."
 
+      - alert: GclaneRefsUnrecorded
+        expr: gclane_repositories_unrecorded > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The refs of {{ $value }} repositories cannot be recorded. gclane status says why."
+
       - alert: GclaneRefsLost
         expr: gclane_repositories_refs_lost > 0
         labels: {severity: warning}

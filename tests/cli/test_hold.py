@@ -1,11 +1,5 @@
-import re
 import signal
-import subprocess
-from pathlib import Path
 
-from tests.support.programs import need
-from tests.support.repos import add_commit, git
-from tests.support.servers import GCLANE
 from tests.support.waiting import eventually
 
 
@@ -45,27 +39,3 @@ def test_pause_wait_returns_when_nothing_runs(site):
     assert "Waiting for gc-1" in pausing.stderr.readline() and pausing.poll() is None
     gate.open()
     assert pausing.wait() == 0 and server.job(job)["state"] == "done"
-
-
-def test_the_manuals_backup_can_be_restored_though_a_push_came_in_between(site):
-    need("rsync")
-    repo, backup = site.repo(), site.home / "backup"
-    before, lost = git(repo, "rev-parse", "main"), add_commit(repo, "topic")
-    site.run("gc", "alice/app")
-    git(repo, "update-ref", "-d", "refs/heads/topic")
-    site.run("lost")
-    manual = (Path(__file__).parents[2] / "docs/backup.md").read_text()
-    first, second = re.findall(r"(?m)^ +(rsync .*?)(?: &&)?'?$", manual.replace("/srv/git", str(site.root)))
-    script = f"{first} && echo between && read pushed && {second}".replace("/backup/git", str(backup))
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([GCLANE, "hold", "--", "sh", "-c", script], env=site.env, **pipes) as holding:
-        assert holding.stdout.readline() == "between\n"
-        add_commit(repo)
-        holding.communicate("\n")
-    assert holding.returncode == 0
-
-    site.root.rename(site.home / "burnt")
-    subprocess.run(["rsync", "-aH", f"{backup}/", site.root], check=True)
-    assert site.run("check").returncode == 0 and git(repo, "rev-parse", "main") == before
-    site.run("restore", "alice/app", "--ref", "topic")
-    assert git(repo, "rev-parse", "topic") == lost

@@ -2,7 +2,7 @@ import re
 import subprocess
 
 from tests.support.programs import need
-from tests.support.repos import add_commit, backdate
+from tests.support.repos import add_commit, backdate, git
 
 
 def test_a_gc_does_not_reset_the_idle_column(site):
@@ -17,3 +17,15 @@ def test_a_gc_does_not_reset_the_idle_column(site):
 
     assert idle() == ["3 months"]
     assert "pack-refs" in site.run("gc", "alice/app").stdout and idle() == ["3 months"]
+
+
+def test_packed_refs_never_changes_and_keeps_its_time(site):
+    add_commit(repo := site.repo(), "topic")
+    site.said("gc", "alice/app")
+    add_commit(repo)
+    git(repo, "update-ref", "-d", "refs/heads/topic")  # this rewrites packed-refs, after the last push
+    backdate(repo, 1)
+    before = (repo / "packed-refs").stat()
+    site.said("gc", "alice/app")
+    after = (repo / "packed-refs").stat()
+    assert after.st_size == before.st_size and int(after.st_mtime) > int(before.st_mtime)

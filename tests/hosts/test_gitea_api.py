@@ -180,3 +180,38 @@ def test_sizes_are_not_refreshed_by_a_task_that_would_be_a_real_gc(site):
         assert [task["exec_times"] for page in pages for task in page if task["name"] == "git_gc_repos"] == [
             0
         ]
+
+
+def test_with_no_address_for_gitea_what_pull_requests_may_cite_stays(gitea, project):
+    old = project.push("topic")
+    project.force_push(project.pull("topic"), "topic")
+    project.api("DELETE", "/branches/topic")
+    backdate(project.folder, 60)
+    report = gc_one(GcOrder(str(project.folder), True), Context(), policy_of(gitea, gitea_url=None))
+    assert "host-unknown" in [note.code for note in report.notes] and is_whole(project.folder, old)
+
+
+@pytest.mark.parametrize("user", ["bob", ADMIN])
+def test_a_public_only_token_reaches_no_private_repository(site, gitea, project, user):
+    public, private = (f"{sort}{next(serial)}" for sort in ("public", "private"))
+    gitea.create_repo(user, public), gitea.create_repo(user, private, private=True)
+    server, scopes = site.serve(GCLANE_SIGN_IN="gitea"), "read:user,write:repository,write:admin"
+
+    def statuses(scopes):
+        client = server.client(gitea.new_token(user, scopes))
+        return [
+            client.get("/v1/lost", params={"repo": f"{user}/{name}"}).status_code
+            for name in (public, private)
+        ]
+
+    assert statuses(scopes) == [200, 200] and statuses(f"public-only,{scopes}") == [200, 404]
+
+
+def test_find_does_not_say_nowhere_beside_giteas_lfs_files(site, gitea, project):
+    site.said("find", "1" * 40, status=1)
+    (stored := gitea.folder / "data/lfs/ab/cd/ef").parent.mkdir(parents=True)
+    stored.write_text("a large file")
+    try:
+        assert "LFS files are not searched" in site.said("find", "1" * 40, status=3)
+    finally:
+        stored.unlink()

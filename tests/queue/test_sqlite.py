@@ -2,13 +2,14 @@
 
 import errno
 import itertools
+import sqlite3
 import subprocess
 from contextlib import suppress
 
 import pytest
 
 from gclane import SqliteDatabase
-from gclane.errors import Unavailable
+from gclane.errors import Refused, Unavailable
 from tests.queue.rig import Rig, ended
 from tests.support.programs import lacking
 from tests.support.waiting import eventually
@@ -67,3 +68,9 @@ def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path):
         with pytest.raises(Unavailable, match="state cannot be read or written"):
             SqliteDatabase(path)
     assert (tmp_path / "state.db").read_text() == "notes\n" * 1000
+
+
+def test_an_old_sqlite_is_named_as_the_cause(monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    with pytest.raises(Refused, match=r"needs 3\.35 or newer"):
+        SqliteDatabase()

@@ -3,13 +3,14 @@
 import os
 import shutil
 import signal
+import subprocess
 
 import pytest
 
 from gclane.repo.locks import holding
 from gclane.watch import why_unwatchable
 from tests.support.programs import need, need_root
-from tests.support.repos import add_commit, git, make_needy
+from tests.support.repos import add_commit, git, make_needy, make_repo
 from tests.support.servers import GCLANE
 from tests.support.waiting import eventually
 
@@ -140,3 +141,17 @@ def test_busy_repositories_can_be_deleted_under_a_server(site):
         eventually((repo / "gclane/seen.json").exists)
         shutil.rmtree(repo)
     eventually(lambda: not listed(server))
+
+
+def test_a_root_that_is_mounted_after_the_start_is_seen(site):
+    need_root()
+    make_repo(site.home / "disk/alice/app.git")
+    server = site.serve(**SELDOM)
+    assert not listed(server) and "mounted" in site.said("check", status=1)
+    subprocess.run(["mount", "--bind", site.home / "disk", site.root], check=True)
+    try:
+        eventually(lambda: "alice/app.git" in listed(server))
+        make_needy(site.root / "alice/app.git")
+        eventually(lambda: listed(server)["alice/app.git"])
+    finally:
+        subprocess.run(["umount", "-l", site.root], check=True)

@@ -6,6 +6,9 @@ import shutil
 import subprocess
 import time
 
+from gclane.git.program import find_git
+from tests.support.programs import lacking
+
 GIT = shutil.which(os.environ.get("GCLANE_GIT", "git"))
 SETTINGS = {
     "safe.directory": "*",
@@ -86,3 +89,12 @@ def turn_gits_gc_off(repo):
     for key, value in {"receive.autogc": "false", "gc.auto": "0", "maintenance.auto": "false"}.items():
         git(repo, "config", key, value)
     return repo
+
+
+def use_new_git(monkeypatch):
+    """Have the test's own commands run a Git that has reftable, and return its path."""
+    program, version = find_git(os.environ.get("GCLANE_TEST_NEW_GIT", GIT))
+    if version < (2, 51):
+        lacking("Git 2.51 or newer in GCLANE_TEST_NEW_GIT")
+    monkeypatch.setitem(globals(), "GIT_COMMAND", [program, *GIT_COMMAND[1:]])
+    return program

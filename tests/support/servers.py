@@ -65,6 +65,12 @@ class Site:
         assert "Traceback" not in stderr, stderr
         return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
 
+    def said(self, *arguments, status=0, **options):
+        """All that a command prints. It must exit with that status."""
+        ran = self.run(*arguments, **options)
+        assert ran.returncode == status, ran.stdout + ran.stderr
+        return ran.stdout + ran.stderr
+
     def json(self, *arguments, **options):
         return [json.loads(line) for line in self.run(*arguments, "--json", **options).stdout.splitlines()]
 

@@ -206,3 +206,39 @@ def test_an_admin_goes_from_the_largest_file_to_its_erasure(site, visit):
     tab.keyboard.press("Enter")
     expect(tab.locator("#latest")).to_contain_text("nowhere in 1 repository")
     assert not is_whole(repo, tip)
+
+
+def test_the_erase_page_offers_only_what_its_field_names(site, visit):
+    repo = site.repo()
+    first, second = (git(repo, "hash-object", "-w", "--stdin", stdin=text) for text in (b"one", b"two"))
+    server = site.serve()
+    tab = visit(server.url, server.token, f"erase?ids={first}")
+    tab.get_by_role("button", name="Find").click()
+    tab.get_by_label("to confirm").fill("erase")
+    tab.get_by_label("Ids of blobs").fill(second)
+    tab.get_by_role("button", name="Erase for good").click()
+    expect(tab.locator("#notice")).to_contain_text("Press Find first")
+
+    tab.goto(f"{server.url}/erase?ids={second}")
+    expect(tab.get_by_role("button", name="Erase for good")).to_have_count(0)
+    tab.get_by_role("button", name="Find").click()
+    expect(tab.locator("#latest")).to_contain_text(second)
+    tab.get_by_label("to confirm").fill("erase")
+    tab.keyboard.press("Enter")
+    expect(tab.locator("#latest")).to_contain_text("nowhere in 1 repository")
+    assert is_whole(repo, first) and not is_whole(repo, second)
+
+
+def test_an_admin_accepts_a_loss_and_an_owner_cannot(site, visit):
+    repo = site.repo()
+    site.said("lost")
+    git(repo, "update-ref", "-d", "refs/heads/main")
+    server = site.serve()
+    owners = visit(server.url, site.token("alice"), PAGE)
+    expect(owners.locator("#refs-missing")).to_contain_text("No object expires")
+    expect(owners.locator("#lost")).to_contain_text("Git's own gc is on here")
+    expect(owners.get_by_role("button", name="Accept the loss")).to_have_count(0)
+    assert server.owner("alice").post("/v1/lost/accept", json={"repo": "alice/app"}).status_code == 403
+    tab = visit(server.url, server.token, PAGE)
+    tab.get_by_role("button", name="Accept the loss").click()
+    expect(tab.locator("#refs-missing")).to_have_count(0)

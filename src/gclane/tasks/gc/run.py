@@ -17,6 +17,7 @@ from gclane.repo.loans import lost_lenders
 from gclane.repo.names import discover, name_of
 from gclane.repo.policy import GcPolicy
 from gclane.repo.recovery import recover
+from gclane.repo.reftables import bad_tables
 from gclane.repo.repository import Moved, Repository, as_failure
 from gclane.repo.tracking import lift_guard, trim_losses, try_noting_refs
 from gclane.tasks.check.basics import broken_skeleton
@@ -173,6 +174,8 @@ def _require_whole(repo: Repository, state: PlanInput) -> None:
     """The tips of the refs must be there, and all their history if a pack has gone."""
     if state.survey.borrows and (gone := lost_lenders(repo.objects, repo.policy.root)):
         raise JobFailure(ErrorCode.DAMAGED, f"It borrows from '{name_of(gone[0])}', which is gone.")
+    if state.survey.reftable and bad_tables(repo.git_dir):  # Git would read it as having no refs
+        raise JobFailure(ErrorCode.DAMAGED, "A table of its refs is corrupt or missing.")
     refs.check_refs(repo)
     if state.survey.packless:
         refs.check_connectivity(repo)

@@ -1,0 +1,184 @@
+"""Refs that vanish, are garbled or are in the way, and the way out when nothing has what they need."""
+
+import shutil
+
+import pytest
+
+from gclane.hosts.opening import open_repository
+from gclane.repo.tracking import note_refs
+from tests.support.repos import add_commit, backdate, git, is_whole, try_git
+from tests.tasks.damage.harm import clone_of, complaint, loose_file, overwrite, refs_of
+
+
+def look(tools, repo):
+    with open_repository(str(repo), tools.policy) as opened:
+        return note_refs(opened)
+
+
+def edit(path, change):
+    overwrite(path, change(path.read_bytes()))
+
+
+def replace_by_an_empty_file(path):
+    path.unlink()
+    path.touch()
+
+
+HARMS = {
+    "packed-refs is deleted": lambda repo: (repo / "packed-refs").unlink(),
+    "it is emptied": lambda repo: overwrite(repo / "packed-refs", b""),
+    "it is a new, empty file": lambda repo: replace_by_an_empty_file(repo / "packed-refs"),
+    "it is cut at a line": lambda repo: edit(
+        repo / "packed-refs", lambda old: old[: old.rindex(b"\n", 0, -1) + 1]
+    ),
+    "it is cut in a name": lambda repo: edit(repo / "packed-refs", lambda old: old[:-2]),
+    "a name turns into another": lambda repo: edit(
+        repo / "packed-refs", lambda old: old.replace(b"two", b"twn")
+    ),
+    "a loose ref uncovers a packed one": lambda repo: (repo / "refs/heads/main").unlink(),
+    "a loose ref leaves its reflog": lambda repo: (repo / "refs/heads/logged").unlink(),
+    "refs/tags is gone": lambda repo: shutil.rmtree(repo / "refs/tags"),
+}
+
+
+@pytest.fixture
+def repo(site):
+    repo = site.repo()
+    add_commit(repo, "one"), add_commit(repo, "two")
+    git(repo, "pack-refs", "--all")
+    add_commit(repo), add_commit(repo, "refs/tags/v1")
+    git(repo, "update-ref", "--create-reflog", "refs/heads/logged", "main~")
+    return repo
+
+
+@pytest.mark.parametrize("harm", HARMS)
+def test_refs_that_vanish_are_damage_and_come_back_from_the_record(tools, repo, harm):
+    before = refs_of(repo)
+    look(tools, repo)
+    HARMS[harm](repo)
+    assert "refs" in tools.codes(repo) and not look(tools, repo).losses
+    tools.repair(repo)
+    assert refs_of(repo) == before and not complaint(repo) and not tools.codes(repo)
+
+
+@pytest.mark.parametrize("doomed", [["two"], ["logged"], ["one", "two", "logged"]])
+def test_what_git_deletes_is_lost_work_and_no_damage(tools, repo, doomed):
+    look(tools, repo)
+    git(repo, "branch", "-D", *doomed)
+    git(repo, "tag", "-d", "v1")
+    git(repo, "update-ref", "refs/heads/main", "main~")  # to its packed value
+    git(repo, "pack-refs", "--all")
+    assert not tools.codes(repo) and len(look(tools, repo).losses) == len(doomed) + 2
+
+
+def test_a_sweep_finds_them_keeps_all_and_an_admin_can_accept_it(site, repo):
+    tip = git(repo, "rev-parse", "one")
+    site.said("gc", "alice/app")
+    backdate(repo, 60)
+    site.said("gc")
+    (repo / "packed-refs").unlink()
+    assert "vanished" in site.said("gc", status=1)
+    git(repo, "pack-refs", "--all")  # Git makes a new one, and the sign of the damage is gone
+    backdate(repo, 60)
+    site.said("gc", "alice/app", "--grace", "1h", status=1)
+    for command in (["status"], ["status", "alice/app"], ["lost", "alice/app"]):
+        assert "alice/app.git is damaged" in site.said(*command)
+    assert is_whole(repo, tip) and {row["how"] for row in site.json("lost", "alice/app")} == {"vanished"}
+    site.said("lost", "alice/app", "--accept")
+    site.said("gc", "alice/app", "--full")
+    assert "warning" not in site.said("status") and is_whole(repo, tip)  # the grace starts only now
+
+
+def test_a_reftable_that_lost_its_newest_table_is_set_right(site, tools, new_git):
+    repo = site.repo(options=("--bare", "--ref-format=reftable"))
+    git(repo, "update-ref", "--stdin", stdin=b"".join(b"create refs/tags/v%d main\n" % n for n in range(99)))
+    add_commit(repo)
+    before = refs_of(repo)
+    look(tools, repo)
+    edit(repo / "reftable/tables.list", lambda old: old[: old.index(b"\n") + 1])
+    assert refs_of(repo) != before and "refs" in tools.codes(repo)
+    tools.repair(repo)
+    assert refs_of(repo) == before
+
+
+def test_a_last_line_that_lacks_only_its_newline_is_kept(tools, repo):
+    before = refs_of(repo)
+    edit(repo / "packed-refs", lambda old: old[:-1])
+    tools.repair(repo)
+    assert refs_of(repo) == before
+
+
+def test_a_garbled_branch_gets_the_tip_of_the_last_look_and_not_of_the_last_check(tools, repo):
+    assert not tools.codes(repo)
+    git(repo, "update-ref", "refs/heads/main", "main~2")
+    before = refs_of(repo)
+    look(tools, repo)
+    overwrite(repo / "refs/heads/main", bytes(41))
+    tools.repair(repo)
+    assert refs_of(repo) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("heads/Thumbs.db", b"\xd0\xcf\x11\xe0" * 30),
+        ("heads/.main.swp", b"b0VIM"),
+        ("tags/v1 (conflicted copy)", b""),
+        ("heads/alias", b"ref: refs/heads/gone\n"),
+        ("pull/7/merge", b""),
+    ],
+)
+@pytest.mark.parametrize("is_new", [False, True])
+def test_what_is_in_gits_way_among_the_refs_is_cleared(tools, repo, request, name, content, is_new):
+    if is_new:
+        request.getfixturevalue("new_git")
+    before = refs_of(repo)
+    (stray := repo / "refs" / name).parent.mkdir(parents=True, exist_ok=True)
+    stray.write_bytes(content)
+    tools.repair(repo)
+    assert refs_of(repo) == before and not complaint(repo) and not tools.codes(repo)
+    assert stray.exists() or list(repo.glob(f"gclane/damaged/*/refs/{name}"))
+
+
+def test_a_garbled_ref_gets_its_value_and_its_commits_from_the_source(site, tools, repo):
+    tip = add_commit(source := clone_of(repo, site.home / "source.git"), "new")
+    (repo / "refs/heads/new").touch()
+    assert "--accept-loss" in tools.failed_repair(repo)
+    tools.repair(repo, source)
+    assert git(repo, "rev-parse", "new") == tip and not complaint(repo)
+
+
+def test_a_head_that_git_can_read_is_left_alone_and_a_missing_branch_is_mentioned(site, tools, repo):
+    add_commit(repo, "refs/meta/config")
+    git(repo, "symbolic-ref", "HEAD", "refs/meta/config")
+    overwrite(repo / "refs/heads/logged", b"")
+    tools.repair(repo)
+    assert git(repo, "symbolic-ref", "HEAD") == "refs/meta/config"
+    git(repo, "symbolic-ref", "HEAD", "refs/heads/master")
+    assert "git symbolic-ref HEAD refs/heads/main" in site.said("check")
+
+
+@pytest.mark.parametrize("lost", ["main", "main:data", "main~:data"])
+def test_with_no_clone_the_admin_can_give_up_what_is_missing(site, tools, lost):
+    repo = site.repo(commits=3)
+    git(repo, "tag", "v1", "main")
+    whole, other = git(repo, "rev-parse", "main~2" if "~" in lost else "main~"), add_commit(repo, "other")
+    tip = git(repo, "rev-parse", "main")
+    git(repo, "update-ref", "refs/heads/main", "main~")
+    look(tools, repo)
+    git(repo, "update-ref", "refs/heads/main", tip)
+    loose_file(repo, lost).unlink()
+    assert "gclane repair alice/app.git --accept-loss" in site.said("repair", "alice/app", status=1)
+    assert "WORK WAS LOST" in site.said("repair", "alice/app", "--accept-loss")
+    assert git(repo, "for-each-ref", "--format=%(objectname)").split() == [whole, other]
+    assert not complaint(repo) and tip in (repo / "gclane/damaged/refs-given-up").read_text()
+    site.said("gc", "alice/app", "--full")
+
+
+def test_a_whole_commit_is_restored_beside_a_broken_ref(site, repo):
+    tip = git(repo, "rev-parse", "one")
+    site.said("lost")
+    git(repo, "branch", "-D", "one")
+    loose_file(repo, "v1").unlink()
+    site.said("restore", "alice/app", "--ref", "one")
+    assert try_git(repo, "rev-parse", "one").stdout.decode().strip() == tip
