@@ -1,11 +1,13 @@
 """State that a released gclane wrote opens whole."""
 
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 from gclane.db.database import MIGRATIONS
 from gclane.state import state_folder
+from tests.support.repos import git
 
 TOKENS = {
     "alice": "gclane_dd79219bbbba5f60e3e668f358df36082b7c656a238540e4",
@@ -30,3 +32,27 @@ def test_jobs_history_and_tokens_of_schema_3(site):
     assert alice.get("/v1/jobs/gc-1").json()["report"]["bytes_after"] == 73728
     assert purged.get("/v1/history").status_code == 401
     assert [job["id"] for job in later.get("/v1/history").json()["items"]] == ["gc-3"]
+
+
+def test_history_of_schema_5(site):
+    site.repo()
+    with closing(sqlite3.connect(state_folder(site.env["GCLANE_STATE"], str(site.root)) / "state.db")) as old:
+        old.executescript("CREATE TABLE migrations (number INTEGER PRIMARY KEY)")
+        old.executescript("INSERT INTO migrations VALUES (1), (2), (3), (4), (5)")
+        for script in (*MIGRATIONS[:5], Path(__file__).with_name("state-005.sql")):
+            old.executescript(script.read_text())
+    jobs = {job["id"]: job for job in site.json("history", GCLANE_HISTORY="100y")}
+    assert jobs.keys() == {"check-1", "restore-1", "inspect-1", "erase-1", "repair-1"}
+    assert jobs["inspect-1"]["report"]["total"] == 118784 and jobs["repair-1"]["error_code"] == "damaged"
+    assert site.json("check")[0]["id"] == "check-2"
+
+
+def test_the_record_that_commit_e60a352_wrote(site):
+    stored, repo = Path(__file__).with_name("record-005"), site.repo(commits=0)
+    git(repo, "fast-import", "--quiet", stdin=(stored / "history.fast-import").read_bytes())
+    git(repo, "branch", "-D", "one", "two", "three")
+    shutil.copytree(stored, repo / "gclane", ignore=shutil.ignore_patterns("history.*"))
+    said = site.said("status", GCLANE_GRACE="10y")
+    assert "A ref is empty or garbled" in said and "lost 3 of its 4 refs" in said
+    site.said("restore", "alice/app", "--event", "1")
+    assert git(repo, "branch", "--format=%(subject)").split() == ["First", "One", "Three", "Two"]

@@ -14,7 +14,7 @@ from gclane.git.command import NO_GRAPH, failure, may_pass
 from gclane.repo import refs, shallow
 from gclane.repo.packs import install_link, remove_pack
 from gclane.repo.repository import Repository
-from gclane.repo.survey import CHECKED_TIPS, UNCHECKED, server_info_files
+from gclane.repo.survey import ARRIVING, CHECKED_TIPS, UNCHECKED, server_info_files
 
 # The kernel dates files by a coarser clock than ours, some milliseconds behind.
 CLOCK_SLACK = 1.0
@@ -26,7 +26,7 @@ def add(repo: Repository, stem: str, name: str | None = None) -> str:
         os.mkdir(repo.limbo, 0o700)  # so that no web server hands it out
         sync_folder(repo.git_dir)
     stamp(f"{repo.limbo}/{UNCHECKED}", time.time())
-    in_limbo, arriving = f"{repo.limbo}/{name or os.path.basename(stem)}", repo.limbo + "/arriving"
+    in_limbo, arriving = f"{repo.limbo}/{name or os.path.basename(stem)}", f"{repo.limbo}/{ARRIVING}"
     duplicate(stem, arriving)
     # The later of our clock and the file system's, so that a clock that is ahead cannot shorten limbo too.
     if (now := time.time()) > modified(arriving + ".pack") + CLOCK_SLACK:
@@ -56,7 +56,8 @@ def duplicate(stem: str, twin: str) -> None:
 
 
 def discard(repo: Repository, in_limbo: Iterable[str]) -> None:
-    for stem in in_limbo:
+    """Delete these packs, and the spare name that a killed `add` left. An empty limbo goes too."""
+    for stem in (*in_limbo, f"{repo.limbo}/{ARRIVING}"):
         remove_pack(stem)
     if not any(name.endswith(".pack") for name in listing(repo.limbo)):
         remove(repo.limbo)
@@ -71,7 +72,7 @@ def put_back(repo: Repository, *, quick: bool = False) -> int:
     shallow.restore_saved(repo)
     for name, entry in listing(repo.limbo).items():
         stem = entry.path.removesuffix(".pack")
-        if not name.endswith(".pack") or name.startswith("arriving"):
+        if not name.endswith(".pack") or name.startswith(ARRIVING):
             continue
         if os.path.exists(stem + ".idx") if quick else has_index(repo, stem):
             size += entry.stat().st_size

@@ -22,6 +22,7 @@ from gclane.usage import walk
 # gclane's own files in a Git folder.
 LIMBO = "gclane-limbo"
 UNCHECKED = "unchecked"  # in limbo, from when a pack enters until the repository is known to do without it
+ARRIVING = "arriving"  # in limbo, the stem of a pack that is being added and is still in its old place
 CHECKED_TIPS = "checked-tips"  # in limbo: ref tips that are known to need nothing in it, dated when listed
 LOCKS_LEFT = "gclane-locks-left"  # a step that began then may have left ref locks, before this was made
 LOOKED = "gclane-looked"  # when garbage was last measured
@@ -141,7 +142,8 @@ def take_survey(git_dir: str, now: float, *, thorough: bool = True) -> Survey:
     if LIMBO in top:
         in_limbo = listing(top[LIMBO].path)
         for name in sorted(in_limbo):
-            if name.endswith(".pack") and (status := status_of(in_limbo[name].path)):
+            is_pack = name.endswith(".pack") and not name.startswith(ARRIVING)
+            if is_pack and (status := status_of(in_limbo[name].path)):
                 stem, has_index = in_limbo[name].path[:-5], name[:-4] + "idx" in in_limbo
                 survey.limbo.append(LimboPack(stem, status.st_size, status.st_mtime, has_index))
         survey.limbo_unchecked = UNCHECKED in in_limbo or bool(survey.limbo and CHECKED_TIPS not in in_limbo)

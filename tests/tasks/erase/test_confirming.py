@@ -57,3 +57,15 @@ def test_a_killed_erase_succeeds_at_its_first_retry(site, leak, verb):
     site.said("erase", leak.blob, "--yes", "--drop-refs", status=-9, GCLANE_GIT=str(wrapper))
     site.said("erase", leak.blob, "--yes", "--drop-refs")
     leak.assert_gone()
+
+
+@pytest.mark.parametrize("was_checked", [False, True])
+def test_so_does_one_that_was_killed_while_a_pack_entered_limbo(leak, was_checked):
+    git(leak.repo, "repack", "-adq")
+    leak.drop()
+    (limbo := leak.repo / "gclane-limbo").mkdir()
+    (limbo / ("checked-tips" if was_checked else "unchecked")).touch()
+    for suffix in (".pack", ".idx"):
+        (limbo / f"arriving{suffix}").hardlink_to(next(leak.repo.glob(f"objects/pack/*{suffix}")))
+    assert leak.erase().returncode == 0
+    leak.assert_gone()

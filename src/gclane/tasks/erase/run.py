@@ -124,6 +124,7 @@ def _prepare(repo: Repository, held: Locks, hit: Hit, holders: Holders) -> None:
     packs.remove_staged(repo)
     if os.path.exists(f"{repo.limbo}/{UNCHECKED}"):  # a killed job's
         limbo.put_back(repo)
+    limbo.discard(repo, [])
     for copy in hit.copies:
         path = f"{repo.git_dir}/{copy.file}"
         if copy.is_leftover and path.endswith(".pack"):
