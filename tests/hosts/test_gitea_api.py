@@ -112,7 +112,7 @@ def test_a_cited_head_that_is_in_limbo_already_comes_back(site, gitea, project, 
     old = project.push("topic")
     project.force_push(project.pull("topic"), "topic")
     project.api("DELETE", "/branches/topic")
-    monkeypatch.setattr(opening, "_has_pull_requests", lambda repo: False)  # as earlier releases had it
+    monkeypatch.setattr(opening, "has_pull_requests", lambda git_dir: False)  # as earlier releases had it
     expire(project, policy_of(gitea, gitea_url=None))
     assert not is_whole(project.folder, old)
     backdate(project.folder, 60)
@@ -182,13 +182,15 @@ def test_sizes_are_not_refreshed_by_a_task_that_would_be_a_real_gc(site):
         ]
 
 
-def test_with_no_address_for_gitea_what_pull_requests_may_cite_stays(gitea, project):
+def test_with_no_address_for_gitea_what_pull_requests_may_cite_stays(site, gitea, project):
     old = project.push("topic")
     project.force_push(project.pull("topic"), "topic")
     project.api("DELETE", "/branches/topic")
     backdate(project.folder, 60)
     report = gc_one(GcOrder(str(project.folder), True), Context(), policy_of(gitea, gitea_url=None))
     assert "host-unknown" in [note.code for note in report.notes] and is_whole(project.folder, old)
+    del site.env["GCLANE_GITEA_URL"], site.env["GCLANE_GITEA_TOKEN_FILE"]
+    assert "Gitea's address is not set" in site.said("doctor", status=1)
 
 
 @pytest.mark.parametrize("user", ["bob", ADMIN])

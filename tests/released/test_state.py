@@ -16,13 +16,17 @@ TOKENS = {
 }
 
 
-def test_jobs_history_and_tokens_of_schema_3(site):
-    site.repo()
+def write_state(site, schema):
     with closing(sqlite3.connect(state_folder(site.env["GCLANE_STATE"], str(site.root)) / "state.db")) as old:
         old.executescript("CREATE TABLE migrations (number INTEGER PRIMARY KEY)")
-        old.executescript("INSERT INTO migrations VALUES (1), (2), (3)")
-        for script in (*MIGRATIONS[:3], Path(__file__).with_name("state-003.sql")):
+        old.executemany("INSERT INTO migrations VALUES (?)", [(number + 1,) for number in range(schema)])
+        for script in (*MIGRATIONS[:schema], Path(__file__).with_name(f"state-{schema:03}.sql")):
             old.executescript(script.read_text())
+
+
+def test_jobs_history_and_tokens_of_schema_3(site):
+    site.repo()
+    write_state(site, 3)
     server = site.serve(GCLANE_HISTORY="100y")
     assert server.wait({"id": "gc-4"})["report"]["steps"][0] == "repack-full"
     assert server.press("alice/app")["id"] == "gc-5"
@@ -36,11 +40,7 @@ def test_jobs_history_and_tokens_of_schema_3(site):
 
 def test_history_of_schema_5(site):
     site.repo()
-    with closing(sqlite3.connect(state_folder(site.env["GCLANE_STATE"], str(site.root)) / "state.db")) as old:
-        old.executescript("CREATE TABLE migrations (number INTEGER PRIMARY KEY)")
-        old.executescript("INSERT INTO migrations VALUES (1), (2), (3), (4), (5)")
-        for script in (*MIGRATIONS[:5], Path(__file__).with_name("state-005.sql")):
-            old.executescript(script.read_text())
+    write_state(site, 5)
     jobs = {job["id"]: job for job in site.json("history", GCLANE_HISTORY="100y")}
     assert jobs.keys() == {"check-1", "restore-1", "inspect-1", "erase-1", "repair-1"}
     assert jobs["inspect-1"]["report"]["total"] == 118784 and jobs["repair-1"]["error_code"] == "damaged"

@@ -16,6 +16,7 @@ from gclane.fs import is_within, listing
 from gclane.git.owner import home_of
 from gclane.git.program import find_git
 from gclane.hosts.gitea.advice import advice
+from gclane.hosts.gitea.home import gitea_of, has_pull_requests
 from gclane.hosts.gitea.people import People
 from gclane.queue.boxlock import BoxLock
 from gclane.repo.loans import Loan, find_loans
@@ -127,6 +128,14 @@ class Doctor:
     def _host(self) -> Iterator[Finding]:
         for code, message, remedy in advice(self._settings, self._people):
             yield Finding(code, message, remedy)
+        with suppress(OSError):  # reported as unreadable
+            if not self._settings.gitea_url and gitea_of(self._root):
+                yield from Finding.about(
+                    (repo.name for repo in self.repos if has_pull_requests(repo.git_dir)),
+                    "gitea-api",
+                    "Gitea's address is not set, so no space is freed in {} with pull requests.",
+                    "Set gitea_url and gitea_token_file, as the manual's page on Gitea shows.",
+                )
 
     def _lock(self) -> Iterator[Finding]:
         try:

@@ -1,16 +1,13 @@
 """Naming and opening a repository as its host would."""
 
-import re
 from contextlib import suppress
 from functools import partial
 
 from gclane.errors import Note, NotFound
-from gclane.fs import head
-from gclane.git.owner import LARGEST_FILE, Owner, acting_as
-from gclane.hosts.gitea.home import find_gitea, gitea_configs
+from gclane.git.owner import Owner, acting_as
+from gclane.hosts.gitea.home import find_gitea, gitea_configs, has_pull_requests
 from gclane.repo.names import Repo, no_such_repo, resolve
 from gclane.repo.policy import GcPolicy
-from gclane.repo.ref_list import list_refs
 from gclane.repo.repository import Host, Repository, open_with
 
 _UNASKED = Note(
@@ -24,17 +21,11 @@ def _ask_cited(repo: Repository) -> Note | None:
     if not repo.policy.gitea_url:
         root = repo.policy.root
         is_giteas = root and find_gitea(root, [repo.git_dir], Owner.of(repo.git_dir), None)
-        return _UNASKED if is_giteas and _has_pull_requests(repo) else None
+        return _UNASKED if is_giteas and has_pull_requests(repo.git_dir) else None
     with acting_as(None):  # the owner may not be able to read Python's files
         from gclane.hosts.gitea.cited import ask_cited  # it loads the HTTP client
 
     return ask_cited(repo)
-
-
-def _has_pull_requests(repo: Repository) -> bool:
-    """A mirror's refs/pull are its source's."""
-    is_mirror = re.search(rb"(?m)^\tfetch = \+refs/\*:refs/\*$", head(repo.git_dir + "/config", LARGEST_FILE))
-    return not is_mirror and any(name.startswith("refs/pull/") for name in list_refs(repo))
 
 
 open_repository = partial(open_with, Host(gitea_configs, _ask_cited))

@@ -14,6 +14,7 @@ from gclane.repo.losses import Guard, Loss
 from gclane.repo.packindex import PackIndex
 from gclane.repo.packs import Loose, id_lines
 from gclane.repo.ref_list import Refs
+from gclane.repo.refs import head_leads_somewhere
 from gclane.repo.repository import Repository
 
 
@@ -27,7 +28,7 @@ def updated_guard(
     deleted = _deleted_tips(losses, [event] if event else [])
     if not (deleted or thorough or guard.since or guard.excuses_head):
         return guard
-    has_head = bool(refs) and repo.git.attempt("rev-parse", "-q", "--verify", "HEAD", idle=False).status == 0
+    has_head = bool(refs) and head_leads_somewhere(repo)
     guard = guard._replace(excuses_head=guard.excuses_head and not has_head)
     if event and deleted and not has_head and (not refs or are_most_of_history(repo, deleted)):
         return guard._replace(since=guard.since or time.time(), events=(*guard.events, event))

@@ -1,6 +1,7 @@
 """How many bytes some refs reach."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from itertools import islice
 
 from gclane.repo.packindex import PackIndex
@@ -28,13 +29,18 @@ def reached_bytes(
     size = 0
     while lines := list(islice(walk, BATCH)):
         if sources is not None:
-            wanted = defaultdict[int, set[bytes]](set)
-            for id in (bytes.fromhex(line.decode()) for line in lines):
-                wanted[id[0]].add(id)
-            found = {
-                id for fan_out, ids in wanted.items() for each in sources for id in each.holding(fan_out, ids)
-            }
+            found = held_by(sources, (bytes.fromhex(line.decode()) for line in lines))
             lines = [id.hex().encode() + b"\n" for id in found]
         sizes = repo.git("cat-file", "--buffer", "--batch-check=%(objectsize:disk)", stdin=lines)
         size += sum(int(line) for line in sizes if b" " not in line)
     return size
+
+
+def held_by(sources: list[Loose | PackIndex], ids: Iterable[bytes]) -> set[bytes]:
+    """Those of the ids that are in any of the sources."""
+    wanted = defaultdict[int, set[bytes]](set)
+    for id in ids:
+        wanted[id[0]].add(id)
+    return {
+        id for fan_out, some in wanted.items() for source in sources for id in source.holding(fan_out, some)
+    }

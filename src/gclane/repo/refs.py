@@ -50,6 +50,10 @@ def absent(git: Git, ids: Iterable[bytes], env: Mapping[str, str] = {}, *, idle:
     return {line.split()[0] + b"\n" for line in answers if b" " in line}
 
 
+def head_leads_somewhere(repo: Repository) -> bool:
+    return repo.git.attempt("rev-parse", "--quiet", "--verify", "HEAD", idle=False).status == 0
+
+
 def check_refs(repo: Repository) -> None:
     """Cheap, and needed: most Git commands only warn of a broken ref, and go on without it."""
     repo.git("rev-list", "--no-walk", "--all", "--quiet", "--", config=NO_GRAPH)

@@ -26,7 +26,7 @@ from gclane.repo.missing_refs import are_most_of_history, updated_guard
 from gclane.repo.names import name_of
 from gclane.repo.record import RECORD, Damage, read_health, write_health
 from gclane.repo.ref_list import Refs, list_refs
-from gclane.repo.refs import absent
+from gclane.repo.refs import absent, head_leads_somewhere
 from gclane.repo.repository import Repository
 from gclane.repo.seen import Seen, Storage, find_vanished, link_packed_refs, read_seen, write_seen
 from gclane.repo.survey import take_survey
@@ -132,7 +132,9 @@ def lift_guard(repo: Repository) -> None:
         guard = read_guard(repo.git_dir)
         if guard.since:
             repo.note("loss-accepted", "its missing refs no longer keep objects, since a grace was given")
-        record.write_json(repo.git_dir, GUARD, Guard(0, (), guard.accepted_at, True)._asdict())
+        if guard.since or not head_leads_somewhere(repo):
+            lifted = Guard(accepted_at=guard.accepted_at, excuses_head=True)
+            record.write_json(repo.git_dir, GUARD, lifted._asdict())
 
 
 def forget(repo: Repository, is_unwanted: Callable[[Loss], bool], *, early: bool = False) -> None:

@@ -24,7 +24,8 @@ def alerts_about(entries: Mapping[str, Entry], policy: GcPolicy) -> list[Note]:
     """The first of each kind, the worst kind first."""
     messages = defaultdict[str, list[str]](list)
     for name, entry in entries.items():
-        for alert in _alerts(name, entry, policy):
+        is_quiet = not (entry.health.damage or entry.events or entry.guard.since or entry.why_unrecorded)
+        for alert in () if is_quiet else _alerts(name, entry, policy):
             messages[alert.code].append(alert.message)
     alerts: list[Note] = []
     for code in CODES:

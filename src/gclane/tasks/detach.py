@@ -1,9 +1,9 @@
 """Detach: give a borrower its own copy of all that it needs of its lenders, and end the loan."""
 
 import os
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 
 from gclane.errors import ErrorCode, JobFailure, Note
 from gclane.git.command import NO_GRAPH
@@ -17,6 +17,7 @@ from gclane.repo.keeping import search
 from gclane.repo.loans import lenders_of
 from gclane.repo.losses import read_losses
 from gclane.repo.packindex import PackIndex
+from gclane.repo.reach import BATCH, held_by
 from gclane.repo.repository import Repository
 from gclane.repo.survey import server_info_files
 from gclane.repo.tracking import try_noting_refs
@@ -70,8 +71,9 @@ def _require_no_borrowers(repo: Repository) -> None:
 def _detach(repo: Repository, lenders: list[str]) -> int:
     repo.begin("copy-objects")
     refs.check_connectivity(repo)
-    if note := repo.why_cited_unknown:
-        raise JobFailure(ErrorCode.BUSY, f"Nothing was changed, since {note.message}")
+    if repo.why_cited_unknown:
+        message = "Gitea cannot be asked which commits its pull requests need. gclane doctor says why."
+        raise JobFailure(ErrorCode.BUSY, message)
     packs.remove_staged(repo)
     limbo.put_back(repo)  # what is there may lean on a lender too
     copied = _copy_borrowed(repo, {})
@@ -112,17 +114,14 @@ def _copy_borrowed(repo: Repository, env: Mapping[str, str]) -> int:
     walk = repo.git(
         "rev-list", "--objects", *refs.ROOTS, "--stdin", "--", stdin=tips, env=env, config=NO_GRAPH
     )
-    wanted = defaultdict[int, set[bytes]](set)
-    for line in walk:
-        id = bytes.fromhex(line[: 2 * repo.config.id_length].decode())
-        wanted[id[0]].add(id)
-    for fan_out, ids in wanted.items():
-        for source in own:
-            ids -= source.holding(fan_out, ids)
-    walk.seek(0)
-    ids_and_paths = ((bytes.fromhex(line.split()[0].decode()), line) for line in walk)
-    lines = [line for id, line in ids_and_paths if id in wanted[id[0]]]
     with packs.staging(repo) as prefix:
-        if staged := packs.pack_objects(repo, prefix, (), lines, 0, env):
-            packs.install(repo, staged)
-    return len(lines)
+        if not (staged := packs.pack_objects(repo, prefix, (), _not_in(own, walk), 0, env)):
+            return 0
+        return PackIndex(packs.install(repo, staged), repo.config.id_length).count
+
+
+def _not_in(sources: list[packs.Loose | PackIndex], walk: Iterator[bytes]) -> Iterator[bytes]:
+    """The lines of an id and a path whose objects none of the sources has."""
+    while lines := {bytes.fromhex(line.split()[0].decode()): line for line in islice(walk, BATCH)}:
+        own = held_by(sources, lines)
+        yield from (line for id, line in lines.items() if id not in own)

@@ -1,4 +1,5 @@
 import os
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -9,7 +10,9 @@ from gclane.repo.policy import GcPolicy
 from gclane.tasks.gc.order import GcOrder
 from gclane.tasks.gc.run import gc_one
 from gclane.tasks.restore.task import restore
+from tests.support.programs import need, need_root
 from tests.support.repos import GIT, GIT_COMMAND, GIT_ENV, add_commit, backdate, git, is_whole, make_repo
+from tests.support.waiting import eventually
 
 
 class Site:
@@ -117,3 +120,32 @@ def site(home, monkeypatch):
 @pytest.fixture(params=[False, True], ids=["ordinary", "full"])
 def full(request):
     return request.param
+
+
+@pytest.fixture
+def held_push(site):
+    """Starts a push that waits in a hook. Git runs `update` after it has checked the objects, and
+    `reference-transaction` with the ref locked. A `contained` push sees the root at another path.
+    """
+    hold, pushes = site.home / "hold", []
+
+    def start(repo, refspec, hook_name, *, contained=False):
+        (hook := repo / "hooks" / hook_name).parent.mkdir()
+        wait = f"touch {hold}; while [ -e {hold} ]; do sleep 0.02; done"
+        hook.write_text(f"#!/bin/sh\ncase $1 in prepared|refs/*) {wait};; esac\n")
+        hook.chmod(0o755)
+        # By negotiating, the client learns that the objects are there, and sends none.
+        command = [*GIT_COMMAND, "-c", "push.negotiate=true", "push", "-q", ".", refspec]
+        if contained:
+            need_root()
+            (volume := site.home / "volume").mkdir()
+            enter = f'mount --bind {repo} {volume} && cd {volume} && exec "$@"'
+            command = [need("unshare"), "-m", "sh", "-c", enter, "sh", *command]
+        pushes.append(subprocess.Popen(command, cwd=repo, env=GIT_ENV))
+        eventually(hold.exists)
+        return pushes[-1], lambda: hold.unlink(missing_ok=True)
+
+    yield start
+    hold.unlink(missing_ok=True)
+    for push in pushes:
+        push.wait()

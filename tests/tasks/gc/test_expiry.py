@@ -1,7 +1,6 @@
 """Grace, limbo and restore."""
 
 import os
-import subprocess
 import time
 from dataclasses import replace
 
@@ -16,8 +15,7 @@ from gclane.repo.survey import LIMBO, LOOKED, UNCHECKED
 from gclane.tasks.gc import expiry
 from gclane.tasks.restore.task import Restored
 from gclane.units import DAY
-from tests.support.repos import GIT_COMMAND, GIT_ENV, add_commit, backdate, git, is_whole
-from tests.support.waiting import eventually
+from tests.support.repos import add_commit, backdate, git, is_whole
 
 
 def test_history_dead_for_longer_than_the_grace_leaves_through_limbo_however_quiet_the_refs(site, full):
@@ -276,40 +274,19 @@ def test_with_no_root_nothing_expires_and_it_says_so(site):
     assert is_whole(repo, tip)
 
 
-@pytest.fixture
-def slow_push(site):
-    """Starts a push that revives a commit, and holds it between its check of the objects and its ref."""
-    hold, pushes = site.home / "hold", []
-
-    def start(repo, tip):
-        (hook := repo / "hooks/update").parent.mkdir()
-        hook.write_text(f"#!/bin/sh\ntouch {hold}\nwhile [ -e {hold} ]; do sleep 0.02; done\n")
-        hook.chmod(0o755)
-        # By negotiating, the client learns that the objects are there, and sends none.
-        command = [*GIT_COMMAND, "-c", "push.negotiate=true", "push", "-q", ".", f"{tip}:refs/heads/back"]
-        pushes.append(subprocess.Popen(command, cwd=repo, env=GIT_ENV))
-        eventually(hold.exists)
-        return pushes[-1], lambda: hold.unlink(missing_ok=True)
-
-    yield start
-    hold.unlink(missing_ok=True)
-    for push in pushes:
-        push.wait()
-
-
 @pytest.mark.parametrize("grace", [None, 0])
-def test_a_push_in_a_slow_hook_is_waited_for(site, slow_push, grace):
+def test_a_push_in_a_slow_hook_is_waited_for(site, held_push, grace):
     repo, tip = site.in_cruft()
-    push, release = slow_push(repo, tip)
+    push, release = held_push(repo, f"{tip}:refs/heads/back", "update")
     context = Context(guard=lambda: (repo / LIMBO).exists() and not is_whole(repo, tip) and release())
     assert "put-back" in site.notes(repo, full=True, grace=grace, context=context)
     assert push.wait() == 0 and is_whole(repo, "back")
 
 
-def test_a_push_that_outlasts_the_wait_finds_its_objects_put_back(site, slow_push, monkeypatch):
+def test_a_push_that_outlasts_the_wait_finds_its_objects_put_back(site, held_push, monkeypatch):
     monkeypatch.setattr(expiry, "PUSH_WAIT_SECONDS", 0)
     repo, tip = site.in_cruft()
-    push, release = slow_push(repo, tip)
+    push, release = held_push(repo, f"{tip}:refs/heads/back", "update")
     assert "postponed" in site.notes(repo, grace=0)
     release()
     assert push.wait() == 0 and is_whole(repo, "back")

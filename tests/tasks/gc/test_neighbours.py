@@ -10,35 +10,8 @@ from gclane import Context
 from gclane.hosts.opening import open_repository
 from gclane.repo import locks, packs
 from gclane.repo.recovery import recover
-from tests.support.programs import need, need_root
-from tests.support.repos import GIT_COMMAND, GIT_ENV, add_commit, backdate, git, is_whole, try_git
-from tests.support.waiting import eventually
-
-
-@pytest.fixture
-def held_push(site):
-    """Starts a push that waits in a hook. With `contained`, it sees the root at another path."""
-    hold, pushes = site.home / "hold", []
-
-    def start(repo, refspec, hook_name, *, contained=False):
-        (hook := repo / "hooks" / hook_name).parent.mkdir()
-        wait = f"touch {hold}; while [ -e {hold} ]; do sleep 0.02; done"
-        hook.write_text(f"#!/bin/sh\ncase $1 in prepared|refs/*) {wait};; esac\n")
-        hook.chmod(0o755)
-        command = [*GIT_COMMAND, "-c", "push.negotiate=true", "push", "-q", ".", refspec]
-        if contained:
-            need_root()
-            (volume := site.home / "volume").mkdir()
-            enter = f'mount --bind {repo} {volume} && cd {volume} && exec "$@"'
-            command = [need("unshare"), "-m", "sh", "-c", enter, "sh", *command]
-        pushes.append(subprocess.Popen(command, cwd=repo, env=GIT_ENV))
-        eventually(hold.exists)
-        return pushes[-1], lambda: hold.unlink(missing_ok=True)
-
-    yield start
-    hold.unlink(missing_ok=True)
-    for push in pushes:
-        push.wait()
+from tests.support.programs import need_root
+from tests.support.repos import add_commit, backdate, git, is_whole, try_git
 
 
 @pytest.mark.parametrize("contained", [False, True])

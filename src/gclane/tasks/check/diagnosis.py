@@ -18,6 +18,7 @@ from gclane.repo.names import name_of
 from gclane.repo.packindex import tail
 from gclane.repo.record import MOST_LISTED, Damage
 from gclane.repo.ref_list import list_refs
+from gclane.repo.refs import head_leads_somewhere
 from gclane.repo.reftables import bad_tables
 from gclane.repo.repository import Repository
 from gclane.repo.survey import LOOSE_NAME, is_graph_chain_broken
@@ -126,7 +127,7 @@ def unreadable_refs(repo: Repository) -> list[Damage]:
 
 def wrong_head(repo: Repository) -> list[Damage]:
     """A HEAD that leads nowhere is damage if it names no branch, and a note if its branch is missing."""
-    if repo.git.attempt("rev-parse", "-q", "--verify", "HEAD", idle=False).status == 0:
+    if head_leads_somewhere(repo):
         return []
     name = repo.git.attempt("symbolic-ref", "-q", "HEAD", idle=False).stdout.read().strip()
     if name and not name.startswith(b"refs/heads/"):

@@ -8,6 +8,7 @@ from gclane.fs import head
 from gclane.hosts.forge import some_of
 from gclane.repo.names import name_of
 from gclane.repo.record import RECORD, replace_file, set_aside
+from gclane.repo.refs import head_leads_somewhere
 from gclane.repo.reftables import has_reftable
 from gclane.repo.repository import Repository
 from gclane.tasks.repair.known_refs import REF_NAME, KnownRefs
@@ -36,11 +37,7 @@ def repair_ref_files(repo: Repository, known: KnownRefs, dangling: Mapping[bytes
     # HEAD may be good enough for Git to start, and still name no branch that could exist.
     old = head(repo.git_dir + "/HEAD", 4096)
     is_branch = re.fullmatch(rb"ref: *(?=refs/heads/)" + REF_NAME, old.strip())
-    if (
-        old[:4] == b"ref:"
-        and not is_branch
-        and repo.git.attempt("rev-parse", "-q", "--verify", "HEAD").status
-    ):
+    if old[:4] == b"ref:" and not is_branch and not head_leads_somewhere(repo):
         replace_file(repo.git_dir, "HEAD", known.head(b"refs/heads/main") + b"\n", old)
         repo.note("head", "HEAD was written again")
 
