@@ -19,6 +19,8 @@ def bad_day(admin):
         shutil.rmtree(backup, ignore_errors=True)
         git(box.home, "clone", "-q", "--mirror", "--template=", "--no-local", repo.path, backup)
     settings = {name: (victim.path / name).read_bytes() for name in ("HEAD", "config")}
+    alternates = victim.path / "objects/info/alternates"
+    lenders = alternates.read_bytes() if alternates.exists() else b""
     if is_known := chance.random() < 0.85:
         if chance.random() < 0.5:
             assert admin.check(victim)
@@ -30,6 +32,10 @@ def bad_day(admin):
     for _ in range(chance.choice((0, 0, 2, 5))):
         chance.choice((admin.gc, admin.gc, admin.sweep, box.wait, box.wait, admin.check, admin.share))()
     gave_up = False
+    if file == alternates:  # a garbled path can pass for a container's, and the admin is told to correct it
+        said = admin.ask("check", repo=victim.name, may_go_wrong=False).error or ""
+        if "correct objects/info/alternates" in said:
+            alternates.write_bytes(lenders)
     for repo in box.repos:  # lenders come first
         if admin.check(repo) or admin.repair(repo):
             continue

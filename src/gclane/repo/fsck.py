@@ -30,6 +30,7 @@ class Fsck:
     missing: dict[bytes, bytes] = field(default_factory=dict)  # id: the name by which it was reached
     bad_refs: dict[bytes, bytes] = field(default_factory=dict)  # ref: the id that it holds
     bad_reflogs: dict[bytes, bytes] = field(default_factory=dict)  # id: ref
+    dangling_symrefs: list[str] = field(default_factory=list)  # as git fetch --prune leaves origin/HEAD
     oddities: Counter[str] = field(default_factory=Counter)
     errors: list[str] = field(default_factory=list)  # all else
 
@@ -56,7 +57,11 @@ def run_fsck(repo: Repository, *options: str, config: Mapping[str, str] = {}) ->
         if match := _MISSING.fullmatch(line):
             result.missing[match[1]] = match[2] or b""
         elif match := _BAD_REF.fullmatch(line):
-            result.bad_refs[match[1]] = match[2]
+            if not match[2].strip(b"0") and _is_symbolic(repo, name := os.fsdecode(match[1])):
+                result.dangling_symrefs.append(name)
+                is_explained = True
+            else:
+                result.bad_refs[match[1]] = match[2]
         elif match := _BAD_REFLOG.fullmatch(line):
             result.bad_reflogs[match[2]] = match[1]
         elif match := _ODDITY.fullmatch(line):
@@ -70,3 +75,10 @@ def run_fsck(repo: Repository, *options: str, config: Mapping[str, str] = {}) ->
     if result.failed and result.is_clean and not (result.oddities or is_explained):
         result.errors.append(os.fsdecode(output[-200:]) or f"it ended with status {finished.status}")
     return result
+
+
+def _is_symbolic(repo: Repository, name: str) -> bool:
+    """Git refuses one that is a loop, or whose target is garbled."""
+    return (
+        name.startswith("refs/") and repo.git.attempt("symbolic-ref", "--quiet", name, idle=False).status == 0
+    )

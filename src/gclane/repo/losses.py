@@ -37,8 +37,9 @@ class Event(NamedTuple):
 
     @property
     def is_mass_loss(self) -> bool:
-        """Most of the refs. A lone branch that is amended or renamed is no such thing."""
-        return 2 * self.lost > self.refs_before and (self.lost > 1 or self.took_most_history)
+        """Most of the refs. Of one or two, it takes more than a rename or an amended commit."""
+        is_grave = self.lost > 2 or (self.lost == 2 and self.size > 0) or self.took_most_history
+        return 2 * self.lost > self.refs_before and is_grave
 
 
 class Guard(NamedTuple):
@@ -48,6 +49,7 @@ class Guard(NamedTuple):
     events: tuple[int, ...] = ()  # those that took the refs; none if they were missing when gclane came
     accepted_at: float = 0
     excuses_head: bool = False  # HEAD's branch has been missing ever since that was accepted
+    commits: int = 0  # how many those events made unreachable
 
 
 class Loss(NamedTuple):
@@ -93,9 +95,8 @@ def read_guard(git_dir: str) -> Guard:
     with suppress(*_UNREADABLE):
         since, accepted_at = float(stored["since"]), float(stored["accepted_at"])
         if 0 <= since < LATEST and 0 <= accepted_at < LATEST:
-            return Guard(
-                since, tuple(map(int, stored["events"])), accepted_at, stored["excuses_head"] is True
-            )
+            events, excuses_head = tuple(map(int, stored["events"])), stored["excuses_head"] is True
+            return Guard(since, events, accepted_at, excuses_head, int(stored["commits"]))
     return Guard()
 
 

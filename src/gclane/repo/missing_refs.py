@@ -1,7 +1,7 @@
 """Missing refs are no permission to delete: when a loss keeps all of a repository's objects, and until when.
 
 That is so once it has lost all its refs, or HEAD's branch together with most of its commits. It ends when
-the refs reach those commits again, or when an admin accepts the loss.
+refs reach most of those commits again, or when an admin accepts the loss.
 """
 
 import os
@@ -31,24 +31,26 @@ def updated_guard(
     has_head = bool(refs) and head_leads_somewhere(repo)
     guard = guard._replace(excuses_head=guard.excuses_head and not has_head)
     if event and deleted and not has_head and (not refs or are_most_of_history(repo, deleted)):
-        return guard._replace(since=guard.since or time.time(), events=(*guard.events, event))
-    if guard.events and count_unreached(repo, _deleted_tips(losses, guard.events)):
+        events = (*guard.events, event)
+        commits = _count_unreached(repo, _deleted_tips(losses, events))
+        return guard._replace(since=guard.since or time.time(), events=events, commits=commits)
+    if (lost := _count_unreached(repo, _deleted_tips(losses, guard.events))) and 2 * lost >= guard.commits:
         return guard
     if guard.since and not guard.events:  # what it lost is not known, so most commits must be back
         is_missing = not thorough or _are_most_unreachable(repo)
     else:
         may_be_missing = (thorough or guard.since) and not (has_head or guard.excuses_head)
         is_missing = bool(may_be_missing) and _are_most_unreachable(repo)
-    return guard._replace(since=(guard.since or time.time()) if is_missing else 0, events=())
+    return guard._replace(since=(guard.since or time.time()) if is_missing else 0, events=(), commits=0)
 
 
 def are_most_of_history(repo: Repository, tips: set[bytes]) -> bool:
     """Whether more commits are reached by these tips alone than by all refs."""
-    lost = count_unreached(repo, tips)
+    lost = _count_unreached(repo, tips)
     return lost > 0 and lost > _count(repo, "--all", f"--max-count={lost}")
 
 
-def count_unreached(repo: Repository, tips: set[bytes]) -> int:
+def _count_unreached(repo: Repository, tips: set[bytes]) -> int:
     """The commits that these tips lead to and no ref does. If Git cannot tell, one for each tip."""
     return _count(repo, "--stdin", "--not", "--all", stdin=tips, default=len(tips)) if tips else 0
 

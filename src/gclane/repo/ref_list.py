@@ -4,6 +4,7 @@ import os
 import re
 
 from gclane.fs import head, listing
+from gclane.repo.reftables import has_reftable
 from gclane.repo.repository import Repository
 
 Refs = dict[str, str]  # name: id. The id is empty for a ref whose file is broken.
@@ -12,7 +13,7 @@ _LINE = re.compile(r"(?m)^([0-9a-f]{40,64}) (refs/.*)")
 
 def list_refs(repo: Repository) -> Refs:
     """Symbolic refs are left out."""
-    if os.path.lexists(repo.git_dir + "/reftable") or not os.path.isdir(repo.git_dir + "/refs/"):
+    if has_reftable(repo.git_dir) or not os.path.isdir(repo.git_dir + "/refs/"):
         line = "%(if)%(symref)%(then)%(else)%(objectname) %(refname)%(end)"
         return parse_refs(repo.git("for-each-ref", f"--format={line}", idle=False).read())
     # Loose ones first, as Git does: pack-refs writes packed-refs before it removes them.
@@ -24,7 +25,8 @@ def list_refs(repo: Repository) -> Refs:
                 pending.append(f"{folder}/{name}")
             elif not (name.endswith(".lock") or re.search(r"^\.|[\0- \x7f]", name)):
                 text = head(entry.path, 80).decode("latin-1")
-                if text.startswith("ref:") or entry.is_symlink():
+                is_loop = text.split() == ["ref:", f"{folder}/{name}"]
+                if (text.startswith("ref:") and not is_loop) or entry.is_symlink():
                     symbolic.append(f"{folder}/{name}")
                 elif text or os.path.lexists(entry.path):
                     loose[f"{folder}/{name}"] = "".join(re.findall(r"^[0-9a-f]{40,64}", text))

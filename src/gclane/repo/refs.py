@@ -44,10 +44,24 @@ def extra_tips(repo: Repository, *, cited: bool = True) -> list[bytes]:
     return tips
 
 
-def absent(git: Git, ids: Iterable[bytes], env: Mapping[str, str] = {}, *, idle: bool = True) -> set[bytes]:
+def absent(git: Git, ids: Iterable[bytes], env: Mapping[str, str] = {}) -> set[bytes]:
     """Those of the ids, as lines for Git, that are not there."""
-    answers = git("cat-file", "--buffer", "--batch-check=%(objectname)", stdin=ids, env=env, idle=idle)
+    answers = git("cat-file", "--buffer", "--batch-check=%(objectname)", stdin=ids, env=env)
     return {line.split()[0] + b"\n" for line in answers if b" " in line}
+
+
+def unfit_tips(git: Git, refs: Mapping[str, str]) -> dict[str, str]:
+    """The refs that name a missing object, and the branches that name no commit, each with what it names."""
+    ids = (f"{id}\n".encode() for id in refs.values())
+    answers = (
+        git("cat-file", "--buffer", "--batch-check=%(objecttype)", stdin=ids, idle=False) if refs else ()
+    )
+    kinds = {name: line.split()[-1].decode() for name, line in zip(refs, answers, strict=True)}
+    return {
+        name: kind
+        for name, kind in kinds.items()
+        if kind == "missing" or (kind != "commit" and name.startswith("refs/heads/"))
+    }
 
 
 def head_leads_somewhere(repo: Repository) -> bool:

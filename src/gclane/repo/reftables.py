@@ -10,15 +10,20 @@ import zlib
 
 from gclane.fs import head, listing
 from gclane.repo import record
+from gclane.repo.losses import SEEN
 
 # By the format's version; see Git's technical/reftable.txt. A footer repeats the header, and ends with a CRC.
 _HEADER_BYTES = {b"REFT\1": 24, b"REFT\2": 28}
 _FOOTER_FIELDS = 44
+# With a reftable, the file HEAD is only this mark, and HEAD itself is in the tables.
+REFTABLE_HEAD = b"ref: refs/heads/.invalid\n"
 
 
 def has_reftable(git_dir: str) -> bool:
     """Judged by its files, since the config that says so may be lost."""
-    return bool(listing(git_dir + "/reftable")) and not os.path.isdir(git_dir + "/refs/heads")
+    if os.path.isdir(git_dir + "/refs/heads"):
+        return False
+    return bool(listing(git_dir + "/reftable")) or head(git_dir + "/HEAD", 64) == REFTABLE_HEAD
 
 
 def last_update(git_dir: str) -> int:
@@ -40,8 +45,10 @@ def table_digests(git_dir: str) -> dict[str, str | None]:
 def bad_tables(git_dir: str) -> list[str]:
     if not has_reftable(git_dir):
         return []
-    digests, known = table_digests(git_dir), record.read_json(git_dir, "covered.json").get("tables")
-    known = known if isinstance(known, dict) else {}
+    digests, known = table_digests(git_dir), dict[str, object]()
+    for file in (SEEN, "covered.json"):
+        stored = record.read_json(git_dir, file).get("tables")
+        known |= stored if isinstance(stored, dict) else {}
     bad = [name for name, digest in digests.items() if digest is None or known.get(name, digest) != digest]
     return bad if digests else ["tables.list"]
 

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from gclane.repo import record
 from gclane.repo.losses import PACKED_LINK, SEEN
 from gclane.repo.record import FORMAT, RECORD
 from gclane.repo.ref_list import Refs, format_refs, parse_refs
-from gclane.repo.reftables import bad_tables, has_reftable, last_update
+from gclane.repo.reftables import bad_tables, has_reftable, last_update, table_digests
 
 _BASE = "seen-refs"
 # Up to this many changes are kept beside the list, so that a push does not rewrite a list of 100,000 refs.
@@ -27,12 +28,19 @@ class Storage(NamedTuple):
 
     packed: str | None = None  # the digest of packed-refs, if there is one
     update: int = 0  # the number of a reftable's last change
+    tables: Mapping[str, str] = {}  # the digest that each of its tables had when it was first seen
 
     @classmethod
-    def of(cls, git_dir: str) -> "Storage":
+    def of(cls, git_dir: str, before: "Storage") -> "Storage":
+        if has_reftable(git_dir):
+            digests = {
+                name: before.tables.get(name, digest) for name, digest in table_digests(git_dir).items()
+            }
+            return cls(
+                None, last_update(git_dir), {name: digest for name, digest in digests.items() if digest}
+            )
         path = git_dir + "/packed-refs"
-        digest = hashlib.sha256(head(path, -1)).hexdigest() if os.path.lexists(path) else None
-        return cls(digest, last_update(git_dir))
+        return cls(hashlib.sha256(head(path, -1)).hexdigest() if os.path.lexists(path) else None)
 
 
 class Seen(NamedTuple):
@@ -52,7 +60,9 @@ def read_seen(git_dir: str) -> Seen:
             for name in stored["unset"]:
                 del refs[name]
             vanished = {name: str(id) for name, id in stored.get("vanished", {}).items()}
-            storage = Storage(stored.get("packed"), int(stored.get("update", 0)))
+            storage = Storage(
+                stored.get("packed"), int(stored.get("update", 0)), dict(stored.get("tables", {}))
+            )
             return Seen(refs, vanished, storage, base, at if at <= time.time() else 0)
     return Seen(None, {}, Storage(), base)
 
@@ -99,7 +109,14 @@ def find_vanished(git_dir: str, seen: Seen, now: Refs, storage: Storage) -> Refs
     changed = [name for name, id in known.items() if now.get(name) != id]
     vanished = []
     if changed and has_reftable(git_dir):
-        vanished = changed if storage.update < seen.storage.update or bad_tables(git_dir) else []
+        # git refs migrate starts counting afresh too, but keeps no table.
+        went_back = (
+            storage.update < seen.storage.update and storage.tables.keys() & seen.storage.tables.keys()
+        )
+        if bad_tables(git_dir):
+            vanished = [*changed, *(now.keys() - known.keys())]  # a name may be garbled too
+        elif went_back:
+            vanished = changed
     elif changed:
         vanished = _vanished_from_files(git_dir, changed, now, seen.storage, storage)
         # A name that was garbled into another valid one.
@@ -129,9 +146,11 @@ def _vanished_from_files(
         is_harmed = not text or _ODD_LINE.search(text) or (is_same_file and storage.packed != before.packed)
     else:
         is_harmed = before.packed is not None
+    traces = [name for name in not_loose if (is_same_file if name in now else _left_a_trace(git_dir, name))]
     if is_harmed:
         return not_loose
-    return [name for name in not_loose if (is_same_file if name in now else _left_a_trace(git_dir, name))]
+    # If Git has written a new packed-refs since, what went with the old one may have left no trace.
+    return traces + [name for name in not_loose if name not in now] if traces and not is_same_file else traces
 
 
 def _left_a_trace(git_dir: str, name: str) -> bool:

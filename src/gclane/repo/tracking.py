@@ -26,7 +26,7 @@ from gclane.repo.missing_refs import are_most_of_history, updated_guard
 from gclane.repo.names import name_of
 from gclane.repo.record import RECORD, Damage, read_health, write_health
 from gclane.repo.ref_list import Refs, list_refs
-from gclane.repo.refs import absent, head_leads_somewhere
+from gclane.repo.refs import absent, head_leads_somewhere, unfit_tips
 from gclane.repo.repository import Repository
 from gclane.repo.seen import Seen, Storage, find_vanished, link_packed_refs, read_seen, write_seen
 from gclane.repo.survey import take_survey
@@ -197,7 +197,7 @@ def _recorded(repo: Repository) -> Look:
 
 def _compare(repo: Repository, before: Look, *, thorough: bool, allow_vanished: bool = True) -> Look:
     """Without `allow_vanished`, a ref that vanished counts as deleted."""
-    seen, storage = before.seen, Storage.of(repo.git_dir)
+    seen, storage = before.seen, Storage.of(repo.git_dir, before.seen.storage)
     known, now = seen.refs or {}, list_refs(repo)
     vanished = find_vanished(repo.git_dir, seen, now, storage) if allow_vanished else {}
     for name in [*vanished, *_broken(repo, known, now)]:  # damage is no loss
@@ -214,14 +214,17 @@ def _compare(repo: Repository, before: Look, *, thorough: bool, allow_vanished: 
     guard = before.guard
     if (seen.refs != now or thorough) and not vanished:
         guard = updated_guard(repo, guard, now, losses, event, thorough=thorough)
+    if released := set(before.guard.events).difference(guard.events):  # the rest gets its grace only now
+        moment = time.time()
+        events = tuple(each._replace(at=moment) if each.number in released else each for each in events)
+        losses = [loss._replace(at=moment) if loss.event in released else loss for loss in losses]
     return Look(events, losses, guard, seen._replace(refs=now, vanished=vanished, storage=storage))
 
 
 def _broken(repo: Repository, known: Refs, now: Refs) -> list[str]:
-    """The refs that are garbled, or that have moved to an object which is not there."""
-    moved = {name: f"{id}\n".encode() for name, id in now.items() if id and known.get(name, id) != id}
-    gone = absent(repo.git, set(moved.values()), idle=False) if moved else set()
-    return [name for name, id in now.items() if not id or moved.get(name) in gone]
+    """The refs that are garbled, or that have moved to what Git would not have let them."""
+    moved = {name: id for name, id in now.items() if id and known.get(name, id) != id}
+    return [*(name for name, id in now.items() if not id), *unfit_tips(repo.git, moved)]
 
 
 def _record(repo: Repository, before: Look, look: Look) -> None:
@@ -229,7 +232,7 @@ def _record(repo: Repository, before: Look, look: Look) -> None:
     git_dir = repo.git_dir
     if look.guard != before.guard:
         record.write_json(git_dir, GUARD, look.guard._asdict())
-    if look.seen.refs != before.seen.refs:
+    if (look.events, look.losses) != (before.events, before.losses):
         write_losses(git_dir, look.events, look.losses)
     if look.seen.vanished != before.seen.vanished:
         health = read_health(git_dir)
@@ -273,7 +276,10 @@ def _with_changes(
     at = min(at or noted, noted)
     event = Event(events[-1].number + 1 if events else 1, at, noted, 0, len(seen), 0, _has_only_refs(repo))
     again = any(loss.ref in gone and loss.event == event.number - 1 for loss in losses)
-    if events and not again and 0 <= at - (latest := events[-1]).at < EVENT_SECONDS:
+    deleted = sum(loss.deleted and loss.event == event.number - 1 for loss in losses)
+    # With new refs in between it is no longer one push, and could lose more refs than there were.
+    goes_on = events and not again and len(seen) + deleted <= events[-1].refs_before
+    if goes_on and 0 <= at - (latest := events[-1]).at < EVENT_SECONDS:
         events, event = (
             events[:-1],
             latest._replace(at=at, noted=noted, only_refs=latest.only_refs and event.only_refs),

@@ -53,6 +53,8 @@ def _alerts(name: str, entry: Entry, policy: GcPolicy) -> Iterator[Note]:
         what = f"{name} has lost all its refs, or HEAD's branch with most of its history."
         words = words or [f"{what} gclane lost {quoted} lists what can be restored."]
         words.append(f"It loses no object until then, unless you run gclane lost {quoted} --accept.")
+    elif words:
+        words.append(f"If that was meant, gclane lost {quoted} --accept ends this alert.")
     if words:
         yield Note("refs-lost", " ".join(words))
     if entry.why_unrecorded:

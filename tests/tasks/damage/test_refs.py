@@ -37,6 +37,11 @@ HARMS = {
     ),
     "a loose ref uncovers a packed one": lambda repo: (repo / "refs/heads/main").unlink(),
     "a loose ref leaves its reflog": lambda repo: (repo / "refs/heads/logged").unlink(),
+    "refs/heads is a file": lambda repo: (shutil.rmtree(repo / "refs/heads"), (repo / "refs/heads").touch()),
+    "a branch names a tree": lambda repo: overwrite(
+        repo / "refs/heads/logged", git(repo, "rev-parse", "main^{tree}").encode() + b"\n"
+    ),
+    "a branch names itself": lambda repo: overwrite(repo / "refs/heads/main", b"ref: refs/heads/main\n"),
     "refs/tags is gone": lambda repo: shutil.rmtree(repo / "refs/tags"),
 }
 
@@ -54,9 +59,9 @@ def repo(site):
 @pytest.mark.parametrize("harm", HARMS)
 def test_refs_that_vanish_are_damage_and_come_back_from_the_record(tools, repo, harm):
     before = refs_of(repo)
-    look(tools, repo)
+    assert not tools.codes(repo)
     HARMS[harm](repo)
-    assert "refs" in tools.codes(repo) and not look(tools, repo).losses
+    assert tools.codes(repo) and not look(tools, repo).losses
     tools.repair(repo)
     assert refs_of(repo) == before and not complaint(repo) and not tools.codes(repo)
 
@@ -169,10 +174,11 @@ def test_with_no_clone_the_admin_can_give_up_what_is_missing(site, tools, lost):
     git(repo, "update-ref", "refs/heads/main", tip)
     loose_file(repo, lost).unlink()
     assert "gclane repair alice/app.git --accept-loss" in site.said("repair", "alice/app", status=1)
-    assert "WORK WAS LOST" in site.said("repair", "alice/app", "--accept-loss")
+    assert "WORK MAY BE LOST" in site.said("repair", "alice/app", "--accept-loss")
     assert git(repo, "for-each-ref", "--format=%(objectname)").split() == [whole, other]
     assert not complaint(repo) and tip in (repo / "gclane/damaged/refs-given-up").read_text()
     site.said("gc", "alice/app", "--full")
+    assert "restore" not in site.said("status") and not site.json("lost")
 
 
 def test_a_whole_commit_is_restored_beside_a_broken_ref(site, repo):
@@ -182,3 +188,84 @@ def test_a_whole_commit_is_restored_beside_a_broken_ref(site, repo):
     loose_file(repo, "v1").unlink()
     site.said("restore", "alice/app", "--ref", "one")
     assert try_git(repo, "rev-parse", "one").stdout.decode().strip() == tip
+
+
+def test_all_that_went_with_packed_refs_comes_back_though_git_has_made_a_new_one(tools, repo):
+    git(repo, "pack-refs", "--all")
+    before = refs_of(repo)
+    look(tools, repo)
+    (repo / "packed-refs").unlink()
+    git(repo, "pack-refs", "--all")
+    tools.repair(repo)
+    assert refs_of(repo) == before
+
+
+@pytest.mark.parametrize("harm", ["the folder is gone", "a name is garbled"])
+def test_a_reftable_is_made_again_from_the_record(site, tools, new_git, harm):
+    add_commit(repo := site.repo(options=("--bare", "--ref-format=reftable")), "topic")
+    git(repo, "pack-refs")
+    before = refs_of(repo)
+    look(tools, repo)
+    if harm == "the folder is gone":
+        shutil.rmtree(repo / "reftable")
+    else:
+        edit(max(repo.glob("reftable/*.ref")), lambda old: old.replace(b"topic", b"topiz"))
+    assert tools.codes(repo)
+    tools.repair(repo)
+    assert refs_of(repo) == before and add_commit(repo)
+
+
+def test_a_damaged_reftable_that_nothing_knows_waits_for_a_source(site, tools, new_git):
+    repo = site.repo(options=("--bare", "--ref-format=reftable"))
+    before, source = refs_of(repo), clone_of(repo, site.home / "source.git")
+    edit(max(repo.glob("reftable/*.ref")), lambda old: old[:60])
+    tools.failed_repair(repo)
+    tools.repair(repo, source)
+    assert refs_of(repo) == before
+
+
+def test_migrating_the_refs_is_no_damage_and_outdates_the_saved_config(site, tools, new_git):
+    repo = site.repo(commits=5, options=("--bare", "--ref-format=reftable"))
+    add_commit(repo, "topic")
+    assert not tools.codes(repo)
+    for format in ("files", "reftable"):
+        git(repo, "refs", "migrate", f"--ref-format={format}")
+    git(repo, "branch", "-D", "topic")
+    assert not tools.codes(repo)
+    git(repo, "refs", "migrate", "--ref-format=files")
+    before = refs_of(repo)
+    (repo / "config").unlink()
+    tools.repair(repo)
+    assert refs_of(repo) == before
+
+
+def test_a_remotes_head_that_a_fetch_left_dangling_is_no_damage(tools, repo):
+    git(repo, "symbolic-ref", "refs/remotes/origin/HEAD", "refs/remotes/origin/gone")
+    assert not tools.codes(repo, full=True)
+
+
+def test_a_worktree_gets_its_head_back_and_a_missing_staged_file_can_be_given_up(site, tools):
+    checkout = site.repo("alice/checkout", options=())
+    git(checkout, "worktree", "add", "-q", "--detach", worktree := site.home / "worktree")
+    git(worktree, "commit", "-q", "--allow-empty", "-m", "Only here")
+    tip = git(worktree, "rev-parse", "HEAD")
+    overwrite(checkout / ".git/worktrees/worktree/HEAD", b"")
+    tools.repair(checkout)
+    assert git(worktree, "rev-parse", "HEAD") == tip
+    (worktree / "new").write_text("staged")
+    git(worktree, "add", "new")
+    loose_file(checkout / ".git", git(worktree, "rev-parse", ":new")).unlink()
+    tools.failed_repair(checkout / ".git")
+    tools.repair(checkout, accept_loss=True)
+    assert git(worktree, "status", "--short") == "?? new"
+
+
+def test_a_reftable_keeps_its_refs_while_their_lender_is_away(site, tools, new_git):
+    lender, fork = site.repo(), site.root / "bob/fork.git"
+    git(site.root, "clone", "-q", "--bare", "--shared", "--ref-format=reftable", lender, fork)
+    add_commit(fork, "own")
+    before = refs_of(fork)
+    look(tools, fork)
+    lender.rename(lender.with_name("renamed.git"))
+    tools.repair(fork)
+    assert refs_of(fork) == before

@@ -120,3 +120,16 @@ def test_a_gc_fails_on_a_reftable_that_git_reads_as_empty(site, new_git, tools):
     repo = site.repo(options=("--bare", "--ref-format=reftable"))
     max(repo.glob("reftable/*.ref")).unlink()
     assert "reftable/" in site.said("gc", "alice/app", status=1, GCLANE_GIT=tools.git)
+
+
+def test_a_config_that_is_cut_is_damage_and_one_that_is_edited_is_not(site, tools):
+    repo = site.repo()
+    start = (repo / "config").read_bytes()
+    git(repo, "config", "gc.pruneExpire", "never")
+    backdate(repo, 1)
+    assert not tools.codes(repo)
+    overwrite(repo / "config", start)
+    assert tools.codes(repo) == ["config"]
+    tools.repair(repo)
+    git(repo, "config", "--remove-section", "gc")
+    assert not tools.codes(repo)

@@ -128,3 +128,25 @@ def test_a_repository_without_its_config_loses_nothing(site):
     repo, tip = site.with_garbage()
     (repo / "config").unlink()  # it may have said preciousObjects
     assert site.failure(repo, full=True).code == "damaged" and is_whole(repo, tip)
+
+
+def test_once_most_of_the_history_is_back_the_rest_gets_a_grace_of_its_own(site):
+    repo = site.repo(commits=4)
+    main, topic = git(repo, "rev-parse", "main"), add_commit(repo, "topic")
+    site.gc(repo)
+    git(repo, "update-ref", "--stdin", stdin=b"delete refs/heads/main\ndelete refs/heads/topic\n")
+    assert survives_two_months(site, repo, topic)
+    git(repo, "branch", "main", main)
+    assert "refs-missing" not in site.notes(repo, full=True) and is_whole(repo, topic)
+    assert not survives_two_months(site, repo, topic)
+
+
+def test_renaming_and_churn_are_no_mass_loss(site, monkeypatch):
+    monkeypatch.setattr("gclane.repo.tracking.EVENT_SECONDS", 3600)
+    add_commit(repo := site.repo(), "topic0")
+    git(repo, "branch", "-m", "main", "main0")
+    for number in range(4):
+        with_repo(site, repo, note_refs)
+        for name in ("main", "topic"):
+            git(repo, "branch", "-m", f"{name}{number}", f"{name}{number + 1}")
+    assert not any(event.is_mass_loss for event in with_repo(site, repo, note_refs).events)

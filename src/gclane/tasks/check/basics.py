@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from gclane.fs import head, listing, status_of
 from gclane.repo.record import Damage
-from gclane.repo.reftables import has_reftable
+from gclane.repo.reftables import REFTABLE_HEAD, has_reftable
 from gclane.repo.survey import FAN_OUTS
 
 CONFIG_REMEDY = "gclane repair puts back the config of the last check, or writes a minimal one."
+DECLARES_REFTABLE = re.compile(rb"(?im)^\s*refstorage\s*=\s*reftable\s*\n")
 DANGLING_ALTERNATES = Damage(
     "alternates",
     "objects/info/alternates",
@@ -20,11 +21,12 @@ DANGLING_ALTERNATES = Damage(
 
 def broken_skeleton(git_dir: str) -> Iterator[Damage]:
     """Quick enough for every repository of a scan."""
-    if not is_valid_head(head(git_dir + "/HEAD", 4096)) and not os.path.islink(git_dir + "/HEAD"):
+    start = head(git_dir + "/HEAD", 4096)
+    if not is_valid_head(start) and not os.path.islink(git_dir + "/HEAD"):
         yield Damage("head", "HEAD", "HEAD is missing or garbled.", "gclane repair writes it again.")
     if not ((status := status_of(git_dir + "/config")) and status.st_size):
         yield Damage("config", "config", "config is missing or empty.", CONFIG_REMEDY)
-    for name in ("objects", "refs"):
+    for name in ("objects", "refs", *(["reftable"] if start == REFTABLE_HEAD else [])):
         if not os.path.isdir(f"{git_dir}/{name}"):
             remedy = (
                 "If it is a link or a mount, bring its target back. Otherwise run gclane repair --from CLONE."

@@ -7,23 +7,29 @@ from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 
 from gclane.errors import ErrorCode, JobFailure
-from gclane.fs import head, listing
+from gclane.fs import head, listing, modified
 from gclane.git.command import failure, may_pass, without_advice
 from gclane.git.owner import LARGEST_FILE
 from gclane.repo import record
 from gclane.repo.checksums import has_crcs, loose_id, unreadable_ids
 from gclane.repo.fsck import Fsck, run_fsck
-from gclane.repo.loans import lenders_of, lost_lenders
+from gclane.repo.loans import aliases, lenders_of, lost_lenders
 from gclane.repo.names import name_of
 from gclane.repo.packindex import tail
-from gclane.repo.record import MOST_LISTED, Damage
+from gclane.repo.record import MOST_LISTED, RECORD, Damage
 from gclane.repo.ref_list import list_refs
 from gclane.repo.refs import head_leads_somewhere
-from gclane.repo.reftables import bad_tables
+from gclane.repo.reftables import bad_tables, has_reftable
 from gclane.repo.repository import Repository
 from gclane.repo.survey import LOOSE_NAME, is_graph_chain_broken
 from gclane.tasks.check import affected
-from gclane.tasks.check.basics import CONFIG_REMEDY, DANGLING_ALTERNATES, broken_skeleton, lost_formats
+from gclane.tasks.check.basics import (
+    CONFIG_REMEDY,
+    DANGLING_ALTERNATES,
+    DECLARES_REFTABLE,
+    broken_skeleton,
+    lost_formats,
+)
 from gclane.units import plural
 
 _NAMING = ("--name-objects", "--connectivity-only")
@@ -45,8 +51,8 @@ def cannot_open(repo: Repository) -> list[Damage]:
     """Damage that keeps Git from reading anything else."""
     if damage := list(broken_skeleton(repo.git_dir)):
         return damage
-    if lost := lost_formats(repo.git_dir, head(repo.git_dir + "/config", LARGEST_FILE)):
-        return [Damage("config", "config", f"config has lost {' and '.join(lost)}.", CONFIG_REMEDY)]
+    if what := _what_config_lost(repo.git_dir):
+        return [Damage("config", "config", f"config {what}.", CONFIG_REMEDY)]
     try:
         _ = repo.config
         if head(repo.git_dir + "/config", LARGEST_FILE) != record.read(repo.git_dir, "config"):
@@ -64,6 +70,24 @@ def cannot_open(repo: Repository) -> list[Damage]:
             raise JobFailure(ErrorCode.CRASHED, said) from None
         return [Damage("config", "config", f"Git cannot read config ({said.rstrip('.')}).", CONFIG_REMEDY)]
     return []
+
+
+def _what_config_lost(git_dir: str) -> str | None:
+    config, saved = head(path := git_dir + "/config", LARGEST_FILE), record.read(git_dir, "config")
+    if lost := lost_formats(git_dir, config):
+        return f"has lost {' and '.join(lost)}"
+    if (
+        DECLARES_REFTABLE.search(config)
+        and not has_reftable(git_dir)
+        and os.path.isdir(git_dir + "/refs/heads")
+    ):
+        return "declares a reftable, and the refs are in files"
+    is_start_of_saved = config != saved and saved.startswith(config)
+    # An edit would have moved its mtime past the check's, and would have left the format's version.
+    is_edited = (
+        modified(path) >= modified(f"{git_dir}/{RECORD}/config") and b"formatversion" in config.lower()
+    )
+    return "is cut short" if is_start_of_saved and not is_edited else None
 
 
 def mismatched_pairs(repo: Repository, files: Sequence[str]) -> Iterator[str]:
@@ -130,9 +154,11 @@ def wrong_head(repo: Repository) -> list[Damage]:
     if head_leads_somewhere(repo):
         return []
     name = repo.git.attempt("symbolic-ref", "-q", "HEAD", idle=False).stdout.read().strip()
-    if name and not name.startswith(b"refs/heads/"):
+    if not name:  # its branch is a loop, or it is detached, which fsck judges
+        return unreadable_refs(repo)
+    if not name.startswith(b"refs/heads/"):
         return [Damage("head", "HEAD", "HEAD names no branch.", "gclane repair writes it again.")]
-    if branches := [ref for ref in list_refs(repo) if ref.startswith("refs/heads/")] if name else []:
+    if branches := [ref for ref in list_refs(repo) if ref.startswith("refs/heads/")]:
         better = next(
             (ref for ref in ("refs/heads/main", "refs/heads/master") if ref in branches), branches[0]
         )
@@ -145,6 +171,18 @@ def wrong_head(repo: Repository) -> list[Damage]:
     return []
 
 
+def staged_and_missing(repo: Repository) -> list[Damage]:
+    """An old Git's fsck passes over the indexes of worktrees."""
+    if not listing(repo.git_dir + "/worktrees"):
+        return []
+    walk = repo.git.attempt("rev-list", "--objects", "--quiet", "--indexed-objects", "--")
+    if may_pass(walk):
+        raise failure("git rev-list", walk)
+    remedy = "git add that file again in its worktree, or run gclane repair with --accept-loss."
+    message = f"A worktree's index cannot be used ({_last(walk.stderr)})."
+    return [Damage("index", "worktrees", message, remedy)] if walk.status else []
+
+
 def damaged_tables(repo: Repository) -> list[Damage]:
     names = [f"reftable/{name_of(table)}" for table in bad_tables(repo.git_dir)]
     return [Damage("refs", name, f"{name} is corrupt or missing.", _REFS) for name in names]
@@ -153,9 +191,14 @@ def damaged_tables(repo: Repository) -> list[Damage]:
 def dangling_alternates(repo: Repository) -> list[Damage]:
     if lost_lenders(repo.objects, repo.policy.root):
         return [DANGLING_ALTERNATES]
-    if not all(map(os.path.isdir, lenders_of(repo.objects))):
-        message = "It cannot be checked from here: its alternates are paths in the host's container."
-        raise JobFailure(ErrorCode.CRASHED, message)
+    for lender in lenders_of(repo.objects):
+        if not os.path.isdir(lender):
+            raise JobFailure(
+                ErrorCode.CRASHED,
+                "It cannot be checked from here: its alternates seem to be paths in the host's container. "
+                "If the host runs in none, correct objects/info/alternates; its lender seems to be "
+                f"'{name_of(next(aliases(lender, repo.policy.root or ''), ''))}'.",
+            )
     return []
 
 

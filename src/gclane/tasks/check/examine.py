@@ -20,6 +20,7 @@ from gclane.repo.checksums import checksummed_files, mismatched
 from gclane.repo.fsck import run_fsck
 from gclane.repo.keeping import is_partial
 from gclane.repo.loans import lenders_of
+from gclane.repo.names import name_of
 from gclane.repo.packindex import tail
 from gclane.repo.record import MOST_LISTED, Damage, Health, read_health, write_health
 from gclane.repo.refs import ROOTS
@@ -43,6 +44,7 @@ class Examination:
     bad_borrowed: list[str] = field(default_factory=list)  # the same of its lenders, by absolute path
     bytes_read: int = 0
     full: bool = False  # whether git fsck ran
+    dangling_symrefs: list[str] = field(default_factory=list)
 
 
 def examine(
@@ -103,6 +105,11 @@ def _examine_contents(
         repo.begin("fsck")
         found.full, result = True, run_fsck(repo)
         found.damage += [] if result.is_clean else diagnosis.reported_by_fsck(repo, result)
+        found.damage += [] if found.damage else diagnosis.staged_and_missing(repo)
+        if names := result.dangling_symrefs:
+            found.dangling_symrefs = names
+            what = f"symbolic refs such as {name_of(names[0])} lead nowhere"
+            repo.note("dangling-symref", f"{what}, which clones accept; gclane repair sets them aside")
         if result.oddities:
             kinds = ", ".join(
                 f"{kind} ({count:,})" for kind, count in result.oddities.most_common(MOST_LISTED)
@@ -154,6 +161,8 @@ def _is_sound_since(
         folders = [repo.objects, *lenders] if suspect else []
         if not all(passes(index, "verify", "--no-progress", f"--object-dir={each}") for each in folders):
             return False
+    if set(repo.git.attempt("for-each-ref", "--format=%(objecttype)", "refs/heads").stdout) - {b"commit\n"}:
+        return False
     checked_refs = repo.git.attempt("refs", "verify")  # from Git 2.47, and a part of fsck since
     if checked_refs.status and "is not a git command" not in checked_refs.stderr:
         return False

@@ -28,7 +28,12 @@ class Leaving(NamedTuple):
 def with_loan(repo: Repository, state: PlanInput) -> PlanInput:
     """Search the root for borrowers, if a report would otherwise promise that objects go."""
     promises = not state.protections and (garbage_date(state) or Step.EXPIRE_CRUFT in plan(state))
-    return replace(state, loan=possible_loan(repo)) if promises else state
+    if not promises:
+        return state
+    # Asking the host is left to an expiry, unless that takes no call.
+    doubt = next((note for note in repo.notes if note.code == "host-unknown"), None)
+    doubt = doubt if repo.policy.gitea_url else repo.why_cited_unknown
+    return replace(state, loan=possible_loan(repo) or doubt)
 
 
 def garbage_date(state: PlanInput) -> Leaving | None:

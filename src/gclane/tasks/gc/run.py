@@ -174,7 +174,7 @@ def _require_whole(repo: Repository, state: PlanInput) -> None:
     """The tips of the refs must be there, and all their history if a pack has gone."""
     if state.survey.borrows and (gone := lost_lenders(repo.objects, repo.policy.root)):
         raise JobFailure(ErrorCode.DAMAGED, f"It borrows from '{name_of(gone[0])}', which is gone.")
-    if state.survey.reftable and bad_tables(repo.git_dir):  # Git would read it as having no refs
+    if bad_tables(repo.git_dir):  # Git would read it as having no refs
         raise JobFailure(ErrorCode.DAMAGED, "A table of its refs is corrupt or missing.")
     refs.check_refs(repo)
     if state.survey.packless:

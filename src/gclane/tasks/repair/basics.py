@@ -6,8 +6,9 @@ import re
 from gclane.fs import head
 from gclane.repo import record
 from gclane.repo.refs import absent
+from gclane.repo.reftables import REFTABLE_HEAD
 from gclane.repo.repository import Repository
-from gclane.tasks.check.basics import broken_skeleton, formats_on_disk, is_valid_head
+from gclane.tasks.check.basics import DECLARES_REFTABLE, broken_skeleton, formats_on_disk, is_valid_head
 from gclane.tasks.check.diagnosis import cannot_open
 
 _MINIMAL_CONFIG = """[core]
@@ -22,18 +23,19 @@ _MINIMAL_CONFIG = """[core]
 def repair_basics(repo: Repository, source_head: bytes) -> None:
     git_dir, formats = repo.git_dir, formats_on_disk(repo.git_dir)
     reftable = "refstorage" in formats
-    for name in ("objects", "objects/pack", "refs"):
+    for name in ("objects", "objects/pack", "refs", *(["reftable"] if reftable else [])):
         if not os.path.lexists(path := f"{git_dir}/{name}"):
             os.mkdir(path)
             os.chmod(path, os.stat(git_dir).st_mode & 0o7777)
     if any(damage.code == "head" for damage in broken_skeleton(git_dir)):
         branches = [name for name in ("main", "master") if _has_branch(git_dir, name)] or ["main"]
         choices = (record.read(git_dir, "HEAD"), source_head, f"ref: refs/heads/{branches[0]}\n".encode())
-        # With a reftable, this file is only a mark, and HEAD itself is in the tables.
-        content = b"ref: refs/heads/.invalid\n" if reftable else next(filter(is_valid_head, choices))
+        content = REFTABLE_HEAD if reftable else next(filter(is_valid_head, choices))
         _rewrite(repo, "HEAD", content)
         repo.note("head", "HEAD was written again" + f", as {os.fsdecode(content).strip()}" * (not reftable))
     saved = record.read(git_dir, "config")
+    if not reftable:  # the refs may have been migrated since
+        saved = DECLARES_REFTABLE.sub(b"", saved)
     minimal = _MINIMAL_CONFIG.format(
         version=int(bool(formats)), bare=str(not git_dir.endswith("/.git")).lower()
     )

@@ -7,12 +7,15 @@ import operator
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
+from gclane.errors import JobFailure
 from gclane.hosts.forge import some_of
 from gclane.repo import record
 from gclane.repo.names import name_of
 from gclane.repo.packindex import tail
-from gclane.repo.refs import absent
+from gclane.repo.ref_list import list_refs
+from gclane.repo.refs import absent, unfit_tips
 from gclane.repo.repository import Repository
 from gclane.repo.seen import read_seen
 from gclane.tasks.check.basics import is_valid_head
@@ -34,6 +37,10 @@ class KnownRefs:
         seen = read_seen(repo.git_dir)
         if seen.refs is not None:  # the last look is never older than the last check
             self._lists[0] = {os.fsencode(name): id.encode() for name, id in seen.refs.items()}
+        self.no_commits = set[bytes]()  # branches that name some other object
+        with suppress(JobFailure):  # the refs cannot be listed yet
+            unfit = unfit_tips(repo.git, {name: id for name, id in list_refs(repo).items() if id})
+            self.no_commits = {os.fsencode(name) for name, kind in unfit.items() if kind != "missing"}
         self.vanished = {os.fsencode(name): os.fsencode(id) for name, id in seen.vanished.items()}
         self._heads = [record.read(repo.git_dir, "HEAD"), source_head]
 

@@ -26,7 +26,7 @@ def repair_ref_files(repo: Repository, known: KnownRefs, dangling: Mapping[bytes
         value = old.strip()
         if value == dangling.get(name):
             new = known.corrected({name: value}).get(name)
-        elif _is_readable(known, value):
+        elif _is_readable(known, name, value) and name not in known.no_commits:
             continue
         else:
             new = (
@@ -44,33 +44,39 @@ def repair_ref_files(repo: Repository, known: KnownRefs, dangling: Mapping[bytes
 
 def garbled_refs(repo: Repository, known: KnownRefs) -> dict[bytes, bytes]:
     """The loose refs that cannot be read, with what their files hold."""
-    return {name: old for name, old in _loose_refs(repo) if not _is_readable(known, old.strip())}
+    return {name: old for name, old in _loose_refs(repo) if not _is_readable(known, name, old.strip())}
 
 
-def set_strays_aside(repo: Repository, known: KnownRefs, dangling: Mapping[bytes, bytes]) -> None:
-    """Clear the files under refs that are in Git's way, and that hold nobody's work.
+def set_strays_aside(repo: Repository, known: KnownRefs) -> bool:
+    """Clear the files under refs that are in Git's way, and that hold nobody's work. False if there is none.
 
     A branch or a tag that is garbled stays, since its commits may yet be found.
     """
     garbled, strays = garbled_refs(repo, known), []
     for name, old in _files_under_refs(repo):
         if name in garbled:
-            was_a_ref = name in known.names or _REMAINS_OF_A_REF.fullmatch(old)
+            was_a_folder = name.count(b"/") == 1 and name != b"refs/stash"
+            was_a_ref = name in known.names or (_REMAINS_OF_A_REF.fullmatch(old) and not was_a_folder)
             is_stray = name.startswith(_COPIES) or not was_a_ref
         else:
-            is_stray = not re.fullmatch(REF_NAME, name) or (name in dangling and old.startswith(b"ref:"))
+            is_stray = not re.fullmatch(REF_NAME, name)
         if is_stray:
             strays.append(os.fsdecode(name))
-    if strays:
-        set_aside(repo.git_dir, strays)
-        names = some_of(sorted(map(name_of, strays)))
-        repo.note("set-aside", f"files that are no usable refs went to {RECORD}/damaged: {names}")
+    set_refs_aside(repo, strays)
+    return bool(strays)
 
 
-def _is_readable(known: KnownRefs, value: bytes) -> bool:
-    return bool(
-        (known.id.fullmatch(value) and value.strip(b"0")) or re.fullmatch(rb"ref: *" + REF_NAME, value)
-    )
+def set_refs_aside(repo: Repository, names: list[str]) -> None:
+    if names:
+        set_aside(repo.git_dir, names)
+        shown = some_of(sorted(map(name_of, names)))
+        repo.note("set-aside", f"files that are no usable refs went to {RECORD}/damaged: {shown}")
+
+
+def _is_readable(known: KnownRefs, name: bytes, value: bytes) -> bool:
+    if target := re.fullmatch(rb"ref: *(%b)" % REF_NAME, value):
+        return target[1] != name
+    return bool(known.id.fullmatch(value) and value.strip(b"0"))
 
 
 def _repair_packed(repo: Repository, known: KnownRefs, dangling: Mapping[bytes, bytes]) -> None:
@@ -90,6 +96,9 @@ def _repair_packed(repo: Repository, known: KnownRefs, dangling: Mapping[bytes, 
     lost = known.names.difference(refs, loose) if garbled else set()
     changes |= known.newest(_without_clashes(vanished | lost, {*refs, *loose}))
     kept = {name: id for name, id in refs.items() if name not in vanished or name in known.recorded}
+    if garbled and not known.names:
+        where = "gclane lost lists commits that have no name"
+        repo.note("refs", f"nothing knew the refs that packed-refs has lost, so some may be missing; {where}")
     if garbled or text != old or kept | changes != refs:
         lines = (id + b" " + name + b"\n" for name, id in sorted((kept | changes).items()))
         replace_file(repo.git_dir, "packed-refs", b"# pack-refs with: sorted \n" + b"".join(lines), old)

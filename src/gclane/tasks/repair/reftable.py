@@ -7,6 +7,8 @@ from pathlib import Path
 
 from gclane.fs import head, listing
 from gclane.git.process import Finished
+from gclane.hosts.forge import some_of
+from gclane.repo.names import name_of
 from gclane.repo.packindex import HASHES
 from gclane.repo.record import replace_file, set_aside
 from gclane.repo.refs import absent
@@ -18,31 +20,42 @@ from gclane.tasks.repair.known_refs import KnownRefs, Refs
 _LIST_REFS = ("for-each-ref", "--format=%(objectname) %(refname) %(symref)")
 
 
-def repair_reftable(repo: Repository, known: KnownRefs, dangling: Mapping[bytes, bytes]) -> None:
-    """`dangling` refs hold the id of an object that is nowhere, which may be a garbled id."""
+def repair_reftable(
+    repo: Repository, known: KnownRefs, dangling: Mapping[bytes, bytes], *, give_up: bool = False
+) -> None:
+    """`dangling` refs hold the id of an object that is nowhere, which may be a garbled id.
+
+    Unless it may `give_up`, it writes no stack that would lack a ref.
+    """
     folder, bad = repo.git_dir + "/reftable", bad_tables(repo.git_dir)
     old = head(folder + "/tables.list", -1)
     probes = (repo.git.attempt(*command) for command in (_LIST_REFS, ("refs", "verify"), ("reflog", "list")))
     head_is_lost = all(
         repo.git.attempt(*how, "-q", "HEAD").status for how in (["symbolic-ref"], ["rev-parse", "--verify"])
     )
-    if not (bad or head_is_lost or any(probe.status or probe.stderr for probe in probes)):
+    if not (bad or head_is_lost or any(map(_complains, probes))):
         for name, id in known.newest(known.vanished).items():
             wrong = os.fsdecode(known.vanished[name])  # Git refuses if the ref has moved since
             repo.git.attempt("update-ref", "--no-deref", os.fsdecode(name), id.decode(), wrong)
         for name, id in known.corrected(dangling).items():
             repo.git("update-ref", "--no-deref", os.fsdecode(name), id.decode(), dangling[name].decode())
         return
+    if not (known.names or give_up):  # a new stack would end the search for what the damaged one held
+        return
     tables = sorted(name for name in listing(folder) if name.endswith(".ref"))
     with scratch_objects(repo) as scratch:
         stack = _Stack(repo, scratch)
-        refs, symbolic = stack.read(folder, [table for table in tables if table not in bad])
+        readable, symbolic = stack.read(folder, [table for table in tables if table not in bad])
         # A newer value of any ref may have been in what is lost.
-        gone = absent(repo.git, (id + b"\n" for id in refs.values()))
-        restored = known.newest(known.names.union(refs).difference(symbolic), refs)
-        if any(name not in restored and id + b"\n" in gone for name, id in refs.items()):
-            return  # Git writes no ref to a missing object, and the ref must not be dropped
-        refs |= restored
+        gone = absent(repo.git, (id + b"\n" for id in readable.values()))
+        restored = known.newest(known.names.union(readable).difference(symbolic), readable)
+        refs = {name: id for name, id in readable.items() if id + b"\n" not in gone} | restored
+        # Git writes no ref to a missing object.
+        if dropped := sorted({*readable, *known.recorded}.difference(refs, symbolic)):
+            if not give_up:
+                return
+            names = some_of([name_of(os.fsdecode(name)) for name in dropped])
+            repo.note("given-up", f"WORK MAY BE LOST, since these refs were dropped: {names}")
         default = b"refs/heads/master" if b"refs/heads/main" not in refs else b"refs/heads/main"
         stack.write(
             refs, {b"HEAD": known.head(default).removeprefix(b"ref:").strip()} | known.symbolic | symbolic
@@ -50,6 +63,11 @@ def repair_reftable(repo: Repository, known: KnownRefs, dangling: Mapping[bytes,
         replace_file(repo.git_dir, "reftable/tables.list", stack.move_to(folder), old)
     set_aside(repo.git_dir, (f"reftable/{table}" for table in tables))
     repo.note("reftable", "the reftable was written again, without its reflogs")
+
+
+def _complains(finished: Finished) -> bool:
+    """Of the refs. What Git says of a lender that is gone is no fault of theirs."""
+    return bool(finished.status) or any("alternate" not in line for line in finished.stderr.splitlines())
 
 
 class _Stack:
@@ -67,7 +85,7 @@ class _Stack:
         """The refs and the symbolic refs of those tables that Git can read."""
         for table in tables:
             shutil.copyfile(f"{folder}/{table}", self._folder / table)
-        readable = [table for table in tables if not ((one := self._refs_of([table])).status or one.stderr)]
+        readable = [table for table in tables if not _complains(self._refs_of([table]))]
         rows = [line.split() for line in self._refs_of(readable).stdout]
         symbolic = {row[1]: row[2] for row in rows if len(row) == 3}
         if (

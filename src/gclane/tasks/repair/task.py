@@ -17,13 +17,13 @@ from gclane.queue.kind import Context
 from gclane.repo import record
 from gclane.repo.debris import SIDECARS
 from gclane.repo.fsck import Fsck, run_fsck
-from gclane.repo.locks import WRITE_REFS
+from gclane.repo.locks import WRITE_REFS, Locks
 from gclane.repo.names import discover, path_of
 from gclane.repo.packs import remove_staged
 from gclane.repo.policy import GcPolicy
 from gclane.repo.record import Damage, set_aside
 from gclane.repo.refs import absent
-from gclane.repo.reftables import has_reftable
+from gclane.repo.reftables import bad_tables, has_reftable
 from gclane.repo.repository import Repository, as_failure
 from gclane.repo.sources import Bundle, Clone, Limbo, Preserved, Source, open_source, take
 from gclane.tasks.check.diagnosis import cannot_open
@@ -34,9 +34,10 @@ from gclane.tasks.gc import compact, indexes
 from gclane.tasks.gc.order import GcOrder
 from gclane.tasks.gc.plan import PlanInput, Step, plan
 from gclane.tasks.repair.basics import drop_dangling_alternates, repair_basics, repair_shallow
+from gclane.tasks.repair.checkouts import repair_heads
 from gclane.tasks.repair.give_up import give_up
 from gclane.tasks.repair.known_refs import KnownRefs
-from gclane.tasks.repair.ref_files import garbled_refs, repair_ref_files, set_strays_aside
+from gclane.tasks.repair.ref_files import garbled_refs, repair_ref_files, set_refs_aside, set_strays_aside
 from gclane.tasks.repair.reftable import repair_reftable
 from gclane.tasks.repair.salvage import salvage_files
 from gclane.tasks.task import Name, RepoRequest, Task
@@ -125,7 +126,7 @@ class FamilyRepair:
         left = [fork for fork in self.forks if not self._completes(fork)]
         healed, notes = (
             len(self.forks) - len(left),
-            [note for note in self._notes[name] if note.code != "oddities"],
+            [note for note in self._notes[name] if note.code not in ("oddities", "dangling-symref")],
         )
         if damage:
             done = f" So far, {'; '.join(note.message for note in notes)}." * bool(notes)
@@ -174,7 +175,7 @@ class FamilyRepair:
                     remove_staged(repo)
                     repair_shallow(repo)
                     salvage_files(repo, contents.bad_files, self._salvaged)
-        return bool(found.damage)
+        return bool(found.damage or found.dangling_symrefs)
 
     def _completes(self, fork: str) -> bool:
         try:
@@ -190,30 +191,36 @@ class FamilyRepair:
                 with repo.locked() as held:
                     source_refs = self._source.refs(repo) if self._source else {}
                     known = KnownRefs(repo, source_refs, self._from_source("HEAD"))
-                    repair_refs = repair_reftable if has_reftable(repo.git_dir) else repair_ref_files
-                    repo.begin("restore-refs")
-                    self._find_tips(repo, known.missing_tips([*garbled_refs(repo, known), *known.vanished]))
+                    lacking = self._restore_refs(repo, held, known)
                     held.begin(WRITE_REFS)
-                    repair_refs(repo, known, {})
-                    set_strays_aside(repo, known, {})
-                    if (lacking := self._find_missing(repo)).wanted or lacking.bad_refs:
-                        held.begin(WRITE_REFS)
-                        set_strays_aside(repo, known, lacking.bad_refs)
-                        repair_refs(repo, known, lacking.bad_refs)
-                        repair_shallow(
-                            repo, record.read(repo.git_dir, "shallow") + self._from_source("shallow")
-                        )
-                        lacking = self._find_missing(repo)
                     if accept_loss:
-                        held.begin(WRITE_REFS)
+                        if has_reftable(repo.git_dir):
+                            repair_reftable(repo, known, {}, give_up=True)
                         give_up(repo, known)
-                        set_strays_aside(repo, known, run_fsck(repo, "--connectivity-only").bad_refs)
-                        _drop_broken_reflog_entries(repo)
-                        lacking = run_fsck(repo, "--connectivity-only")
+                        if (lacking := run_fsck(repo, "--connectivity-only")).wanted:
+                            _drop_broken_reflog_entries(repo)
+                            lacking = run_fsck(repo, "--connectivity-only")
                     if not (lacking.missing or lacking.bad_refs):
-                        held.begin(WRITE_REFS)
-                        _finish(repo, lacking)
+                        _finish(repo, held, lacking)
             return examine(repo, full=True).damage
+
+    def _restore_refs(self, repo: Repository, held: Locks, known: KnownRefs) -> Fsck:
+        """Restore refs, and find their objects. Returns what is still lacking."""
+        repair_refs = repair_reftable if has_reftable(repo.git_dir) else repair_ref_files
+        repo.begin("restore-refs")
+        broken = known.recorded if bad_tables(repo.git_dir) else [*garbled_refs(repo, known), *known.vanished]
+        self._find_tips(repo, known.missing_tips(broken))
+        held.begin(WRITE_REFS)
+        repair_refs(repo, known, {})
+        if set_strays_aside(repo, known):  # one may have been in a ref's way
+            repair_refs(repo, known, {})
+        repair_heads(repo)
+        if (lacking := self._find_missing(repo)).wanted:
+            held.begin(WRITE_REFS)
+            repair_refs(repo, known, lacking.bad_refs)
+            repair_shallow(repo, record.read(repo.git_dir, "shallow") + self._from_source("shallow"))
+            lacking = self._find_missing(repo)
+        return lacking
 
     def _find_tips(self, repo: Repository, wanted: set[bytes]) -> None:
         """Fetch the objects of refs that are to be restored."""
@@ -266,10 +273,11 @@ class FamilyRepair:
         return self._source.file(file) if self._source else b""
 
 
-def _finish(repo: Repository, lacking: Fsck) -> None:
+def _finish(repo: Repository, held: Locks, lacking: Fsck) -> None:
     """Once the refs have all their objects: drop what leads nowhere, and write the derived files."""
     repo.begin("rebuild")
     drop_dangling_alternates(repo)
+    set_refs_aside(repo, lacking.dangling_symrefs)
     if lacking.bad_reflogs:
         _drop_broken_reflog_entries(repo)
     for index in repo.survey().packless:  # nothing needs what its pack held
@@ -281,8 +289,11 @@ def _finish(repo: Repository, lacking: Fsck) -> None:
     if Step.WRITE_BITMAP not in steps:  # only a bitmap needs every reachable object in a pack
         steps.pop(Step.PACK_LOOSE, None)
     for step in filter(_DERIVED.__contains__, steps):
-        with suppress(JobFailure):  # Git works without them, and the next gc tries again
+        held.begin(step)
+        try:
             _DERIVED[step](repo, state.refreshed(repo))
+        except JobFailure:  # Git works without them, and the next gc tries again
+            held.clean_up(step)
 
 
 def _drop_broken_reflog_entries(repo: Repository) -> None:
