@@ -28,9 +28,11 @@ class Admin:
 
     def ask(self, kind, *, may_go_wrong=True, **fields):
         """The ended job. Often it first meets a kill or a full disk, and must then work when asked again."""
-        box, accidents = self.box, (self._gclane_dies, self._git_dies, self._disk_is_full)
+        box, accidents = self.box, [self._gclane_dies, self._disk_is_full]
+        if kind not in ("check", "inspect"):  # their Git writes nothing
+            accidents += self._git_dies, self._git_dies
         box.tell(kind, fields)
-        if may_go_wrong and self.chance.random() < 0.45:
+        if may_go_wrong and self.chance.random() < 0.5:
             self.chance.choice(accidents)(kind, fields)
         self.used_before = du(box.root)
         job = driver.run_job(self.settings, kind, **fields)
@@ -43,7 +45,7 @@ class Admin:
             self.box.tell("gclane killed", "at", nth)
 
     def _git_dies(self, kind, fields):
-        at = self.chance.randint(1, 4), self.chance.randint(1, 2)
+        at = self.chance.choice((1, 1, 1, 2, 2, 3, 4)), self.chance.choice((1, 1, 2))
         settings, fired = driver.with_dying_git(
             self.settings, self.box.home / f"git{len(self.box.story)}", *at
         )
@@ -82,7 +84,8 @@ class Admin:
         with driver.command(self.settings) as service:
             names = service.scan(recover=True)
         for name in names:
-            self.done(self.ask("gc", repo=name, may_go_wrong=False))
+            if self.done(job := self.ask("gc", repo=name, may_go_wrong=self.chance.random() < 0.5)):
+                self.box.tally.update(job.report.steps)
 
     def check(self, repo=None):
         """Whether it is called sound."""
@@ -139,8 +142,26 @@ class Admin:
                 repo.promises[row.commit] = max(until, repo.promises.get(row.commit, 0))
         return rows
 
-    def restore(self):
-        repo = self.box.any_repo()
+    def mourn(self):
+        """A branch is lost, and weeks go by, with sweeps, until it is restored or its date has passed."""
+        box, repo = self.box, self.box.any_repo()
+        box.send(repo, "refs/heads/doomed", box.commit(repo.refs.get("refs/heads/main"), size=150_000))
+        self.chance.choice((self.sweep, self.sweep, self.gc, box.gits_own_gc))()
+        if self.chance.random() < 0.5:
+            box.wait()
+        box.tell("deletion", repo.name, "refs/heads/doomed")
+        box.send(repo, "refs/heads/doomed", "")
+        for _ in range(3):
+            self.lost(repo)
+            for deed in (box.wait, self.chance.choice((box.push, box.gits_own_gc)), self.sweep):
+                deed()
+                oracles.assert_nothing_lost(box)
+            if self.chance.random() < 0.3:
+                return self.restore(repo)
+        return None
+
+    def restore(self, repo=None):
+        repo = repo or self.box.any_repo()
         if not (rows := [row for row in self.lost(repo) if row.restorable_until or not row.why_no_date]):
             return
         row, name = self.chance.choice(rows), f"back{len(self.box.story)}"

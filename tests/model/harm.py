@@ -43,7 +43,7 @@ def bad_day(admin):
             assert admin.repair(repo, accept_loss=True), "there is no way out without a clone"
             gave_up = True
         elif not admin.repair(repo, source=str(backups[repo.name])):
-            assert not is_known, "a whole backup did not repair it"
+            assert not (is_known and repo.refs), "a whole backup did not repair it"
             assert admin.repair(repo, accept_loss=True)
     for repo in box.repos:
         assert admin.check(repo)

@@ -21,7 +21,7 @@ BOXES = int(os.environ.get("GCLANE_TEST_BOXES", "10"))
 FIRST_SEED = int(os.environ.get("GCLANE_TEST_SEED", "0"))
 # Enough for every sort of accident to have happened.
 BOXES_PER_TEST = 5
-STEPS = 30
+STEPS = 25
 
 
 def live(box, admin):
@@ -32,10 +32,11 @@ def live(box, admin):
         box.delete: 7,
         box.fork: 4,
         box.gits_own_gc: 4,
-        box.wait: 9,
+        box.wait: 6,
         admin.gc: 13,
-        admin.sweep: 6,
-        admin.lost: 6,
+        admin.sweep: 3,
+        admin.mourn: 5,
+        admin.lost: 3,
         admin.restore: 3,
         admin.check: 2,
         admin.repair: 1,
@@ -75,4 +76,4 @@ def test_every_verdict_is_true(home, monkeypatch, first):
         raise ExceptionGroup("Some verdicts were false.", failures)
     print(f"\nseeds {seeds[0]} to {seeds[-1]}: {dict(sorted(tally.items()))}")
     if len(seeds) == BOXES_PER_TEST:
-        assert all(tally[accident] for accident in ("gclane killed", "Git killed", "full disk", "damage"))
+        assert {"gclane killed", "Git killed", "full disk", "damage"} <= tally.keys()

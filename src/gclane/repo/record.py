@@ -4,7 +4,8 @@
     covered.json  the object files, reftables and ref tips that the last sound check covered
     refs          the refs at that check, as `git for-each-ref` lists them
     HEAD, config, shallow    copies from that check
-    seen.json, seen-refs     the refs at the last look: what differs from a list, and that list
+    seen.json, seen-refs     the refs at the last look: what differs from a list, and that list; also those
+                             that vanished, the state of their files, and some earlier values
     seen-packed-refs         a hard link to the packed-refs of that look
     guard.json    whether missing refs keep all objects, and when an admin accepted that
     first-locked, last-locked    dated when gclane first and last held the gc locks

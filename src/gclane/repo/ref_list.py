@@ -28,7 +28,7 @@ def list_refs(repo: Repository) -> Refs:
                 is_loop = text.split() == ["ref:", f"{folder}/{name}"]
                 if (text.startswith("ref:") and not is_loop) or entry.is_symlink():
                     symbolic.append(f"{folder}/{name}")
-                elif text or os.path.lexists(entry.path):
+                elif text or os.path.isfile(entry.path):
                     loose[f"{folder}/{name}"] = "".join(re.findall(r"^[0-9a-f]{40,64}", text))
     refs = parse_refs(head(repo.git_dir + "/packed-refs", -1)) | loose
     for name in symbolic:

@@ -19,6 +19,8 @@ from gclane.repo.reftables import bad_tables, has_reftable, last_update, table_d
 _BASE = "seen-refs"
 # Up to this many changes are kept beside the list, so that a push does not rewrite a list of 100,000 refs.
 MOST_CHANGES = 1000
+# A power cut takes the last half minute's pushes. A repair then needs the values from before those.
+MOST_EARLIER = 100
 
 _ODD_LINE = re.compile(rb"(?m)^(?![0-9a-f]{40,64} refs/[^\0- ]+\n|\^[0-9a-f]{40,64}\n|\A# pack-refs.*\n|\Z)")
 
@@ -49,6 +51,7 @@ class Seen(NamedTuple):
     storage: Storage
     base: Refs  # the list, from which `refs` is stored as a difference
     at: float = 0
+    earlier: tuple[tuple[str, str], ...] = ()  # names with the values that they moved on from, oldest first
 
 
 def read_seen(git_dir: str) -> Seen:
@@ -63,7 +66,8 @@ def read_seen(git_dir: str) -> Seen:
             storage = Storage(
                 stored.get("packed"), int(stored.get("update", 0)), dict(stored.get("tables", {}))
             )
-            return Seen(refs, vanished, storage, base, at if at <= time.time() else 0)
+            earlier = tuple((str(name), str(id)) for name, id in stored.get("earlier", ()))
+            return Seen(refs, vanished, storage, base, at if at <= time.time() else 0, earlier)
     return Seen(None, {}, Storage(), base)
 
 
@@ -79,6 +83,7 @@ def write_seen(git_dir: str, seen: Seen, *, sync: bool) -> None:
         "set": os.fsdecode(format_refs(changed)),
         "unset": unset,
         "vanished": seen.vanished,
+        "earlier": seen.earlier[-MOST_EARLIER:],
         **seen.storage._asdict(),
     }
     record.update(git_dir, SEEN, json.dumps(stored).encode(), sync=sync)
@@ -124,6 +129,7 @@ def find_vanished(git_dir: str, seen: Seen, now: Refs, storage: Storage) -> Refs
         if ids and _is_same_packed_refs(git_dir):
             strangers = (name for name in now.keys() - known.keys() if now[name] in ids)
             vanished += (name for name in strangers if not os.path.lexists(f"{git_dir}/{name}"))
+    vanished += (name for name in changed if now.get(name) == "")  # its file is empty or garbled
     # What showed these may be gone by now, as when Git has written a new packed-refs.
     vanished += (name for name, id in seen.vanished.items() if id == now.get(name, "") != known.get(name, ""))
     return {name: now.get(name, "") for name in vanished}

@@ -70,7 +70,8 @@ class Look:
     def damage(self) -> list[Damage]:
         if not (names := sorted(map(name_of, self.vanished or self.seen.vanished))):
             return []
-        message = f"{plural(len(names), 'ref')} vanished or went back, and not by Git's doing."
+        what = "vanished, went back or became unreadable"
+        message = f"{plural(len(names), 'ref')} {what}, and not by Git's doing."
         return [Damage.of_refs("refs", "", message, _VANISHED_REMEDY, names)]
 
 
@@ -123,6 +124,13 @@ def accept_loss(repo: Repository) -> bool:
         alerted = any(event.is_mass_loss and event.noted > look.guard.accepted_at for event in look.events)
         _record(repo, before, replace(look, guard=Guard(accepted_at=time.time(), excuses_head=True)))
     return bool(look.guard.since or alerted or before.seen.vanished)
+
+
+def give_up_vanished(repo: Repository) -> None:
+    """Take the refs that vanished for deleted. Unlike after `accept_loss`, they may keep all objects."""
+    with _turn(repo):
+        before = _recorded(repo)
+        _record(repo, before, _compare(repo, before, thorough=False, allow_vanished=False))
 
 
 def lift_guard(repo: Repository) -> None:
@@ -218,7 +226,9 @@ def _compare(repo: Repository, before: Look, *, thorough: bool, allow_vanished: 
         moment = time.time()
         events = tuple(each._replace(at=moment) if each.number in released else each for each in events)
         losses = [loss._replace(at=moment) if loss.event in released else loss for loss in losses]
-    return Look(events, losses, guard, seen._replace(refs=now, vanished=vanished, storage=storage))
+    moved_on = ((name, id) for name, id in known.items() if now.get(name, id) != id)
+    seen = seen._replace(refs=now, vanished=vanished, storage=storage, earlier=(*seen.earlier, *moved_on))
+    return Look(events, losses, guard, seen)
 
 
 def _broken(repo: Repository, known: Refs, now: Refs) -> list[str]:
@@ -230,10 +240,10 @@ def _broken(repo: Repository, known: Refs, now: Refs) -> list[str]:
 def _record(repo: Repository, before: Look, look: Look) -> None:
     """The refs go last, so that a look which is cut short is made again."""
     git_dir = repo.git_dir
-    if look.guard != before.guard:
-        record.write_json(git_dir, GUARD, look.guard._asdict())
     if (look.events, look.losses) != (before.events, before.losses):
         write_losses(git_dir, look.events, look.losses)
+    if look.guard != before.guard:
+        record.write_json(git_dir, GUARD, look.guard._asdict())
     if look.seen.vanished != before.seen.vanished:
         health = read_health(git_dir)
         others = (each for each in health.damage if each.remedy != _VANISHED_REMEDY)

@@ -269,3 +269,56 @@ def test_a_reftable_keeps_its_refs_while_their_lender_is_away(site, tools, new_g
     lender.rename(lender.with_name("renamed.git"))
     tools.repair(fork)
     assert refs_of(fork) == before
+
+
+@pytest.mark.parametrize("sort", ["reflog", "no reflog", "reftable"])
+@pytest.mark.parametrize("spares_the_ref", [False, True])
+def test_after_a_power_cut_a_branch_goes_back_by_one_push_and_only_when_asked(
+    site, tools, request, sort, spares_the_ref
+):
+    if sort == "reftable":
+        request.getfixturevalue("new_git")
+    repo = site.repo(
+        commits=3, options=("--bare", *(["--ref-format=reftable"] if sort == "reftable" else []))
+    )
+    git(repo, "config", "core.logAllRefUpdates", str(sort == "reflog"))
+    whole = git(repo, "rev-parse", "main")
+    look(tools, repo)
+    before = set(repo.rglob("*"))
+    add_commit(repo)
+    look(tools, repo)
+    written = {path for path in set(repo.rglob("*")) - before if path.is_file() and "objects" in path.parts}
+    if not spares_the_ref:
+        written.add(max(repo.glob("reftable/*.ref"), default=repo / "refs/heads/main"))
+    for path in written:
+        overwrite(path, b"")
+    tools.failed_repair(repo)
+    tools.repair(repo, accept_loss=True)
+    assert git(repo, "rev-parse", "HEAD") == whole and not complaint(repo)
+
+
+def test_a_push_that_only_the_reflog_knows_is_not_dropped_unasked(site, tools, repo):
+    git(repo, "config", "core.logAllRefUpdates", "true")
+    look(tools, repo)
+    tip, source = add_commit(repo), clone_of(repo, site.home / "source.git")
+    for path in (loose_file(repo, tip), repo / "refs/heads/main"):
+        overwrite(path, b"")
+    assert look(tools, repo).damage  # so a server raises an alert
+    tools.failed_repair(repo)
+    tools.repair(repo, source)
+    assert git(repo, "rev-parse", "main") == tip
+
+
+def test_giving_up_the_main_branch_lets_nothing_expire(site, tools):
+    repo = site.repo(commits=0)
+    git(repo, "config", "core.logAllRefUpdates", "true")
+    _, second, _ = add_commit(repo), add_commit(repo), add_commit(repo)
+    look(tools, repo)
+    overwrite(loose_file(repo, "main~2:data"), b"")  # no commit is whole any more
+    overwrite(repo / "refs/heads/main", b"")
+    tools.repair(repo, accept_loss=True)
+    assert not git(repo, "for-each-ref") and "--accept" in site.said("status")
+    for _ in range(2):
+        backdate(repo, 100)
+        site.said("gc", "alice/app", "--full")
+    git(repo, "cat-file", "-e", second)

@@ -133,3 +133,17 @@ def test_a_config_that_is_cut_is_damage_and_one_that_is_edited_is_not(site, tool
     tools.repair(repo)
     git(repo, "config", "--remove-section", "gc")
     assert not tools.codes(repo)
+
+
+@pytest.mark.parametrize("suffix", [".idx", ".pack"])
+def test_rot_in_limbo_is_found_and_repaired(site, tools, suffix):
+    tip = add_commit(repo := site.repo(), "doomed", 200_000)
+    git(repo, "branch", "-D", "doomed")
+    backdate(repo, 30)
+    site.said("gc", "alice/app", "--full")
+    (file,) = repo.glob(f"gclane-limbo/*{suffix}")
+    overwrite(file, bytes(9), at=file.stat().st_size - 9)
+    assert tools.codes(repo)
+    tools.repair(repo)
+    site.said("restore", "alice/app")
+    assert is_whole(repo, tip)

@@ -24,8 +24,9 @@ from gclane.repo.names import name_of
 from gclane.repo.packindex import tail
 from gclane.repo.record import MOST_LISTED, Damage, Health, read_health, write_health
 from gclane.repo.refs import ROOTS
-from gclane.repo.reftables import bad_tables, table_digests
+from gclane.repo.reftables import REFTABLE_HEAD, bad_tables, table_digests
 from gclane.repo.repository import Repository, as_failure
+from gclane.repo.survey import LIMBO
 from gclane.repo.tracking import note_refs
 from gclane.tasks.check import diagnosis
 
@@ -75,7 +76,8 @@ def _examine_contents(
     refs, files = listed.stdout.read(), checksummed_files(repo)
     lenders = lenders_of(repo.objects)
     borrowed = [file for lender in lenders for file in checksummed_files(repo, lender)]
-    reading = to_read(files + borrowed)
+    in_limbo = [f"{LIMBO}/{name}" for name in listing(repo.limbo) if name.startswith("pack-")]
+    reading = to_read(files + borrowed + in_limbo)
     found.bytes_read = sum(
         status.st_size for file in reading if (status := status_of(os.path.join(repo.git_dir, file)))
     )
@@ -84,7 +86,9 @@ def _examine_contents(
     found.damage += diagnosis.damaged_files(repo, found.bad_files) + diagnosis.dangling_alternates(repo)
     found.damage += diagnosis.damaged_tables(repo) + [diagnosis.DAMAGED_LENDER] * bool(found.bad_borrowed)
     if listed.status or listed.stderr:
-        found.damage += diagnosis.unreadable_refs(repo) if not bad_tables(repo.git_dir) else []
+        named = {ref for damage in found.damage if damage.code == "refs" for ref in damage.refs}
+        unreadable = [] if bad_tables(repo.git_dir) else diagnosis.unreadable_refs(repo)
+        found.damage += (each for each in unreadable if not (each.refs and named.issuperset(each.refs)))
     if found.damage:
         if {"lender", "alternates"}.isdisjoint(damage.code for damage in found.damage):
             found.damage += diagnosis.missing_besides(repo, found.bad_files)
@@ -125,7 +129,10 @@ def _examine_contents(
             )
             record.write(repo.git_dir, "refs", refs)
             for name in COPIED:
-                record.write(repo.git_dir, name, head(f"{repo.git_dir}/{name}", LARGEST_FILE))
+                content = head(f"{repo.git_dir}/{name}", LARGEST_FILE)
+                if content == REFTABLE_HEAD:
+                    content = b"ref: " + repo.git.attempt("symbolic-ref", "HEAD", idle=False).stdout.read()
+                record.write(repo.git_dir, name, content)
 
 
 def _bad_files(repo: Repository, files: Sequence[str], reading: Sequence[str]) -> list[str]:

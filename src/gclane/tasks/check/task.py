@@ -101,7 +101,10 @@ class Check(Task[CheckOrder, CheckReport]):
             self.env.refresh(fork)
         if found.damage:
             self._read_at.clear()
-            raise damage_failure(found.damage, len(forks))
+            failure = damage_failure(found.damage, len(forks))
+            if read_health(repo.git_dir).damage:
+                raise failure
+            raise JobFailure(failure.code, f"{failure} It could not be marked, so status will not show this.")
         if len(self._read_at) > MOST_REMEMBERED:
             self._read_at.clear()
         self._read_at |= dict.fromkeys(shared, started)

@@ -35,6 +35,9 @@ class KnownRefs:
         self.symbolic = {row[1]: row[2] for row in recorded if len(row) == 3}
         self._lists = [{row[1]: row[0] for row in recorded if len(row) == 2}, from_source]
         seen = read_seen(repo.git_dir)
+        # Newest first.
+        self._earlier = [(os.fsencode(name), os.fsencode(id)) for name, id in reversed(seen.earlier)]
+        self._earlier += self._lists[0].items()
         if seen.refs is not None:  # the last look is never older than the last check
             self._lists[0] = {os.fsencode(name): id.encode() for name, id in seen.refs.items()}
         self.no_commits = set[bytes]()  # branches that name some other object
@@ -62,11 +65,16 @@ class KnownRefs:
         return next(usable, b"ref: " + default)
 
     def newest(self, names: Iterable[bytes], readable: Mapping[bytes, bytes] = {}) -> Refs:
-        """For each name, the first known value, unless a later one descends from it."""
+        """For each name, the first known value, unless a later one descends from it.
+
+        A name whose last value is missing gets none: an older one would hide that work is lost.
+        """
         values = {name: self._values(name, readable) for name in names if re.fullmatch(REF_NAME, name)}
         gone = absent(self._repo.git, {id + b"\n" for ids in values.values() for id in ids})
         newest: Refs = {}
         for name, ids in values.items():
+            if self._last_value(name) + b"\n" in gone:
+                continue
             for id in (id for id in ids if id + b"\n" not in gone):
                 if name not in newest or self._descends(id, newest[name]):
                     newest[name] = id
@@ -83,10 +91,19 @@ class KnownRefs:
             }
         )
 
-    def _values(self, name: bytes, readable: Mapping[bytes, bytes] = {}) -> list[bytes]:
+    def every_value(self, name: bytes) -> list[str]:
+        """All that it is known to have held."""
+        earlier = (id for each, id in self._earlier if each == name and self.id.fullmatch(id))
+        return [id.decode() for id in (*self._values(name), *earlier)]
+
+    def _last_value(self, name: bytes) -> bytes:
+        """What its reflog or else the record says. Empty if neither knows it."""
         log = f"{self._repo.git_dir}/logs/{os.fsdecode(name)}"
         last_entry = b"".join(tail(log, 4096).splitlines()[-1:]) if os.path.isfile(log) else b""
-        values = (*self.id.findall(last_entry)[1:2], *(each.get(name) for each in (readable, *self._lists)))
+        return b"".join(self.id.findall(last_entry)[1:2]) or self.recorded.get(name, b"")
+
+    def _values(self, name: bytes, readable: Mapping[bytes, bytes] = {}) -> list[bytes]:
+        values = (self._last_value(name), *(each.get(name) for each in (readable, *self._lists)))
         return [id for id in dict.fromkeys(values) if id and self.id.fullmatch(id)]
 
     def _descends(self, id: bytes, ancestor: bytes) -> bool:

@@ -50,13 +50,16 @@ def repair_reftable(
         gone = absent(repo.git, (id + b"\n" for id in readable.values()))
         restored = known.newest(known.names.union(readable).difference(symbolic), readable)
         refs = {name: id for name, id in readable.items() if id + b"\n" not in gone} | restored
+        if known.missing_tips(known.recorded) and not give_up:  # the readable tables may be older
+            return
         # Git writes no ref to a missing object.
         if dropped := sorted({*readable, *known.recorded}.difference(refs, symbolic)):
             if not give_up:
                 return
             names = some_of([name_of(os.fsdecode(name)) for name in dropped])
-            repo.note("given-up", f"WORK MAY BE LOST, since these refs were dropped: {names}")
-        default = b"refs/heads/master" if b"refs/heads/main" not in refs else b"refs/heads/main"
+            repo.note("reftable", f"these refs lacked their objects: {names}")
+        is_master = b"refs/heads/main" not in known.names and b"refs/heads/master" in {*refs, *known.names}
+        default = b"refs/heads/master" if is_master else b"refs/heads/main"
         stack.write(
             refs, {b"HEAD": known.head(default).removeprefix(b"ref:").strip()} | known.symbolic | symbolic
         )
