@@ -13,6 +13,7 @@ from gclane.repo.config import RepoConfig
 from gclane.repo.limbo import readable
 from gclane.repo.loan_cache import LOANS
 from gclane.repo.loans import Loans
+from gclane.repo.losses import Guard
 from gclane.repo.names import matches
 from gclane.repo.policy import GcPolicy
 from gclane.repo.repository import Repository
@@ -70,7 +71,7 @@ def protections(
     if survey.health.damage:
         yield Note("damaged", f"it is marked as damaged, {_KEPT}; see gclane check")
     if survey.guard.since and not loss_accepted:
-        yield refs_missing(name)
+        yield refs_missing(name, survey.guard)
     if policy.root is None:
         yield Note("no-root", "with no root, borrowers cannot be found, so no unreachable object is deleted")
     if config.precious:
@@ -87,12 +88,9 @@ def protections(
         yield Note("lends", "the lenders setting lists it, so no unreachable object is deleted")
 
 
-def refs_missing(name: str) -> Note:
-    return Note(
-        "refs-missing",
-        f"it has lost all its refs, or HEAD's branch with most of its history, {_KEPT} until they are "
-        f"restored or an admin runs gclane lost {shlex.quote(name)} --accept",
-    )
+def refs_missing(name: str, guard: Guard) -> Note:
+    until = f"until they are restored or an admin runs gclane lost {shlex.quote(name)} --accept"
+    return Note("refs-missing", f"it {guard.cause}, {_KEPT} {until}")
 
 
 def keep_linked_packs(repo: Repository) -> None:

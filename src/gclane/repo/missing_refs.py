@@ -1,7 +1,8 @@
 """Missing refs are no permission to delete: when a loss keeps all of a repository's objects, and until when.
 
 That is so once it has lost all its refs, or HEAD's branch together with most of its commits. It ends when
-refs reach most of those commits again, or when an admin accepts the loss.
+refs reach most of those commits again, or when an admin accepts the loss. The same goes for refs that a
+repair has set back, until all their old tips are reached.
 """
 
 import os
@@ -14,7 +15,7 @@ from gclane.repo.losses import Guard, Loss
 from gclane.repo.packindex import PackIndex
 from gclane.repo.packs import Loose, id_lines
 from gclane.repo.ref_list import Refs
-from gclane.repo.refs import head_leads_somewhere
+from gclane.repo.refs import absent, head_leads_somewhere
 from gclane.repo.repository import Repository
 
 
@@ -34,6 +35,10 @@ def updated_guard(
         events = (*guard.events, event)
         commits = _count_unreached(repo, _deleted_tips(losses, events))
         return guard._replace(since=guard.since or time.time(), events=events, commits=commits)
+    if tips := {f"{id}\n".encode() for id in guard.given_up}:
+        if absent(repo.git, tips) or _count_unreached(repo, tips):
+            return guard
+        guard = guard._replace(given_up=(), since=guard.since if guard.events else 0)
     if (lost := _count_unreached(repo, _deleted_tips(losses, guard.events))) and 2 * lost >= guard.commits:
         return guard
     if guard.since and not guard.events:  # what it lost is not known, so most commits must be back

@@ -40,6 +40,8 @@ _VANISHED_REMEDY = (
 )
 # One push or fetch can span two looks. Losses of different refs this close together are one event.
 EVENT_SECONDS = 2.0
+# So that the guard's file, which every survey reads, stays small. Any one of them keeps all objects.
+MOST_GIVEN_UP = 1000
 # Each date costs a walk. With more losses than this, neighbours share the latest one's.
 MOST_DATES = 32
 # Another look takes milliseconds, or seconds when a mirror has moved thousands of refs.
@@ -126,11 +128,14 @@ def accept_loss(repo: Repository) -> bool:
     return bool(look.guard.since or alerted or before.seen.vanished)
 
 
-def give_up_vanished(repo: Repository) -> None:
-    """Take the refs that vanished for deleted. Unlike after `accept_loss`, they may keep all objects."""
+def note_given_up(repo: Repository, tips: Iterable[str]) -> None:
+    """Take the refs that vanished for deleted, and keep all objects for the sake of these old tips."""
     with _turn(repo):
         before = _recorded(repo)
-        _record(repo, before, _compare(repo, before, thorough=False, allow_vanished=False))
+        look = _compare(repo, before, thorough=False, allow_vanished=False)
+        if given_up := tuple(dict.fromkeys((*look.guard.given_up, *tips)))[:MOST_GIVEN_UP]:
+            look = replace(look, guard=look.guard._replace(since=time.time(), given_up=given_up))
+        _record(repo, before, look)
 
 
 def lift_guard(repo: Repository) -> None:

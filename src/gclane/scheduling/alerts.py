@@ -50,9 +50,9 @@ def _alerts(name: str, entry: Entry, policy: GcPolicy) -> Iterator[Note]:
             f"gclane restore {quoted} --event {event.number} brings them back."
         )
     if entry.guard.since:
-        what = f"{name} has lost all its refs, or HEAD's branch with most of its history."
-        words = words or [f"{what} gclane lost {quoted} lists what can be restored."]
-        words.append(f"It loses no object until then, unless you run gclane lost {quoted} --accept.")
+        if entry.guard.given_up or not words:
+            words = [f"{name} {entry.guard.cause}. gclane lost {quoted} lists what is left of them."]
+        words.append(f"It loses no object until they are back, unless you run gclane lost {quoted} --accept.")
     elif words:
         words.append(f"If that was meant, gclane lost {quoted} --accept ends this alert.")
     if words:

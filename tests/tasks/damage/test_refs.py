@@ -178,7 +178,7 @@ def test_with_no_clone_the_admin_can_give_up_what_is_missing(site, tools, lost):
     assert git(repo, "for-each-ref", "--format=%(objectname)").split() == [whole, other]
     assert not complaint(repo) and tip in (repo / "gclane/damaged/refs-given-up").read_text()
     site.said("gc", "alice/app", "--full")
-    assert "restore" not in site.said("status") and not site.json("lost")
+    assert "set back by a repair" in (said := site.said("status")) and "gclane restore" not in said
 
 
 def test_a_whole_commit_is_restored_beside_a_broken_ref(site, repo):
@@ -322,3 +322,31 @@ def test_giving_up_the_main_branch_lets_nothing_expire(site, tools):
         backdate(repo, 100)
         site.said("gc", "alice/app", "--full")
     git(repo, "cat-file", "-e", second)
+
+
+def test_what_is_intact_of_a_branch_that_was_set_back_stays_until_a_clone_turns_up(site, tools):
+    repo = site.repo(commits=6)
+    tip, source = git(repo, "rev-parse", "main"), clone_of(repo, site.home / "source.git")
+    look(tools, repo)
+    loose_file(repo, "main~:data").unlink()
+    tools.repair(repo, accept_loss=True)
+    for _ in range(3):
+        backdate(repo, 30)
+        site.said("gc", "alice/app", "--full")
+    git(repo, "archive", tip)
+    assert "gclane repair" in site.said("restore", "alice/app", "--ref", "main", "--as", "old", status=1)
+    tools.repair(repo, source)
+    site.said("restore", "alice/app", "--ref", "main", "--as", "old")
+    assert (
+        git(repo, "rev-parse", "old") == tip and not complaint(repo) and "warning" not in site.said("status")
+    )
+
+
+def test_a_repair_completes_a_lost_branch_from_another_repository(site, tools, repo):
+    clone_of(repo, site.root / "bob/copy.git")
+    blob = git(repo, "rev-parse", "one:data")
+    look(tools, repo)
+    git(repo, "branch", "-D", "one")
+    loose_file(repo, blob).unlink()
+    assert tools.repair(repo).objects_found == 1
+    site.said("restore", "alice/app", "--ref", "one")

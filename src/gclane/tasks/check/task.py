@@ -96,7 +96,7 @@ class Check(Task[CheckOrder, CheckReport]):
             found = examine(repo, full=order.full, to_read=to_read)
             forks = mark_sharers(repo, found)
             if not found.damage and (look := try_noting_refs(repo, thorough=True)) and look.guard.since:
-                repo.notes.append(refs_missing(repo.name))
+                repo.notes.append(refs_missing(repo.name, look.guard))
         for fork in forks:
             self.env.refresh(fork)
         if found.damage:
@@ -104,7 +104,7 @@ class Check(Task[CheckOrder, CheckReport]):
             failure = damage_failure(found.damage, len(forks))
             if read_health(repo.git_dir).damage:
                 raise failure
-            raise JobFailure(failure.code, f"{failure} It could not be marked, so status will not show this.")
+            raise JobFailure(failure.code, f"{failure} It could not be marked, so status may not show this.")
         if len(self._read_at) > MOST_REMEMBERED:
             self._read_at.clear()
         self._read_at |= dict.fromkeys(shared, started)

@@ -1,6 +1,7 @@
 """Giving up what is nowhere to be found, so that the rest of a repository works again."""
 
 import os
+import shlex
 from bisect import bisect_left
 from collections import defaultdict
 
@@ -9,12 +10,11 @@ from gclane.git.command import NO_GRAPH
 from gclane.hosts.forge import some_of
 from gclane.repo import record
 from gclane.repo.history import whole_tips
-from gclane.repo.limbo import readable
 from gclane.repo.names import name_of
 from gclane.repo.record import RECORD, set_aside
 from gclane.repo.ref_list import Refs, format_refs, list_refs, parse_refs
 from gclane.repo.repository import Repository
-from gclane.repo.tracking import forget, give_up_vanished, is_ancestor, try_noting_refs
+from gclane.repo.tracking import is_ancestor, note_given_up, try_noting_refs
 from gclane.tasks.repair.checkouts import give_up_staged, repair_heads
 from gclane.tasks.repair.known_refs import KnownRefs
 from gclane.tasks.repair.ref_files import garbled_refs
@@ -43,13 +43,17 @@ def give_up(repo: Repository, known: KnownRefs) -> None:
     repo.git("update-ref", *options, stdin=map(os.fsencode, commands), idle=False)
     repair_heads(repo, give_up=True)
     give_up_staged(repo)
-    give_up_vanished(repo)
-    _forget_what_cannot_be_restored(repo)
+    note_given_up(repo, old.values())
+    try_noting_refs(repo, thorough=True)
     if fates := [
         f"{name_of(name)} is {f'back at {id[:12]}' if id else 'deleted'}" for name, id in new.items()
     ]:
-        where = f"The old ids that are known are in {RECORD}/{GIVEN_UP}, and gclane lost lists what is left"
-        repo.note("given-up", f"WORK MAY BE LOST, so ask its owners to push again: {some_of(fates)}. {where}")
+        repo.note("given-up", f"WORK MAY BE LOST, so ask its owners to push again: {some_of(fates)}")
+        repo.note(
+            "given-up",
+            f"gclane lost {shlex.quote(repo.name)} may list newer commits that are whole and have no name. "
+            f"git archive gets the files of an old tip, whose ids are in {RECORD}/{GIVEN_UP}",
+        )
 
 
 def _broken(repo: Repository, known: KnownRefs, now: Refs, garbled: list[str]) -> dict[str, list[str]]:
@@ -66,15 +70,6 @@ def _broken(repo: Repository, known: KnownRefs, now: Refs, garbled: list[str]) -
     for name in (*garbled, *unrestored, *dropped):
         broken.setdefault(name, [])
     return {name: [*values, *known.every_value(os.fsencode(name))] for name, values in broken.items()}
-
-
-def _forget_what_cannot_be_restored(repo: Repository) -> None:
-    """Or an alert would offer to. What is left of such a branch is kept as for any missing refs."""
-    if look := try_noting_refs(repo, thorough=True):
-        with readable(repo) as env:
-            whole = set(whole_tips(repo, (_line(loss.commit) for loss in look.losses), env))
-        if gone := {loss for loss in look.losses if _line(loss.commit) not in whole}:
-            forget(repo, gone.__contains__, early=True)
 
 
 def _earlier_tips(repo: Repository) -> defaultdict[str, list[str]]:

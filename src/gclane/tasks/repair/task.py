@@ -37,6 +37,7 @@ from gclane.tasks.repair.basics import drop_dangling_alternates, repair_basics, 
 from gclane.tasks.repair.checkouts import repair_heads
 from gclane.tasks.repair.give_up import give_up
 from gclane.tasks.repair.known_refs import KnownRefs
+from gclane.tasks.repair.lost_work import lacking_in_lost_work
 from gclane.tasks.repair.ref_files import garbled_refs, repair_ref_files, set_refs_aside, set_strays_aside
 from gclane.tasks.repair.reftable import repair_reftable
 from gclane.tasks.repair.salvage import salvage_files
@@ -123,6 +124,7 @@ class FamilyRepair:
             with suppress(JobFailure):  # it stays marked, and is counted below
                 self._salvage(fork)
         damage = self._complete(name, accept_loss=accept_loss) if was_damaged else []
+        was_damaged |= not damage and self._complete_lost_work(name)
         left = [fork for fork in self.forks if not self._completes(fork)]
         healed, notes = (
             len(self.forks) - len(left),
@@ -135,10 +137,12 @@ class FamilyRepair:
                 if self._source
                 else "Run it again with --from CLONE, or with a bundle."
             )
-            if not accept_loss:
+            if any(note.code == "unrecorded" for note in notes):
+                remedy = "First see to what keeps its record from being written, and run it again."
+            elif not accept_loss:
                 remedy += (
                     f" If there is none, gclane repair {shlex.quote(name)} --accept-loss sets each broken "
-                    "branch back to its newest whole commit, and deletes other broken refs."
+                    "branch back to its last known commit that is whole, and deletes other broken refs."
                 )
             raise damage_failure(damage, remedy=f"{remedy}{done}")
         if left:
@@ -203,6 +207,19 @@ class FamilyRepair:
                     if not (lacking.missing or lacking.bad_refs):
                         _finish(repo, held, lacking)
             return examine(repo, full=True).damage
+
+    def _complete_lost_work(self, name: str) -> bool:
+        """Find what its lost branches lack. False if nothing came."""
+        before = self._found
+        with self._opened(name) as repo:
+            if wanted := lacking_in_lost_work(repo):
+                with repo.locked():
+                    for source in self._sources(repo):
+                        while wanted and (count := self._take(repo, source, wanted)):
+                            self._found += count
+                            repo.note("found", f"objects of lost work were taken from {source.label}")
+                            wanted = lacking_in_lost_work(repo)
+        return self._found > before
 
     def _restore_refs(self, repo: Repository, held: Locks, known: KnownRefs) -> Fsck:
         """Restore refs, and find their objects. Returns what is still lacking."""

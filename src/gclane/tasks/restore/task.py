@@ -126,7 +126,9 @@ def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase) ->
             size = limbo.put_back(repo)
             if not _are_whole(repo, tips):
                 raise JobFailure(
-                    ErrorCode.DAMAGED, "A part of its history is gone for good. Push it from a clone."
+                    ErrorCode.DAMAGED,
+                    "A part of its history is missing. An admin's gclane repair looks for that on this box, "
+                    "or --from a clone. Otherwise push it from a clone.",
                 )
         host.make_refs(repo, {each.ref: each.lost.commit for each in wanted})
         made = list_refs(repo)
