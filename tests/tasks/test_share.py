@@ -132,3 +132,16 @@ def test_a_share_whose_git_is_killed_leaves_no_temporary_pack(site):
     dying.chmod(0o755)
     assert site.run("share", GCLANE_GIT=str(dying)).returncode == 1 and (site.home / "fired").exists()
     assert not list(site.root.rglob("tmp_pack_*"))
+
+
+def test_a_git_that_starved_and_ran_again_leaves_no_temporary_file(site):
+    family = drifted_family(site, count=1)
+    starved, wrapper = site.home / "starved", site.home / "starving-git"
+    wrapper.write_text(
+        f'#!/bin/sh\nif [ "$1" = pack-objects ] && mkdir {starved} 2>/dev/null; then\n'
+        f'  touch objects/pack/tmp_pack_half; sleep 600\nfi\nexec {GIT} "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    site.env |= {"GCLANE_GIT": str(wrapper), "GCLANE_PATIENCE": "1s"}
+    assert site.json("share")[0]["report"]["families"] and starved.exists()
+    assert not [file for repo in family for file in repo.glob("objects/pack/tmp_*")]

@@ -78,9 +78,10 @@ class Repository:
     @contextmanager
     def locked(self) -> Iterator[Locks]:
         """Hold Git's two gc locks, and pass them on to every child."""
-        before = self.launcher.held_fds
+        before = self.launcher.held_fds, self.launcher.after_starving
         with holding(self.git_dir, self.check) as held:
             self.launcher.held_fds += held.fds
+            self.launcher.after_starving = lambda: held.clean_up(held.step)
             try:
                 yield held
             except BaseException:
@@ -88,7 +89,7 @@ class Repository:
                     held.clean_up(held.step)
                 raise
             finally:
-                self.launcher.held_fds = before
+                self.launcher.held_fds, self.launcher.after_starving = before
 
     def begin(self, step: str) -> None:
         self._step = step

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
-from functools import partial
 
 from gclane.errors import ErrorCode, JobFailure
 from gclane.git.process import Supervisor
@@ -112,7 +111,6 @@ def _act(repo: Repository, held: locks.Locks, state: PlanInput, done: list[Step]
         state.so_far.tried.add(step)
         repo.begin(step.value)
         held.begin(step)
-        repo.launcher.after_starving = partial(held.clean_up, step)
         try:
             _ACTIONS[step](repo, state)
         except (OSError, JobFailure) as error:
