@@ -26,16 +26,21 @@ _KEPT = "so no unreachable object is deleted"
 
 def reason_to_keep(repo: Repository) -> Note | None:
     """Why no object may be deleted. The refs are compared and the root is searched afresh each time."""
+    reason = next(_fresh_protections(repo), None)
+    return reason or possible_loan(repo) or repo.why_cited_unknown or _cited_in_limbo(repo)
+
+
+def _fresh_protections(repo: Repository) -> Iterator[Note]:
     survey = repo.survey()
     try:
         look = note_refs(repo, thorough=True)
     except OSError as error:
-        return Note("unrecorded", f"its record cannot be read ({error.strerror}), {_KEPT}")
+        yield Note("unrecorded", f"its record cannot be read ({error.strerror}), {_KEPT}")
+        return
     # From the look itself, which a full disk may have kept from being recorded.
     survey.guard = look.guard
     survey.health = survey.health._replace(damage=(*survey.health.damage, *look.damage))
-    notes = protections(repo.name, survey, repo.config, repo.policy, loss_accepted=repo.accepts_loss)
-    return next(notes, None) or possible_loan(repo) or repo.why_cited_unknown or _cited_in_limbo(repo)
+    yield from protections(repo.name, survey, repo.config, repo.policy, loss_accepted=repo.accepts_loss)
 
 
 def possible_loan(repo: Repository) -> Note | None:
@@ -49,15 +54,9 @@ def reason_not_to_erase(repo: Repository) -> Note | None:
     """An erase overrides what only keeps objects for longer, and not what says that packs must stay."""
     if head(repo.git_dir + "/info/grafts", 1):
         return Note("grafts", "a graft hides a part of its history; run git replace --convert-graft-file")
-    stops = ("damaged", "precious", "partial")
-    return next(
-        (
-            note
-            for note in protections(repo.name, repo.survey(), repo.config, repo.policy)
-            if note.code in stops
-        ),
-        None,
-    )
+    # Where refs are missing, the commits that would go with the object may be a live branch's.
+    stops = ("damaged", "refs-missing", "unrecorded", "precious", "partial")
+    return next((note for note in _fresh_protections(repo) if note.code in stops), None)
 
 
 def is_partial(survey: Survey, config: RepoConfig) -> bool:

@@ -2,18 +2,22 @@
 
 import hashlib
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field
 
 from gclane.auth.caller import Caller
-from gclane.errors import JobFailure, Refused
+from gclane.errors import ErrorCode, JobFailure, Refused
 from gclane.hosts.forge import some_of
 from gclane.queue.job import Job
 from gclane.queue.kind import Context
 from gclane.repo.names import name_of
 from gclane.repo.policy import GcPolicy
+from gclane.repo.record import read_health
+from gclane.repo.repository import Repository
+from gclane.repo.tracking import note_refs
 from gclane.tasks.erase.holders import Holders, holders_of
 from gclane.tasks.erase.search import Hit, Search, open_found, search
 from gclane.tasks.task import Body, Name, Task
@@ -123,13 +127,24 @@ def find(ids: tuple[str, ...], policy: GcPolicy, context: Context) -> FindReport
         try:
             with open_found(hit.repo, policy, context) as repo:
                 repo.begin("find-holders")
-                found.append(described(hit, holders_of(repo, wanted)))
+                holders = holders_of(repo, wanted)
+                if not holders.refs and _is_damaged(repo):
+                    raise JobFailure(ErrorCode.DAMAGED, "it is damaged; see gclane check")
+                found.append(described(hit, holders))
         except JobFailure as failure:
             context.check()
             found.append(
                 Found(hit.repo.name, tuple(hit.places), error=f"what holds it is not known ({failure})")
             )
     return report_of(result, found)
+
+
+def _is_damaged(repo: Repository) -> bool:
+    """Refs may have vanished since anybody looked."""
+    with suppress(OSError):  # it has no record
+        if note_refs(repo, create=False).damage:
+            return True
+    return bool(read_health(repo.git_dir).damage)
 
 
 def described(hit: Hit, holders: Holders) -> Found:
