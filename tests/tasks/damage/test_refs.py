@@ -350,3 +350,62 @@ def test_a_repair_completes_a_lost_branch_from_another_repository(site, tools, r
     loose_file(repo, blob).unlink()
     assert tools.repair(repo).objects_found == 1
     site.said("restore", "alice/app", "--ref", "one")
+
+
+def test_a_shallow_source_does_not_cut_the_history_off(site, tools):
+    repo = site.repo(commits=5)
+    source = clone_of(repo, site.home / "source.git")
+    git(site.home, "clone", "-q", "--bare", "--depth=1", f"file://{repo}", "shallow.git")
+    assert not tools.codes(repo)
+    loose_file(repo, "main~").unlink()
+    site.said("repair", "alice/app", "--from", str(site.home / "shallow.git"), status=1)
+    tools.repair(repo, source)
+    assert not complaint(repo) and git(repo, "rev-list", "--count", "main") == "5"
+
+
+@pytest.mark.parametrize("harm", ["packed-refs is deleted", "it is emptied"])
+def test_an_erase_is_the_first_to_meet_vanished_refs_and_takes_nothing(site, tools, harm):
+    repo = site.repo(commits=4)
+    tip, blob = git(repo, "rev-parse", "main"), git(repo, "rev-parse", "main~2:data")
+    site.said("gc", "alice/app", "--full")
+    HARMS[harm](repo)
+    assert "damaged" in site.said("erase", blob, "--yes", status=2)
+    assert is_whole(repo, tip)
+
+
+def test_find_calls_nothing_unreachable_where_refs_have_vanished(site):
+    blob = git(repo := site.repo(), "rev-parse", "main:data")
+    site.said("gc", "alice/app", "--full")
+    (repo / "packed-refs").unlink()
+    said = site.run("find", blob).stdout
+    assert "damaged" in said and "unreachable" not in said
+
+
+@pytest.mark.parametrize("files", ["pack", "*"])
+def test_lost_work_whose_pack_is_gone_is_named_and_found_again(site, tools, repo, files):
+    source, tip = clone_of(repo, site.home / "source.git"), git(repo, "rev-parse", "one")
+    look(tools, repo)
+    git(repo, "branch", "-D", "one")
+    site.said("gc", "alice/app", "--full")
+    assert "lost work" not in site.said("check", "alice/app")
+    (cruft,) = repo.glob("objects/pack/*.mtimes")
+    for file in cruft.parent.glob(f"{cruft.stem}.{files}"):
+        file.unlink()
+    assert "refs/heads/one" in site.said("check", "alice/app")
+    assert "refs/heads/one" in site.said("repair", "alice/app")
+    tools.repair(repo, source)
+    site.said("restore", "alice/app", "--ref", "one")
+    assert git(repo, "rev-parse", "one") == tip and not complaint(repo)
+
+
+def test_a_repair_names_a_vanished_branch_that_a_stale_push_has_set_back(site, tools):
+    repo = site.repo(commits=4)
+    git(repo, "branch", "other", "main~3")
+    stale = git(repo, "rev-parse", "main~2")
+    site.said("gc", "alice/app", "--full")
+    assert not tools.codes(repo)
+    (repo / "packed-refs").unlink()
+    assert tools.codes(repo)
+    git(repo, "update-ref", "refs/heads/main", stale)
+    (note,) = (note for note in tools.repair(repo).notes if note.code == "went-back")
+    assert "refs/heads/main" in note.message and git(repo, "rev-parse", "main") == stale

@@ -22,6 +22,7 @@ from gclane.repo.record import Damage, read_health, write_health
 from gclane.repo.repository import Repository
 from gclane.repo.tracking import try_noting_refs
 from gclane.tasks.check.examine import examine
+from gclane.tasks.check.lost_work import note_broken_lost_work
 from gclane.tasks.check.sharers import mark_sharers
 from gclane.tasks.task import RepoRequest, Task, TaskEnv
 from gclane.units import plural, show_size
@@ -97,6 +98,8 @@ class Check(Task[CheckOrder, CheckReport]):
             forks = mark_sharers(repo, found)
             if not found.damage and (look := try_noting_refs(repo, thorough=True)) and look.guard.since:
                 repo.notes.append(refs_missing(repo.name, look.guard))
+            if not found.damage:
+                note_broken_lost_work(repo)
         for fork in forks:
             self.env.refresh(fork)
         if found.damage:

@@ -10,8 +10,10 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from gclane.errors import JobFailure
+from gclane.fs import modified
 from gclane.hosts.forge import some_of
 from gclane.repo import record
+from gclane.repo.losses import read_losses
 from gclane.repo.names import name_of
 from gclane.repo.packindex import tail
 from gclane.repo.ref_list import list_refs
@@ -95,6 +97,18 @@ class KnownRefs:
         """All that it is known to have held."""
         earlier = (id for each, id in self._earlier if each == name and self.id.fullmatch(id))
         return [id.decode() for id in (*self._values(name), *earlier)]
+
+    def note_those_gone_back(self) -> None:
+        """While a branch is missing, Git takes any push to it, also from a clone that is behind."""
+        git_dir = self._repo.git_dir
+        last_sound = modified(f"{git_dir}/{record.RECORD}/refs")
+        moved = (loss for loss in read_losses(git_dir)[1] if not loss.deleted and loss.at >= last_sound)
+        if self.vanished and (names := sorted({name_of(loss.ref) for loss in moved})):
+            self._repo.note(
+                "went-back",
+                "these refs have gone back, perhaps by a push while they were missing, and were left so: "
+                f"{some_of(names)}; gclane lost lists their earlier tips",
+            )
 
     def _last_value(self, name: bytes) -> bytes:
         """What its reflog or else the record says. Empty if neither knows it."""

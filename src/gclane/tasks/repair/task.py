@@ -28,6 +28,7 @@ from gclane.repo.repository import Repository, as_failure
 from gclane.repo.sources import Bundle, Clone, Limbo, Preserved, Source, open_source, take
 from gclane.tasks.check.diagnosis import cannot_open
 from gclane.tasks.check.examine import examine
+from gclane.tasks.check.lost_work import lacking_in_lost_work, note_broken_lost_work
 from gclane.tasks.check.sharers import damaged_alike, mark_sharers
 from gclane.tasks.check.task import damage_failure
 from gclane.tasks.gc import compact, indexes
@@ -37,7 +38,6 @@ from gclane.tasks.repair.basics import drop_dangling_alternates, repair_basics, 
 from gclane.tasks.repair.checkouts import repair_heads
 from gclane.tasks.repair.give_up import give_up
 from gclane.tasks.repair.known_refs import KnownRefs
-from gclane.tasks.repair.lost_work import lacking_in_lost_work
 from gclane.tasks.repair.ref_files import garbled_refs, repair_ref_files, set_refs_aside, set_strays_aside
 from gclane.tasks.repair.reftable import repair_reftable
 from gclane.tasks.repair.salvage import salvage_files
@@ -131,7 +131,7 @@ class FamilyRepair:
             [note for note in self._notes[name] if note.code not in ("oddities", "dangling-symref")],
         )
         if damage:
-            done = f" So far, {'; '.join(note.message for note in notes)}." * bool(notes)
+            done = f" So far, {'; '.join(note.message for note in notes).rstrip('.')}." * bool(notes)
             remedy = (
                 "Try --from with another clone, a bundle or a backup."
                 if self._source
@@ -219,12 +219,14 @@ class FamilyRepair:
                             self._found += count
                             repo.note("found", f"objects of lost work were taken from {source.label}")
                             wanted = lacking_in_lost_work(repo)
+                note_broken_lost_work(repo)
         return self._found > before
 
     def _restore_refs(self, repo: Repository, held: Locks, known: KnownRefs) -> Fsck:
         """Restore refs, and find their objects. Returns what is still lacking."""
         repair_refs = repair_reftable if has_reftable(repo.git_dir) else repair_ref_files
         repo.begin("restore-refs")
+        known.note_those_gone_back()
         broken = known.recorded if bad_tables(repo.git_dir) else [*garbled_refs(repo, known), *known.vanished]
         self._find_tips(repo, known.missing_tips(broken))
         held.begin(WRITE_REFS)
@@ -235,7 +237,8 @@ class FamilyRepair:
         if (lacking := self._find_missing(repo)).wanted:
             held.begin(WRITE_REFS)
             repair_refs(repo, known, lacking.bad_refs)
-            repair_shallow(repo, record.read(repo.git_dir, "shallow") + self._from_source("shallow"))
+            # Never the source's: where a shallow clone ends says nothing of this repository.
+            repair_shallow(repo, record.read(repo.git_dir, "shallow"))
             lacking = self._find_missing(repo)
         return lacking
 
