@@ -79,4 +79,5 @@ def test_gitea_with_a_fork_a_wiki_and_a_pull_request_is_looked_after_and_goes_on
             assert page.status_code == 200 and text in page.text, path
         assert not trace.commands() & {"gc", "maintenance", "repack"}
         assert "warning" not in site.run("status").stdout
-        assert site.run("doctor").returncode == 0
+        said = site.said("doctor", status=1)  # there is a pull request now, and no gitea_url
+        assert said.startswith("gitea-api: ") and "1 finding in" in said
