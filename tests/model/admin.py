@@ -4,7 +4,9 @@ import math
 import shutil
 
 from gclane.errors import ErrorCode, Refused
+from gclane.hosts.opening import open_repository
 from gclane.queue.job import JobState
+from gclane.repo.tracking import accept_loss
 from gclane.settings import Settings
 from tests.model import driver, oracles
 from tests.model.box import refs_of
@@ -192,6 +194,11 @@ class Admin:
         answer = self.ask("find", ids=[blob], may_go_wrong=False).report.answer
         assert answer == ("found" if oracles.files_holding(box, secret, blob) else "nowhere")
         job = self.ask("erase", ids=[blob], drop_refs=True, confirm="erase")
+        if "--accept" in (job.error or ""):
+            for each in (each for each in box.repos if "refs/heads/main" not in each.refs):
+                with open_repository(each.name, self.settings) as opened:
+                    accept_loss(opened)
+            job = self.ask("erase", ids=[blob], drop_refs=True, confirm="erase")
         assert self.done(job) and job.report.after.answer == "nowhere"
         assert not oracles.files_holding(box, secret, blob)
         for each in box.repos:

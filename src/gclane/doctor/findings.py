@@ -113,7 +113,7 @@ class Doctor:
         yield from Finding.about(
             (repo.name for repo in self.repos if read_guard(repo.git_dir).since),
             "refs-missing",
-            "The main history has no ref, or a repair has set refs back, in {}. Nothing expires there.",
+            "The main history has no ref, or refs were lost to damage, in {}. Nothing expires there.",
             "gclane lost REPO lists what can be restored. If they are gone on purpose, add --accept.",
         )
 

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from gclane.errors import Note
 from gclane.fs import head, listing, remove
@@ -18,7 +18,7 @@ from gclane.repo.names import matches
 from gclane.repo.policy import GcPolicy
 from gclane.repo.repository import Repository
 from gclane.repo.survey import Survey
-from gclane.repo.tracking import note_refs
+from gclane.repo.tracking import Look, compare_refs, note_refs
 
 _LINKED = b"gclane: another repository has a symlink to this pack\n"
 _KEPT = "so no unreachable object is deleted"
@@ -26,14 +26,14 @@ _KEPT = "so no unreachable object is deleted"
 
 def reason_to_keep(repo: Repository) -> Note | None:
     """Why no object may be deleted. The refs are compared and the root is searched afresh each time."""
-    reason = next(_fresh_protections(repo), None)
+    reason = next(_fresh_protections(repo, note_refs), None)
     return reason or possible_loan(repo) or repo.why_cited_unknown or _cited_in_limbo(repo)
 
 
-def _fresh_protections(repo: Repository) -> Iterator[Note]:
+def _fresh_protections(repo: Repository, take_look: Callable[..., Look]) -> Iterator[Note]:
     survey = repo.survey()
     try:
-        look = note_refs(repo, thorough=True)
+        look = take_look(repo, thorough=True)
     except OSError as error:
         yield Note("unrecorded", f"its record cannot be read ({error.strerror}), {_KEPT}")
         return
@@ -56,7 +56,7 @@ def reason_not_to_erase(repo: Repository) -> Note | None:
         return Note("grafts", "a graft hides a part of its history; run git replace --convert-graft-file")
     # Where refs are missing, the commits that would go with the object may be a live branch's.
     stops = ("damaged", "refs-missing", "unrecorded", "precious", "partial")
-    return next((note for note in _fresh_protections(repo) if note.code in stops), None)
+    return next((note for note in _fresh_protections(repo, compare_refs) if note.code in stops), None)
 
 
 def is_partial(survey: Survey, config: RepoConfig) -> bool:

@@ -50,12 +50,12 @@ class Guard(NamedTuple):
     accepted_at: float = 0
     excuses_head: bool = False  # HEAD's branch has been missing ever since that was accepted
     commits: int = 0  # how many those events made unreachable
-    given_up: tuple[str, ...] = ()  # tips that a repair took refs back from; much behind them may be intact
+    awaited: tuple[str, ...] = ()  # tips whose refs were lost to damage, or set back by a repair
 
     @property
     def cause(self) -> str:
-        if self.given_up:
-            return "has had broken refs set back by a repair"
+        if self.awaited:
+            return "has lost refs to damage"
         return "has lost all its refs, or HEAD's branch with most of its history"
 
 
@@ -103,8 +103,8 @@ def read_guard(git_dir: str) -> Guard:
         since, accepted_at = float(stored["since"]), float(stored["accepted_at"])
         if 0 <= since < LATEST and 0 <= accepted_at < LATEST:
             events, excuses_head = tuple(map(int, stored["events"])), stored["excuses_head"] is True
-            given_up = tuple(filter(_ID.fullmatch, stored.get("given_up", ())))
-            return Guard(since, events, accepted_at, excuses_head, int(stored["commits"]), given_up)
+            awaited = tuple(filter(_ID.fullmatch, stored.get("awaited", ())))
+            return Guard(since, events, accepted_at, excuses_head, int(stored["commits"]), awaited)
     return Guard()
 
 

@@ -1,13 +1,13 @@
 """Missing refs are no permission to delete: when a loss keeps all of a repository's objects, and until when.
 
 That is so once it has lost all its refs, or HEAD's branch together with most of its commits. It ends when
-refs reach most of those commits again, or when an admin accepts the loss. The same goes for refs that a
-repair has set back, until all their old tips are reached.
+refs reach most of those commits again, or when an admin accepts the loss. The same goes for refs that
+damage has taken or a repair has set back, until all their old tips are reached.
 """
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from gclane.git.command import NO_GRAPH
 from gclane.repo.limbo import readable
@@ -17,6 +17,9 @@ from gclane.repo.packs import Loose, id_lines
 from gclane.repo.ref_list import Refs
 from gclane.repo.refs import absent, head_leads_somewhere
 from gclane.repo.repository import Repository
+
+# So that the guard's file, which every survey reads, stays small. Any one of them keeps all objects.
+MOST_AWAITED = 1000
 
 
 def updated_guard(
@@ -35,10 +38,10 @@ def updated_guard(
         events = (*guard.events, event)
         commits = _count_unreached(repo, _deleted_tips(losses, events))
         return guard._replace(since=guard.since or time.time(), events=events, commits=commits)
-    if tips := {f"{id}\n".encode() for id in guard.given_up}:
+    if tips := {f"{id}\n".encode() for id in guard.awaited}:
         if absent(repo.git, tips) or _count_unreached(repo, tips):
             return guard
-        guard = guard._replace(given_up=(), since=guard.since if guard.events else 0)
+        guard = guard._replace(awaited=(), since=guard.since if guard.events else 0)
     if (lost := _count_unreached(repo, _deleted_tips(losses, guard.events))) and 2 * lost >= guard.commits:
         return guard
     if guard.since and not guard.events:  # what it lost is not known, so most commits must be back
@@ -75,6 +78,14 @@ def _are_most_unreachable(repo: Repository) -> bool:
     """Of all its commits, those in limbo included."""
     if os.path.islink(repo.objects):  # they may be another's, and none of them expires anyway
         return False
+    commits = all_commits(repo)
+    with readable(repo) as env:
+        reached = set(repo.git("rev-list", "--all", "--", config=NO_GRAPH, env=env))
+    return len(commits - reached) > len(reached)
+
+
+def all_commits(repo: Repository) -> set[bytes]:
+    """Its own, reachable or not, and those in limbo."""
     survey, length = repo.survey(), repo.config.id_length
     stems = [pack.stem for pack in survey.packs] + [pack.stem for pack in survey.limbo if pack.has_index]
     ids = id_lines([Loose(repo), *(PackIndex(stem, length) for stem in stems)])
@@ -82,6 +93,22 @@ def _are_most_unreachable(repo: Repository) -> bool:
         kinds = repo.git(
             "cat-file", "--buffer", "--batch-check=%(objecttype) %(objectname)", stdin=ids, env=env
         )
-        reached = set(repo.git("rev-list", "--all", "--", config=NO_GRAPH, env=env))
-    commits = {line.removeprefix(b"commit ") for line in kinds if line.startswith(b"commit ")}
-    return len(commits - reached) > len(reached)
+    return {line.removeprefix(b"commit ") for line in kinds if line.startswith(b"commit ")}
+
+
+def nameless_tips(repo: Repository, losses: Sequence[Loss]) -> list[str]:
+    """The tips of the commits that no ref, reflog or recorded loss accounts for."""
+    commits = all_commits(repo)
+    revisions = [*commits, *(f"^{loss.commit}\n".encode() for loss in losses)]
+    options = ("--parents", "--ignore-missing", "--stdin", "--not", "--all", "--reflog", "--")
+    with readable(repo) as env:
+        walk = repo.git.attempt("rev-list", *options, stdin=revisions, env=env, config=NO_GRAPH)
+    families = [line.decode().split() for line in (commits if walk.status else walk.stdout)]
+    parents = {parent for family in families for parent in family[1:]}
+    return [family[0] for family in families if family[0] not in parents]
+
+
+def awaiting(guard: Guard, tips: Iterable[str]) -> Guard:
+    """The guard that keeps all objects until refs reach these tips too."""
+    awaited = tuple(dict.fromkeys((*guard.awaited, *tips)))[:MOST_AWAITED]
+    return guard._replace(since=guard.since or time.time(), awaited=awaited) if awaited else guard

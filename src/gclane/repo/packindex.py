@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from gclane.errors import ErrorCode, JobFailure
 from gclane.fs import reading
 from gclane.git.command import DAMAGE_ADVICE
+from gclane.units import MIB
 
 _VERSION_2 = b"\xfftOc\0\0\0\2"
 _AGES_HEADER = struct.Struct(">4sII")
@@ -39,6 +40,18 @@ class PackIndex:
         index = cls(stem, 20)
         is_sha256 = os.stat(stem + ".idx").st_size >= index._ids_at + 40 * index.count + 64
         return cls(stem, 32) if is_sha256 else index
+
+    def verified(self) -> "PackIndex":
+        """For an answer that rests on an id being absent. It reads the whole index."""
+        digest = hashlib.new(HASHES[self.id_length])
+        with reading(self.stem + ".idx") as file:
+            left = os.fstat(file.fileno()).st_size - self.id_length
+            while data := file.read(min(left, MIB)):
+                digest.update(data)
+                left -= len(data)
+            if file.read(self.id_length) != digest.digest():
+                raise damaged_pack(self.stem, "has an index that does not match its checksum")
+        return self
 
     def offsets(self) -> list[int]:
         """Where each object begins in the pack, in the order of the ids. Only for version 2."""

@@ -32,6 +32,10 @@ class Storage(NamedTuple):
     update: int = 0  # the number of a reftable's last change
     tables: Mapping[str, str] = {}  # the digest that each of its tables had when it was first seen
 
+    @property
+    def has_empty_packed_refs(self) -> bool:
+        return self.packed == hashlib.sha256().hexdigest()
+
     @classmethod
     def of(cls, git_dir: str, before: "Storage") -> "Storage":
         if has_reftable(git_dir):

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import BinaryIO, Protocol
 
-from gclane.errors import ErrorCode, NotFound, Refused
+from gclane.errors import ErrorCode, JobFailure, NotFound, Refused
 from gclane.fs import head, listing, reading
 from gclane.git.command import NO_GRAPH, Git, failure
 from gclane.git.owner import LARGEST_FILE, Owner, acting_as
@@ -83,6 +83,10 @@ class Clone:
         with self._git(repo) as git:
             return _as_served(git.attempt("for-each-ref", "--format=%(objectname) %(refname)").stdout)
 
+    def commits(self, repo: Repository) -> set[bytes]:
+        with self._git(repo) as git:
+            return set(git.attempt("rev-list", "--all", "--", config=NO_GRAPH).stdout)
+
     def file(self, name: str) -> bytes:
         with acting_as(None), acting_as(Owner.of(self.git_dir)):
             return head(f"{self.git_dir}/{name}", LARGEST_FILE)
@@ -115,6 +119,17 @@ class Bundle:
 
     def refs(self, repo: Repository) -> dict[bytes, bytes]:
         return _as_served(line for line in self._lines if line[:1] not in b"-@")
+
+    def commits(self, repo: Repository) -> set[bytes]:
+        """With those that it builds on."""
+        commits = {id + b"\n" for line in self._lines for id in re.findall(rb"^-([0-9a-f]+)", line)}
+        with suppress(JobFailure), scratch_objects(repo) as scratch:
+            self.offer(repo, (), scratch)
+            tips = (id + b"\n" for id in self.refs(repo).values())
+            both = object_env(repo, repo.objects, scratch)
+            walk = repo.git.attempt("rev-list", "--stdin", stdin=tips, env=both, config=NO_GRAPH)
+            commits.update(walk.stdout)
+        return commits
 
     def file(self, name: str) -> bytes:
         return b""

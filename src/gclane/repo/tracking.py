@@ -22,7 +22,7 @@ from gclane.repo import record
 from gclane.repo.forks import note_first_sight
 from gclane.repo.limbo import CLOCK_SLACK, readable
 from gclane.repo.losses import GUARD, SEEN, Event, Guard, Loss, counted, read_guard, read_losses, write_losses
-from gclane.repo.missing_refs import are_most_of_history, updated_guard
+from gclane.repo.missing_refs import are_most_of_history, awaiting, nameless_tips, updated_guard
 from gclane.repo.names import name_of
 from gclane.repo.record import RECORD, Damage, read_health, write_health
 from gclane.repo.ref_list import Refs, list_refs
@@ -40,8 +40,6 @@ _VANISHED_REMEDY = (
 )
 # One push or fetch can span two looks. Losses of different refs this close together are one event.
 EVENT_SECONDS = 2.0
-# So that the guard's file, which every survey reads, stays small. Any one of them keeps all objects.
-MOST_GIVEN_UP = 1000
 # Each date costs a walk. With more losses than this, neighbours share the latest one's.
 MOST_DATES = 32
 # Another look takes milliseconds, or seconds when a mirror has moved thousands of refs.
@@ -91,9 +89,14 @@ def note_refs(repo: Repository, *, create: bool = True, thorough: bool = False) 
     except OSError as error:
         if isinstance(error, FileNotFoundError):  # somebody is deleting the repository
             raise
-        look = look or _compare(repo, _recorded(repo), thorough=thorough)
+        look = look or compare_refs(repo, thorough=thorough)
         return replace(look, why_unrecorded=why_unrecorded(error))
     return look
+
+
+def compare_refs(repo: Repository, *, thorough: bool = False) -> Look:
+    """What `note_refs` would find, for a search or a dry run, which records nothing."""
+    return _compare(repo, _recorded(repo), thorough=thorough)
 
 
 def try_noting_refs(repo: Repository, *, thorough: bool = False) -> Look | None:
@@ -133,9 +136,15 @@ def note_given_up(repo: Repository, tips: Iterable[str]) -> None:
     with _turn(repo):
         before = _recorded(repo)
         look = _compare(repo, before, thorough=False, allow_vanished=False)
-        if given_up := tuple(dict.fromkeys((*look.guard.given_up, *tips)))[:MOST_GIVEN_UP]:
-            look = replace(look, guard=look.guard._replace(since=time.time(), given_up=given_up))
-        _record(repo, before, look)
+        _record(repo, before, replace(look, guard=awaiting(look.guard, tips)))
+
+
+def keep_nameless(repo: Repository) -> None:
+    """After a repair that had to guess at refs, any commit without a name may be a branch's."""
+    with _turn(repo):
+        before = _recorded(repo)
+        look = _compare(repo, before, thorough=False)
+        _record(repo, before, replace(look, guard=awaiting(look.guard, nameless_tips(repo, look.losses))))
 
 
 def lift_guard(repo: Repository) -> None:
@@ -227,6 +236,8 @@ def _compare(repo: Repository, before: Look, *, thorough: bool, allow_vanished: 
     guard = before.guard
     if (seen.refs != now or thorough) and not vanished:
         guard = updated_guard(repo, guard, now, losses, event, thorough=thorough)
+    if seen.refs is None and storage.has_empty_packed_refs:  # Git always writes a first line
+        guard = awaiting(guard, nameless_tips(repo, losses))
     if released := set(before.guard.events).difference(guard.events):  # the rest gets its grace only now
         moment = time.time()
         events = tuple(each._replace(at=moment) if each.number in released else each for each in events)

@@ -50,7 +50,7 @@ def _alerts(name: str, entry: Entry, policy: GcPolicy) -> Iterator[Note]:
             f"gclane restore {quoted} --event {event.number} brings them back."
         )
     if entry.guard.since:
-        if entry.guard.given_up or not words:
+        if entry.guard.awaited or not words:
             words = [f"{name} {entry.guard.cause}. gclane lost {quoted} lists what is left of them."]
         words.append(f"It loses no object until they are back, unless you run gclane lost {quoted} --accept.")
     elif words:

@@ -178,7 +178,7 @@ def test_with_no_clone_the_admin_can_give_up_what_is_missing(site, tools, lost):
     assert git(repo, "for-each-ref", "--format=%(objectname)").split() == [whole, other]
     assert not complaint(repo) and tip in (repo / "gclane/damaged/refs-given-up").read_text()
     site.said("gc", "alice/app", "--full")
-    assert "set back by a repair" in (said := site.said("status")) and "gclane restore" not in said
+    assert "lost refs to damage" in (said := site.said("status")) and "gclane restore" not in said
 
 
 def test_a_whole_commit_is_restored_beside_a_broken_ref(site, repo):

@@ -38,7 +38,7 @@ def note_broken_lost_work(repo: Repository) -> None:
 def _broken_tips(repo: Repository) -> set[bytes]:
     """Of the lost work that should still be there. What is past its grace may have expired."""
     past_grace = time.time() - max(repo.policy.grace, repo.config.own_grace)
-    tips, older = {f"{id}\n".encode() for id in read_guard(repo.git_dir).given_up}, set[bytes]()
+    tips, older = {f"{id}\n".encode() for id in read_guard(repo.git_dir).awaited}, set[bytes]()
     for loss in read_losses(repo.git_dir)[1]:
         (tips if loss.at >= past_grace else older).add(f"{loss.commit}\n".encode())
     if not (tips or older):

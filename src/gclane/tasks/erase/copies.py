@@ -100,7 +100,7 @@ def _read(git_dir: str, file: str, has_index: bool, ids: Collection[bytes], inde
 def _in_pack(path: str, has_index: bool, ids: Collection[bytes], index: Indexer) -> set[bytes]:
     if has_index:
         try:
-            pack = PackIndex.of_any_hash(path.removesuffix(".pack"))
+            pack = PackIndex.of_any_hash(path.removesuffix(".pack")).verified()
         except JobFailure:
             pack = index(path)
     elif head(path, 4) == b"PACK":

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -16,8 +15,7 @@ from gclane.queue.kind import Context
 from gclane.repo.names import name_of
 from gclane.repo.policy import GcPolicy
 from gclane.repo.record import read_health
-from gclane.repo.repository import Repository
-from gclane.repo.tracking import note_refs
+from gclane.repo.tracking import compare_refs
 from gclane.tasks.erase.holders import Holders, holders_of
 from gclane.tasks.erase.search import Hit, Search, open_found, search
 from gclane.tasks.task import Body, Name, Task
@@ -128,7 +126,7 @@ def find(ids: tuple[str, ...], policy: GcPolicy, context: Context) -> FindReport
             with open_found(hit.repo, policy, context) as repo:
                 repo.begin("find-holders")
                 holders = holders_of(repo, wanted)
-                if not holders.refs and _is_damaged(repo):
+                if not holders.refs and (read_health(repo.git_dir).damage or compare_refs(repo).damage):
                     raise JobFailure(ErrorCode.DAMAGED, "it is damaged; see gclane check")
                 found.append(described(hit, holders))
         except JobFailure as failure:
@@ -137,14 +135,6 @@ def find(ids: tuple[str, ...], policy: GcPolicy, context: Context) -> FindReport
                 Found(hit.repo.name, tuple(hit.places), error=f"what holds it is not known ({failure})")
             )
     return report_of(result, found)
-
-
-def _is_damaged(repo: Repository) -> bool:
-    """Refs may have vanished since anybody looked."""
-    with suppress(OSError):  # it has no record
-        if note_refs(repo, create=False).damage:
-            return True
-    return bool(read_health(repo.git_dir).damage)
 
 
 def described(hit: Hit, holders: Holders) -> Found:

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from gclane.git.command import NO_GRAPH
 from gclane.repo import refs
 from gclane.repo.cited import cited_tips
+from gclane.repo.packindex import PackIndex
 from gclane.repo.ref_list import Refs, parse_refs
 from gclane.repo.repository import Repository
 from gclane.tasks.restore.reflogs import entries, moves
@@ -23,6 +25,9 @@ class Holders(NamedTuple):
 
 def holders_of(repo: Repository, ids: Collection[bytes]) -> Holders:
     """It compares each commit with its parents, so it costs about what `git log --raw` does."""
+    for pack in repo.survey().packs:  # Git would miss an object whose entry is rotten, and what holds it
+        with suppress(FileNotFoundError):
+            PackIndex(pack.stem, repo.config.id_length).verified()
     wanted = {id.hex() for id in ids if len(id) == repo.config.id_length}
     cited, others = _ids(cited_tips(repo)), _ids(refs.extra_tips(repo, cited=False))
     typed = repo.git("cat-file", "--batch-check=%(objectname) %(objecttype)", stdin=_lines(wanted))

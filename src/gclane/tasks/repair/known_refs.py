@@ -47,6 +47,7 @@ class KnownRefs:
             unfit = unfit_tips(repo.git, {name: id for name, id in list_refs(repo).items() if id})
             self.no_commits = {os.fsencode(name) for name, kind in unfit.items() if kind != "missing"}
         self.vanished = {os.fsencode(name): os.fsencode(id) for name, id in seen.vanished.items()}
+        self.has_guessed = False  # it was asked for refs that neither a reflog nor the record knows
         self._heads = [record.read(repo.git_dir, "HEAD"), source_head]
 
     @property
@@ -80,6 +81,7 @@ class KnownRefs:
             for id in (id for id in ids if id + b"\n" not in gone):
                 if name not in newest or self._descends(id, newest[name]):
                     newest[name] = id
+        self.has_guessed |= not all(map(self._last_value, newest))
         return self._noted({name: id for name, id in newest.items() if readable.get(name) != id})
 
     def corrected(self, dangling: Mapping[bytes, bytes]) -> Refs:

@@ -94,8 +94,9 @@ def _repair_packed(repo: Repository, known: KnownRefs, dangling: Mapping[bytes, 
         name for name, id in known.vanished.items() if refs.get(name, b"") == id and name not in loose
     }
     lost = known.names.difference(refs, loose) if garbled else set()
-    changes |= known.newest(_without_clashes(vanished | lost, {*refs, *loose}))
+    changes |= known.newest(without_clashes(vanished | lost, {*refs, *loose}))
     kept = {name: id for name, id in refs.items() if name not in vanished or name in known.recorded}
+    known.has_guessed |= bool(garbled and not known.recorded)
     if garbled and not known.names:
         where = "gclane lost lists commits that have no name"
         repo.note("refs", f"nothing knew the refs that packed-refs has lost, so some may be missing; {where}")
@@ -114,7 +115,7 @@ def _with_last_line_ended(text: bytes, known: KnownRefs) -> bytes:
     return text + b"\n" if id and not is_cut else text
 
 
-def _without_clashes(names: set[bytes], present: set[bytes]) -> set[bytes]:
+def without_clashes(names: set[bytes], present: set[bytes]) -> set[bytes]:
     """Git has no ref a/b beside a ref a."""
 
     def folders(name: bytes) -> set[bytes]:

@@ -17,6 +17,7 @@ from gclane.queue.kind import Context
 from gclane.repo import record
 from gclane.repo.debris import SIDECARS
 from gclane.repo.fsck import Fsck, run_fsck
+from gclane.repo.keeping import refs_missing
 from gclane.repo.locks import WRITE_REFS, Locks
 from gclane.repo.names import discover, path_of
 from gclane.repo.packs import remove_staged
@@ -26,6 +27,7 @@ from gclane.repo.refs import absent
 from gclane.repo.reftables import bad_tables, has_reftable
 from gclane.repo.repository import Repository, as_failure
 from gclane.repo.sources import Bundle, Clone, Limbo, Preserved, Source, open_source, take
+from gclane.repo.tracking import keep_nameless, try_noting_refs
 from gclane.tasks.check.diagnosis import cannot_open
 from gclane.tasks.check.examine import examine
 from gclane.tasks.check.lost_work import lacking_in_lost_work, note_broken_lost_work
@@ -41,6 +43,7 @@ from gclane.tasks.repair.known_refs import KnownRefs
 from gclane.tasks.repair.ref_files import garbled_refs, repair_ref_files, set_refs_aside, set_strays_aside
 from gclane.tasks.repair.reftable import repair_reftable
 from gclane.tasks.repair.salvage import salvage_files
+from gclane.tasks.repair.source_refs import make_lost_refs, refs_if_related
 from gclane.tasks.task import Name, RepoRequest, Task
 from gclane.units import plural
 
@@ -193,9 +196,12 @@ class FamilyRepair:
         with self._opened(name) as repo:
             if not cannot_open(repo):
                 with repo.locked() as held:
-                    source_refs = self._source.refs(repo) if self._source else {}
+                    source_refs = refs_if_related(repo, self._source) if self._source else {}
                     known = KnownRefs(repo, source_refs, self._from_source("HEAD"))
                     lacking = self._restore_refs(repo, held, known)
+                    if known.has_guessed:
+                        with suppress(JobFailure, OSError):  # the examination below says what is wrong
+                            keep_nameless(repo)
                     held.begin(WRITE_REFS)
                     if accept_loss:
                         if has_reftable(repo.git_dir):
@@ -209,7 +215,7 @@ class FamilyRepair:
             return examine(repo, full=True).damage
 
     def _complete_lost_work(self, name: str) -> bool:
-        """Find what its lost branches lack. False if nothing came."""
+        """Find what its lost branches lack, and the names of those that have none. False if nothing came."""
         before = self._found
         with self._opened(name) as repo:
             if wanted := lacking_in_lost_work(repo):
@@ -220,7 +226,10 @@ class FamilyRepair:
                             repo.note("found", f"objects of lost work were taken from {source.label}")
                             wanted = lacking_in_lost_work(repo)
                 note_broken_lost_work(repo)
-        return self._found > before
+            has_named = bool(self._source and make_lost_refs(repo, self._source))
+            if (look := try_noting_refs(repo, thorough=True)) and look.guard.since:
+                repo.notes.append(refs_missing(repo.name, look.guard))
+        return has_named or self._found > before
 
     def _restore_refs(self, repo: Repository, held: Locks, known: KnownRefs) -> Fsck:
         """Restore refs, and find their objects. Returns what is still lacking."""
