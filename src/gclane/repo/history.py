@@ -13,17 +13,20 @@ def whole_tips(
     env: Mapping[str, str] = {},
     *,
     trust_refs: bool = True,
+    verify: bool = False,
     unreadable: Set[bytes] = frozenset(),
     most_walks: float = math.inf,
 ) -> list[bytes]:
     """Those from which every object is there and none is `unreadable`, sorted. All are lines for Git.
 
     With `trust_refs`, what a ref reaches is not walked. Tips that `most_walks` do not get to are left out.
+    Only with `verify` is the content of files read.
     """
     if not (tips := set(tips)):
         return []
     found = repo.git("cat-file", "--buffer", "--batch-check=%(objectname)", stdin=tips, env=env, idle=False)
     options = ["--objects", "--no-object-names" if unreadable else "--quiet", "--stdin"]
+    options += ["--verify-objects"] * verify
     if repo.config.partial:
         options.append("--missing=allow-promisor")
 
@@ -32,7 +35,7 @@ def whole_tips(
         walk = repo.git.attempt(*command, stdin=revisions, env=env, config=NO_GRAPH, idle=False)
         if may_pass(walk):
             raise failure("git rev-list", walk)
-        return walk.status == 0 and unreadable.isdisjoint(walk.stdout)
+        return walk.status == 0 and "hash mismatch" not in walk.stderr and unreadable.isdisjoint(walk.stdout)
 
     whole, pending = list[bytes](), [sorted(line for line in found if b" " not in line)]
     beyond_refs = ("--not", "--all") if trust_refs else ()

@@ -10,7 +10,6 @@ from pydantic import Field
 from gclane.auth.caller import Caller
 from gclane.errors import Conflict, ErrorCode, Forbidden, JobFailure, Note, Refused
 from gclane.fs import listing
-from gclane.git.command import NO_GRAPH, failure, may_pass
 from gclane.hosts.database import HostDatabase
 from gclane.hosts.forge import some_of
 from gclane.hosts.opening import open_repository
@@ -131,7 +130,12 @@ def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase) ->
                     "A part of its history is missing. An admin's gclane repair looks for that on this box, "
                     "or --from a clone. Otherwise push it from a clone.",
                 )
-        _read_objects(repo, tips)
+        if set(whole_tips(repo, tips, verify=True)) != set(tips):  # a ref to a rotten file breaks every clone
+            raise JobFailure(
+                ErrorCode.DAMAGED,
+                "A part of its history is corrupt. An admin's gclane repair looks for a sound copy on this "
+                "box, or --from a clone.",
+            )
         host.make_refs(repo, {each.ref: each.lost.commit for each in wanted})
         made = list_refs(repo)
         missing = (each for each in wanted if made.get(each.ref) != each.lost.commit)
@@ -150,22 +154,6 @@ def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase) ->
     return Restored(
         size, (), tuple(name_of(each.ref) for each in wanted[:MOST_TIPS]), len(wanted), (*notes, *repo.notes)
     )
-
-
-def _read_objects(repo: Repository, tips: list[bytes]) -> None:
-    """A walk opens no file's content, and a ref to a rotten one would break every clone."""
-    options = ["--objects", "--verify-objects", "--quiet", "--stdin"]
-    options += ["--missing=allow-promisor"] * repo.config.partial
-    options += ["--not", "--all", "--"]
-    read = repo.git.attempt("rev-list", *options, stdin=tips, config=NO_GRAPH, idle=False)
-    if may_pass(read):
-        raise failure("git rev-list", read)
-    if read.status or "hash mismatch" in read.stderr:
-        raise JobFailure(
-            ErrorCode.DAMAGED,
-            "A part of its history is corrupt. An admin's gclane repair looks for a sound copy on this box, "
-            "or --from a clone.",
-        )
 
 
 def _are_whole(repo: Repository, tips: list[bytes]) -> bool:
