@@ -32,10 +32,6 @@ class Storage(NamedTuple):
     update: int = 0  # the number of a reftable's last change
     tables: Mapping[str, str] = {}  # the digest that each of its tables had when it was first seen
 
-    @property
-    def has_empty_packed_refs(self) -> bool:
-        return self.packed == hashlib.sha256().hexdigest()
-
     @classmethod
     def of(cls, git_dir: str, before: "Storage") -> "Storage":
         if has_reftable(git_dir):
@@ -137,6 +133,12 @@ def find_vanished(git_dir: str, seen: Seen, now: Refs, storage: Storage) -> Refs
     # What showed these may be gone by now, as when Git has written a new packed-refs.
     vanished += (name for name, id in seen.vanished.items() if id == now.get(name, "") != known.get(name, ""))
     return {name: now.get(name, "") for name in vanished}
+
+
+def may_have_lost_refs(git_dir: str, storage: Storage) -> bool:
+    """The signs that need no record: Git gives packed-refs a first line, and never removes these folders."""
+    has_folders = all(os.path.lexists(f"{git_dir}/refs/{name}") for name in ("heads", "tags"))
+    return storage.packed == hashlib.sha256().hexdigest() or not (has_folders or has_reftable(git_dir))
 
 
 def _vanished_from_files(

@@ -28,7 +28,15 @@ from gclane.repo.record import RECORD, Damage, read_health, write_health
 from gclane.repo.ref_list import Refs, list_refs
 from gclane.repo.refs import absent, head_leads_somewhere, unfit_tips
 from gclane.repo.repository import Repository
-from gclane.repo.seen import Seen, Storage, find_vanished, link_packed_refs, read_seen, write_seen
+from gclane.repo.seen import (
+    Seen,
+    Storage,
+    find_vanished,
+    link_packed_refs,
+    may_have_lost_refs,
+    read_seen,
+    write_seen,
+)
 from gclane.repo.survey import take_survey
 from gclane.units import plural
 
@@ -236,7 +244,7 @@ def _compare(repo: Repository, before: Look, *, thorough: bool, allow_vanished: 
     guard = before.guard
     if (seen.refs != now or thorough) and not vanished:
         guard = updated_guard(repo, guard, now, losses, event, thorough=thorough)
-    if seen.refs is None and storage.has_empty_packed_refs:  # Git always writes a first line
+    if seen.refs is None and may_have_lost_refs(repo.git_dir, storage):
         guard = awaiting(guard, nameless_tips(repo, losses))
     if released := set(before.guard.events).difference(guard.events):  # the rest gets its grace only now
         moment = time.time()

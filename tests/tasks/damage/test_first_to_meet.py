@@ -1,5 +1,7 @@
 """Damage that no check has marked, met by another job, or in a repository that has no record yet."""
 
+import shutil
+
 import pytest
 
 from tests.support.repos import add_commit, backdate, git, is_whole
@@ -102,3 +104,22 @@ def test_a_source_brings_no_deleted_branch_back_to_a_sound_repository(site, tool
     git(repo, "branch", "-D", "topic")
     refs = refs_of(repo)
     assert not tools.repair(repo, source).was_damaged and refs_of(repo) == refs
+
+
+@pytest.mark.parametrize("folder", ["refs", "refs/heads"])
+def test_a_folder_of_refs_was_gone_before_gclane_came(site, tools, folder):
+    git(repo := site.repo(commits=4), "tag", "v1", "main")
+    stale, tip = clone_of(repo, site.home / "stale.git"), add_commit(repo, "late")
+    refs, fresh = refs_of(repo), clone_of(repo, site.home / "fresh.git")
+    shutil.rmtree(repo / folder)
+    tools.repair(repo, stale)
+    age_and_collect(site, repo)
+    assert is_whole(repo, tip)
+    tools.repair(repo, fresh)
+    assert refs_of(repo) == refs and "warning" not in site.said("status")
+
+
+def test_a_repair_names_the_refs_of_its_source_that_it_did_not_make(site, tools):
+    git(source := clone_of(repo := site.repo(), site.home / "source.git"), "tag", "v1", "main")
+    (note,) = tools.repair(repo, source).notes
+    assert "refs/tags/v1" in note.message and not git(repo, "tag")

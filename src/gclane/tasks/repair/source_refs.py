@@ -12,7 +12,7 @@ from gclane.repo.refs import absent
 from gclane.repo.repository import Repository
 from gclane.repo.seen import read_seen
 from gclane.repo.sources import Bundle, Clone
-from gclane.repo.tracking import try_noting_refs
+from gclane.repo.tracking import keep_nameless, try_noting_refs
 from gclane.tasks.repair.known_refs import Refs
 from gclane.tasks.repair.ref_files import without_clashes
 
@@ -35,19 +35,24 @@ def refs_if_related(repo: Repository, source: Clone | Bundle) -> Refs:
 
 def make_lost_refs(repo: Repository, source: Clone | Bundle) -> bool:
     """Where refs are missing and nothing knows their names, name what is here as the source does."""
-    look = try_noting_refs(repo, thorough=True)
-    if not (look and look.guard.since) or look.guard.events:
+    if not (look := try_noting_refs(repo, thorough=True)):
         return False
     present, offered = set(map(os.fsencode, list_refs(repo))), refs_if_related(repo, source)
     deleted = {os.fsencode(loss.ref) for loss in look.losses}
     names = sorted(without_clashes(offered.keys() - present - deleted, present))
+    if not names:
+        return False
     with repo.locked() as held:
         whole = set(whole_tips(repo, (offered[name] + b"\n" for name in names)))
         if not (names := [name for name in names if offered[name] + b"\n" in whole]):
             return False
+        shown = some_of([name_of(os.fsdecode(name)) for name in names])
+        if not look.guard.since or look.guard.events:  # they may have been deleted on purpose
+            repo.note("more-refs", f"{source.label} also has {shown}; push those that are wanted from there")
+            return False
+        keep_nameless(repo)  # or the first source would end the keeping of what only a later one names
         held.begin(WRITE_REFS)
         commands = (b"create %b\0%b\0" % (name, offered[name]) for name in names)
         repo.git("update-ref", "--no-deref", "--stdin", "-z", stdin=commands, idle=False)
-    shown = some_of([name_of(os.fsdecode(name)) for name in names])
     repo.note("refs", f"check that these refs, made as {source.label} has them, are wanted: {shown}")
     return True
