@@ -195,7 +195,7 @@ class Admin:
         assert answer == ("found" if oracles.files_holding(box, secret, blob) else "nowhere")
         job = self.ask("erase", ids=[blob], drop_refs=True, confirm="erase")
         if "--accept" in (job.error or ""):
-            for each in (each for each in box.repos if "refs/heads/main" not in each.refs):
+            for each in (each for each in box.repos if f"lost {each.name} --accept" in job.error):
                 with open_repository(each.name, self.settings) as opened:
                     accept_loss(opened)
             job = self.ask("erase", ids=[blob], drop_refs=True, confirm="erase")
