@@ -18,7 +18,7 @@ from gclane.repo.names import matches
 from gclane.repo.policy import GcPolicy
 from gclane.repo.repository import Repository
 from gclane.repo.survey import Survey
-from gclane.repo.tracking import Look, compare_refs, note_refs
+from gclane.repo.tracking import Look, compare_refs, note_refs, try_noting_refs
 
 _LINKED = b"gclane: another repository has a symlink to this pack\n"
 _KEPT = "so no unreachable object is deleted"
@@ -70,7 +70,7 @@ def protections(
     if survey.health.damage:
         yield Note("damaged", f"it is marked as damaged, {_KEPT}; see gclane check")
     if survey.guard.since and not loss_accepted:
-        yield refs_missing(name, survey.guard)
+        yield _refs_missing(name, survey.guard)
     if policy.root is None:
         yield Note("no-root", "with no root, borrowers cannot be found, so no unreachable object is deleted")
     if config.precious:
@@ -87,7 +87,13 @@ def protections(
         yield Note("lends", "the lenders setting lists it, so no unreachable object is deleted")
 
 
-def refs_missing(name: str, guard: Guard) -> Note:
+def note_missing_refs(repo: Repository) -> None:
+    """Take a thorough look at the refs, and say so if missing ones keep all objects."""
+    if (look := try_noting_refs(repo, thorough=True)) and look.guard.since:
+        repo.notes.append(_refs_missing(repo.name, look.guard))
+
+
+def _refs_missing(name: str, guard: Guard) -> Note:
     until = f"until they are restored or an admin runs gclane lost {shlex.quote(name)} --accept"
     return Note("refs-missing", f"it {guard.cause}, {_KEPT} {until}")
 

@@ -16,11 +16,10 @@ from gclane.git.command import without_advice
 from gclane.hosts.opening import open_repository
 from gclane.queue.job import Job
 from gclane.queue.kind import Context
-from gclane.repo.keeping import refs_missing
+from gclane.repo.keeping import note_missing_refs
 from gclane.repo.policy import GcPolicy
 from gclane.repo.record import Damage, read_health, write_health
 from gclane.repo.repository import Repository
-from gclane.repo.tracking import try_noting_refs
 from gclane.tasks.check.examine import examine
 from gclane.tasks.check.lost_work import note_broken_lost_work
 from gclane.tasks.check.sharers import mark_sharers
@@ -96,9 +95,8 @@ class Check(Task[CheckOrder, CheckReport]):
         with open_repository(order.repo, self.settings, context, maybe_damaged=True) as repo:
             found = examine(repo, full=order.full, to_read=to_read)
             forks = mark_sharers(repo, found)
-            if not found.damage and (look := try_noting_refs(repo, thorough=True)) and look.guard.since:
-                repo.notes.append(refs_missing(repo.name, look.guard))
             if not found.damage:
+                note_missing_refs(repo)
                 note_broken_lost_work(repo)
         for fork in forks:
             self.env.refresh(fork)

@@ -17,7 +17,7 @@ from gclane.queue.kind import Context
 from gclane.repo import record
 from gclane.repo.debris import SIDECARS
 from gclane.repo.fsck import Fsck, run_fsck
-from gclane.repo.keeping import refs_missing
+from gclane.repo.keeping import note_missing_refs
 from gclane.repo.locks import WRITE_REFS, Locks
 from gclane.repo.names import discover, path_of
 from gclane.repo.packs import remove_staged
@@ -27,7 +27,7 @@ from gclane.repo.refs import absent
 from gclane.repo.reftables import bad_tables, has_reftable
 from gclane.repo.repository import Repository, as_failure
 from gclane.repo.sources import Bundle, Clone, Limbo, Preserved, Source, open_source, take
-from gclane.repo.tracking import keep_nameless, try_noting_refs
+from gclane.repo.tracking import keep_nameless
 from gclane.tasks.check.diagnosis import cannot_open
 from gclane.tasks.check.examine import examine
 from gclane.tasks.check.lost_work import lacking_in_lost_work, note_broken_lost_work
@@ -227,8 +227,7 @@ class FamilyRepair:
                             wanted = lacking_in_lost_work(repo)
                 note_broken_lost_work(repo)
             has_named = bool(self._source and make_lost_refs(repo, self._source))
-            if (look := try_noting_refs(repo, thorough=True)) and look.guard.since:
-                repo.notes.append(refs_missing(repo.name, look.guard))
+            note_missing_refs(repo)
         return has_named or self._found > before
 
     def _restore_refs(self, repo: Repository, held: Locks, known: KnownRefs) -> Fsck:

@@ -130,7 +130,7 @@ def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase) ->
                     "A part of its history is missing. An admin's gclane repair looks for that on this box, "
                     "or --from a clone. Otherwise push it from a clone.",
                 )
-        if set(whole_tips(repo, tips, verify=True)) != set(tips):  # a ref to a rotten file breaks every clone
+        if not _are_whole(repo, tips, verify=True):  # a ref to a rotten file breaks every clone
             raise JobFailure(
                 ErrorCode.DAMAGED,
                 "A part of its history is corrupt. An admin's gclane repair looks for a sound copy on this "
@@ -156,8 +156,8 @@ def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase) ->
     )
 
 
-def _are_whole(repo: Repository, tips: list[bytes]) -> bool:
-    return set(whole_tips(repo, tips)) == set(tips)
+def _are_whole(repo: Repository, tips: list[bytes], *, verify: bool = False) -> bool:
+    return set(whole_tips(repo, tips, verify=verify)) == set(tips)
 
 
 def restore(name: str, policy: GcPolicy, context: Context | None = None) -> Restored:
