@@ -42,8 +42,8 @@ def may_be_a_copy(repo: Repository) -> bool:
         return True
     if _origin(repo):
         return True
-    # A clone links every file, so a few tell.
-    folders = ["pack", *sorted(FAN_OUTS.intersection(listing(repo.objects)))[:1]]
+    # Every file is asked, since those that were pushed later are its own.
+    folders = ["pack", *FAN_OUTS.intersection(listing(repo.objects))]
     files = (
         status_of(entry.path) for name in folders for entry in listing(f"{repo.objects}/{name}").values()
     )

@@ -43,6 +43,7 @@ def test_a_forks_owner_sees_nothing_that_its_parent_had_deleted(site, hides_its_
     git(site.root, "clone", "-q", "--bare", parent, fork := site.root / "bob/fork.git")
     if hides_its_origin:
         git(fork, "remote", "remove", "origin")
+    (fork / "objects/00").mkdir(exist_ok=True)  # a first folder with nothing of its parent's in it
     own = lose_a_branch(site, fork)
     site.said("gc", "--full")
     server, blob = site.serve(), git(fork, "rev-parse", f"{secret}:data")
@@ -85,3 +86,24 @@ def test_a_killed_restore_leaves_no_lock_on_a_ref(site):
     assert (repo / "refs/heads/topic.lock").exists()
     site.said("restore", APP, "--ref", "topic")
     assert git(repo, "rev-parse", "topic") == tip and is_whole(repo, tip)
+
+
+def test_no_date_is_given_for_a_commit_that_a_check_has_found_rotten(site):
+    tip = lose_a_branch(site, repo := turn_gits_gc_off(site.repo()))
+    rotten = loose_file(repo, f"{tip}:data")
+    rotten.write_bytes(rotten.read_bytes()[:-8] + b"XXXXXXXX")
+    assert site.run("check", APP).returncode
+    (row,) = site.json("lost", APP)
+    assert not row["restorable_until"] and "history" in row["why_no_date"]
+
+
+def test_a_nameless_commit_is_completed_from_a_given_clone_and_from_no_neighbour(site):
+    tip = add_commit(repo := site.repo(), "topic")
+    git(site.root, "clone", "-q", "--bare", "--no-local", repo, neighbour := site.root / "bob/private.git")
+    git(repo, "branch", "-D", "topic")
+    loose_file(repo, f"{tip}:data").unlink()
+    assert "nothing to repair" in site.said("repair", APP)
+    assert "--from" in site.run("restore", APP, "--ref", tip).stdout
+    site.said("repair", APP, "--from", neighbour)
+    site.said("restore", APP, "--ref", tip, "--as", "back")
+    assert git(repo, "rev-parse", "back") == tip and is_whole(repo, tip)

@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from collections.abc import Iterable
 
 from gclane.git.command import NO_GRAPH
 from gclane.hosts.forge import some_of
@@ -13,9 +14,9 @@ from gclane.repo.refs import absent
 from gclane.repo.repository import Repository
 
 
-def lacking_in_lost_work(repo: Repository) -> set[bytes]:
+def lacking_in_lost_work(repo: Repository, nameless: Iterable[str] = ()) -> set[bytes]:
     """The tips that are not whole, and the missing objects that they are known to lead to."""
-    if not (tips := _broken_tips(repo)):
+    if not (tips := _broken_tips(repo, nameless)):
         return set()
     with readable(repo) as env:
         options = ("--objects", "--no-object-names", "--missing=print", "--stdin", "--not", "--all", "--")
@@ -35,10 +36,10 @@ def note_broken_lost_work(repo: Repository) -> None:
         )
 
 
-def _broken_tips(repo: Repository) -> set[bytes]:
+def _broken_tips(repo: Repository, nameless: Iterable[str] = ()) -> set[bytes]:
     """Of the lost work that should still be there. What is past its grace may have expired."""
     past_grace = time.time() - max(repo.policy.grace, repo.config.own_grace)
-    tips, older = {f"{id}\n".encode() for id in read_guard(repo.git_dir).awaited}, set[bytes]()
+    tips, older = {f"{id}\n".encode() for id in (*read_guard(repo.git_dir).awaited, *nameless)}, set[bytes]()
     for loss in read_losses(repo.git_dir)[1]:
         (tips if loss.at >= past_grace else older).add(f"{loss.commit}\n".encode())
     if not (tips or older):

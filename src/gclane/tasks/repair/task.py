@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
@@ -19,6 +19,8 @@ from gclane.repo.debris import SIDECARS
 from gclane.repo.fsck import Fsck, run_fsck
 from gclane.repo.keeping import note_missing_refs
 from gclane.repo.locks import WRITE_REFS, Locks
+from gclane.repo.losses import read_losses
+from gclane.repo.missing_refs import nameless_tips
 from gclane.repo.names import discover, path_of
 from gclane.repo.packs import remove_staged
 from gclane.repo.policy import GcPolicy
@@ -218,17 +220,28 @@ class FamilyRepair:
         """Find what its lost branches lack, and the names of those that have none. False if nothing came."""
         before = self._found
         with self._opened(name) as repo:
-            if wanted := lacking_in_lost_work(repo):
-                with repo.locked():
-                    for source in self._sources(repo):
-                        while wanted and (count := self._take(repo, source, wanted)):
-                            self._found += count
-                            repo.note("found", f"objects of lost work were taken from {source.label}")
-                            wanted = lacking_in_lost_work(repo)
-                note_broken_lost_work(repo)
+            self._find_lost_work(repo, self._sources, ())
+            # Anyone who may push can leave a nameless commit that names another account's objects.
+            nameless = nameless_tips(repo, read_losses(repo.git_dir)[1])
+            self._find_lost_work(repo, self._own_sources, nameless)
+            note_broken_lost_work(repo)
             has_named = bool(self._source and make_lost_refs(repo, self._source))
             note_missing_refs(repo)
         return has_named or self._found > before
+
+    def _find_lost_work(
+        self, repo: Repository, sources: Callable[[Repository], list[Source]], nameless: Sequence[str]
+    ) -> None:
+        if wanted := lacking_in_lost_work(repo, nameless):
+            with repo.locked():
+                for source in sources(repo):
+                    while wanted and (count := self._take(repo, source, wanted)):
+                        self._found += count
+                        repo.note("found", f"objects of lost work were taken from {source.label}")
+                        wanted = lacking_in_lost_work(repo, nameless)
+
+    def _own_sources(self, repo: Repository) -> list[Source]:
+        return [Limbo(), Preserved(), *filter(None, [self._source])]
 
     def _restore_refs(self, repo: Repository, held: Locks, known: KnownRefs) -> Fsck:
         """Restore refs, and find their objects. Returns what is still lacking."""

@@ -18,6 +18,7 @@ from gclane.repo.losses import read_losses
 from gclane.repo.names import name_of
 from gclane.repo.packindex import PackIndex, read_ages
 from gclane.repo.packs import Loose, id_lines
+from gclane.repo.record import read_health
 from gclane.repo.repository import Repository
 from gclane.repo.survey import Survey
 from gclane.repo.tracking import is_ancestor, try_noting_refs
@@ -153,8 +154,9 @@ class _Deadlines:
 
     def __init__(self, repo: Repository, state: PlanInput, tips: set[str], env: Mapping[str, str]) -> None:
         def whole(env: Mapping[str, str]) -> set[str]:
-            if _is_small(state.survey) or state.survey.limbo:
-                found = set(whole_tips(repo, _lines(tips), env, most_walks=MOST_WALKS))
+            is_damaged = bool(read_health(repo.git_dir).damage)
+            if _is_small(state.survey) or state.survey.limbo or is_damaged:
+                found = set(whole_tips(repo, _lines(tips), env, verify=is_damaged, most_walks=MOST_WALKS))
                 return {tip for tip in tips if f"{tip}\n".encode() in found}
             return tips
 

@@ -127,14 +127,13 @@ def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase) ->
             if not _are_whole(repo, tips):
                 raise JobFailure(
                     ErrorCode.DAMAGED,
-                    "A part of its history is missing. An admin's gclane repair looks for that on this box, "
-                    "or --from a clone. Otherwise push it from a clone.",
+                    "A part of its history is missing. Push it from a clone, "
+                    "or have an admin run gclane repair --from CLONE.",
                 )
         if not _are_whole(repo, tips, verify=True):  # a ref to a rotten file breaks every clone
             raise JobFailure(
                 ErrorCode.DAMAGED,
-                "A part of its history is corrupt. An admin's gclane repair looks for a sound copy on this "
-                "box, or --from a clone.",
+                "A part of its history is corrupt. Have an admin run gclane repair --from CLONE.",
             )
         host.make_refs(repo, {each.ref: each.lost.commit for each in wanted})
         made = list_refs(repo)
