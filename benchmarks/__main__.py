@@ -18,8 +18,8 @@ import psutil
 import benchmarks
 from benchmarks.figures import show
 from benchmarks.rig import figures_of
-from gclane.errors import Refused
 from gclane.git.program import find_git
+from gclane.util.errors import Refused
 
 NOT_BENCHMARKS = ("__main__", "figures", "histories", "rig")
 

@@ -17,7 +17,7 @@ from gclane.monitoring.monitor import Monitor
 from gclane.scheduling.catalogue import Catalogue
 from gclane.scheduling.updates import WATCHED_SCANS, Updates
 from gclane.settings import Settings
-from gclane.units import DAY
+from gclane.util.units import DAY
 from tests.support.repos import GIT, add_commit
 from tests.support.servers import Server, Site
 from tests.support.waiting import eventually

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.forking import leave_priority_alone
 from tests.support.servers import Site
 
 # A shell ignores SIGINT in what it starts in the background, and the commands under test would inherit that.
@@ -25,3 +26,9 @@ def site(home):
     site = Site(home)
     yield site
     site.close()
+
+
+@pytest.fixture(autouse=True)
+def priority(request, monkeypatch):
+    if not request.node.get_closest_marker("idle_priority"):
+        leave_priority_alone(monkeypatch.setattr)

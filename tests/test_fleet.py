@@ -11,8 +11,8 @@ import pytest
 
 from gclane.auth.tokens import Tokens
 from gclane.db.copy import COPY_BATCH, copy_state
-from gclane.errors import Conflict
 from gclane.queue.lanes import LaneStatus, lanes
+from gclane.util.errors import Conflict
 from tests.queue.rig import Gate, Rig
 from tests.support.postgres import PASSWORD, Relay
 from tests.support.postgres import postgres as postgres

@@ -3,10 +3,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gclane.errors import Refused
 from gclane.repo.policy import Hours
 from gclane.settings import load_settings
-from gclane.units import DAY, HOUR, parse_duration, parse_size, show_size
+from gclane.util.errors import Refused
+from gclane.util.units import DAY, HOUR, parse_duration, parse_size, show_size
 from tests.support.repos import make_repo
 
 

@@ -6,9 +6,6 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from gclane.client import Client as Client
     from gclane.db.sqlite import SqliteDatabase as SqliteDatabase
-    from gclane.errors import ErrorCode as ErrorCode
-    from gclane.errors import JobFailure as JobFailure
-    from gclane.errors import Refused as Refused
     from gclane.queue.boxlock import BoxLock as BoxLock
     from gclane.queue.job import Job as Job
     from gclane.queue.job import JobState as JobState
@@ -23,13 +20,16 @@ if TYPE_CHECKING:
     from gclane.tasks.gc.order import GcOrder as GcOrder
     from gclane.tasks.gc.order import GcReport as GcReport
     from gclane.tasks.gc.run import gc_one as gc_one
+    from gclane.util.errors import ErrorCode as ErrorCode
+    from gclane.util.errors import JobFailure as JobFailure
+    from gclane.util.errors import Refused as Refused
 
 # Imported on first use, so that `gclane --help` loads none of them.
 _HOMES = {
     name: module
     for module, names in {
         "client": "Client",
-        "errors": "ErrorCode JobFailure Refused",
+        "util.errors": "ErrorCode JobFailure Refused",
         "tasks.gc.library": "Gc GcQueue",
         "tasks.gc.run": "gc_one",
         "tasks.gc.order": "GcOrder GcReport",

@@ -8,7 +8,6 @@ from typing import Self
 from gclane.auth.tokens import Tokens
 from gclane.db.database import Database
 from gclane.db.sqlite import SqliteDatabase
-from gclane.errors import Note, Refused
 from gclane.git.program import find_git
 from gclane.hosts.database import HostDatabase
 from gclane.hosts.forge import Forge
@@ -22,9 +21,9 @@ from gclane.settings import Settings
 from gclane.state import state_folder
 from gclane.tasks.formatting import outcome
 from gclane.tasks.history import History
-from gclane.tasks.purge import Purge
 from gclane.tasks.registry import TASKS, box_locked_kinds
-from gclane.tasks.task import AnyJob, TaskEnv
+from gclane.tasks.task import AnyJob, Scope, TaskEnv
+from gclane.util.errors import Note, Refused
 
 log = logging.getLogger("gclane.jobs")
 
@@ -75,7 +74,7 @@ class App:
         log.log(level, "%s %s: %s", job.id, job.subject, outcome(job))
         if self._webhook and job.state is JobState.FAILED:
             self._webhook.notify(job)
-        if isinstance(self.tasks[job.kind], Purge) and not self.env.embedded:
+        if self.tasks[job.kind].scope is Scope.ACCOUNT and not self.env.embedded:
             self.catalogue.scan(only_changed=True)
         self.history.trim_hourly()
 

@@ -11,9 +11,7 @@ from urllib.parse import quote
 import httpx
 from pydantic import TypeAdapter
 
-from gclane import errors
 from gclane.auth.tokens import Issued, Token
-from gclane.errors import Note
 from gclane.hosts.forge import PurgeOrder, PurgePreview, PurgeReport
 from gclane.queue.job import Job, JobState, QueueStatus
 from gclane.queue.lanes import LaneStatus
@@ -21,17 +19,20 @@ from gclane.scheduling.space import Space
 from gclane.schemas import NAMED_ROUTES, Page, RepoPlan, RepoSort, RepoSummary
 from gclane.state import short_path
 from gclane.tasks.check.task import CheckOrder, CheckReport
-from gclane.tasks.detach import DetachOrder, DetachReport
+from gclane.tasks.detach.task import DetachOrder, DetachReport
 from gclane.tasks.erase.find import FindOrder, FindReport
 from gclane.tasks.erase.task import EraseOrder, EraseReport
 from gclane.tasks.gc.order import GcOrder, GcReport
 from gclane.tasks.inspect.task import Breakdown, InspectOrder
 from gclane.tasks.registry import TASKS
-from gclane.tasks.repair.task import RepairOrder, RepairReport
+from gclane.tasks.repair.family import RepairReport
+from gclane.tasks.repair.task import RepairOrder
 from gclane.tasks.restore.lost import LostWork
 from gclane.tasks.restore.task import Restored, RestoreOrder
 from gclane.tasks.share.task import ShareOrder, ShareReport
 from gclane.tasks.task import AnyJob
+from gclane.util import errors
+from gclane.util.errors import Note
 
 Model = TypeVar("Model")
 # The slowest answers, a scan of the root or a purge's preview, read the disk for minutes.
@@ -83,22 +84,19 @@ class Client:
         live: bool | None = None,
         limit: int = 100,
         offset: int = 0,
-        all_kinds: bool = False,
     ) -> Page[AnyJob]:
-        return _jobs(self._get("jobs", kind=kind, live=live, limit=limit, offset=offset, all_kinds=all_kinds))
+        return _jobs(self._get("jobs", kind=kind, live=live, limit=limit, offset=offset))
 
     def history(
         self,
         *,
         repo: str | None = None,
+        kind: str | None = None,
         state: JobState | None = None,
         limit: int = 100,
         offset: int = 0,
-        all_kinds: bool = False,
     ) -> Page[AnyJob]:
-        return _jobs(
-            self._get("history", repo=repo, state=state, limit=limit, offset=offset, all_kinds=all_kinds)
-        )
+        return _jobs(self._get("history", repo=repo, kind=kind, state=state, limit=limit, offset=offset))
 
     def cancel(self, job_id: str) -> AnyJob:
         return _job(self._post(_path("jobs", job_id, "cancel")))
@@ -112,8 +110,8 @@ class Client:
     def resume(self, kind: str = "gc") -> QueueStatus:
         return _parse(QueueStatus, self._post(_path("queues", kind, "resume")))
 
-    def lanes(self, all_kinds: bool = False) -> list[LaneStatus]:
-        return _parse(list[LaneStatus], self._get("lanes", all_kinds=all_kinds))
+    def lanes(self, kind: str | None = None) -> list[LaneStatus]:
+        return _parse(list[LaneStatus], self._get("lanes", kind=kind))
 
     def alerts(self, repo: str | None = None) -> list[Note]:
         return _parse(list[Note], self._get("alerts", repo=repo))
@@ -213,7 +211,7 @@ class Client:
         )
 
     def _post(self, path: str, **body: object) -> Any:
-        """What is unset is left out, so that an older server, which refuses unknown fields, takes it."""
+        """What is unset is left out, so that the server's default holds."""
         return self._call("POST", path, json={key: value for key, value in body.items() if value is not None})
 
     def _call(self, method: str, path: str, **content: Any) -> Any:

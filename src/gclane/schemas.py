@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Generic, Literal, TypeVar
 
-from gclane.errors import Note
-from gclane.repo.record import Damage
+from gclane.repo.record.health import Damage
+from gclane.util.errors import Note
 
 Item = TypeVar("Item")
-# The kinds that had a route before every kind got POST /v1/queues/KIND/jobs: its path, and its operation.
+# Kinds with a second route, beside POST /v1/queues/KIND/jobs: its path, and its operation.
 NAMED_ROUTES = {
     "gc": ("repos/gc", "Repos.Gc"),
     "inspect": ("repos/inspect", "Repos.Inspect"),

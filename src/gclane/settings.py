@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from gclane.errors import Refused
-from gclane.fs import is_within, listing
 from gclane.queue.boxlock import DEFAULT_LOCK
-from gclane.repo.names import is_git_dir
 from gclane.repo.policy import GcPolicy, Hours
-from gclane.units import DAY, MIB, MINUTE, parse_duration, parse_size
+from gclane.repo.root.names import is_git_dir
+from gclane.util.errors import Refused
+from gclane.util.fs import is_within, listing
+from gclane.util.units import DAY, MIB, MINUTE, parse_duration, parse_size
 
 SYSTEM_CONFIG = "/etc/gclane/config.toml"
 # A hundred times the commented example; anything larger is the wrong file.

@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gclane.errors import Refused
-from gclane.fs import is_within
+from gclane.util.errors import Refused
+from gclane.util.fs import is_within
 
 
 class Running(NamedTuple):

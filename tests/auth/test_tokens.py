@@ -2,7 +2,7 @@ import pytest
 
 from gclane.auth.tokens import CODE_SECONDS, Tokens
 from gclane.db.sqlite import SqliteDatabase
-from gclane.errors import NotFound, Refused, Unauthenticated
+from gclane.util.errors import NotFound, Refused, Unauthenticated
 
 
 @pytest.fixture

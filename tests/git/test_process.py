@@ -3,22 +3,25 @@ import os
 
 import pytest
 
-from gclane.errors import ErrorCode, Refused
-from gclane.git.command import Git, failure
+from gclane.git.command import Git
+from gclane.git.failures import failure
 from gclane.git.process import Finished, Launcher
 from gclane.git.program import find_git
-from gclane.units import MIB
+from gclane.util.errors import ErrorCode, Refused
+from gclane.util.units import MIB
 from tests.support.repos import GIT, make_repo
 
 PRIORITY = ["sh", "-c", "chrt -p $$; ionice -p $$"]
 
 
+@pytest.mark.idle_priority
 def test_children_run_at_idle_priority_unless_pushes_wait_for_them(home):
     idle, normal = (Launcher(str(home)).run(PRIORITY, idle=idle).stdout.read() for idle in (True, False))
     assert b"SCHED_IDLE" in idle and idle.endswith(b"\nidle\n")
     assert b"idle" not in normal.lower()
 
 
+@pytest.mark.idle_priority
 def test_a_starved_child_starts_again_at_normal_priority_with_the_same_input(home):
     launcher = Launcher(str(home), patience=0.2)
     script = "cat; if chrt -p $$ | grep -q IDLE; then sleep 600; fi"
@@ -50,17 +53,18 @@ def test_the_memory_setting_overrides_the_repositorys(home):
 
 
 @pytest.mark.parametrize(
-    ("status", "said", "code"),
+    ("status", "said", "code", "may_be_damage"),
     [
-        (128, "fatal: sha1 file 'x' write error. Out of diskspace", ErrorCode.NO_SPACE),
-        (128, "fatal: Unable to create 'packed-refs.lock': File exists.", ErrorCode.BUSY),
-        (128, "fatal: bad object refs/heads/main", ErrorCode.DAMAGED),
-        (128, "fatal: something new", ErrorCode.CRASHED),
-        (-9, "error: bad luck", ErrorCode.CRASHED),
+        (128, "fatal: sha1 file 'x' write error. Out of diskspace", ErrorCode.NO_SPACE, False),
+        (128, "fatal: Unable to create 'packed-refs.lock': File exists.", ErrorCode.BUSY, False),
+        (128, "fatal: bad object refs/heads/main", ErrorCode.CRASHED, True),
+        (128, "fatal: something new", ErrorCode.CRASHED, True),
+        (-9, "error: bad luck", ErrorCode.CRASHED, False),
     ],
 )
-def test_gits_complaint_gives_the_error_code(status, said, code):
-    assert failure("git x", Finished(status, io.BytesIO(), said)).code is code
+def test_gits_complaint_gives_the_error_code_but_never_proves_damage(status, said, code, may_be_damage):
+    error = failure("git x", Finished(status, io.BytesIO(), said))
+    assert (error.code, error.may_be_damage) == (code, may_be_damage)
 
 
 @pytest.mark.parametrize(

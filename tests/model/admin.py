@@ -3,11 +3,11 @@
 import math
 import shutil
 
-from gclane.errors import ErrorCode, Refused
 from gclane.hosts.opening import open_repository
 from gclane.queue.job import JobState
-from gclane.repo.tracking import accept_loss
+from gclane.repo.retention.tracking import accept_loss
 from gclane.settings import Settings
+from gclane.util.errors import ErrorCode, Refused
 from tests.model import driver, oracles
 from tests.model.box import refs_of
 from tests.support.repos import du, git, is_whole, try_git

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gclane.doctor.autogc import OFF
-from gclane.units import DAY
+from gclane.util.units import DAY
 from tests.support.clock import pass_days
 from tests.support.repos import git, make_repo, try_git
 

@@ -1,7 +1,6 @@
 """Asking gclane for things as a command does: in this process, or in one that is killed on the way."""
 
 import fcntl
-import multiprocessing
 import os
 import signal
 import sys
@@ -10,19 +9,17 @@ from dataclasses import replace
 
 from gclane.app import App
 from gclane.auth.caller import Caller
-from gclane.errors import ErrorCode
 from gclane.git.process import Launcher
 from gclane.repo import locks
 from gclane.service import Service
+from gclane.util.errors import ErrorCode
+from tests.support.forking import PROCESSES
 
 # Audit events of Python, between any two of which gclane may die.
 CHANGES = {"os.rename", "os.remove", "os.link", "os.utime", "os.mkdir", "os.rmdir", "subprocess.Popen"}
 WRITING_VERBS = "pack-objects|index-pack|pack-refs|update-ref|reflog|commit-graph|multi-pack-index"
 # The ends of a lock's life, and of a temporary file's.
 SYSTEM_CALLS = "?rename,?renameat,?renameat2,?link,?linkat,?unlink,?unlinkat"
-
-_processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload([__name__])
 
 
 def hurry(patch):
@@ -49,7 +46,7 @@ def run_job(settings, kind, **fields):
 
 def run_and_die(settings, nth, kind, **fields):
     """Kill gclane before its nth change to anything. Whether the job got that far."""
-    process = _processes.Process(target=_die_at, args=(dict(os.environ), settings, nth, kind, fields))
+    process = PROCESSES.Process(target=_die_at, args=(dict(os.environ), settings, nth, kind, fields))
     process.start()
     process.join()
     assert process.exitcode in (0, -signal.SIGKILL)

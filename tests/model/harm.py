@@ -4,7 +4,7 @@ import re
 import shutil
 from collections import defaultdict
 
-from gclane.errors import Refused
+from gclane.util.errors import Refused
 from tests.model import driver, oracles
 from tests.model.box import refs_of
 from tests.support.repos import git

@@ -55,6 +55,7 @@ def live(box, admin):
 
 
 @pytest.mark.parametrize("first", range(FIRST_SEED, FIRST_SEED + BOXES, BOXES_PER_TEST))
+@pytest.mark.soak
 def test_every_verdict_is_true(home, monkeypatch, first):
     need_root(), need("strace")
     for name in ("HOME", "XDG_CONFIG_HOME"):

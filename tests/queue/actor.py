@@ -45,7 +45,7 @@ def share(rig, log):
 
 
 def die_cancelling(rig, job_id):
-    rig.queue(settle=lambda name: os._exit(9), visiting=True).cancel(job_id)
+    rig.queue(settle=lambda name: os._exit(9), stop_after_own_jobs=True).cancel(job_id)
 
 
 if __name__ == "__main__":

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gclane import FINISHED_KEPT, FINISHED_RETENTION, Context, ErrorCode, GcOrder, GcQueue, JobFailure
-from gclane.errors import Conflict, Forbidden, NotFound, Refused, TooMany, Unavailable
 from gclane.queue.job import JobState, Progress
 from gclane.queue.worker import ERROR_LENGTH, Instruments
+from gclane.util.errors import Conflict, Forbidden, NotFound, Refused, TooMany, Unavailable
 from tests.queue.rig import PATIENCE, Clock, Loaf, ended
 from tests.support.waiting import eventually
 

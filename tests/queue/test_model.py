@@ -15,8 +15,8 @@ from hypothesis.stateful import (
 )
 
 from gclane import FINISHED_RETENTION
-from gclane.errors import TooMany
 from gclane.queue import store
+from gclane.util.errors import TooMany
 from tests.queue.rig import Clock, Gate, Rig, ended
 
 KEPT, CAP, SUBJECTS = 2, 4, "abcdef"

@@ -7,7 +7,7 @@ import pytest
 
 from gclane.db import postgres as module
 from gclane.db.postgres import PostgresDatabase
-from gclane.errors import Refused, Unavailable
+from gclane.util.errors import Refused, Unavailable
 from tests.queue.rig import Gate, Rig, ended
 from tests.support.postgres import PASSWORD, Relay, free_port
 from tests.support.waiting import eventually

@@ -8,7 +8,7 @@ from tests.support.waiting import eventually
 
 
 def test_processes_share_one_line_in_order_and_never_overlap(rig, tmp_path):
-    queue = rig.queue(visiting=True)
+    queue = rig.queue(stop_after_own_jobs=True)
     queue.pause()
     processes = [rig.process("share", tmp_path / "log") for _ in range(3)]
     answers = [process.stdout.readline().split() for process in processes]
@@ -62,7 +62,7 @@ def test_pause_and_cancel_reach_the_queue_that_is_working(rig, gate):
     worker = rig.queue(gate)
     first, second = rig.press(worker, "a", "b")
     gate.reached()
-    other = rig.queue(visiting=True)
+    other = rig.queue(stop_after_own_jobs=True)
     other.pause()
     other.cancel(first)
     assert ended(other, first) == ["cancelled"] and worker.summary().paused
@@ -75,7 +75,7 @@ def test_a_visitor_runs_what_is_ahead_of_its_own_job_and_nothing_behind(rig):
     bystander = rig.queue()
     bystander.pause()
     rig.press(bystander, "ahead")
-    visitor = rig.queue(visiting=True)
+    visitor = rig.queue(stop_after_own_jobs=True)
     (own,) = rig.press(visitor, "own")
     (behind,) = rig.press(bystander, "behind")
     bystander.close()

@@ -62,7 +62,7 @@ def test_only_the_canceller_settles_a_queued_job_while_it_lives(rig, monkeypatch
         other.resume()
         ended(other, behind)
 
-    assert rig.queue(settle=settle_slowly, visiting=True).cancel(doomed).state == "cancelled"
+    assert rig.queue(settle=settle_slowly, stop_after_own_jobs=True).cancel(doomed).state == "cancelled"
     assert settled == ["behind"]
 
 

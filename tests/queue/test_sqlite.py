@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from gclane import SqliteDatabase
-from gclane.errors import Refused, Unavailable
+from gclane.util.errors import Refused, Unavailable
 from tests.queue.rig import Rig, ended
 from tests.support.programs import lacking
 from tests.support.waiting import eventually

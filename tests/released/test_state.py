@@ -28,8 +28,10 @@ def test_jobs_history_and_tokens_of_schema_3(site):
     site.repo()
     write_state(site, 3)
     server = site.serve(GCLANE_HISTORY="100y")
-    assert server.wait({"id": "gc-4"})["report"]["steps"][0] == "repack-full"
-    assert server.press("alice/app")["id"] == "gc-5"
+    unknown = server.job({"id": "gc-4"})  # it was queued, and nothing says with which settings
+    assert (unknown["state"], unknown["order"]["full"]) == ("cancelled", True) and "again" in unknown["error"]
+    assert unknown in server.http.get("/v1/history").json()["items"]
+    assert server.wait(server.press("alice/app"))["id"] == "gc-5"
     assert server.job({"id": "inspect-1"})["report"]["total"] == 73728
     assert server.job({"id": "purge-1"})["report"]["repos_removed"] == 1
     alice, purged, later = map(server.client, TOKENS.values())

@@ -2,9 +2,10 @@ import os
 
 import pytest
 
-from gclane.errors import NotFound
-from gclane.repo.loans import find_loans
-from gclane.repo.names import TRASH_PREFIX, discover, name_of, path_of, resolve
+from gclane.repo.root.borrowers import find_borrowers
+from gclane.repo.root.names import TRASH_PREFIX, name_of, path_of, resolve
+from gclane.repo.root.walk import RootWalk
+from gclane.util.errors import NotFound
 from tests.support.repos import git, make_repo
 
 
@@ -19,7 +20,10 @@ def root(home):
 
 
 def names(root):
-    return [repo.name for repo in discover(str(root), pytest.fail)]
+    walk = RootWalk(str(root))
+    found = [repo.name for repo in walk.repositories()]
+    assert not walk.unreadable
+    return found
 
 
 @pytest.mark.parametrize(
@@ -85,7 +89,7 @@ def test_every_loan_under_the_root_is_found(root):
     for name in ("alice/own.git", "bob/fork.git"):
         git(root, "clone", "-q", "--bare", "--shared", "alice/app.git", name)
     lender = f"{root}/alice/app.git/objects"
-    assert set(find_loans(str(root)).objects) == {
+    assert set(find_borrowers(str(root)).objects) == {
         (f"{root}/alice/own.git", lender),
         (f"{root}/bob/fork.git", lender),
     }

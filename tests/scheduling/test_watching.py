@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from gclane.repo.locks import holding
-from gclane.watch import why_unwatchable
+from gclane.util.watch import why_unwatchable
 from tests.support.programs import need, need_root
 from tests.support.repos import add_commit, git, make_needy, make_repo
 from tests.support.servers import GCLANE

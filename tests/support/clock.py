@@ -5,8 +5,8 @@ import os
 import shutil
 import struct
 
-from gclane.repo.losses import LOST, read_losses, write_losses
-from gclane.units import DAY
+from gclane.repo.record.losses import LOST, read_losses, write_losses
+from gclane.util.units import DAY
 
 
 def pass_days(folder, days):

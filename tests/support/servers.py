@@ -8,16 +8,19 @@ import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import httpx
 
 from gclane.app import open_database
 from gclane.auth.tokens import Tokens
 from gclane.settings import Settings
+from tests.support.forking import Forked
 from tests.support.repos import GIT, make_repo
 from tests.support.waiting import eventually
 
 GCLANE = str(Path(sys.executable).with_name("gclane"))
+_INSTALLED = GCLANE
 
 
 class Site:
@@ -59,11 +62,25 @@ class Site:
             stderr=pipe,
         )
 
+    def spawn(self, arguments, stdout, stderr, cwd=None, **env):
+        """Start gclane with its output in files. It is a fork, unless the test needs a new Python."""
+        command, cwd = [GCLANE, *arguments], cwd or self.home
+        if GCLANE == _INSTALLED and not any(key.startswith(("PYTHON", "LC_", "LANG", "TZ")) for key in env):
+            return Forked(command, self.env | env, cwd, stdout, stderr)
+        with open(stdout, "a") as out, open(stderr, "a") as err:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err}
+            return subprocess.Popen(command, env=self.env | env, cwd=cwd, start_new_session=True, **streams)
+
     def run(self, *arguments, **options):
-        process = self.start(*arguments, **options)
-        stdout, stderr = process.communicate(timeout=300)
+        with NamedTemporaryFile("r") as out, NamedTemporaryFile("r") as err:
+            process = self.spawn(arguments, out.name, err.name, **options)
+            try:
+                status = process.wait(300)
+            finally:
+                process.kill()
+            stdout, stderr = out.read(), err.read()
         assert "Traceback" not in stderr, stderr
-        return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+        return subprocess.CompletedProcess(arguments, status, stdout, stderr)
 
     def said(self, *arguments, status=0, **options):
         """All that a command prints. It must exit with that status."""
@@ -148,12 +165,9 @@ class Server:
 
     def start(self):
         """A restart takes a new port."""
-        with self.log.open("a") as log:
-            seen = log.tell()
-            command = [GCLANE, "serve", "--listen", "127.0.0.1:0"]
-            self.process = subprocess.Popen(
-                command, env=self.site.env | self.env, stdout=log, stderr=log, start_new_session=True
-            )
+        self.log.touch()
+        seen = self.log.stat().st_size
+        self.process = self.site.spawn(["serve", "--listen", "127.0.0.1:0"], self.log, self.log, **self.env)
 
         def address():
             assert self.process.poll() is None, self.log.read_text()

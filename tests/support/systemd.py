@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from gclane.watch import mounts
+from gclane.util.watch import mounts
 from tests.support.programs import lacking, need, need_root
 from tests.support.waiting import eventually
 

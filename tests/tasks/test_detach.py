@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from tests.support.repos import add_commit, git, is_whole
+from tests.tasks.damage.harm import loose_file
 
 
 @pytest.fixture
@@ -45,3 +46,37 @@ def test_a_kill_while_the_alternates_are_away_brings_them_back(site, fork):
     assert not (fork / "objects/info/alternates").exists() and is_whole(fork, "--all")
     site.said("gc")
     assert (fork / "objects/info/alternates").exists()
+
+
+def test_a_borrower_that_has_lost_its_alternates_still_holds_its_lender(site):
+    tip = add_commit(lender := site.repo(), "topic")
+    git(site.root, "clone", "-q", "--bare", "--shared", lender, fork := site.root / "bob/fork.git")
+    site.said("lost")
+    git(lender, "branch", "-D", "topic")
+    (fork / "objects/info/alternates").write_text("")
+    assert "borrows" in site.said("gc", "alice/app", "--grace", "0s", "--force")
+    assert "bob/fork.git" in site.said("purge", "alice", "--yes", status=2, GCLANE_FORGE="plain")
+    site.said("repair", "bob/fork")
+    site.said("purge", "alice", "--yes", GCLANE_FORGE="plain")
+    assert is_whole(fork, tip)
+
+
+def test_a_purge_waits_for_a_repair_that_may_need_the_account(site):
+    git(site.root, "clone", "-q", "--bare", site.repo(), fork := site.root / "bob/fork.git")
+    loose_file(fork, "main:data").unlink()
+    site.said("check", status=1)
+    assert "gclane repair" in site.said("purge", "alice", "--yes", status=2, GCLANE_FORGE="plain")
+    site.said("repair", "bob/fork")
+    site.said("purge", "alice", "--yes", GCLANE_FORGE="plain")
+    assert is_whole(fork, "main")
+
+
+def test_a_borrower_that_was_made_independent_by_hand_holds_nothing(site):
+    tip = add_commit(lender := site.repo(), "topic")
+    git(site.root, "clone", "-q", "--bare", "--shared", lender, fork := site.root / "bob/fork.git")
+    site.said("lost")
+    git(lender, "branch", "-D", "topic")
+    git(fork, "repack", "-adq")
+    (fork / "objects/info/alternates").unlink()
+    site.said("gc", "alice/app", "--grace", "0s", "--force")
+    assert is_whole(fork, tip) and not is_whole(lender, tip)

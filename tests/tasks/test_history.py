@@ -3,7 +3,7 @@ import pytest
 from gclane import GcQueue, GcReport, JobState, SqliteDatabase
 from gclane.tasks import history as module
 from gclane.tasks.history import History
-from gclane.units import DAY
+from gclane.util.units import DAY
 
 
 class Past:

@@ -3,14 +3,16 @@
 import fcntl
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from gclane import Client, Refused
 from gclane.auth.caller import Caller
-from gclane.errors import Forbidden
+from gclane.tasks.registry import TASKS
 from gclane.tasks.task import OWNER_QUEUED
+from gclane.util.errors import Forbidden
 from tests.support import servers
 from tests.support.repos import add_commit, backdate, git, is_whole, make_needy
 from tests.support.waiting import eventually
@@ -32,27 +34,53 @@ def test_a_new_kind_shows_everywhere(site, with_toy):
     site.repo(), site.repo("bob/lib.git")
     server = site.serve()
     with Client(server.url, site.token("alice")) as alice:
-        site.run("pause", "--kind", "count")
-        job = alice.submit("count", repo="alice/app", letter="p")
-        assert alice.submit("count", repo="alice/app.git").id == job.id == "count-1"
-        assert alice.queue("count").paused and alice.jobs(all_kinds=True).items == [job]
+        site.run("pause", "--kind", "letter-count")
+        job = alice.submit("letter-count", repo="alice/app", letter="p")
+        assert alice.submit("letter-count", repo="alice/app.git").id == job.id == "letter-count-1"
+        assert alice.queue("letter-count").paused and alice.jobs().items == [job]
         assert (
-            "Letter counts" in server.http.get("/queue").text and "count-1" in server.http.get("/line").text
+            "Letter counts" in server.http.get("/queue").text
+            and "letter-count-1" in server.http.get("/queue").text
         )
-        assert 'gclane_queue_length{kind="count"} 1' in server.http.get("/metrics").text
-        assert server.http.post("/v1/queues/count/resume").status_code == 200
+        assert 'gclane_queue_length{kind="letter-count"} 1' in server.http.get("/metrics").text
+        assert server.http.post("/v1/queues/letter-count/resume").status_code == 200
         assert alice.wait(job.id).report == {"letters": 2}  # this process does not know the kind
         for fields, status in (({"repo": "bob/lib"}, 404), ({"repo": "alice/app", "letter": 1}, 422)):
             with pytest.raises(Refused) as refusal:
-                alice.submit("count", **fields)
+                alice.submit("letter-count", **fields)
             assert refusal.value.status == status
     for shown in (site.run("history").stdout, site.run("status").stdout, server.http.get("/history").text):
         assert "counted 2 letters" in shown
-    eventually(lambda: 'runs_total{kind="count",outcome="done"} 1' in server.http.get("/metrics").text)
-    assert "CountJob" in server.http.get("/openapi.json").json()["components"]["schemas"]
+    eventually(lambda: 'runs_total{kind="letter-count",outcome="done"} 1' in server.http.get("/metrics").text)
+    assert "LetterCountJob" in server.http.get("/openapi.json").json()["components"]["schemas"]
 
 
-def test_restore_is_a_job_that_lists_show_only_when_asked(site):
+def test_a_new_kind_has_its_button_its_schedule_and_its_verdict(site, with_toy):
+    site.repo()
+    server = site.serve(GCLANE_AUTO="true", GCLANE_CHECK_EVERY="never")
+    assert 'data-post="v1/queues/letter-count/jobs"' in server.http.get("/repo?name=alice/app.git").text
+    history = partial(server.http.get, "/v1/history", params={"kind": "letter-count"})
+    scheduled = eventually(lambda: history().json()["items"])[0]
+    assert (scheduled["asked_by"], scheduled["report"]) == (["schedule"], {"letters": 2})
+    server.stop()
+    server = site.serve()
+    with Client(server.url, server.token) as admin:
+        for left in admin.jobs(live=True).items:
+            admin.wait(left.id)
+        job = admin.wait(admin.submit("letter-count", repo="alice/app", letter="z").id)
+    assert (job.state, job.error_code, job.report) == ("failed", "incomplete", {"letters": 0})
+    assert "incomplete: counted 0 letters" in site.said("status", "--job", job.id)
+
+
+def test_a_command_with_no_server_is_checked_like_a_request(site):
+    site.repo()
+    too_long = ("restore", "alice/app", "--ref", "main", "--as", "x" * 5000)
+    assert "at most 4096" in site.said(*too_long, status=2)
+    site.serve()
+    assert "at most 4096" in site.said(*too_long, status=2)
+
+
+def test_lists_show_every_kind_unless_one_is_named(site):
     tip = add_commit(repo := site.repo(), "doomed")
     git(repo, "update-ref", "-d", "refs/heads/doomed")
     backdate(repo, 30)
@@ -68,8 +96,11 @@ def test_restore_is_a_job_that_lists_show_only_when_asked(site):
         restored.json(),
     )
     for path in ("/v1/jobs", "/v1/history"):
-        assert (kinds(server, path), kinds(server, path, all_kinds=True)) == ({"gc"}, {"gc", "restore"})
-    assert {lane["kind"] for lane in server.http.get("/v1/lanes").json()} == {"gc", "inspect", "purge"}
+        assert kinds(server, path) == kinds(server, path, all_kinds=False) == {"gc", "restore"}
+        assert kinds(server, path, kind="gc") == {"gc"}
+    assert {lane["kind"] for lane in server.http.get("/v1/lanes").json()} == set(TASKS)
+    assert [lane["kind"] for lane in server.http.get("/v1/lanes?kind=gc").json()] == ["gc"]
+    assert [job["kind"] for job in site.json("history", "--kind", "gc")] == ["gc"]
     site.run("pause", "--kind", "restore")
     assert server.http.post("/v1/repos/restore", json={"repo": "alice/app"}).json()["code"] == "paused"
 
@@ -140,3 +171,21 @@ def test_a_caller_that_is_neither_admin_nor_owner_is_refused():
     ):
         with pytest.raises(Forbidden):
             action(Caller("somebody"))
+
+
+@pytest.mark.parametrize("how", ["renamed", "made"])
+def test_the_next_holder_of_a_name_reads_none_of_its_old_jobs(site, how):
+    old, other = site.repo("acme/app.git"), site.repo("bob/app.git")
+    site.said("lost")
+    (secret,) = site.json("inspect", "acme/app")
+    old.rename(site.root / "acme/private.git")
+    new = other.rename(old) if how == "renamed" else site.repo("acme/app.git")
+    (new / "gl-creator").write_text("bob")
+    server = site.serve()
+    bob = server.client(site.token("acme" if how == "renamed" else "/creator/bob"))
+    own = server.wait(bob.post("/v1/repos/gc", json={"repo": "acme/app"}).json())
+    for path in ("/v1/jobs", "/v1/history", "/v1/history?repo=acme/app"):
+        assert [job["id"] for job in bob.get(path).json()["items"]] == [own["id"]]
+    assert bob.get(f"/v1/jobs/{secret['id']}").status_code == 404
+    assert secret["report"]["largest"][0]["id"] not in bob.get("/repo?name=acme/app.git").text
+    assert server.job(secret)["report"] == secret["report"]

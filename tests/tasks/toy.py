@@ -2,28 +2,32 @@
 
 from dataclasses import dataclass
 
+from gclane.tasks.options import option
 from gclane.tasks.registry import TASKS
-from gclane.tasks.task import RepoRequest, Task
-
-
-class CountRequest(RepoRequest):
-    letter: str = "a"
+from gclane.tasks.task import Task
 
 
 @dataclass(frozen=True)
 class CountOrder:
     repo: str
-    letter: str
+    letter: str = option("a", "What to count.")
 
 
 @dataclass(frozen=True)
 class Counted:
     letters: int
 
+    @property
+    def is_complete(self):
+        return self.letters > 0
+
 
 class Count(Task[CountOrder, Counted]):
-    name, title, order_type, report_type = "count", "Letter counts", CountOrder, Counted
-    request_type = CountRequest
+    name, title, order_type, report_type = "letter-count", "Letter counts", CountOrder, Counted
+    button = "Count letters"
+
+    def interval(self):
+        return 1
 
     @staticmethod
     def summary(report):
@@ -34,7 +38,7 @@ class Count(Task[CountOrder, Counted]):
 
 
 if __name__ == "__main__":
-    TASKS["count"] = Count
+    TASKS[Count.name] = Count
     from gclane.cli.main import main
 
     main()

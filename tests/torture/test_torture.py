@@ -151,6 +151,8 @@ def assert_the_record_names_a_loss(server, users):
 
 
 @pytest.mark.parametrize("batch", range(0, KILLS, KILLS_PER_BOX))
+@pytest.mark.idle_priority
+@pytest.mark.soak
 def test_kills_lose_nothing(site, batch):
     chance, tally = random.Random(FIRST_SEED + batch), Counter()
     overlaps = witness_overlaps(site)

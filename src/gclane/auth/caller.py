@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from gclane.errors import Forbidden
+from gclane.util.errors import Forbidden
 
 
 @dataclass(frozen=True)

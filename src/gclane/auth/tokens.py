@@ -11,9 +11,9 @@ from datetime import datetime
 
 from gclane.auth.caller import Caller
 from gclane.db.database import Database, Query, Row
-from gclane.errors import NotFound, Refused, Unauthenticated
-from gclane.queue.store import moment
-from gclane.units import DAY, MINUTE
+from gclane.util.errors import NotFound, Refused, Unauthenticated
+from gclane.util.time import moment
+from gclane.util.units import DAY, MINUTE
 
 # Time to copy a link into a browser, and too little for one left in a scrollback to matter.
 CODE_SECONDS = 15 * MINUTE

@@ -12,9 +12,10 @@ from gclane.cli.jobs import named
 from gclane.cli.repos import Repo
 from gclane.cli.show import complain, say
 from gclane.cli.target import Config, Json, Root, Target
-from gclane.errors import ErrorCode, Refused
 from gclane.queue.job import JobState
-from gclane.repo.names import discover, name_of
+from gclane.repo.root.names import name_of
+from gclane.repo.root.walk import RootWalk
+from gclane.util.errors import ErrorCode, Refused
 
 
 def check(
@@ -61,9 +62,9 @@ def check(
 
 def every_repository(target: Target) -> tuple[list[str], list[str]]:
     """Their names, and the folders that could not be read."""
-    errors: list[OSError] = []
-    names = [repo.name for repo in discover(target.require_root(), errors.append)]
-    return names, [f"{error.filename} cannot be read ({error.strerror})" for error in errors]
+    walk = RootWalk(target.require_root())
+    names = [repo.name for repo in walk.repositories()]
+    return names, [f"{error.filename} cannot be read ({error.strerror})" for error in walk.unreadable]
 
 
 def repair(
@@ -91,5 +92,4 @@ def repair(
             backend.submit, "repair", repo=target.name(repo), source=path, accept_loss=accept_loss
         )
         follower.add(submit(), submit)
-        (job,) = follower.wait()
-        follower.incomplete = any(note.code == "forks-left" for note in getattr(job.report, "notes", ()))
+        follower.wait()

@@ -20,7 +20,7 @@ from gclane.client import Client
 from gclane.doctor.autogc import OFF
 from gclane.git.program import find_git
 from gclane.settings import Address, Settings, load_settings
-from gclane.units import DAY
+from gclane.util.units import DAY
 from gclane.web import server
 from gclane.web.server_app import ServerApp
 

@@ -7,8 +7,8 @@ import typer
 
 from gclane.cli.show import say, show_json
 from gclane.cli.target import Config, Json, Root, Target
-from gclane.errors import Refused
-from gclane.units import plural
+from gclane.util.errors import Refused
+from gclane.util.text import plural
 
 # Enough to recognise the pattern. --json has them all.
 EXAMPLES = 5
@@ -23,7 +23,7 @@ def doctor(
 ) -> None:
     """Find what keeps gclane from doing its job. Exits 1 on a finding."""
     from gclane.doctor.findings import Doctor, Finding
-    from gclane.repo.names import name_of
+    from gclane.repo.root.names import name_of
 
     if fix and undo:
         raise Refused("--fix and --undo are opposites. Give one of them.")

@@ -12,8 +12,8 @@ import typer
 
 from gclane.cli.show import say
 from gclane.cli.target import Config, Json, Root, Target
-from gclane.errors import Refused
-from gclane.units import MIB
+from gclane.util.errors import Refused
+from gclane.util.units import MIB
 
 Ids = Annotated[
     list[str], typer.Argument(metavar="ID|FILE", help="Of a blob or a commit, or a file to hash.")
@@ -67,8 +67,7 @@ def erase(
         confirm = typer.prompt("This cannot be undone. Type erase to go on") if asking else "erase"
         confirmed = partial(submit, confirm=confirm, fingerprint=preview.report.fingerprint)
         follower.add(confirmed(), confirmed)
-        (job,) = follower.wait()
-        follower.incomplete = bool(job.report and job.report.after.answer != "nowhere")
+        follower.wait()
 
 
 def _ids_of(typed: list[str]) -> list[str]:

@@ -12,12 +12,13 @@ import typer
 
 from gclane.cli.show import complain, say, show_job, show_json
 from gclane.cli.target import Backend
-from gclane.errors import Conflict, ErrorCode, NotFound
 from gclane.queue.job import JobState
 from gclane.tasks.formatting import outcome
 from gclane.tasks.registry import box_locked_kinds
 from gclane.tasks.task import AnyJob
-from gclane.units import plural, printable, reclaimed
+from gclane.util.errors import Conflict, ErrorCode, NotFound
+from gclane.util.text import plural, printable
+from gclane.util.units import reclaimed
 
 # Often enough for a progress line to look alive.
 REDRAW_SECONDS = 0.2

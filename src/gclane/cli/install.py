@@ -10,11 +10,11 @@ import typer
 from gclane.cli.hold import wait_for_box_lock
 from gclane.cli.show import complain, say
 from gclane.cli.target import Config, Root, Target
-from gclane.errors import JobFailure, Refused
-from gclane.repo.names import discover
+from gclane.repo.root.walk import RootWalk
 from gclane.settings import SYSTEM_CONFIG, Settings, load_settings
 from gclane.state import running_servers, state_folder
-from gclane.units import plural
+from gclane.util.errors import JobFailure, Refused
+from gclane.util.text import plural
 
 if TYPE_CHECKING:
     from gclane.install.service import Step
@@ -92,14 +92,15 @@ def _leave_repositories(settings: Settings, root: str, dry_run: bool) -> int:
                 "A server is running for this root. Stop it, or run this as root to remove the service."
             )
         wait_for_box_lock(settings.lock)
-    errors: list[OSError] = []
-    repos = [repo for repo in discover(root, errors.append) if has_our_files(repo.git_dir)]
+    walk = RootWalk(root)
+    repos = [repo for repo in walk.repositories() if has_our_files(repo.git_dir)]
     say("    give Git its own gc back, as gclane doctor --undo does")
     say(f"    put limbo back and remove gclane's files, in {plural(len(repos), 'repository')}")
     if dry_run:
         say("Nothing was changed.")
         return 0
-    troubles = Doctor(settings).undo().troubles + [f"{error.filename} ({error.strerror})" for error in errors]
+    troubles = Doctor(settings).undo().troubles
+    troubles += (f"{error.filename} ({error.strerror})" for error in walk.unreadable)
     kept_in = state_folder(settings.state, root) / "damaged"
     for repo in repos:
         try:

@@ -10,12 +10,14 @@ import typer
 
 from gclane.cli.show import complain, outcome, say, show_advice, show_job, show_json, show_table, when
 from gclane.cli.target import Backend, Config, Json, Root, Target
-from gclane.errors import Note, NotFound, Refused
 from gclane.git.program import find_git
 from gclane.queue.job import Job, JobState
-from gclane.repo.names import discover, name_of, no_such_repo, resolve
+from gclane.repo.root.names import name_of, no_such_repo, resolve
+from gclane.repo.root.walk import RootWalk
 from gclane.schemas import Page
-from gclane.units import parse_duration, plural, show_duration, show_size
+from gclane.util.errors import Note, NotFound, Refused
+from gclane.util.text import plural
+from gclane.util.units import parse_duration, show_duration, show_size
 
 Item = TypeVar("Item")
 Kind = Annotated[str, typer.Option(help="Which queue, by the kind of its jobs.")]
@@ -93,8 +95,10 @@ def named(target: Target, typed: list[str]) -> list[str]:
         try:
             names.append(resolve(root, target.name(each)).name)
         except NotFound:
-            folder = os.path.realpath(each)
-            found = [] if root or not each else list(discover(folder, lambda error: complain(str(error))))
+            walk = RootWalk(os.path.realpath(each))
+            found = [] if root or not each else list(walk.repositories())
+            for error in walk.unreadable:
+                complain(str(error))
             if not found:
                 hint = Refused(f"There is no repository at or below {each!r}. Give a path, or --root.")
                 raise no_such_repo(each) if root else hint from None
@@ -165,7 +169,7 @@ def status(
                 backend.job(job) if job else backend.gc_status(target.name(repo or ""))
             )
         elif as_json:
-            for live in paged(partial(backend.jobs, live=True, all_kinds=True), 10_000):
+            for live in paged(partial(backend.jobs, live=True), 10_000):
                 show_json(live)
         else:
             _show_queue(backend, target)
@@ -179,8 +183,8 @@ def _show_queue(backend: Backend, target: Target) -> None:
     server = f" ({method if target.server else 'no server is running'})"
     say(f"{target.settings.root}: {state}{', paused' if queue.paused else ''}{server}")
     live, ended = (
-        backend.jobs(live=True, limit=20, all_kinds=True),
-        backend.history(limit=5, all_kinds=True).items,
+        backend.jobs(live=True, limit=20),
+        backend.history(limit=5).items,
     )
     if jobs := [*reversed(ended), *live.items]:
         say()
@@ -188,9 +192,7 @@ def _show_queue(backend: Backend, target: Target) -> None:
     if live.next_offset:
         say("... and more; --json lists them.")
     if lanes := [
-        lane
-        for lane in backend.lanes(True)
-        if lane.lane and (lane.kind == "gc" or lane.running or lane.queued)
+        lane for lane in backend.lanes() if lane.lane and (lane.kind == "gc" or lane.running or lane.queued)
     ]:
         say()
         rows = (
@@ -248,6 +250,7 @@ def resume(kind: Kind = "gc", as_json: Json = False, root: Root = None, config: 
 
 def history(
     repo: Annotated[str | None, typer.Argument(metavar="REPO")] = None,
+    kind: Annotated[str | None, typer.Option(help="Only jobs of this kind, such as gc.")] = None,
     failed: Annotated[bool, typer.Option("--failed", help="Only jobs that failed.")] = False,
     limit: Limit = 50,
     as_json: Json = False,
@@ -259,7 +262,7 @@ def history(
     with target.backend() as backend:
         read = partial(
             backend.history,
-            all_kinds=True,
+            kind=kind,
             repo=repo and target.name(repo),
             state=JobState.FAILED if failed else None,
         )

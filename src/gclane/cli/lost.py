@@ -10,9 +10,9 @@ from gclane.cli.jobs import Limit, paged
 from gclane.cli.repos import Repo
 from gclane.cli.show import complain, say, show_json, show_table, when
 from gclane.cli.target import Backend, Config, Json, Root, Target
-from gclane.errors import Refused
-from gclane.repo.names import name_of, path_of
-from gclane.units import show_size
+from gclane.repo.root.names import name_of, path_of
+from gclane.util.errors import ErrorCode, Refused
+from gclane.util.units import show_size
 
 if TYPE_CHECKING:
     from gclane.tasks.restore.lost import LostWork
@@ -122,9 +122,8 @@ def restore(
         )
         follower.add(submit(), submit)
         (job,) = follower.wait()
-        if any(note.code == "exists" for note in getattr(job.report, "notes", ())):
+        if job.error_code is ErrorCode.INCOMPLETE:
             complain("To restore those too, beside the present ones, add: --as restored")
-            follower.incomplete = True
     return None
 
 

@@ -8,7 +8,7 @@ import typer
 
 from gclane.cli import damage, doctor, erase, hold, install, jobs, lost, repos, serve, tokens
 from gclane.cli.show import complain
-from gclane.errors import Refused
+from gclane.util.errors import Refused
 
 app = typer.Typer(
     help="Maintenance for self-hosted Git: one gc at a time for the whole box.",

@@ -10,9 +10,11 @@ from gclane.cli.doctor import EXAMPLES
 from gclane.cli.jobs import Limit, named, paged
 from gclane.cli.show import say, show_advice, show_json, show_table, when
 from gclane.cli.target import Config, Json, Root, Target
-from gclane.errors import Conflict, Refused
+from gclane.repo.root.names import name_of, path_of
 from gclane.schemas import RepoSort, RepoSummary
-from gclane.units import plural, printable, show_size
+from gclane.util.errors import Conflict, Refused
+from gclane.util.text import plural, printable
+from gclane.util.units import show_size
 
 Repo = Annotated[str, typer.Argument(metavar="REPO")]
 
@@ -100,8 +102,7 @@ def share(
     with target.following(as_json) as (backend, follower):
         submit = partial(backend.submit, "share", repos=named(target, repos or []), dry_run=dry_run)
         follower.add(submit(), submit)
-        (job,) = follower.wait()
-        follower.incomplete = any(note.code == "left-out" for note in getattr(job.report, "notes", ()))
+        follower.wait()
 
 
 def detach(repo: Repo, as_json: Json = False, root: Root = None, config: Config = None) -> None:
@@ -127,7 +128,7 @@ def purge(
     config: Config = None,
 ) -> None:
     """Delete an account and all its repositories, for good."""
-    target = Target(root, config)
+    target, account = Target(root, config), name_of(path_of(account))
     with target.following(as_json) as (backend, follower):
         confirm = account
         if dry_run or not yes:

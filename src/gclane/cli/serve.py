@@ -11,9 +11,9 @@ import typer
 
 from gclane.cli.show import say
 from gclane.cli.target import Config, Root, Target, local_caller
-from gclane.errors import Refused
 from gclane.settings import load_settings
-from gclane.units import printable
+from gclane.util.errors import Refused
+from gclane.util.text import printable
 
 Listen = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Default: 127.0.0.1:7420.")]
 _SYSLOG_LEVELS = {logging.INFO: 6, logging.WARNING: 4}

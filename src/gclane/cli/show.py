@@ -6,7 +6,8 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from gclane.queue.job import Job, JobState
-from gclane.units import printable, show_duration, show_size
+from gclane.util.text import printable
+from gclane.util.units import show_duration, show_size
 
 if TYPE_CHECKING:
     from gclane.scheduling.space import Space

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import typer
 
-from gclane.errors import NotFound, Refused
-from gclane.fs import is_within
-from gclane.repo.names import name_of, resolve
+from gclane.repo.root.names import name_of, resolve
 from gclane.settings import Settings, load_settings
 from gclane.state import Running, running_servers
+from gclane.util.errors import NotFound, Refused
+from gclane.util.fs import is_within
 
 if TYPE_CHECKING:
     from gclane.cli.follow import Follower

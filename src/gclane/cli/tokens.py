@@ -10,10 +10,10 @@ import typer
 
 from gclane.cli.show import complain, say, show_json, show_table, when
 from gclane.cli.target import Config, Json, Root, Target
-from gclane.errors import Refused
-from gclane.fs import listing
-from gclane.repo.names import name_of
-from gclane.units import parse_duration
+from gclane.repo.root.names import name_of
+from gclane.util.errors import Refused
+from gclane.util.fs import listing
+from gclane.util.units import parse_duration
 
 if TYPE_CHECKING:
     from gclane.auth.tokens import Tokens

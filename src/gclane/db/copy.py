@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gclane.db.database import Database, Query, Row
-from gclane.errors import Conflict
+from gclane.util.errors import Conflict
 
 # Rows to a statement: few round trips, and far below either database's limit on parameters.
 COPY_BATCH = 200

@@ -1,13 +1,14 @@
 """What the stores need of a database. SQLite and PostgreSQL each provide it, and run the same SQL."""
 
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from gclane.errors import Refused
+from gclane.util.errors import Refused
 
 Row = Mapping[str, Any]
 Result = TypeVar("Result")
@@ -96,5 +97,5 @@ def migrate(query: Query) -> None:
         )
     for number, script in enumerate(MIGRATIONS[applied:], start=applied + 1):
         for statement in filter(str.strip, script.read_text().split(";\n")):
-            query(statement)
+            query(statement, now=time.time())
         query("INSERT INTO migrations VALUES (:number)", number=number)

@@ -23,7 +23,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.rows import DictRow, dict_row
 
 from gclane.db.database import UNSTORABLE, Database, Lease, Query, Result, Row, migrate
-from gclane.errors import Refused, Unavailable
+from gclane.util.errors import Refused, Unavailable
 
 log = logging.getLogger("gclane")
 Connection = psycopg.Connection[DictRow]

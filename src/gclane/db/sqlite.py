@@ -15,10 +15,10 @@ from pathlib import Path
 
 from gclane.db.database import UNSTORABLE, Database, Lease, Query, Result, Row, migrate
 from gclane.db.sqlite_files import BUSY_SECONDS, SqliteFiles, is_damage
-from gclane.errors import Refused, Unavailable
-from gclane.loop import Loop
-from gclane.units import MIB, MINUTE
-from gclane.watch import Watch
+from gclane.util.errors import Refused, Unavailable
+from gclane.util.loop import Loop
+from gclane.util.units import MIB, MINUTE
+from gclane.util.watch import Watch
 
 # The first with RETURNING.
 OLDEST_SQLITE = (3, 35)

@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
-from gclane.errors import Unavailable
+from gclane.util.errors import Unavailable
 
 # Another process holds the write lock for one commit; only a stalled disk makes that long.
 BUSY_SECONDS = 30

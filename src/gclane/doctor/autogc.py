@@ -15,7 +15,8 @@ from gclane.doctor.config_edits import Editor, Values, git_config
 from gclane.git.command import ConfigEntry, config_entries
 from gclane.git.owner import Owner, home_of, read_text
 from gclane.hosts.gitea.home import Gitea, find_gitea
-from gclane.repo.names import Repo, discover
+from gclane.repo.root.names import Repo
+from gclane.repo.root.walk import RootWalk
 
 # Each of the three is the one that counts in some version of Git, or for some command that a host runs.
 OFF = {"receive.autogc": "false", "gc.auto": "0", "maintenance.auto": "false"}
@@ -69,9 +70,9 @@ def examine(git: str, root: str, repos: Sequence[Repo], home_of: HomeOf = home_o
 
 def gc_auto_is_off(git: str, root: str) -> bool:
     """Whether `git gc --auto` is known to do nothing, in every repository."""
-    errors: list[OSError] = []
-    pushers = examine(git, root, list(discover(root, errors.append)))
-    return not errors and not any(
+    walk = RootWalk(root)
+    pushers = examine(git, root, list(walk.repositories()))
+    return not walk.unreadable and not any(
         each.unreadable
         or any("gc.auto" in on for on in (each.by_default, each.overruled, *each.repos.values()))
         for each in pushers

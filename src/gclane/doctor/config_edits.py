@@ -13,10 +13,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from gclane.errors import Refused
-from gclane.fs import sync_folder
-from gclane.git.owner import Owner, acting_as, read_text
+from gclane.git.owner import Owner, acting_as, as_root, read_text
 from gclane.git.process import Launcher
+from gclane.util.errors import Refused
+from gclane.util.fs import sync_folder
 
 JOURNAL = "doctor-journal.json"
 # Git reads a config in a millisecond, unless it includes a pipe.
@@ -216,7 +216,7 @@ def _replace(edit: Edit, expected: str | None, text: str | None) -> None:
             old = None if expected is None else os.stat(path)
             os.fchmod(file.fileno(), old.st_mode & 0o777 if old else 0o644)
             if old:
-                with acting_as(None):
+                with as_root():
                     os.fchown(file.fileno(), old.st_uid, old.st_gid)
             os.fsync(file)
             os.rename(lock, path)

@@ -11,24 +11,26 @@ from dataclasses import dataclass
 from gclane.doctor import autogc
 from gclane.doctor.autogc import OFF, HomeOf, Pusher
 from gclane.doctor.config_edits import Editor, Outcome
-from gclane.errors import Refused
-from gclane.fs import is_within, listing
 from gclane.git.owner import home_of
 from gclane.git.program import find_git
 from gclane.hosts.gitea.advice import advice
 from gclane.hosts.gitea.home import gitea_of, has_pull_requests
 from gclane.hosts.gitea.people import People
+from gclane.maintenance.integrity.skeleton import broken_skeleton
 from gclane.queue.boxlock import BoxLock
-from gclane.repo.loans import Loan, find_loans
-from gclane.repo.losses import read_guard
-from gclane.repo.names import Repo, discover, name_of
 from gclane.repo.policy import SAFE_GRACE
-from gclane.repo.record import read_health
+from gclane.repo.record.health import read_health
+from gclane.repo.record.losses import read_guard
+from gclane.repo.root.borrowers import find_borrowers
+from gclane.repo.root.names import Repo, name_of
+from gclane.repo.root.walk import Borrower, RootWalk
 from gclane.settings import Settings
 from gclane.state import state_folder
-from gclane.tasks.check.basics import broken_skeleton
-from gclane.units import plural, show_duration, show_size
-from gclane.watch import max_watches, mounts, why_unwatchable
+from gclane.util.errors import Refused
+from gclane.util.fs import is_within, listing
+from gclane.util.text import plural
+from gclane.util.units import show_duration, show_size
+from gclane.util.watch import max_watches, mounts, why_unwatchable
 
 # The parts of a repository that Git writes, and whose files are few enough to check one by one.
 _WALKED = ("refs", "reftable", "logs", "info", "objects/info")
@@ -52,7 +54,6 @@ class Doctor:
     def __init__(self, settings: Settings, home_of: HomeOf = home_of) -> None:
         assert settings.root
         self._settings, self._root, self._home_of = settings, settings.root, home_of
-        self._errors: list[OSError] = []
         own_url, through_gitea = (
             settings.public_url or f"http://{settings.listen}",
             settings.sign_in == "gitea",
@@ -60,7 +61,8 @@ class Doctor:
         self._people = (
             People(settings.gitea_url or "", settings.gitea_token_file, own_url) if through_gitea else None
         )
-        self.repos = list(discover(self._root, self._errors.append))
+        walk = RootWalk(self._root)
+        self.repos, self._errors = list(walk.repositories()), walk.unreadable
         # A Git folder, objects, objects/pack, refs, its heads and tags; and a seventh for nested names.
         self._watches_needed, mounted = 7 * len(self.repos), mounts()
         folders = (self._root, *(repo.git_dir for repo in self.repos))
@@ -216,9 +218,9 @@ class Doctor:
 
     def _borrowers(self) -> Iterator[Finding]:
         root = self._root
-        loans = find_loans(root, self._settings.lenders)  # what it cannot read is reported as unreadable
+        loans = find_borrowers(root, self._settings.lenders)  # what it cannot read is reported as unreadable
 
-        def described(found: Iterable[Loan]) -> list[str]:
+        def described(found: Iterable[Borrower]) -> list[str]:
             lenders = {borrower.removeprefix(root + "/").removesuffix("/.git"): to for borrower, to in found}
             return [f"{name_of(borrower)} (from {lender})" for borrower, lender in sorted(lenders.items())]
 
@@ -236,9 +238,7 @@ class Doctor:
         )
         outside = (loan for loan in loans.objects if not is_within(loan.lender, root))
         yield from Finding.about(
-            described(
-                loan for loan in outside if is_within(loan.borrower, root) and loan not in loans.dangling
-            ),
+            described(loan for loan in outside if is_within(loan.path, root) and loan not in loans.dangling),
             "outside-lender",
             "Objects are borrowed from outside the root by {}. A gc of the lender can delete them.",
             "Move the lender into the root, or run gclane detach REPO for each.",
@@ -313,9 +313,7 @@ def _stray(repo: Repo) -> str | None:
 
 
 def _refused(code: str, refusal: Refused) -> Finding:
-    """A refusal is a cause, then a remedy."""
-    message, _, remedy = _text(str(refusal)).rpartition(". ")
-    return Finding(code, message + ".", remedy)
+    return Finding(code, _text(refusal.cause), refusal.remedy)
 
 
 def _user(uid: int) -> str:

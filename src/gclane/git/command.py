@@ -1,15 +1,16 @@
 """Running Git in one repository, with a clean environment and with hooks and helpers turned off."""
 
+import copy
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
-from gclane.errors import ErrorCode, JobFailure
+from gclane.git.failures import failure
 from gclane.git.owner import home_of
 from gclane.git.process import Finished, Launcher
-from gclane.units import MIB, parse_size
+from gclane.util.units import MIB, parse_size
 
 _ENVIRONMENT = {
     # Relative, or Git would make the folder again after somebody has deleted or renamed it.
@@ -36,40 +37,6 @@ _OVERRIDES = {
     "pack.writeReverseIndex": "true",
 }
 NO_GRAPH = {"core.commitGraph": "false"}  # a commit-graph can vouch for a commit that is gone
-# Causes that pass. Git often goes on to call an object corrupt, so they are looked for in all that it said.
-_PASSING = (
-    # Of a ref that it cannot write, Git does not say why.
-    (
-        ErrorCode.NO_SPACE,
-        r"No space left|Out of diskspace|quota exceeded|couldn't write '",
-        "Free some space and ask again.",
-    ),
-    (ErrorCode.CRASHED, r"Permission denied|Read-only", "Check who owns its files; gclane doctor tells."),
-    (
-        ErrorCode.CRASHED,
-        r"[Oo]ut of memory|Cannot allocate|mmap failed|attempting to (allocate|mmap)|memory exhausted",
-        "Lower the memory setting.",
-    ),
-    (
-        ErrorCode.CRASHED,
-        r"Too many open files|Resource temporarily unavailable|unable to create thread|[Cc]annot fork",
-        "The box ran out of processes or open files; ask again later.",
-    ),
-    (ErrorCode.CRASHED, r"Input/output error|Stale file handle", "Check the disk and the kernel's log."),
-)
-DAMAGE_ADVICE = "This job lost nothing. gclane check says what is damaged."
-_LASTING = (
-    (ErrorCode.CRASHED, r"unknown repository extension", "If a newer Git made it, set GCLANE_GIT to that."),
-    (ErrorCode.BUSY, r"File exists|data is locked", "Another Git process holds a lock; ask again later."),
-    (
-        ErrorCode.DAMAGED,
-        r"(?i)corrupt|\bbad\b|missing|broken|invalid|empty|inflate|mismatch|does not match|unexpected line"
-        r"|truncated|offset|monotonic|unknown (object )?type|unable to unpack|too (small|short)"
-        r"|early EOF|premature end|junk at the end|unresolved delta|version \d+ unsupported"
-        r"|unterminated|(unable to|could not|failed to|cannot) (read|parse|be read|find)|not a git repo",
-        DAMAGE_ADVICE,
-    ),
-)
 
 
 class ConfigEntry(NamedTuple):
@@ -110,6 +77,19 @@ class Git:
             "core.packedGitWindowSize": str(64 * MIB),
         }
         self._overrides = _OVERRIDES | self._limits
+        self._env, self._idle = dict[str, str](), True
+
+    def with_env(self, env: Mapping[str, str]) -> "Git":
+        """A Git whose commands also get these variables."""
+        other = copy.copy(self)
+        other._env = {**self._env, **env}
+        return other
+
+    def urgent(self) -> "Git":
+        """A Git that runs at normal priority, for what is brief or what somebody waits for."""
+        other = copy.copy(self)
+        other._idle = False
+        return other
 
     def read_config(self, outer_files: Sequence[str] = ()) -> list[ConfigEntry]:
         """The repository's settings, includes and all. From here on, hooks named in them are off.
@@ -163,11 +143,18 @@ class Git:
     ) -> Finished:
         """Only the end of stderr is kept. With `merged`, all of it goes to stdout."""
         overrides = {**self._overrides, **config}
-        env = {**_ENVIRONMENT, **env, "HOME": self._home, "GIT_CONFIG_COUNT": str(len(overrides))}
+        env = {
+            **_ENVIRONMENT,
+            **self._env,
+            **env,
+            "HOME": self._home,
+            "GIT_CONFIG_COUNT": str(len(overrides)),
+        }
         for number, (key, value) in enumerate(overrides.items()):
             env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-        shell = ["sh", "-c", '"$@" 2>&1; exit $?', "sh"] * merged
-        return self.launcher.run([*shell, self.program, *arguments], stdin, idle=idle, env=env, stdout=stdout)
+        shell = ["sh", "-c", '"$@" 2>&1; exit $?', "sh"] if merged else []
+        command = [*shell, self.program, *arguments]
+        return self.launcher.run(command, stdin, idle=idle and self._idle, env=env, stdout=stdout)
 
 
 def is_on(config: Mapping[str, str], key: str, default: bool) -> bool:
@@ -179,31 +166,3 @@ def size_in(config: Mapping[str, str], key: str) -> int:
     with suppress(ValueError):
         return parse_size(config.get(key, ""))
     return 0
-
-
-def may_pass(finished: Finished) -> bool:
-    """Whether a failure is the box's, such as a lack of memory, and so says nothing of the repository."""
-    passing = (re.search(pattern, finished.stderr) for _, pattern, _ in _PASSING)
-    return finished.status != 0 and (finished.killed or any(passing))
-
-
-def failure(command: str, finished: Finished) -> JobFailure:
-    if finished.killed:
-        return JobFailure(
-            ErrorCode.CRASHED,
-            f"{command} was killed by signal {abs(finished.status) % 128}. If the kernel did it for lack of "
-            "memory, lower the memory setting.",
-        )
-    complaints = re.findall(r"(?:fatal|error|warning|rm): ([^\r\n]+)", finished.stderr.replace("\n\t", " "))
-    said = "; ".join(list(dict.fromkeys(complaints))[-3:]) or finished.stderr.strip()[-300:]
-    said = said.rstrip(".") or f"exit status {finished.status}"
-    for causes, text in ((_PASSING, finished.stderr), (_LASTING, said)):
-        for code, pattern, remedy in causes:
-            if re.search(pattern, text):
-                return JobFailure(code, f"{command} failed: {said}. {remedy}")
-    return JobFailure(ErrorCode.CRASHED, f"{command} failed: {said}.")
-
-
-def without_advice(error: JobFailure) -> str:
-    """Its message, for a caller that has better advice on damage."""
-    return str(error).removesuffix(DAMAGE_ADVICE).strip()

@@ -7,11 +7,11 @@ import pwd
 import stat
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from gclane.units import MIB, MINUTE
+from gclane.util.units import MIB, MINUTE
 
 # A config with a remote for each of ten thousand forks is about 1 MiB.
 LARGEST_FILE = 8 * MIB
@@ -53,9 +53,18 @@ def home_of(uid: int) -> str | None:
     return None
 
 
+def acting_as(owner: Owner) -> AbstractContextManager[None]:
+    """Under root, give this thread alone the owner's rights over files."""
+    return _with_rights(owner)
+
+
+def as_root() -> AbstractContextManager[None]:
+    """Inside `acting_as`, give this thread the process's own rights again."""
+    return _with_rights(None)
+
+
 @contextmanager
-def acting_as(owner: Owner | None) -> Iterator[None]:
-    """Under root, give this thread alone the owner's rights over files; None gives it root's again."""
+def _with_rights(owner: Owner | None) -> Iterator[None]:
     if os.geteuid() != 0:
         yield
         return

@@ -16,8 +16,8 @@ from typing import BinaryIO, NamedTuple, Protocol, cast
 
 import psutil
 
-from gclane.git.owner import Owner, acting_as
-from gclane.units import MINUTE
+from gclane.git.owner import Owner, as_root
+from gclane.util.units import MINUTE
 
 IDLE = ("chrt", "--idle", "0", "ionice", "-c", "3")
 # How soon a cancel, a timeout or a filling disk is noticed.
@@ -95,7 +95,7 @@ class Launcher:
 
     def run_python(self, script: Path, *arguments: str, stdin: Iterable[bytes]) -> Finished:
         """As gclane's own user, since the folder's owner may not be able to read this Python."""
-        with acting_as(None):
+        with as_root():
             launcher = replace(self, owner=Owner(os.geteuid(), os.getegid(), 0o077))
             return launcher.run([sys.executable, "-I", "-S", str(script), *arguments], stdin)
 
@@ -164,7 +164,7 @@ def _readable(fd: int, seconds: float) -> bool:
 def _lower_priority(pid: int) -> bool:
     """A new session gets a full share of the CPU whatever its priority, unless its autogroup is niced."""
     try:
-        with acting_as(None):
+        with as_root():
             Path(f"/proc/{pid}/oom_score_adj").write_text("500")  # short of memory, lose the gc first
             Path(f"/proc/{pid}/autogroup").write_text("19")
     except BlockingIOError:  # allowed ten times a second, box-wide

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import psutil
 
-from gclane.fs import head, listing
-from gclane.git.owner import acting_as
+from gclane.git.owner import as_root
+from gclane.util.fs import listing, read_start
 
 # These lock refs. Most check that objects exist, and only later write a ref to them.
 _REF_WRITERS = (
@@ -20,8 +20,6 @@ _REF_WRITERS = (
 )
 _OPTIONS_WITH_VALUE = ("-c", "-C", "--git-dir", "--work-tree", "--namespace", "--config-env", "--attr-source")
 POLL_SECONDS = 0.05
-# Longer than nearly any hook, and short enough that a stalled push does not hold up the queue.
-PUSH_WAIT_SECONDS = 30.0
 # Git works in its Git folder or at the top of its checkout; a worktree's Git folder is two below that.
 _DEEPEST_BELOW = 3
 
@@ -59,18 +57,13 @@ def running_git(pid: int, verbs: Sequence[str]) -> RunningGit | None:
 def ref_writers(git_dir: str) -> list[psutil.Process]:
     """The Git processes that may be writing refs in a repository, in any mount namespace."""
     checkouts = [
-        os.fsdecode(head(entry.path + "/gitdir", 4096)).strip().partition("\0")[0]
+        os.fsdecode(read_start(entry.path + "/gitdir", 4096)).strip().partition("\0")[0]
         for entry in listing(git_dir + "/worktrees").values()
     ]
-    with acting_as(None):
+    with as_root():
         ours = {_identity(folder.removesuffix("/.git")) for folder in (git_dir, *checkouts)} - {None}
         found = filter(None, (running_git(pid, _REF_WRITERS) for pid in process_ids()))
         return [git.process for git in found if git.folder is None or ours & _places_of(git)]
-
-
-def wait_for_pushes(git_dir: str, seconds: float, check: Callable[[], None]) -> bool:
-    """Wait for the pushes and fetches that are running in a repository now. False if one outlasts that."""
-    return not outlasting(ref_writers(git_dir), seconds, check)
 
 
 def outlasting(

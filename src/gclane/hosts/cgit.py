@@ -5,8 +5,8 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from gclane.fs import modified
-from gclane.usage import walk
+from gclane.util.fs import modified
+from gclane.util.usage import walk
 
 # rsync skips a file whose size and mtime are the same, and some file systems keep only even seconds.
 MTIME_STEP = 2

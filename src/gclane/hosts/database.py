@@ -1,8 +1,8 @@
 """HostDatabase: keeping what a host stores about its repositories in step with a job's changes."""
 
-from gclane.errors import Note
-from gclane.repo.ref_list import Refs
+from gclane.git.formats.refs import Refs
 from gclane.repo.repository import Repository
+from gclane.util.errors import Note
 
 
 class HostDatabase:

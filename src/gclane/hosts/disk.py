@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path, PurePath
 
-from gclane.errors import Note, Unavailable
-from gclane.fs import is_within, listing
 from gclane.git.process import Launcher
-from gclane.repo.names import name_of, path_of
-from gclane.units import show_size
-from gclane.usage import Usage
-from gclane.watch import mounts
+from gclane.repo.root.names import name_of, path_of
+from gclane.util.errors import Note, Unavailable
+from gclane.util.fs import is_within, listing
+from gclane.util.units import show_size
+from gclane.util.usage import Usage
+from gclane.util.watch import mounts
 
 # A Launcher acts as its folder's owner. An account may hold files of several, so these run as gclane does.
 AS_OURSELVES = "/"
@@ -27,7 +27,7 @@ def linked_notes(usage: Usage) -> tuple[Note, ...]:
 def measure(folder: str, check: Callable[[], None] = lambda: None, *, idle: bool = True) -> Usage:
     if not os.path.isdir(folder):
         return Usage(0, 0, 0, {})
-    command = [sys.executable, "-I", "-S", str(Path(__file__).parents[1] / "usage.py"), folder]
+    command = [sys.executable, "-I", "-S", str(Path(__file__).parents[1] / "util/usage.py"), folder]
     finished = Launcher(AS_OURSELVES, check).run(command, idle=idle)
     if finished.status != 0:
         raise Unavailable(f"{name_of(folder)} could not be measured ({_last_line(finished.stderr)}).")

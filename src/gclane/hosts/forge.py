@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from gclane.errors import Conflict, Note, NotFound
-from gclane.fs import is_within
 from gclane.git.process import Supervisor
-from gclane.repo.loans import Loan, find_loans
-from gclane.repo.names import name_of
-
-# Enough to act on, in a message that still fits a job's error.
-NAMES_SHOWN = 10
+from gclane.repo.record.health import lacks_objects, read_health
+from gclane.repo.root.borrowers import find_borrowers
+from gclane.repo.root.names import name_of
+from gclane.repo.root.walk import Borrower, readable_repositories
+from gclane.util.errors import Conflict, Note, NotFound
+from gclane.util.fs import is_within
+from gclane.util.text import some_of
 
 Changes = dict[str, Any]  # JSON, which only the forge that wrote it reads
 
@@ -122,14 +122,14 @@ class Forge(ABC):
 
     def _dependents(self, folders: list[str], check: Callable[[], None]) -> list[str]:
         """Obstacles: whatever outside the account may need files in these folders. The first holds it now."""
-        loans, obstacles = find_loans(self.root, self.lenders, check), []
+        loans, obstacles = find_borrowers(self.root, self.lenders, check), []
 
         def names(paths: Iterable[str]) -> str:
             return some_of(
                 sorted({name_of(p.removeprefix(self.root + "/").removesuffix("/.git")) for p in paths})
             )
 
-        def others(found: list[Loan], *, anywhere: bool = False) -> str:
+        def others(found: list[Borrower], *, anywhere: bool = False) -> str:
             return names(
                 borrower
                 for borrower, lender in found
@@ -162,17 +162,19 @@ class Forge(ABC):
             obstacles.append(
                 f"The alternates of {lost} lead nowhere, and may mean this account. Correct or remove them."
             )
+        repos = (repo.git_dir for repo in readable_repositories(self.root))
+        outside = (git_dir for git_dir in repos if not is_within(git_dir, folders[0]))
+        if lacking := names(each for each in outside if lacks_objects(read_health(each))):
+            obstacles.append(
+                f"Objects are missing or corrupt in {lacking}, and this account may have the only other "
+                "copy. Run gclane repair for each first."
+            )
         if loans.unmatched:
             obstacles.append(
                 f"The lenders setting has entries that match nothing, and may mean this account: "
                 f"{some_of(loans.unmatched)}. Correct or remove them."
             )
         return obstacles
-
-
-def some_of(names: list[str]) -> str:
-    more = len(names) - NAMES_SHOWN
-    return ", ".join(names[:NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def no_such_account(name: str, hint: str) -> NotFound:

@@ -3,8 +3,8 @@
 import os
 from contextlib import suppress
 
-from gclane.fs import head
-from gclane.repo.names import LONGEST_NAME, Repo
+from gclane.repo.root.names import LONGEST_NAME, Repo
+from gclane.util.fs import read_start
 
 
 def is_gitolites(repo: Repo) -> bool:
@@ -17,5 +17,5 @@ def is_gitolites(repo: Repo) -> bool:
 def creator_of(git_dir: str) -> str:
     """The user who made a wild repository; empty for any other."""
     with suppress(OSError):
-        return os.fsdecode(head(git_dir + "/gl-creator", LONGEST_NAME)).strip()
+        return os.fsdecode(read_start(git_dir + "/gl-creator", LONGEST_NAME)).strip()
     return ""

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from gclane.db.database import Database, Query, Row
-from gclane.errors import Conflict, Refused, Unavailable
 from gclane.hosts.forge import Forge, Lockout
-from gclane.units import MINUTE
+from gclane.util.errors import Conflict, Refused, Unavailable
+from gclane.util.units import MINUTE
 
 # Another process holds the turn for one lockout, which for thousands of Gitea repositories takes minutes.
 TURN_SECONDS = 10 * MINUTE

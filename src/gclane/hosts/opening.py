@@ -3,12 +3,12 @@
 from contextlib import suppress
 from functools import partial
 
-from gclane.errors import Note, NotFound
-from gclane.git.owner import Owner, acting_as
+from gclane.git.owner import Owner, as_root
 from gclane.hosts.gitea.home import find_gitea, gitea_configs, has_pull_requests
-from gclane.repo.names import Repo, no_such_repo, resolve
 from gclane.repo.policy import GcPolicy
 from gclane.repo.repository import Host, Repository, open_with
+from gclane.repo.root.names import Repo, no_such_repo, resolve
+from gclane.util.errors import Note, NotFound
 
 _UNASKED = Note(
     "host-unknown",
@@ -22,7 +22,7 @@ def _ask_cited(repo: Repository) -> Note | None:
         root = repo.policy.root
         is_giteas = root and find_gitea(root, [repo.git_dir], Owner.of(repo.git_dir), None)
         return _UNASKED if is_giteas and has_pull_requests(repo.git_dir) else None
-    with acting_as(None):  # the owner may not be able to read Python's files
+    with as_root():  # the owner may not be able to read Python's files
         from gclane.hosts.gitea.cited import ask_cited  # it loads the HTTP client
 
     return ask_cited(repo)

@@ -5,16 +5,17 @@ import os
 from collections.abc import Callable
 from itertools import islice
 
-from gclane.errors import Conflict, Note, Refused
-from gclane.fs import listing, sync_folder
 from gclane.git.owner import Owner
 from gclane.git.process import Launcher, Supervisor
 from gclane.hosts.disk import AS_OURSELVES, measure, mounts_in, other_files, unlink
-from gclane.hosts.forge import Changes, Contents, Forge, Lockout, no_such_account, some_of
+from gclane.hosts.forge import Changes, Contents, Forge, Lockout, no_such_account
 from gclane.hosts.gitea.home import find_gitea
 from gclane.hosts.gitolite import is_gitolites
-from gclane.repo.names import TRASH_PREFIX, Repo, discover, is_git_dir, name_of, path_of
-from gclane.units import plural
+from gclane.repo.root.names import TRASH_PREFIX, Repo, is_git_dir, name_of, path_of
+from gclane.repo.root.walk import RootWalk, readable_repositories
+from gclane.util.errors import Conflict, Note, Refused
+from gclane.util.fs import listing, sync_folder
+from gclane.util.text import plural, some_of
 
 # NAME_MAX: no folder has a longer name.
 LONGEST_ACCOUNT = 255
@@ -50,8 +51,8 @@ class PlainForge(Forge):
             raise Refused(f"{name_of(folder)} is a symlink, which a purge never follows. Remove it by hand.")
         if not in_trash and not os.path.isdir(home):
             raise no_such_account(account, _WHAT_AN_ACCOUNT_IS)
-        unreadable: list[OSError] = []
-        repos = self._repos(folder, unreadable.append)
+        walk = RootWalk(self.root)
+        repos, unreadable = list(walk.repositories(os.path.basename(folder))), walk.unreadable
         if is_git_dir(listing(self.root)) or any("/" not in repo.name for repo in repos):
             raise Refused(f"{account!r} is a repository or a part of one. {_WHAT_AN_ACCOUNT_IS}")
         self._refuse_other_hosts(repos)
@@ -113,8 +114,8 @@ class PlainForge(Forge):
         digest = hashlib.sha256(account.encode()).hexdigest()[:16]
         return os.path.join(self.root, path_of(account)), os.path.join(self.root, TRASH_PREFIX + digest)
 
-    def _repos(self, folder: str, unreadable: Callable[[OSError], None] = lambda error: None) -> list[Repo]:
-        return list(discover(self.root, unreadable, os.path.basename(folder)))
+    def _repos(self, folder: str) -> list[Repo]:
+        return list(readable_repositories(self.root, os.path.basename(folder)))
 
     def _rename(self, old: str, new: str, remedy: str) -> None:
         try:
@@ -128,7 +129,7 @@ class PlainForge(Forge):
     def _refuse_other_hosts(self, repos: list[Repo]) -> None:
         owner, sample = (
             Owner.of(self.root),
-            [*repos, *islice(discover(self.root, lambda error: None), SAMPLED_REPOS)],
+            [*repos, *islice(readable_repositories(self.root), SAMPLED_REPOS)],
         )
         if self._beside_gitea or find_gitea(self.root, [repo.git_dir for repo in sample], owner, None):
             raise Refused(

@@ -4,19 +4,19 @@ import os
 import shutil
 from pathlib import Path
 
-from gclane.fs import remove
-from gclane.git.owner import acting_as
+from gclane.git.owner import as_root
 from gclane.hosts.opening import open_repository
-from gclane.repo import limbo
 from gclane.repo.debris import STAGED
 from gclane.repo.locks import left_by_dead_gc
-from gclane.repo.names import Repo, path_of
-from gclane.repo.packs import remove_staged
+from gclane.repo.objects import limbo
+from gclane.repo.objects.packs import remove_staged
 from gclane.repo.policy import GcPolicy
-from gclane.repo.record import RECORD
-from gclane.repo.survey import EXPIRED, LIMBO, LOCKS_LEFT, LOOKED
+from gclane.repo.record.files import RECORD
+from gclane.repo.root.names import Repo, path_of
+from gclane.repo.survey import EXPIRED, GARBAGE_MEASURED, LIMBO, LOCKS_LEFT
+from gclane.util.fs import remove
 
-_OURS = (RECORD, LIMBO, LOOKED, EXPIRED, LOCKS_LEFT)
+_OURS = (RECORD, LIMBO, GARBAGE_MEASURED, EXPIRED, LOCKS_LEFT)
 
 
 def has_our_files(git_dir: str) -> bool:
@@ -36,7 +36,7 @@ def leave(found: Repo, policy: GcPolicy, kept_in: Path) -> bool:
         damaged = [
             folder for folder in folders if os.path.isdir(folder) and os.path.realpath(folder) == folder
         ]
-        with acting_as(None):
+        with as_root():
             for folder in damaged:
                 target = kept_in / path_of(found.name) / os.path.basename(folder)
                 shutil.copytree(folder, target, symlinks=True, dirs_exist_ok=True)

@@ -16,13 +16,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
-from gclane.errors import Refused
 from gclane.git.owner import Owner
 from gclane.hosts.gitea.home import find_gitea
 from gclane.hosts.gitolite import is_gitolites
-from gclane.repo.names import discover
+from gclane.repo.root.walk import RootWalk
 from gclane.settings import SYSTEM_CONFIG, Settings
 from gclane.state import running_servers
+from gclane.util.errors import Refused
 
 UNIT, TMPFILES = Path("/etc/systemd/system/gclane.service"), Path("/etc/tmpfiles.d/gclane.conf")
 CONFIG, LINK, GROUP, STATE = Path(SYSTEM_CONFIG), Path("/usr/bin/gclane"), "gclane", "/var/lib/gclane"
@@ -50,7 +50,10 @@ class Installation:
         self.root, self.state = settings.root, settings.state if CONFIG.exists() else STATE
         if not self.root.isprintable():
             raise Refused("A unit cannot name this root, whose path has a control character. Rename it.")
-        repos = list(discover(self.root, lambda error: None))
+        walk = RootWalk(self.root)
+        repos = list(walk.repositories())
+        for error in walk.unreadable:  # its owner may be another
+            raise Refused(f"{error.filename} cannot be read ({error.strerror}).", "Run this as root.")
         owners = {os.stat(repo.git_dir).st_uid for repo in repos} or {os.stat(self.root).st_uid}
         self.user = user_of(owners.pop() if len(owners) == 1 else 0)
         self.program = os.path.realpath(sys.argv[0])

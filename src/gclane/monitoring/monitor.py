@@ -14,17 +14,19 @@ import psutil
 
 from gclane.doctor import autogc
 from gclane.doctor.config_edits import JOURNAL
-from gclane.errors import Note
-from gclane.fs import is_within
 from gclane.git.running import process_ids, running_git
-from gclane.loop import Loop
 from gclane.repo.debris import STAGED
-from gclane.repo.names import discover, name_of
+from gclane.repo.root.names import name_of
+from gclane.repo.root.walk import readable_repositories
 from gclane.scheduling.watcher import Folder, Watcher
 from gclane.settings import Settings
 from gclane.state import state_folder
-from gclane.units import DAY, plural, show_duration
-from gclane.watch import Change
+from gclane.util.errors import Note
+from gclane.util.fs import is_within
+from gclane.util.loop import Loop
+from gclane.util.text import plural
+from gclane.util.units import DAY, show_duration
+from gclane.util.watch import Change
 
 log = logging.getLogger("gclane")
 
@@ -94,7 +96,7 @@ class Monitor:
     def check_configs(self) -> None:
         started, self._config_changed = time.monotonic(), False
         files = {path: _written(path) for path in self._files}
-        repos = list(discover(self._root, lambda error: None))  # the catalogue reports those
+        repos = list(readable_repositories(self._root))  # the catalogue reports those
         pushers = autogc.examine(self._settings.git, self._root, repos)
         self._files = {each.gitconfig: _written(each.gitconfig) for each in pushers if each.gitconfig} | files
         self._checked_at, self._may_check_at = started, started + (time.monotonic() - started) / CHECK_SHARE

@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from gclane.queue.job import Job
 from gclane.tasks.formatting import outcome
-from gclane.units import printable
+from gclane.util.text import printable
 
 log = logging.getLogger("gclane")
 

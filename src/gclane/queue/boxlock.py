@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from gclane.errors import Refused
+from gclane.util.errors import Refused
 
 # The one folder that every user can write on Debian, on Fedora and in a container, and that
 # systemd's PrivateTmp does not hide.
@@ -85,8 +85,8 @@ class BoxLock:
 
     def _unusable(self, why: str | None) -> Refused:
         return Refused(
-            f"The box lock {self.path} cannot be used ({why}). Make it a file that this user can read, "
-            "or set GCLANE_LOCK to one path for everybody."
+            f"The box lock {self.path} cannot be used ({why}).",
+            "Make it a file that this user can read, or set GCLANE_LOCK to one path for everybody.",
         )
 
 

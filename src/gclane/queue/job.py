@@ -1,11 +1,12 @@
 """Immutable snapshots of a job and of a queue."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from typing import Generic, TypeVar
 
-from gclane.errors import ErrorCode
+from gclane.util.errors import ErrorCode
 
 Order = TypeVar("Order")
 Report = TypeVar("Report")
@@ -65,3 +66,17 @@ class QueueStatus:
     oldest_queued_at: datetime | None
     runs: int  # this and the peak are counted by one process, since it started
     peak_in_flight: int
+
+
+def make_job_id(kind: str, number: int) -> str:
+    return f"{kind}-{number}"
+
+
+def parse_job_id(id: str) -> tuple[str, int]:
+    """The kind and the number in an id such as gc-7. Text that is no id gives a kind that none has."""
+    match = re.fullmatch(r"(.+)-([1-9][0-9]{0,17})", id)  # eighteen digits fit a BIGINT
+    return (match[1], int(match[2])) if match else ("", 0)
+
+
+def number_of(id: str) -> int:
+    return parse_job_id(id)[1]

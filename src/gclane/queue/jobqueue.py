@@ -17,12 +17,12 @@ from typing import Generic, Self
 
 from gclane.db.database import Database
 from gclane.db.sqlite import SqliteDatabase
-from gclane.errors import NotFound, Unavailable
 from gclane.queue.boxlock import BoxLock
-from gclane.queue.job import Job, JobState, Order, QueueStatus, Report
+from gclane.queue.job import Job, JobState, Order, QueueStatus, Report, number_of
 from gclane.queue.kind import JobKind
-from gclane.queue.store import JobStore, number_of
+from gclane.queue.store import JobStore
 from gclane.queue.worker import Worker
+from gclane.util.errors import NotFound, Unavailable
 
 # Twenty jobs for each repository of a large box, in about 50 MB of state. More means a runaway script.
 QUEUED_CAP = 200_000
@@ -37,15 +37,15 @@ class JobQueue(Generic[Order, Report]):
         box_lock: BoxLock | None = None,
         clock: Callable[[], float] = time.time,
         cap: int = QUEUED_CAP,
-        visiting: bool = False,
+        stop_after_own_jobs: bool = False,
         started: bool = True,
     ) -> None:
-        """`visiting` is for a short-lived command: no job runs behind the last one that it asked for."""
+        """`stop_after_own_jobs` is for a command: no job runs behind the last one that it asked for."""
         self.kind = kind
         self._database = database or SqliteDatabase()
         self._cap = cap
         self._store = JobStore(kind, self._database, clock)
-        self._worker = Worker(self._store, box_lock, last_number=0 if visiting else math.inf)
+        self._worker = Worker(self._store, box_lock, last_number=0 if stop_after_own_jobs else math.inf)
         if started:
             self.start()
 
@@ -82,7 +82,7 @@ class JobQueue(Generic[Order, Report]):
         return job, is_new
 
     def _run_through(self, job_id: str) -> None:
-        """Have a visiting queue run a job that another process asked for, and those ahead of it."""
+        """In spite of `stop_after_own_jobs`, run another process's job and those ahead of it."""
         self._worker.run_through(number_of(job_id))
 
     def _is_cancelling(self, job_id: str) -> bool:

@@ -19,7 +19,7 @@ class Context:
         self.held_fds = held_fds
         self.latest: Progress | None = None
         self.cancelled = False
-        self.terms: tuple[str, ...] = ()  # of each process that asked for the job; none if any is unknown
+        self.retentions: tuple[str, ...] = ()  # of each process that asked for the job
         self._guard = guard
 
     def progress(self, step: str, done: int | None = None, total: int | None = None) -> None:
@@ -39,7 +39,9 @@ class JobKind(ABC, Generic[Order, Report]):
     order_type: type[Order]
     report_type: type[Report]
     peers: Collection[str] = ()  # kinds on the same database and box lock, to which background work yields
-    terms: str | None = None  # settings of this process that are stored with each job, for whoever runs it
+    retention: str | None = (
+        None  # settings of this process that are stored with each job, for whoever runs it
+    )
 
     @abstractmethod
     def subject(self, order: Order) -> str:
@@ -52,6 +54,10 @@ class JobKind(ABC, Generic[Order, Report]):
     def merge(self, live: Job[Order, Report], order: Order) -> Order:
         """The order that a queued job takes on when it is asked for again. May raise to refuse."""
         return live.order
+
+    def shortfall(self, report: Report) -> str | None:
+        """What a job has left undone, if anything. It then fails as `incomplete`, and keeps its report."""
+        return None
 
     def settle(self, order: Order) -> str | None:
         """Give back what the job took, however it ended; after a crash this may be called again.

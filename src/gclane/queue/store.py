@@ -4,7 +4,6 @@ Each method is one statement or one transaction.
 """
 
 import json
-import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
@@ -15,9 +14,10 @@ from pydantic import TypeAdapter
 
 from gclane.db.conditions import subject_among
 from gclane.db.database import Database, Query, Result, Row
-from gclane.errors import Conflict, ErrorCode, Forbidden, Refused, TooMany
-from gclane.queue.job import Job, JobState, Order, Progress, Report
+from gclane.queue.job import Job, JobState, Order, Progress, Report, make_job_id, number_of, parse_job_id
 from gclane.queue.kind import JobKind
+from gclane.util.errors import Conflict, ErrorCode, Forbidden, Refused, TooMany
+from gclane.util.time import moment
 
 # Long enough for a poller that was away to read its job; the count keeps a quiet box's last jobs.
 FINISHED_RETENTION = timedelta(minutes=10)
@@ -96,7 +96,7 @@ class JobStore(Generic[Order, Report]):
                 ticket=(queue["tail"] or 0) + 1,
                 order=order_json,
                 asked_by=asked_by,
-                terms=self.kind.terms and json.dumps([self.kind.terms]),
+                terms=self.kind.retention and json.dumps([self.kind.retention]),
                 now=now,
             ):
                 return self._join(partial(query, kind=kind), subject, order, asker), False
@@ -107,15 +107,17 @@ class JobStore(Generic[Order, Report]):
                     f"You have {asker_cap} jobs queued, the most there can be. {_LATER}", code="owner-limit"
                 )
             at = datetime.fromtimestamp(now, UTC)
-            return Job(f"{kind}-{number}", kind, subject, JobState.QUEUED, ahead, order, at, (asker,)), True
+            return Job(
+                make_job_id(kind, number), kind, subject, JobState.QUEUED, ahead, order, at, (asker,)
+            ), True
 
         return self.database.write(insert, announce=True)
 
     def _join(self, query: Query, subject: str, order: Order, asker: str) -> Job[Order, Report]:
         select = partial(query, f"{_SELECT} AND subject = :subject AND {_JOINABLE}", subject=subject)
         live = decode(self.kind, row := select()[0])
-        if row["terms_json"] and self.kind.terms not in (None, *(terms := json.loads(row["terms_json"]))):
-            joined = json.dumps([*terms, self.kind.terms])
+        if row["terms_json"] and self.kind.retention not in (None, *(terms := json.loads(row["terms_json"]))):
+            joined = json.dumps([*terms, self.kind.retention])
             query(f"UPDATE jobs SET terms_json = :terms WHERE {_JOB}", number=row["number"], terms=joined)
         merged = self.kind.merge(live, order)
         if live.state is JobState.RUNNING:
@@ -131,15 +133,15 @@ class JobStore(Generic[Order, Report]):
         return decode(self.kind, select()[0])
 
     def get(self, job_id: str) -> Job[Order, Report] | None:
-        # Eighteen digits fit a BIGINT.
-        if not re.fullmatch(rf"{re.escape(self.kind.name)}-[1-9][0-9]{{0,17}}", job_id):
+        kind, number = parse_job_id(job_id)
+        if kind != self.kind.name:
             return None
-        return self._first(f"AND number = :number AND NOT ({_FORGOTTEN})", number=number_of(job_id))
+        return self._first(f"AND number = :number AND NOT ({_FORGOTTEN})", number=number)
 
     def live_among(self, job_ids: Iterable[str]) -> set[str]:
         numbers = ", ".join(str(number_of(id)) for id in job_ids)
         rows = self._read(f"SELECT number, finish FROM jobs WHERE {_QUEUE} AND number IN ({numbers})")
-        return {f"{self.kind.name}-{row['number']}" for row in rows if row["finish"] is None}
+        return {make_job_id(self.kind.name, row["number"]) for row in rows if row["finish"] is None}
 
     def newest(self, subject: str) -> Job[Order, Report] | None:
         finished = f"finish IS NOT NULL AND NOT ({_FORGOTTEN})"
@@ -198,7 +200,7 @@ class JobStore(Generic[Order, Report]):
         )
 
     def start(self, job_id: str) -> tuple[Job[Order, Report], tuple[str, ...]] | None:
-        """Turn a queued job into the running one, and give its terms. None if it was cancelled or paused."""
+        """Turn a queued job into the running one, with its retentions. None if it was cancelled or paused."""
 
         def claim(query: Query, queue: Row) -> tuple[Job[Order, Report], tuple[str, ...]] | None:
             rows = query(f"SELECT ticket FROM jobs WHERE {_JOB} AND ticket IS NOT NULL AND cancelling = 0")
@@ -307,7 +309,7 @@ def decode(kind: JobKind[Order, Report] | type[JobKind[Order, Report]], stored: 
     row = dict(stored)
     progress, report = row.get("progress_json"), row["report_json"]
     return Job(
-        id=f"{kind.name}-{row['number']}",
+        id=make_job_id(kind.name, row["number"]),
         kind=kind.name,
         subject=row["subject"],
         state=JobState(row["state"]),
@@ -323,14 +325,6 @@ def decode(kind: JobKind[Order, Report] | type[JobKind[Order, Report]], stored: 
         asked_by=_askers.validate_json(row["asked_by_json"]),
         waiting_for=row.get("waiting_for"),
     )
-
-
-def number_of(job_id: str) -> int:
-    return int(job_id.rpartition("-")[2])
-
-
-def moment(seconds: float | None) -> datetime | None:
-    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
 
 def _queued(queue: Row) -> int:

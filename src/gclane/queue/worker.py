@@ -7,16 +7,16 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from typing import Generic
+from typing import Generic, NamedTuple
 
 from gclane.db.database import Lease
-from gclane.errors import ErrorCode, JobFailure, Refused, Unavailable
-from gclane.loop import RETRY_SECONDS, Loop
 from gclane.queue.boxlock import BoxLock
-from gclane.queue.job import Job, JobState, Order, Report
+from gclane.queue.job import Job, JobState, Order, Report, number_of
 from gclane.queue.kind import Cancelled, Context
-from gclane.queue.store import JobStore, number_of
-from gclane.units import printable
+from gclane.queue.store import JobStore
+from gclane.util.errors import ErrorCode, JobFailure, Refused, Unavailable
+from gclane.util.loop import RETRY_SECONDS, Loop
+from gclane.util.text import printable
 
 log = logging.getLogger("gclane")
 
@@ -26,6 +26,13 @@ TICK_SECONDS = 0.25
 CANCELLER_SECONDS = 5.0
 # An error is a sentence or two; a runaway message must not fill the state.
 ERROR_LENGTH = 2000
+
+
+class _Result(NamedTuple):
+    """What a runner has returned."""
+
+    report_json: str
+    shortfall: str | None
 
 
 class Instruments:
@@ -159,23 +166,25 @@ class Worker(Generic[Order, Report]):
             if (started := self._store.start(job.id)) is None:
                 return
             context = Context(lock_fds + lease.held_fds, guard)
-            job, context.terms = started
+            job, context.retentions = started
             outcome = self._run(job, context)
         finally:
             for fd in lock_fds:
                 os.close(fd)
         self._end(job, outcome)
 
-    def _run(self, job: Job[Order, Report], context: Context) -> str | BaseException:
-        """The report as JSON, or what was raised. The runner has its own thread; this one saves progress."""
-        outcome: Future[str | BaseException] = Future()
+    def _run(self, job: Job[Order, Report], context: Context) -> _Result | BaseException:
+        """What was returned or raised. The runner has its own thread; this one saves progress."""
+        outcome: Future[_Result | BaseException] = Future()
 
         def call_runner() -> None:
             try:
                 with self.instruments.flight(job.id):
                     context.check()
                     report = self._store.kind.run(job.order, context)
-                outcome.set_result(self._store.encode_report(report))
+                outcome.set_result(
+                    _Result(self._store.encode_report(report), self._store.kind.shortfall(report))
+                )
             except BaseException as error:
                 outcome.set_result(error)
             self.nudge.set()
@@ -195,19 +204,19 @@ class Worker(Generic[Order, Report]):
                     self._store.note(job.id, progress=latest)
                     saved = latest
 
-    def _end(self, job: Job[Order, Report], outcome: str | BaseException, patient: bool = True) -> None:
+    def _end(self, job: Job[Order, Report], outcome: _Result | BaseException, patient: bool = True) -> None:
         """Settle, then record: a crash in between settles twice rather than never."""
         try:
             aftermath = self._store.kind.settle(job.order)
         except BaseException as error:
-            aftermath = None if isinstance(outcome, str) else _describe(error)[2]
-            outcome = error if isinstance(outcome, str) else outcome
-        state, code, message = (JobState.DONE, None, None) if isinstance(outcome, str) else _describe(outcome)
+            aftermath = None if isinstance(outcome, _Result) else _describe(error)[2]
+            outcome = error if isinstance(outcome, _Result) else outcome
+        state, code, message = _describe(outcome)
         if state is not JobState.DONE:
             message = printable(" ".join(filter(None, (message, aftermath)))[:ERROR_LENGTH]) or None
         while True:
             try:
-                report = outcome if isinstance(outcome, str) else None
+                report = outcome.report_json if isinstance(outcome, _Result) else None
                 ended = self._store.finish(job.id, state, report, message, code)
                 break
             except Unavailable:
@@ -222,7 +231,13 @@ class Worker(Generic[Order, Report]):
                 log.exception("an observer of %s failed", job.id)
 
 
-def _describe(error: BaseException) -> tuple[JobState, ErrorCode | None, str | None]:
+def _describe(outcome: _Result | BaseException) -> tuple[JobState, ErrorCode | None, str | None]:
+    """The state, the error code and the error that a job ends with."""
+    if isinstance(outcome, _Result):
+        if outcome.shortfall:
+            return JobState.FAILED, ErrorCode.INCOMPLETE, outcome.shortfall
+        return JobState.DONE, None, None
+    error = outcome
     if isinstance(error, Cancelled):
         return JobState.CANCELLED, None, None
     if isinstance(error, JobFailure):

@@ -9,10 +9,11 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from gclane.errors import ErrorCode, JobFailure
-from gclane.git.command import ConfigEntry, Git, failure, is_on, may_pass, size_in
+from gclane.git.command import ConfigEntry, Git, is_on, size_in
+from gclane.git.failures import failure, is_transient
 from gclane.git.owner import Owner, home_of
-from gclane.units import DAY
+from gclane.util.errors import ErrorCode, JobFailure
+from gclane.util.units import DAY
 
 # Git reads a bare `90` as the year 1990. Whatever lies that far back means "never".
 NEVER = 20 * 365 * DAY
@@ -60,7 +61,7 @@ def read_repo_config(git: Git, host_configs: list[str], now: float) -> RepoConfi
     try:
         entries = git.read_config(outer_configs(git.git_dir) + host_configs)
     except JobFailure as error:
-        if error.code not in (ErrorCode.DAMAGED, ErrorCode.CRASHED):
+        if error.code is not ErrorCode.CRASHED:
             raise
         entries, unreadable = git.read_config(), True
     config = {entry.key: entry.value for entry in entries if entry.is_local}
@@ -127,7 +128,7 @@ def _cutoffs(git: Git, values: Iterable[str]) -> dict[str, int]:
     for value in dict.fromkeys(values):
         key = "gclane.date"
         answer = git.attempt("config", "--type=expiry-date", key, idle=False, config={key: value})
-        if may_pass(answer):
+        if is_transient(answer):
             raise failure("git config", answer)
         cutoffs[value] = int(answer.stdout.read() or 0)
     return cutoffs

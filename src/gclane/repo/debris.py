@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from gclane.fs import Listing, head
-from gclane.units import DAY, HOUR
-from gclane.usage import walk
+from gclane.util.fs import Listing, read_start
+from gclane.util.units import DAY, HOUR
+from gclane.util.usage import walk
 
 # Git holds a lock for milliseconds, or while a hook runs.
 STALE_LOCK = HOUR
@@ -71,4 +71,4 @@ def is_abandoned_keep(path: str, now: float) -> bool:
 
 
 def is_transfer_keep(path: str) -> bool:
-    return bool(re.match(rb"(receive|fetch)-pack \d+ on ", head(path, 64)))
+    return bool(re.match(rb"(receive|fetch)-pack \d+ on ", read_start(path, 64)))

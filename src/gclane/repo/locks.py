@@ -12,17 +12,28 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from enum import StrEnum
 
 import psutil
 
-from gclane.errors import ErrorCode, JobFailure
-from gclane.fs import head, is_open, is_within, listing, modified, reading, remove, stamp, status_of
 from gclane.git.running import outlasting, ref_writers
 from gclane.repo.debris import STALE_LOCK
-from gclane.repo.detaching import resume_alternates
-from gclane.repo.record import RECORD
+from gclane.repo.record.detaching import resume_alternates
+from gclane.repo.record.files import RECORD
 from gclane.repo.survey import FIRST_LOCKED, LAST_LOCKED, LOCKS_LEFT, take_survey
-from gclane.units import HOUR, MINUTE
+from gclane.util.errors import ErrorCode, JobFailure
+from gclane.util.fs import (
+    is_open,
+    is_within,
+    listing,
+    modified,
+    read_start,
+    reading,
+    remove,
+    stamp,
+    status_of,
+)
+from gclane.util.units import HOUR, MINUTE
 
 # Git's own rule for gc.pid.
 LIVE_FOR = 12 * HOUR
@@ -34,13 +45,17 @@ LOCKING_SECONDS = 10 * MINUTE
 START_SLACK = 2.0
 
 _MARK = re.compile(rb"\d+ \S+\ngclane (\S*)")
-# In place of a step, it marks a holder that is done in a moment and is worth waiting for.
+# In place of a `Locking`, it marks a holder that is done in a moment and is worth waiting for.
 _BRIEF = "brief"
 _INDEX_FOLDERS = ("objects/pack", "objects/info", "objects/info/commit-graphs")
-# The steps in which Git takes locks of its own, by their names in the mark.
-WRITE_REFS = "write-refs"
-_REF_STEPS = ("pack-refs", "expire-reflogs", WRITE_REFS)
-_INDEX_STEPS = ("write-bitmap", "write-commit-graph")
+
+
+class Locking(StrEnum):
+    """Which locks of its own Git takes in a step, and so leaves behind if it is killed."""
+
+    NOTHING = ""
+    REFS = "write-refs"
+    INDEXES = "write-indexes"
 
 
 @dataclass
@@ -48,15 +63,16 @@ class Locks:
     git_dir: str
     fds: tuple[int, ...]  # gc.pid comes first
     cleared: bool  # whether a dead holder's lock was in the way
-    step: str = ""
+    locking: Locking = Locking.NOTHING
 
-    def begin(self, step: str) -> None:
-        """The mark names the step, and its mtime says when the step began."""
-        self.step = step
-        _mark(self.fds[0], step)
+    def begin(self, locking: Locking) -> None:
+        """Mark the start of a step in gc.pid, so that a successor knows what to clean up, and since when."""
+        self.locking = locking
+        _mark(self.fds[0], locking)
 
-    def clean_up(self, step: str) -> None:
-        _clean_up(self.git_dir, step, os.fstat(self.fds[0]).st_mtime)
+    def clean_up(self) -> None:
+        """Remove what the present step's Git has left."""
+        _clean_up(self.git_dir, self.locking, os.fstat(self.fds[0]).st_mtime)
 
     def inherited(self) -> os.stat_result | None:
         """The status of objects/maintenance.lock, if a fork has hard-linked it with the objects."""
@@ -66,7 +82,7 @@ class Locks:
 
 def left_by_dead_gc(git_dir: str) -> bool:
     paths = (git_dir + "/gc.pid", git_dir + "/objects/maintenance.lock")
-    dead = any(_MARK.match(head(path, 512)) and not _is_flocked(path) for path in paths)
+    dead = any(_MARK.match(read_start(path, 512)) and not _is_flocked(path) for path in paths)
     return dead or os.path.lexists(f"{git_dir}/{LOCKS_LEFT}")
 
 
@@ -91,7 +107,7 @@ def may_be_held(git_dir: str, paths: Iterable[str], seconds: float = 0) -> set[s
 
 def live_holder(git_dir: str) -> str | None:
     """Who holds gc.pid, Git or a gclane, if that process is still at work."""
-    text = head(pid_file := git_dir + "/gc.pid", 512)
+    text = read_start(pid_file := git_dir + "/gc.pid", 512)
     holder = re.match(rb"(\d{1,9}) (\S+)", text)
     pid, host = (int(holder[1]), os.fsdecode(holder[2])) if holder else (0, "")
     if _MARK.match(text) or not text:  # on a full disk ours is empty, which Git's never is
@@ -118,7 +134,7 @@ def holding(git_dir: str, check: Callable[[], None], *, brief: bool = False) -> 
                 pid_fd = _take_pid_file(git_dir, waited, _BRIEF if brief else "")
                 stack.callback(_release, pid_file, pid_fd)
                 if _is_dead_maintenance_lock(maintenance):
-                    if not crashed and _MARK.match(head(maintenance, 512)):
+                    if not crashed and _MARK.match(read_start(maintenance, 512)):
                         # A fork that was made during its parent's gc, with all that was half written.
                         # Git copies file by file, so this lock may be a later holder's than the others.
                         clear_inherited(git_dir)
@@ -130,7 +146,11 @@ def holding(git_dir: str, check: Callable[[], None], *, brief: bool = False) -> 
                 break
             except JobFailure:
                 stack.close()
-                if (mark := _MARK.match(head(pid_file, 512))) and mark[1] == _BRIEF.encode() and not brief:
+                if (
+                    (mark := _MARK.match(read_start(pid_file, 512)))
+                    and mark[1] == _BRIEF.encode()
+                    and not brief
+                ):
                     give_up = time.monotonic() + BRIEF_SECONDS
                 elif waited or brief:
                     raise
@@ -153,14 +173,14 @@ def _note_time(git_dir: str, name: str, *, again: bool) -> None:
         os.utime(path)
 
 
-def _take_pid_file(git_dir: str, waited: bool, step: str) -> int:
+def _take_pid_file(git_dir: str, waited: bool, word: str) -> int:
     """As Git does it: whoever creates gc.pid.lock may judge gc.pid and replace it."""
     pid_file, gate = git_dir + "/gc.pid", git_dir + "/gc.pid.lock"
     if waited and modified(gate) < time.time() - BRIEF_SECONDS / 2 and not is_open(gate):
         remove(gate)
     fd = _create(gate, "Another gc holds gc.pid.lock")
     try:
-        text, since = head(pid_file, 512), modified(pid_file)
+        text, since = read_start(pid_file, 512), modified(pid_file)
         mark = _MARK.match(text)
         if holder := live_holder(git_dir):
             raise _busy(f"Another gc is at work here ({holder})")
@@ -168,9 +188,9 @@ def _take_pid_file(git_dir: str, waited: bool, step: str) -> int:
             _clean_up(git_dir, os.fsdecode(mark[1]) if mark else "", since)
             # We may have died between creating this one and marking it.
             maintenance = git_dir + "/objects/maintenance.lock"
-            if not head(maintenance, 1) and is_open(maintenance) is False:
+            if not read_start(maintenance, 1) and is_open(maintenance) is False:
                 remove(maintenance)
-        _mark(fd, step)
+        _mark(fd, word)
         os.rename(gate, pid_file)
         os.utime(fd)  # Git never does this, so a server that watches can tell us from a foreign gc
     except BaseException:
@@ -182,7 +202,7 @@ def _take_pid_file(git_dir: str, waited: bool, step: str) -> int:
 def _is_dead_maintenance_lock(path: str) -> bool:
     if not (status := status_of(path)):
         return False
-    if _MARK.match(head(path, 512)):
+    if _MARK.match(read_start(path, 512)):
         return not _is_flocked(path)
     age, opened = time.time() - status.st_mtime, is_open(path)
     return not opened and age > (STALE_LOCK if opened is False else LIVE_FOR)
@@ -199,9 +219,9 @@ def _create(path: str, if_taken: str) -> int:
     return fd
 
 
-def _mark(fd: int, step: str) -> None:
+def _mark(fd: int, word: str) -> None:
     with suppress(OSError):  # a full disk must not keep a gc out
-        os.pwrite(fd, f"{os.getpid()} {socket.gethostname()}\ngclane {step:24}\n".encode(), 0)
+        os.pwrite(fd, f"{os.getpid()} {socket.gethostname()}\ngclane {word:24}\n".encode(), 0)
     os.utime(fd)
 
 
@@ -228,19 +248,20 @@ def _busy(who: str) -> JobFailure:
 
 def clear_inherited(git_dir: str) -> None:
     """Remove the locks and half-written files that a fork copied from its parent's gc."""
-    _clean_up(git_dir, _INDEX_STEPS[0], 0, math.inf)
+    _clean_up(git_dir, Locking.INDEXES, 0, math.inf)
 
 
-def _clean_up(git_dir: str, step: str, since: float, locking_seconds: float = LOCKING_SECONDS) -> None:
-    """Remove what a step that began at `since` left when it was cut short."""
+def _clean_up(git_dir: str, mark: str, since: float, locking_seconds: float = LOCKING_SECONDS) -> None:
+    """Remove what a step that began at `since` left. One with an unknown mark may have locked anything."""
+    locked = {mark} if mark in (*Locking, _BRIEF) else set(Locking)
     locks = []
     for folder in _INDEX_FOLDERS:
         for name, entry in listing(f"{git_dir}/{folder}").items():
-            if name.endswith(".lock") and step in _INDEX_STEPS:
+            if name.endswith(".lock") and Locking.INDEXES in locked:
                 locks.append(entry.path)
             elif name.startswith("tmp_") and modified(entry.path) >= since and is_open(entry.path) is False:
                 remove(entry.path)
-    if step in _REF_STEPS:
+    if Locking.REFS in locked:
         locks += _ref_locks(git_dir)
     _remove_dead(git_dir, locks, since, since + locking_seconds)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, time, tzinfo
 
-from gclane.units import DAY, HOUR, MIB, MINUTE
+from gclane.util.units import DAY, HOUR, MIB, MINUTE
 
 # Only the grace protects a push in flight, and a large push can take most of an hour.
 SAFE_GRACE = HOUR
@@ -56,18 +56,18 @@ class GcPolicy:
     patience: int = 5 * MINUTE  # longer than a burst of clones; then a starved step runs at normal priority
 
 
-def terms_of(policy: GcPolicy) -> str:
+def retention_of(policy: GcPolicy) -> str:
     """The settings that decide what may be deleted, to be stored with a job."""
     keys = ("grace", "limbo", "lenders", "gitea_url", "gitea_token_file")
     return json.dumps({key: getattr(policy, key) for key in keys})
 
 
-def strictest(policy: GcPolicy, own_grace: int | None, stored: Sequence[str]) -> GcPolicy:
+def most_cautious(policy: GcPolicy, own_grace: int | None, stored: Sequence[str]) -> GcPolicy:
     """The policy that keeps whatever this process or any that asked for the job would keep."""
-    asked = [json.loads(terms) for terms in stored]
-    graces = [terms["grace"] for terms in asked] or [policy.grace]
+    asked = [json.loads(retention) for retention in stored]
+    graces = [retention["grace"] for retention in asked] or [policy.grace]
     host: dict[str, str] = next(
-        (terms for terms in asked if terms.get("gitea_url") and not policy.gitea_url), {}
+        (retention for retention in asked if retention.get("gitea_url") and not policy.gitea_url), {}
     )
     return replace(
         policy,
@@ -75,8 +75,8 @@ def strictest(policy: GcPolicy, own_grace: int | None, stored: Sequence[str]) ->
         gitea_token_file=host.get("gitea_token_file", policy.gitea_token_file),
         # An order's own grace skips limbo if it is below this one, and only those who asked can mean that.
         grace=max(policy.grace, *graces) if own_grace is None else min(graces),
-        limbo=max([policy.limbo, *(terms["limbo"] for terms in asked)]),
+        limbo=max([policy.limbo, *(retention["limbo"] for retention in asked)]),
         lenders=tuple(
-            dict.fromkeys([*policy.lenders, *(each for terms in asked for each in terms["lenders"])])
+            dict.fromkeys([*policy.lenders, *(each for retention in asked for each in retention["lenders"])])
         ),
     )

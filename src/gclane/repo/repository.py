@@ -5,21 +5,26 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-from gclane.errors import ErrorCode, JobFailure, Note, NotFound
-from gclane.fs import status_of
 from gclane.git.command import Git
-from gclane.git.owner import Owner, acting_as
+from gclane.git.owner import Owner, acting_as, as_root
 from gclane.git.process import Launcher, Supervisor
+from gclane.git.running import outlasting, ref_writers
 from gclane.repo.config import RepoConfig, read_repo_config
 from gclane.repo.locks import Locks, holding
-from gclane.repo.names import Repo, resolve
 from gclane.repo.policy import GcPolicy
-from gclane.repo.survey import LIMBO, Survey, take_survey
-from gclane.units import show_duration, show_size
+from gclane.repo.root.names import Repo, name_of, resolve
+from gclane.repo.survey import LIMBO, Survey, server_info_files, take_survey
+from gclane.util.errors import ErrorCode, JobFailure, Note, NotFound
+from gclane.util.fs import status_of
+from gclane.util.units import show_duration, show_size
+
+# Longer than nearly any hook, and short enough that a stalled push does not hold up the queue.
+PUSH_WAIT_SECONDS = 30.0
 
 
 class Host(NamedTuple):
@@ -70,6 +75,15 @@ class Repository:
         """The first use asks the host what it cites."""
         return self._host.ask_cited(self)
 
+    @property
+    def grace(self) -> float:
+        """Seconds that unreachable objects are kept: the setting, or Git's own if that is longer."""
+        return max(self.policy.grace, self.config.own_grace)
+
+    def open_other(self, git_dir: str) -> AbstractContextManager["Repository"]:
+        """Open another repository for this job, by its path."""
+        return open_with(self._host, name_of(git_dir), replace(self.policy, root=None), self._context)
+
     def survey(self) -> Survey:
         survey = take_survey(self.git_dir, time.time())
         survey.refs_changed = self.same_refs.get(survey.refs_changed, survey.refs_changed)
@@ -81,15 +95,28 @@ class Repository:
         before = self.launcher.held_fds, self.launcher.after_starving
         with holding(self.git_dir, self.check) as held:
             self.launcher.held_fds += held.fds
-            self.launcher.after_starving = lambda: held.clean_up(held.step)
+            self.launcher.after_starving = held.clean_up
             try:
                 yield held
             except BaseException:
                 with suppress(OSError):  # a Git that was killed or cancelled leaves its temporary files
-                    held.clean_up(held.step)
+                    held.clean_up()
                 raise
             finally:
                 self.launcher.held_fds, self.launcher.after_starving = before
+
+    def wait_for_pushes(self) -> bool:
+        """Wait for the pushes and fetches that are running here now. False if one takes too long."""
+        return not outlasting(ref_writers(self.git_dir), PUSH_WAIT_SECONDS, self.check)
+
+    def require_pushes_ended(self) -> None:
+        if not self.wait_for_pushes():
+            raise JobFailure(ErrorCode.BUSY, "A push is still running there.", "Ask again when it has ended.")
+
+    def update_server_info(self) -> None:
+        """Bring the lists that dumb HTTP clients read up to date, if it has them."""
+        if any(map(os.path.exists, server_info_files(self.git_dir))):
+            self.git("update-server-info", idle=False)
 
     def begin(self, step: str) -> None:
         self._step = step
@@ -105,7 +132,7 @@ class Repository:
 
     def check(self) -> None:
         if self._context:
-            with acting_as(None):
+            with as_root():
                 self._context.check()
         _check_in_place(self.git_dir, self._folder_fd)
         if time.monotonic() > self._deadline:
@@ -167,11 +194,10 @@ def open_with(
             repo = Repository(found, folder_fd, policy, context, host)
             _ = maybe_damaged or repo.config
             yield repo
-    except Moved:
-        raise
     except (OSError, JobFailure) as error:
         failure = as_failure(error)
-        raise JobFailure(failure.code, str(failure).replace(found.git_dir + "/", "")) from error
+        failure.cause = failure.cause.replace(found.git_dir + "/", "")  # its owner reads it
+        raise failure from None
 
 
 @contextmanager
@@ -195,12 +221,14 @@ def _check_in_place(git_dir: str, fd: int) -> None:
 
 
 def as_failure(error: OSError | JobFailure) -> JobFailure:
+    """Give an error of the system its code and its remedy."""
     if isinstance(error, JobFailure):
         return error
     cause = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return JobFailure(ErrorCode.NO_SPACE, f"{cause} Free some space and ask again.")
+        return JobFailure(ErrorCode.NO_SPACE, cause, "Free some space and ask again.")
     if isinstance(error, FileNotFoundError) and "/objects/pack/pack-" in str(error.filename):
-        return JobFailure(ErrorCode.BUSY, f"{cause} Git's own gc has probably just repacked it. Ask again.")
-    remedy = " Check who owns its files; gclane doctor tells." if isinstance(error, PermissionError) else ""
-    return JobFailure(ErrorCode.CRASHED, cause + remedy)
+        return JobFailure(ErrorCode.BUSY, cause, "Git's own gc has probably just repacked it. Ask again.")
+    if isinstance(error, PermissionError):
+        return JobFailure(ErrorCode.CRASHED, cause, "Check who owns its files; gclane doctor tells.")
+    return JobFailure(ErrorCode.CRASHED, cause)

@@ -3,21 +3,24 @@
 import math
 import os
 import re
-import struct
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gclane.fs import Listing, head, listing, modified, status_of
+from gclane.git.formats.graph import graph_files, graph_layers
+from gclane.git.formats.midx import midx_packs
+from gclane.git.formats.packindex import read_ages
 from gclane.repo import debris
-from gclane.repo.loans import lenders_of
-from gclane.repo.losses import GUARD, LOST, PACKED_LINK, SEEN, Event, Guard, read_events, read_guard
-from gclane.repo.packindex import read_ages
-from gclane.repo.record import RECORD, Health, read_health
-from gclane.units import HOUR, MINUTE
-from gclane.usage import walk
+from gclane.repo.record.files import RECORD
+from gclane.repo.record.health import Health, read_health
+from gclane.repo.record.losses import GUARD, LOST, PACKED_LINK, SEEN, Event, Guard, read_events, read_guard
+from gclane.repo.record.naming import NAME
+from gclane.repo.root.borrowers import lenders_of
+from gclane.util.fs import Listing, listing, modified, read_start, status_of
+from gclane.util.units import HOUR, MINUTE
+from gclane.util.usage import walk
 
 # gclane's own files in a Git folder.
 LIMBO = "gclane-limbo"
@@ -25,7 +28,7 @@ UNCHECKED = "unchecked"  # in limbo, from when a pack enters until the repositor
 ARRIVING = "arriving"  # in limbo, the stem of a pack that is being added and is still in its old place
 CHECKED_TIPS = "checked-tips"  # in limbo: ref tips that are known to need nothing in it, dated when listed
 LOCKS_LEFT = "gclane-locks-left"  # a step that began then may have left ref locks, before this was made
-LOOKED = "gclane-looked"  # when garbage was last measured
+GARBAGE_MEASURED = "gclane-looked"  # when garbage was last measured
 EXPIRED = "gclane-expired"  # when cruft or limbo that had come of age was last acted on
 
 # In the record.
@@ -113,8 +116,13 @@ class Survey:
     guard: Guard = field(default=Guard(), compare=False)
     fork_unchecked: bool = False  # it was copied during its parent's gc, and may lack objects
     refs_unseen: bool = field(default=True, compare=False)  # they may differ from the record
-    looked: float = field(default=0, compare=False)
+    garbage_measured_at: float = field(default=0, compare=False)
     expired: float = field(default=0, compare=False)
+
+    @property
+    def own_bytes(self) -> int:
+        """What a full repack would give up, for the pack that it writes."""
+        return sum(pack.size for pack in self.packs if not (pack.kept or pack.shared or pack.cruft))
 
 
 def take_survey(git_dir: str, now: float, *, thorough: bool = True) -> Survey:
@@ -133,7 +141,10 @@ def take_survey(git_dir: str, now: float, *, thorough: bool = True) -> Survey:
     _survey_packs(survey, folders["objects/pack"], now)
     _survey_loose(survey, objects, now, thorough)
     _survey_refs(survey, git_dir, top, folders["reftable"], now, thorough or LIMBO in top)
-    survey.looked, survey.expired = _stamped(top, LOOKED, now), _stamped(top, EXPIRED, now)
+    survey.garbage_measured_at, survey.expired = (
+        _stamped(top, GARBAGE_MEASURED, now),
+        _stamped(top, EXPIRED, now),
+    )
     survey.gc_locked = (
         "gc.pid" in top or "gc.pid.lock" in top or LOCKS_LEFT in top or "maintenance.lock" in objects
     )
@@ -150,7 +161,7 @@ def take_survey(git_dir: str, now: float, *, thorough: bool = True) -> Survey:
         survey.moved_since_limbo_check = survey.refs_changed >= _stamped(in_limbo, CHECKED_TIPS, now)
     if thorough:
         survey.reftable = "reftable" in top
-        survey.borrows = "alternates" in info and bool(head(info["alternates"].path, 4096).strip())
+        survey.borrows = "alternates" in info and bool(read_start(info["alternates"].path, 4096).strip())
         if is_graph_chain_broken(git_dir + "/objects"):  # every clone would warn of it
             survey.debris.append(graph_files(git_dir)[1])
         survey.cut_history = "shallow" in top or "grafts" in folders["info"]
@@ -171,7 +182,9 @@ def _survey_record(survey: Survey, git_dir: str, top: Listing, now: float) -> No
         if PACKED_LINK in files:  # a packed-refs that is removed or overwritten need not move an mtime
             packed = status_of(top["packed-refs"].path) if "packed-refs" in top else None
             changed = max(changed, packed.st_ctime) if packed else math.inf
-        survey.refs_unseen = changed >= _stamped(files, SEEN, now) or survey.loose_refs > ENOUGH
+        survey.refs_unseen = (
+            changed >= _stamped(files, SEEN, now) or survey.loose_refs > ENOUGH or NAME not in files
+        )
 
 
 def _stamped(entries: Listing, name: str, now: float) -> float:
@@ -186,16 +199,6 @@ def is_pushing(objects_dir: str) -> bool:
     keeps = (entry.path for name, entry in listing(objects_dir + "/pack").items() if name.endswith(".keep"))
     signs += filter(debris.is_transfer_keep, keeps)
     return not all(debris.is_stale(path, PUSH_SECONDS, time.time()) for path in signs)
-
-
-def graph_files(git_dir: str) -> tuple[str, str]:
-    return f"{git_dir}/objects/info/commit-graph", f"{git_dir}/objects/info/commit-graphs/commit-graph-chain"
-
-
-def graph_layers(objects: str) -> list[str]:
-    """The names of the files in an object folder's commit-graph chain. A borrower's may be its lender's."""
-    chain = head(objects + "/info/commit-graphs/commit-graph-chain", -1).replace(b"\0", b"?")
-    return [f"graph-{os.fsdecode(line[:100])}.graph" for line in chain.splitlines()]
 
 
 def is_graph_chain_broken(objects: str) -> bool:
@@ -218,12 +221,6 @@ def packs_in(objects_dir: str, now: float) -> list[Pack]:
     survey = Survey()
     _survey_packs(survey, listing(objects_dir + "/pack"), now)
     return survey.packs
-
-
-def loose_ids(objects_dir: str, fan_out: int) -> set[bytes]:
-    prefix = f"{fan_out:02x}"
-    names = filter(LOOSE_NAME.fullmatch, listing(f"{objects_dir}/{prefix}"))
-    return {bytes.fromhex(prefix + name) for name in names}
 
 
 def _survey_packs(survey: Survey, files: Listing, now: float) -> None:
@@ -263,15 +260,6 @@ def _survey_packs(survey: Survey, files: Listing, now: float) -> None:
                         ages=frozenset(read_ages(path[:-5])) if stem + ".mtimes" in files else None,
                     )
                 )
-
-
-def midx_packs(path: str) -> frozenset[str]:
-    """The names in the file's first chunk, PNAM; see gitformat-pack(5)."""
-    header = head(path, 36)
-    if len(header) < 36 or header[12:16] != b"PNAM":
-        return frozenset()
-    start, end = struct.unpack(">16xQ4xQ", header)
-    return frozenset(os.fsdecode(head(path, min(end, 1 << 24))[start:]).split("\0"))
 
 
 def _survey_loose(survey: Survey, objects: Listing, now: float, thorough: bool) -> None:
@@ -314,20 +302,20 @@ def _survey_refs(
                     break
             elif status := status_of(entry.path):
                 changes.append(status.st_mtime)
-                symbolic = status.st_size not in (41, 65) and head(entry.path, 4) == b"ref:"
+                symbolic = status.st_size not in (41, 65) and read_start(entry.path, 4) == b"ref:"
                 survey.loose_refs += not (symbolic or _NEVER_PACKED.fullmatch(entry.path[len(git_dir) :]))
     if thorough:
         for entry in _ref_files(survey, git_dir + "/logs", now, changes):
             if status := status_of(entry.path):
                 changes.append(status.st_mtime)
                 survey.reflog_bytes += status.st_size
-                if first := re.search(rb"> (\d+) [-+]\d{4}", head(entry.path, 1024)):
+                if first := re.search(rb"> (\d+) [-+]\d{4}", read_start(entry.path, 1024)):
                     survey.oldest_reflog = min(survey.oldest_reflog, int(first[1]))
         for name in ("HEAD", "index", "shallow", "reftable", "worktrees"):
             changes += (status.st_mtime for status in walk(f"{git_dir}/{name}"))
         stores = (top.get(name) for name in ("refs", "packed-refs", "reftable", "logs", "worktrees"))
         survey.refs_outside |= "commondir" in top or any(entry.is_symlink() for entry in stores if entry)
-        packed = b" refs/" in head(git_dir + "/packed-refs", 512)
+        packed = b" refs/" in read_start(git_dir + "/packed-refs", 512)
         survey.has_refs = bool(tables) or packed or survey.loose_refs > 0
     survey.refs_changed = max(changes, default=0)
 

@@ -5,12 +5,13 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from gclane.errors import Note
-from gclane.repo.losses import Event
 from gclane.repo.policy import GcPolicy
-from gclane.repo.record import MOST_LISTED
+from gclane.repo.record.health import MOST_LISTED
+from gclane.repo.record.losses import Event
 from gclane.scheduling.catalogue import Catalogue, Entry
-from gclane.units import plural, show_day
+from gclane.util.errors import Note
+from gclane.util.text import plural
+from gclane.util.time import show_day
 
 CODES = ("unreadable", "damaged", "refs-lost", "unrecorded")
 

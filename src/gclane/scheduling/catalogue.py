@@ -12,27 +12,28 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import NamedTuple
 
-from gclane.errors import JobFailure, NotFound
-from gclane.fs import head, is_within, listing
 from gclane.git.owner import LARGEST_FILE
 from gclane.hosts.opening import open_repository
+from gclane.maintenance.integrity.skeleton import DANGLING_ALTERNATES, broken_skeleton
 from gclane.repo.config import RepoConfig
-from gclane.repo.loans import lost_lenders
 from gclane.repo.locks import left_by_dead_gc, live_holder
-from gclane.repo.losses import Event, Guard
-from gclane.repo.names import Repo, discover, matches, name_of, resolve
-from gclane.repo.record import RECORD, Damage, Health, read_health
-from gclane.repo.recovery import recover
+from gclane.repo.record.files import RECORD
+from gclane.repo.record.health import Damage, Health, read_health
+from gclane.repo.record.losses import Event, Guard
+from gclane.repo.retention.recovery import recover
+from gclane.repo.retention.tracking import note_refs, why_unrecorded
+from gclane.repo.root.borrowers import lost_lenders
+from gclane.repo.root.names import Repo, matches, name_of, resolve
+from gclane.repo.root.walk import RootWalk
 from gclane.repo.survey import FORK_UNCHECKED, Survey, take_survey
-from gclane.repo.tracking import note_refs, why_unrecorded
 from gclane.scheduling.space import Size, is_nearly_full, measure_size, other_folders
 from gclane.scheduling.watcher import Watcher
 from gclane.settings import Settings
-from gclane.tasks.check.basics import DANGLING_ALTERNATES, broken_skeleton
 from gclane.tasks.gc.needs import Need, assess, next_need
-from gclane.tasks.gc.order import GcOrder
-from gclane.tasks.gc.plan import PlanInput
-from gclane.units import HOUR, MINUTE
+from gclane.tasks.gc.state import GcState
+from gclane.util.errors import JobFailure, NotFound
+from gclane.util.fs import is_within, listing, read_start
+from gclane.util.units import HOUR, MINUTE
 
 log = logging.getLogger("gclane")
 
@@ -155,12 +156,12 @@ class Catalogue:
     def _find(self, below: str, errors: list[OSError]) -> Iterator[Repo]:
         assert self._settings.root
         watcher = self.watcher
-        for repo in discover(
-            self._settings.root, errors.append, below, watcher.add_folder if watcher else lambda folder: None
-        ):
+        walk = RootWalk(self._settings.root, watcher.add_folder if watcher else lambda folder: None)
+        for repo in walk.repositories(below):
             if watcher:
                 watcher.add_repo(repo)
             yield repo
+        errors += walk.unreadable
 
     def changed(self, name: str) -> None:
         """After a job: look at once, and have a server see to whatever follows from that."""
@@ -280,12 +281,12 @@ class Catalogue:
             return look.why_unrecorded
         return None
 
-    def _plan_input(self, repo: Repo, survey: Survey) -> PlanInput:
+    def _plan_input(self, repo: Repo, survey: Survey) -> GcState:
         """Reading a config starts Git, so that is done only where it could change what a sweep does."""
-        state = PlanInput(survey, RepoConfig(), GcOrder(repo.name), self._settings, time.time())
+        state = GcState(repo.name, survey, RepoConfig(), self._settings, time.time())
         if assess(state).reasons:
             with suppress(JobFailure, OSError):  # its gc will say so
-                own = head(repo.git_dir + "/config", LARGEST_FILE)
+                own = read_start(repo.git_dir + "/config", LARGEST_FILE)
                 if state.expired_ages or state.expired_limbo or _MAY_MATTER.search(own):
                     with open_repository(repo.name, self._settings) as opened:
                         return replace(state, config=opened.config)

@@ -1,6 +1,5 @@
 """The schedule: queue the neediest repository whenever no other job runs or waits."""
 
-import json
 import logging
 import re
 import time
@@ -8,18 +7,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from gclane.errors import Conflict
-from gclane.loop import Loop
 from gclane.queue.job import JobState
-from gclane.repo.names import account_of
+from gclane.repo.root.names import account_of
 from gclane.scheduling.catalogue import Catalogue
-from gclane.scheduling.checks import SCHEDULE, CheckSchedule
+from gclane.scheduling.rounds import SCHEDULE, Rounds
 from gclane.tasks.gc.needs import FORK_TO_CHECK
 from gclane.tasks.gc.order import GcOrder
 from gclane.tasks.history import CLOCK_SLACK, GcOutcomes
-from gclane.tasks.share.task import ShareOrder
-from gclane.tasks.task import TaskEnv
-from gclane.units import DAY, HOUR, MINUTE
+from gclane.tasks.task import Task, TaskEnv
+from gclane.util.errors import Conflict
+from gclane.util.loop import Loop
+from gclane.util.units import DAY, HOUR, MINUTE
 
 log = logging.getLogger("gclane")
 
@@ -31,8 +29,6 @@ CANCELLED_BACKOFF = HOUR
 PRESSURE_LIMITS = {"io": 50.0, "memory": 10.0}
 # On a box that is always under pressure, neglect makes it worse: one job goes ahead this often.
 LONGEST_HOLD = 15 * MINUTE
-# Sharing walks every history of the box, and forks drift apart over weeks.
-SHARE_EVERY = 7 * DAY
 
 
 def pressure(folder: Path = Path("/proc/pressure")) -> str | None:
@@ -66,8 +62,9 @@ class Schedule:
         self._env, self._catalogue, self._clock, self._pressure = env, catalogue, clock, pressure
         self._queued: dict[str, int] = {}  # times in a row, without the need going away in between
         self._held_since: float | None = None
-        self._shared_at: float | None = None
-        self._checks, self._is_waiting = CheckSchedule(env, catalogue), False
+        self._is_waiting = False
+        tasks = (queue.kind for queue in env.queues.values())
+        self._rounds = [Rounds(task, catalogue) for task in tasks if isinstance(task, Task)]
         self.loop = Loop("schedule", self._step)
         env.database.changes.listeners.append(self.loop.wake)
 
@@ -77,19 +74,13 @@ class Schedule:
         if status.queued or status.running or status.paused:
             return None
         auto = self._env.settings.auto
-        if auto and (check := self._checks.due(now)):  # seldom, so it goes before the gcs
-            if self._holding_off(now) or not self._submit("check", check):
-                return None
-            self._checks.queued(check, now)
-            return check.repo
-        if (
-            auto
-            and self._is_sharing_due(now)
-            and not self._holding_off(now)
-            and self._submit("share", ShareOrder())
-        ):
-            self._shared_at = now
-            return "share"
+        if auto:  # these are seldom due, so they go before the gcs
+            for rounds in self._rounds:
+                if turn := rounds.due(now):
+                    if self._holding_off(now) or not self._submit(rounds.task.name, turn.order):
+                        return None
+                    rounds.queued(turn, now)
+                    return turn.repo or rounds.task.name
         records = self._env.history.gc_outcomes()
         needy = self._catalogue.neediest() if auto else self._forks_to_check()
         self._queued = {name: self._queued[name] for name in needy if name in self._queued}
@@ -116,15 +107,6 @@ class Schedule:
         entries = self._catalogue.entries.items()
         return [name for name, entry in entries if FORK_TO_CHECK in entry.need.reasons and not entry.excluded]
 
-    def _is_sharing_due(self, now: float) -> bool:
-        settings = self._env.settings
-        if not settings.share_forks or (settings.full_hours and not settings.full_hours.include(now)):
-            return False
-        if self._shared_at is None:
-            last = self._env.history.page(1, kinds=["share"], asked_by_json=json.dumps([SCHEDULE]))
-            self._shared_at = last[0].enqueued_at.timestamp() if last else 0
-        return not 0 <= now - self._shared_at < SHARE_EVERY and not self._env.queues["share"].summary().paused
-
     def _submit(self, kind: str, order: object) -> bool:
         with suppress(Conflict):
             self._env.queues[kind].submit(order, asked_by=SCHEDULE, only_if_idle=True)
@@ -144,6 +126,5 @@ class Schedule:
         self._env.history.trim_hourly()
         self.queue_next()
         waiting = self._is_waiting or self._held_since is not None
-        return min(
-            self._env.settings.scan_every if waiting else HOUR, self._checks.seconds_until_next(self._clock())
-        )
+        next_turn = min(rounds.seconds_until_next(self._clock()) for rounds in self._rounds)
+        return min(self._env.settings.scan_every if waiting else HOUR, next_turn)

@@ -4,18 +4,18 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import NamedTuple
 
-from gclane.errors import Note
-from gclane.fs import is_within, listing
-from gclane.repo.names import name_of
 from gclane.repo.policy import SAFE_GRACE, GcPolicy
+from gclane.repo.root.names import name_of
 from gclane.tasks.gc.estimate import estimate
-from gclane.tasks.gc.plan import PlanInput
-from gclane.units import HOUR, MIB, show_size
-from gclane.usage import Usage
+from gclane.tasks.gc.state import GcState
+from gclane.util.errors import Note
+from gclane.util.fs import is_within, listing
+from gclane.util.units import HOUR, MIB, show_size
+from gclane.util.usage import Usage
 
 # A disk with less than this share free is what an admin calls full.
 NEARLY_FULL = 0.1
@@ -52,8 +52,11 @@ class Space:
     advice: tuple[Note, ...]
 
 
-def measure_size(git_dir: str, state: PlanInput) -> Size:
-    usage, (frees, room) = Usage.of_repository(git_dir), estimate(git_dir, state)
+def measure_size(git_dir: str, state: GcState) -> Size:
+    usage, (frees, room) = (
+        Usage.of_repository(git_dir),
+        estimate(git_dir, replace(state, free=shutil.disk_usage(git_dir).free)),
+    )
     waiting = (
         () if state.protections else (pack for pack in state.survey.limbo if pack not in state.expired_limbo)
     )

@@ -5,12 +5,12 @@ import resource
 import time
 from collections.abc import Callable
 
-from gclane.loop import Loop
-from gclane.repo.record import RECORD
+from gclane.repo.record.files import RECORD
 from gclane.scheduling.catalogue import Catalogue
 from gclane.scheduling.watcher import Folder, Watcher
 from gclane.settings import Settings
-from gclane.watch import Change
+from gclane.util.loop import Loop
+from gclane.util.watch import Change
 
 # Beside inotify, a scan finds only what ages over days. This many times `scan_every` is 6 hours by default.
 WATCHED_SCANS = 360

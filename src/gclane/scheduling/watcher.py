@@ -14,12 +14,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from gclane.fs import is_within, listing
-from gclane.loop import Loop
-from gclane.repo.names import Repo, may_hold_repos, path_of
-from gclane.repo.record import RECORD
-from gclane.units import MINUTE
-from gclane.watch import Change, Watch
+from gclane.repo.record.files import RECORD
+from gclane.repo.root.names import Repo, path_of
+from gclane.repo.root.walk import may_hold_repos
+from gclane.util.fs import is_within, listing
+from gclane.util.loop import Loop
+from gclane.util.units import MINUTE
+from gclane.util.watch import Change, Watch
 
 log = logging.getLogger("gclane")
 

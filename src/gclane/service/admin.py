@@ -2,15 +2,14 @@
 
 from typing import cast
 
-from gclane.errors import Note
 from gclane.hosts.forge import PurgePreview
 from gclane.queue.job import QueueStatus
 from gclane.queue.lanes import LaneStatus, lanes
 from gclane.scheduling.alerts import alerts_about
 from gclane.service.jobs import JobService
-from gclane.tasks.purge import Purge
-from gclane.tasks.registry import FIRST_KINDS
+from gclane.tasks.purge.task import Purge
 from gclane.tasks.task import AnyJob
+from gclane.util.errors import Note
 
 
 class AdminService(JobService):
@@ -24,9 +23,9 @@ class AdminService(JobService):
         self._task(kind).queue.resume()
         return self.queue(kind)
 
-    def lanes(self, all_kinds: bool = False) -> list[LaneStatus]:
+    def lanes(self, kind: str | None = None) -> list[LaneStatus]:
         self.caller.require_admin("see every lane")
-        return [each for each in lanes(self.app.database) if all_kinds or each.kind in FIRST_KINDS]
+        return [each for each in lanes(self.app.database) if kind in (None, each.kind)]
 
     def alerts(self, repo: str | None = None) -> list[Note]:
         """Of the box, or of one repository."""

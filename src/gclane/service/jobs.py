@@ -1,20 +1,22 @@
 """Asking for jobs, reading them and cancelling them."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from gclane.app import App
 from gclane.auth.caller import Caller
-from gclane.errors import Conflict, NotFound, Refused
 from gclane.hosts.opening import resolve_typed
-from gclane.queue.job import JobState, QueueStatus
-from gclane.queue.store import number_of
-from gclane.repo.names import account_of, no_such_repo
+from gclane.queue.job import JobState, QueueStatus, number_of, parse_job_id
+from gclane.repo.record.naming import created_at, renamed_at
+from gclane.repo.root.names import account_of, no_such_repo, resolve
 from gclane.schemas import Page
 from gclane.tasks.gc.library import GcJob
-from gclane.tasks.registry import FIRST_KINDS, TASKS
-from gclane.tasks.task import AnyJob, Body, RepoRequest, Task
+from gclane.tasks.registry import TASKS
+from gclane.tasks.requests import Body, validated
+from gclane.tasks.task import AnyJob, Scope, Task
+from gclane.util.errors import Conflict, NotFound, Refused
 
 # Mixing the kinds reads every job before the page.
 MIXED_OFFSET = 10_000
@@ -27,18 +29,18 @@ class JobService:
 
     def enqueue(self, kind: str, request: Body) -> tuple[AnyJob, bool]:
         """The live job for a request, and whether it is new."""
-        task = self._task(kind)
-        if task.admin_only:
-            self.caller.require_admin(task.admin_only)
-        if isinstance(request, RepoRequest):
-            request = request.model_copy(update={"repo": (name := self._resolve(request.repo))})
+        task, values = self._task(kind), dict(request)
+        task.require_permission(values, self.caller)
+        if task.scope is Scope.REPOSITORY:
+            values["repo"] = name = self._resolve(values["repo"])
             if self.app.env.lockouts.is_locked(account_of(name)):
                 raise Conflict(f"The account of {name} is being purged.", code="account-locked")
-        job, is_new = task.submit(request, self.caller)
+        job, is_new = task.submit(values, self.caller)
         return self._shown(job), is_new
 
     def submit(self, kind: str, **fields: Any) -> AnyJob:
-        return self.enqueue(kind, self._task(kind).request_type.model_construct(**fields))[0]
+        """Like `enqueue`, for fields that have not been checked."""
+        return self.enqueue(kind, validated(self._task(kind).request_type(), fields))[0]
 
     def gc_status(self, repo: str) -> GcJob:
         name = self._resolve(repo)
@@ -52,7 +54,7 @@ class JobService:
             return None
         job = self._task(kind).queue.status(name)
         job = job or next(iter(self.app.history.page(1, kinds=[kind], subject=name)), None)
-        return job and self._shown(job)
+        return self._shown(job) if job and self._may_read(job) else None
 
     def newest_and_result(self, kind: str, name: str) -> tuple[AnyJob | None, AnyJob | None]:
         """The last job, and the last one that ended done or failed."""
@@ -64,12 +66,12 @@ class JobService:
         result = max(
             (each for page in pages for each in page), key=lambda each: number_of(each.id), default=None
         )
-        return job, result and self._shown(result)
+        return job, self._shown(result) if result and self._may_read(result) else None
 
     def job(self, job_id: str, wait: float = 0) -> AnyJob:
-        queue = self.app.env.queues.get(job_id.partition("-")[0])
+        queue = self.app.env.queues.get(parse_job_id(job_id)[0])
         job = queue and (queue.get(job_id) or self.app.history.get(job_id))
-        if not (queue and job and self.caller.may_see(job.subject)):
+        if not (queue and job and self._may_read(job)):
             raise NotFound(f"There is no job {job_id[:40]!r}. Ids read like gc-7.", code="no-job")
         if wait and not job.finished:
             with suppress(TimeoutError):
@@ -84,12 +86,11 @@ class JobService:
         live: bool | None = None,
         limit: int = 100,
         offset: int = 0,
-        all_kinds: bool = False,
     ) -> Page[AnyJob]:
         """Live jobs in the order that they run; otherwise newest first."""
         if not kind and offset > MIXED_OFFSET:
             raise Refused(f"To page past {MIXED_OFFSET:,} jobs, name a kind.")
-        kinds, skipped = ([kind], offset) if kind else (TASKS if all_kinds else FIRST_KINDS, 0)
+        kinds, skipped = ([kind], offset) if kind else (list(TASKS), 0)
         wanted: dict[str, Any] = {"live": live, "limit": offset - skipped + limit + 1, "offset": skipped}
         found = [
             job
@@ -102,16 +103,16 @@ class JobService:
             found.sort(
                 key=lambda job: (live is False and job.finished_at) or job.enqueued_at, reverse=not live
             )
-        return Page.of([self._shown(job) for job in found[offset - skipped :]], limit, offset)
+        return self._page(found[offset - skipped :], limit, offset)
 
     def history(
         self,
         *,
         repo: str | None = None,
+        kind: str | None = None,
         state: JobState | None = None,
         limit: int = 100,
         offset: int = 0,
-        all_kinds: bool = False,
     ) -> Page[AnyJob]:
         if repo is not None:
             try:
@@ -119,17 +120,16 @@ class JobService:
             except NotFound:  # it may have been removed since
                 if not (repo.isprintable() and self.newest("gc", repo)):
                     raise
-        kinds = TASKS if all_kinds else FIRST_KINDS if repo is None else ["gc"]
         found = self.app.history.page(
             limit + 1,
             offset,
             prefix=self.caller.prefix,
             subjects=self.caller.repos,
-            kinds=kinds,
+            kinds=[self._task(kind).name] if kind else (),
             subject=repo,
             state=state and state.value,
         )
-        return Page.of([self._shown(job) for job in found], limit, offset)
+        return self._page(found, limit, offset)
 
     def cancel(self, job_id: str) -> AnyJob:
         if (job := self.job(job_id)).finished:
@@ -150,6 +150,25 @@ class JobService:
         if not self.caller.may_see(name := resolve_typed(self.app.settings, repo).name):
             raise no_such_repo(repo)
         return name
+
+    def _page(self, one_extra: list[AnyJob], limit: int, offset: int) -> Page[AnyJob]:
+        page = Page.of(one_extra, limit, offset)
+        return replace(page, items=[self._shown(job) for job in page.items if self._may_read(job)])
+
+    def _may_read(self, job: AnyJob) -> bool:
+        if not self.caller.may_see(job.subject):
+            return False
+        return job.finished_at is None or job.finished_at.timestamp() >= self._hers_since(job.subject)
+
+    def _hers_since(self, name: str) -> float:
+        """From when on the caller may read a name's jobs. Before that, it was another repository's name."""
+        if self.caller.is_admin:
+            return 0
+        with suppress(NotFound, OSError):
+            git_dir = resolve(self.app.settings.root, name).git_dir
+            # All that was made in an account's folder was that account's, but a host can give a name away.
+            return max(renamed_at(git_dir, name), 0 if self.caller.account else created_at(git_dir))
+        return 0 if self.caller.account else math.inf
 
     def _shown(self, job: AnyJob) -> AnyJob:
         if self.caller.is_admin:

@@ -8,13 +8,11 @@ from dataclasses import replace
 from functools import partial
 
 from gclane.doctor.autogc import other_gc
-from gclane.errors import Conflict, JobFailure
 from gclane.hosts.opening import open_repository
-from gclane.queue.store import moment
 from gclane.repo.config import NEVER
-from gclane.repo.names import Repo, resolve
 from gclane.repo.repository import spare_bytes
-from gclane.repo.tracking import accept_loss
+from gclane.repo.retention.tracking import accept_loss
+from gclane.repo.root.names import Repo, resolve
 from gclane.scheduling.catalogue import Entry
 from gclane.scheduling.space import Size, Space, total_space
 from gclane.schemas import Page, PlannedStep, RepoPlan, RepoSort, RepoSummary
@@ -28,6 +26,8 @@ from gclane.tasks.gc.task import parse_grace
 from gclane.tasks.history import GcOutcomes
 from gclane.tasks.restore.lost import LostWork, list_lost
 from gclane.tasks.restore.task import Restored
+from gclane.util.errors import Conflict, JobFailure
+from gclane.util.time import moment
 
 log = logging.getLogger("gclane")
 
@@ -75,7 +75,7 @@ class RepoService(JobService):
             state = preview(order, self.app.settings)
         except JobFailure as failure:
             raise Conflict(self._redact(str(failure)), code=failure.code) from None
-        steps = tuple(PlannedStep(step, reason) for step, reason in plan(state).items())
+        steps = tuple(PlannedStep(each.step.name, each.reason) for each in plan(state))
         git_dir = resolve(self.app.settings.root, order.repo).git_dir
         (frees, room), limbo = estimate(git_dir, state), sum(pack.size for pack in state.survey.limbo)
         fits = room <= spare_bytes(git_dir, self.app.settings)
@@ -162,6 +162,8 @@ class RepoService(JobService):
         return job.report
 
     def _summary(self, name: str, entry: Entry, record: GcOutcomes) -> RepoSummary:
+        if record.ended and record.ended < self._hers_since(name):
+            record = GcOutcomes()
         size = self.app.catalogue.size(name, entry)
         need, error = entry.need, entry.error or record.error
         return RepoSummary(

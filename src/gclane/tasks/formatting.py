@@ -3,7 +3,8 @@
 from gclane.queue.job import JobState
 from gclane.tasks.registry import TASKS
 from gclane.tasks.task import AnyJob, Task
-from gclane.units import ordinal
+from gclane.util.errors import ErrorCode
+from gclane.util.text import ordinal
 
 
 def outcome(job: AnyJob) -> str:
@@ -20,6 +21,8 @@ def outcome(job: AnyJob) -> str:
             return job.progress.step if job.progress else "starting"
         case JobState.DONE:
             return TASKS.get(job.kind, Task).summary(job.report)
+    if job.error_code is ErrorCode.INCOMPLETE:
+        return f"incomplete: {job.error}"
     return f"{job.state}: {job.error}" if job.error else job.state
 
 

@@ -1,7 +1,6 @@
 """The history of finished jobs. The queue writes it; this reads and trims it."""
 
 import math
-import re
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -10,11 +9,11 @@ from typing import Any, NamedTuple
 
 from gclane.db.conditions import subject_among
 from gclane.db.database import Database
-from gclane.errors import ErrorCode, Unavailable
-from gclane.queue.job import Job, JobState
+from gclane.queue.job import Job, JobState, parse_job_id
 from gclane.queue.kind import JobKind
 from gclane.queue.store import decode
-from gclane.units import HOUR
+from gclane.util.errors import ErrorCode, Unavailable
+from gclane.util.units import HOUR
 
 # About 250 MB. Only a script in a loop gets here within the age limit.
 MOST_JOBS = 500_000
@@ -105,12 +104,17 @@ class History:
         return [decode(self._kinds[kind], row) for row in rows]
 
     def get(self, job_id: str) -> Job[Any, Any] | None:
-        match = re.fullmatch(r"([a-z]+)-([1-9][0-9]{0,17})", job_id)
-        return (
-            next(iter(self.page(1, kinds=[match[1]], number=int(match[2]))), None)
-            if match and match[1] in self._kinds
-            else None
+        kind, number = parse_job_id(job_id)
+        return next(iter(self.page(1, kinds=[kind], number=number)), None) if kind in self._kinds else None
+
+    def last_done(self, kind: str) -> dict[str, float]:
+        """For each subject, when its last job of this kind ended done."""
+        rows = self._database.read(
+            "SELECT subject, max(finished_at) AS at FROM history "
+            "WHERE lane = :lane AND kind = :kind AND state = 'done' GROUP BY subject",
+            kind=kind,
         )
+        return {row["subject"]: row["at"] for row in rows}
 
     def gc_outcomes(self) -> Mapping[str, GcOutcomes]:
         """By repository. It goes by the jobs' numbers, which no clock can put out of order."""

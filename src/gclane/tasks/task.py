@@ -1,15 +1,14 @@
 """Task, the base class of every kind of job that the server offers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar
-
-from pydantic import BaseModel, ConfigDict, Field
+from dataclasses import dataclass, field, fields
+from enum import Enum, auto
+from functools import cache
+from typing import Any, ClassVar
 
 from gclane.auth.caller import Caller
 from gclane.db.database import Database
-from gclane.errors import JobFailure, NotFound
 from gclane.hosts.database import HostDatabase
 from gclane.hosts.lockouts import Lockouts
 from gclane.hosts.opening import open_repository
@@ -18,26 +17,20 @@ from gclane.queue.job import Job, Order, Report
 from gclane.queue.jobqueue import JobQueue
 from gclane.queue.kind import JobKind
 from gclane.repo.locks import left_by_dead_gc
-from gclane.repo.names import LONGEST_NAME, discover, resolve
-from gclane.repo.recovery import recover
+from gclane.repo.record.health import Health
+from gclane.repo.retention.recovery import recover
+from gclane.repo.root.names import resolve
+from gclane.repo.root.walk import readable_repositories
 from gclane.settings import Settings
 from gclane.tasks.history import History
+from gclane.tasks.options import option
+from gclane.tasks.requests import Body, request_model
+from gclane.util.errors import JobFailure, NotFound
 
 # One owner's queued jobs, of all kinds. Whoever presses next waits behind no more of hers than this.
 OWNER_QUEUED = 20
 
 AnyJob = Job[Any, Any]
-Name = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME)]
-
-
-class Body(BaseModel):
-    """The fields of a request."""
-
-    model_config = ConfigDict(extra="forbid", strict=True)
-
-
-class RepoRequest(Body):
-    repo: Name
 
 
 @dataclass(frozen=True)
@@ -54,21 +47,132 @@ class TaskEnv:
     queues: dict[str, JobQueue[Any, Any]] = field(default_factory=dict)
 
 
+class Scope(Enum):
+    """What a kind's jobs are about. Their subject, who may ask, and what is looked at afterwards follow."""
+
+    REPOSITORY = auto()  # the order's `repo`, whose owner may ask unless the kind is `admin_only`
+    ACCOUNT = auto()  # the order's `account`; for admins
+    BOX = auto()  # the whole root, as `Task.topic` words it; for admins
+
+
+_ONLY_IF_IDLE = bool, option(False, "Answer 409 if any job runs or waits for the box lock.")
+
+
 class Task(JobKind[Order, Report]):
-    """A kind of job with its queue. By default its order names a `repo`, whose owner may ask for it."""
+    """A kind of job with its queue. A subclass declares it once, and docs/architecture.md has an example.
+
+    Its order is a dataclass, whose fields are those of its request too. Its report may have `notes`, and a
+    property `is_complete`.
+    """
 
     title: ClassVar[str]  # heads its queue in the console
-    request_type: ClassVar[type[Body]] = RepoRequest
-    takes_box_lock: ClassVar[bool] = True
+    scope: ClassVar[Scope] = Scope.REPOSITORY
     admin_only: ClassVar[str | None] = None  # completes "Only an admin can ..."
+    takes_box_lock: ClassVar[bool] = True
+    button: ClassVar[str | None] = None  # the label of its button on a repository's page
+    # Fields of its request that `order_for` uses up, each a type and an `option`.
+    request_only: ClassVar[Mapping[str, tuple[object, Any]]] = {}
 
     def __init__(self, env: TaskEnv) -> None:
         self.env, self.settings = env, env.settings
         lock = BoxLock(env.settings.lock) if self.takes_box_lock else None
         self.queue = JobQueue(
-            self, database=env.database, box_lock=lock, visiting=env.embedded, started=False
+            self, database=env.database, box_lock=lock, stop_after_own_jobs=env.embedded, started=False
         )
         env.queues[self.name] = self.queue
+
+    # Asking for it
+
+    @classmethod
+    def type_name(cls) -> str:
+        """Its name as a part of the names in the OpenAPI document."""
+        return cls.name.title().replace("-", "")
+
+    @classmethod
+    @cache
+    def request_type(cls) -> type[Body]:
+        more = {"only_if_idle": _ONLY_IF_IDLE} if cls.takes_box_lock else {}
+        return request_model(f"{cls.type_name()}Request", cls.order_type, {**cls.request_only, **more})
+
+    @classmethod
+    def is_for_admins(cls) -> bool:
+        return bool(cls.admin_only) or cls.scope is not Scope.REPOSITORY
+
+    def require_permission(self, request: Mapping[str, Any], caller: Caller) -> None:
+        if self.is_for_admins():
+            caller.require_admin(self.admin_only or f"ask for {self.title.lower()}")
+        for each in fields(self.order_type):  # type: ignore[arg-type]
+            if each.metadata.get("admin_only") and request[each.name] != each.default:
+                caller.require_admin(each.metadata["admin_only"])
+
+    def submit(self, request: dict[str, Any], caller: Caller) -> tuple[Job[Order, Report], bool]:
+        """The live job for a request that is allowed and whose `repo` is resolved, and whether it is new."""
+        only_if_idle = request.pop("only_if_idle", False)
+        cap = None if caller.is_admin else OWNER_QUEUED
+        order = self.order_for(request, caller)
+        return self.queue.submit(order, asked_by=caller.name, only_if_idle=only_if_idle, asker_cap=cap)
+
+    def order_for(self, request: dict[str, Any], caller: Caller) -> Order:
+        """The order that a request means. May raise `Refused`."""
+        return self.order_type(**request)
+
+    def subject(self, order: Any) -> str:
+        if self.scope is Scope.BOX:
+            return "/" + self.topic(order)  # no account's name begins with a slash
+        return str(order.repo if self.scope is Scope.REPOSITORY else order.account)
+
+    def topic(self, order: Order) -> str:
+        """What a job on the whole box is about. Two orders with one topic are one job."""
+        return "all"
+
+    # Its schedule
+
+    def interval(self) -> float | None:
+        """Seconds in which a server runs it once, for the box or for each repository. None is never."""
+        return None
+
+    def may_start(self, now: float) -> bool:
+        """Whether the schedule may queue it at this time of day."""
+        return True
+
+    def last_done(self, health: Mapping[str, Health]) -> Mapping[str, float]:
+        """When it was last done for each of these repositories, where that is known."""
+        return self.env.history.last_done(self.name)
+
+    def scheduled_order(self, repo: str | None, last_done: float) -> Order:
+        """What the schedule asks for. `repo` is None for the box."""
+        return self.order_type(*filter(None, [repo]))
+
+    # How it ends
+
+    def shortfall(self, report: Report) -> str | None:
+        return None if getattr(report, "is_complete", True) else self.summary(report)
+
+    def settle(self, order: Order) -> str | None:
+        """Clear the locks of a killed job, which refuse pushes, and have its repository looked at."""
+        if self.scope is Scope.REPOSITORY:
+            self._recover(self.subject(order))
+        elif self.scope is Scope.BOX:
+            for found in readable_repositories(self.settings.root):
+                with suppress(OSError):
+                    if left_by_dead_gc(found.git_dir):
+                        self._recover(found.name)
+        return None
+
+    def _recover(self, name: str) -> None:
+        with suppress(NotFound, OSError, JobFailure):  # the next scan tries again, and logs a failure
+            if left_by_dead_gc(resolve(self.settings.root, name).git_dir):
+                with open_repository(name, self.settings) as repo:
+                    recover(repo)
+        self.env.refresh(name)
+
+    def recover(self) -> None:
+        """Called once by a server, when its queues have started."""
+
+    def close(self) -> None:
+        self.queue.close()
+
+    # How it is shown
 
     @staticmethod
     def summary(report: Any) -> str:
@@ -94,41 +198,3 @@ class Task(JobKind[Order, Report]):
     def report_for_owner(report: Any) -> Any:
         """The report as the repository's owner may see it."""
         return report
-
-    def submit(self, request: Any, caller: Caller) -> tuple[Job[Order, Report], bool]:
-        """The live job for a request whose `repo` is resolved and allowed, and whether it is new."""
-        return self.enqueue(self.order_type(**dict(request)), caller)
-
-    def enqueue(
-        self, order: Order, caller: Caller, only_if_idle: bool = False
-    ) -> tuple[Job[Order, Report], bool]:
-        cap = None if caller.is_admin else OWNER_QUEUED
-        return self.queue.submit(order, asked_by=caller.name, only_if_idle=only_if_idle, asker_cap=cap)
-
-    def subject(self, order: Any) -> str:
-        return str(order.repo)
-
-    def settle(self, order: Order) -> str | None:
-        """A killed job's locks refuse pushes, so they do not wait for the repository's next job."""
-        self._recover(self.subject(order))
-        return None
-
-    def recover_all(self) -> None:
-        """The same after a job that may have been at work in any repository."""
-        for found in discover(self.settings.root, lambda error: None) if self.settings.root else ():
-            with suppress(OSError):
-                if left_by_dead_gc(found.git_dir):
-                    self._recover(found.name)
-
-    def _recover(self, name: str) -> None:
-        with suppress(NotFound, OSError, JobFailure):  # the next scan tries again, and logs a failure
-            if left_by_dead_gc(resolve(self.settings.root, name).git_dir):
-                with open_repository(name, self.settings) as repo:
-                    recover(repo)
-        self.env.refresh(name)
-
-    def recover(self) -> None:
-        """Called once by a server, when its queues have started."""
-
-    def close(self) -> None:
-        self.queue.close()

@@ -8,8 +8,8 @@ from fastapi import Depends, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from gclane.auth.caller import Caller
-from gclane.errors import Forbidden, Unauthenticated
 from gclane.service import Service
+from gclane.util.errors import Forbidden, Unauthenticated
 from gclane.web.callers import Callers
 
 SESSION_COOKIE = "gclane_session"

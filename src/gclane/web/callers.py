@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from gclane.auth.caller import Caller
 from gclane.auth.tokens import CREATOR, GITEA_USER, Tokens
-from gclane.errors import Unauthenticated, Unavailable
 from gclane.hosts.gitea.people import People, Person
 from gclane.hosts.gitolite import creator_of
 from gclane.scheduling.catalogue import Catalogue
+from gclane.util.errors import Unauthenticated, Unavailable
 
 # Somebody who is barred at the host is out within this time, and a page that polls seldom asks it.
 KEPT_SECONDS = 20

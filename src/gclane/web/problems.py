@@ -10,8 +10,9 @@ from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from gclane.errors import Refused
-from gclane.units import printable
+from gclane.tasks.requests import describe_faults
+from gclane.util.errors import Refused
+from gclane.util.text import printable
 
 MEDIA_TYPE = "application/problem+json"
 # The largest honest body holds two names of PATH_MAX bytes, every character escaped.
@@ -44,10 +45,8 @@ def answer_with_problems(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
-        faults = (f"{'.'.join(map(str, fault['loc']))[:80]}: {fault['msg']}" for fault in error.errors()[:5])
-        return problem(
-            422, f"{'; '.join(faults)}. Bodies are application/json; see /openapi.json.", code="malformed"
-        )
+        faults = describe_faults(error.errors())
+        return problem(422, f"{faults}. Bodies are application/json; see /openapi.json.", code="malformed")
 
     @app.exception_handler(HTTPException)
     async def unroutable(request: Request, error: HTTPException) -> Response:

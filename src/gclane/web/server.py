@@ -12,10 +12,10 @@ import uvicorn
 from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from gclane.errors import Refused
 from gclane.git.program import find_git
 from gclane.settings import Address, Settings
 from gclane.state import listening, state_folder
+from gclane.util.errors import Refused
 from gclane.web.access import LOCAL_CALLER
 from gclane.web.app import create_app
 from gclane.web.connections import ACCEPT_BATCH, LimitedConnection, NoRepeats

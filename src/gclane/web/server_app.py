@@ -1,7 +1,6 @@
 """The App of a server: it also has an address, the schedule, the monitor and the metrics."""
 
 from gclane.app import App
-from gclane.errors import Note
 from gclane.hosts.gitea.people import People
 from gclane.monitoring.metrics import Metrics
 from gclane.monitoring.monitor import Monitor
@@ -9,7 +8,8 @@ from gclane.scheduling.schedule import Schedule
 from gclane.scheduling.updates import Updates
 from gclane.settings import Settings
 from gclane.tasks.registry import box_locked_kinds
-from gclane.units import show_duration
+from gclane.util.errors import Note
+from gclane.util.units import show_duration
 from gclane.web.callers import Callers
 
 

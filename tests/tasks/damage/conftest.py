@@ -4,10 +4,10 @@ import pytest
 
 from gclane import Context, ErrorCode, GcPolicy, JobFailure
 from gclane.hosts.opening import open_repository
-from gclane.repo.record import read_health
-from gclane.repo.sources import open_source
-from gclane.tasks.check.examine import examine
-from gclane.tasks.repair.task import FamilyRepair
+from gclane.maintenance.integrity.examine import examine
+from gclane.repo.objects.sources import open_source
+from gclane.repo.record.health import read_health
+from gclane.tasks.repair.family import FamilyRepair
 from tests.support import repos
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gclane.repo.record import read_health
+from gclane.repo.record.health import read_health
 from tests.support.repos import add_commit, git
 from tests.tasks.damage.harm import clone_of, complaint, packed, rot
 

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from gclane import ErrorCode, JobFailure
-from gclane.repo.record import read_health
+from gclane.repo.record.health import read_health
 from tests.support.programs import need_root
 from tests.support.repos import GIT, add_commit, backdate, git, is_whole, try_git
 from tests.tasks.damage.harm import clone_of, complaint, loose_file, overwrite, packed, rot

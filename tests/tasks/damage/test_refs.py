@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from gclane.hosts.opening import open_repository
-from gclane.repo.tracking import note_refs
+from gclane.repo.retention.tracking import note_refs
 from tests.support.repos import add_commit, backdate, git, is_whole, try_git
 from tests.tasks.damage.harm import clone_of, complaint, loose_file, overwrite, refs_of
 

@@ -8,7 +8,7 @@ from gclane import Client, Refused
 from gclane.app import App
 from gclane.scheduling.schedule import Schedule
 from gclane.settings import Settings
-from gclane.units import DAY
+from gclane.util.units import DAY
 from tests.support.waiting import eventually
 from tests.tasks.damage.harm import clone_of, complaint, packed, rot
 

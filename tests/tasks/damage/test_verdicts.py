@@ -147,3 +147,13 @@ def test_rot_in_limbo_is_found_and_repaired(site, tools, suffix):
     tools.repair(repo)
     site.said("restore", "alice/app")
     assert is_whole(repo, tip)
+
+
+def test_a_lost_pack_folder_stops_neither_a_gc_nor_a_repair(site):
+    repo = site.repo()
+    git(site.home, "clone", "-q", "--mirror", "--no-local", repo, "clone.git")
+    (repo / "objects/pack").rmdir()
+    site.said("gc", "alice/app")
+    shutil.rmtree(repo / "objects/pack")
+    assert "whole again" in site.said("repair", "alice/app", "--from", site.home / "clone.git")
+    assert is_whole(repo, "main")

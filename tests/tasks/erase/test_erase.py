@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from gclane.repo.packindex import read_ages
+from gclane.git.formats.packindex import read_ages
 from tests.support.gitea import ADMIN, Gitea, Project
 from tests.support.programs import need, need_root
 from tests.support.repos import GIT, add_commit, backdate, git, is_whole, try_git
@@ -170,8 +170,8 @@ def test_it_is_for_admins_and_an_owner_sees_nothing_of_it(site, leak):
     assert server.http.post("/v1/queues/erase/jobs", json=body).status_code == 422
     assert leak.erase().returncode == 0
     for page in (
-        "/v1/jobs?all_kinds=true",
-        "/v1/history?all_kinds=true",
+        "/v1/jobs",
+        "/v1/history",
         "/v1/jobs/erase-2",
         "/queue",
         "/erase",

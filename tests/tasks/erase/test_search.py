@@ -93,5 +93,5 @@ def test_a_repack_during_the_search_does_not_hide_it(leak, monkeypatch):
         return entries
 
     monkeypatch.setattr(copies, "listing", repacking_after)
-    (copy,) = copies.copies_in(str(leak.repo), {bytes.fromhex(leak.blob)}, None)
+    (copy,) = copies.copies_in(str(leak.repo), {leak.blob}, None)
     assert repacks and (leak.repo / copy.file).exists()

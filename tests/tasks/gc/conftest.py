@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from gclane.errors import JobFailure
 from gclane.queue.kind import Context
 from gclane.repo.policy import GcPolicy
 from gclane.tasks.gc.order import GcOrder
 from gclane.tasks.gc.run import gc_one
 from gclane.tasks.restore.task import restore
+from gclane.util.errors import JobFailure
 from tests.support.programs import need, need_root
 from tests.support.repos import GIT, GIT_COMMAND, GIT_ENV, add_commit, backdate, git, is_whole, make_repo
 from tests.support.waiting import eventually

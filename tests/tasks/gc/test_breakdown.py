@@ -3,10 +3,11 @@ import time
 
 import pytest
 
-from gclane.errors import ErrorCode, JobFailure
 from gclane.queue.kind import Context
 from gclane.tasks.inspect.task import measure
-from gclane.units import DAY, show_day
+from gclane.util.errors import ErrorCode, JobFailure
+from gclane.util.time import show_day
+from gclane.util.units import DAY
 from tests.support.repos import add_commit, backdate, du, git, gits_files
 
 UNIT = 100_000

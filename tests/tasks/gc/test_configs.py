@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from gclane.units import DAY
+from gclane.util.units import DAY
 from tests.support.repos import add_commit, backdate, git, is_whole
 
 

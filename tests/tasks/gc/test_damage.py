@@ -6,10 +6,11 @@ from contextlib import suppress
 
 import pytest
 
-from gclane.errors import ErrorCode
 from gclane.hosts.opening import open_repository
-from gclane.repo import packs
-from gclane.units import MIB
+from gclane.repo.objects import packs
+from gclane.repo.objects.sets import ObjectSet
+from gclane.util.errors import ErrorCode
+from gclane.util.units import MIB
 from tests.support.programs import lacking
 from tests.support.repos import add_commit, backdate, count_loose, git, is_whole
 
@@ -129,8 +130,8 @@ def test_no_file_is_deleted_unless_another_pack_holds_all_of_it(site):
     before = object_files(repo)
     with open_repository("other.git", site.policy) as work:
         one, other = (pack.stem for pack in work.survey().packs)
-        packs.retire(work, [one, other], packs.Holders(work, [one]))
-        packs.unlink_loose(work, packs.Loose(work), packs.Holders(work, [one, other]))
+        packs.retire(work, [one, other], packs.VerifiedPacks(work, [one]))
+        packs.unlink_loose(work, ObjectSet.loose(work), packs.VerifiedPacks(work, [one, other]))
     assert object_files(repo) == before
 
 
@@ -226,3 +227,8 @@ def test_a_failure_that_passes_is_no_damage_and_sets_no_pack_aside(site, fault):
     assert not (repo / "gclane-limbo").exists() and list(repo.glob("objects/pack/*.pack"))
     site.gc(repo)
     assert is_whole(repo, "main")
+
+
+def test_gits_word_alone_does_not_make_a_sound_repository_damaged(site):
+    site.intercept("pack-objects", before="echo 'fatal: bad, missing and corrupt'; exit 128")
+    assert site.failure(site.repo()).code is ErrorCode.CRASHED

@@ -13,7 +13,8 @@ from gclane.scheduling.catalogue import Catalogue
 from gclane.settings import Settings
 from gclane.tasks.inspect.task import measure
 from gclane.tasks.restore.lost import list_lost
-from gclane.units import DAY, show_day
+from gclane.util.time import show_day
+from gclane.util.units import DAY
 from tests.support.clock import pass_days
 from tests.support.repos import GIT, add_commit, du, git, is_whole
 

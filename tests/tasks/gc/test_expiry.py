@@ -6,15 +6,14 @@ from dataclasses import replace
 
 import pytest
 
-from gclane.errors import ErrorCode, JobFailure
 from gclane.hosts.opening import open_repository
 from gclane.queue.kind import Context
-from gclane.repo import locks
-from gclane.repo.recovery import recover
-from gclane.repo.survey import LIMBO, LOOKED, UNCHECKED
-from gclane.tasks.gc import expiry
+from gclane.repo import locks, repository
+from gclane.repo.retention.recovery import recover
+from gclane.repo.survey import GARBAGE_MEASURED, LIMBO, UNCHECKED
 from gclane.tasks.restore.task import Restored
-from gclane.units import DAY
+from gclane.util.errors import ErrorCode, JobFailure
+from gclane.util.units import DAY
 from tests.support.repos import add_commit, backdate, git, is_whole
 
 
@@ -120,7 +119,7 @@ def test_a_pack_inherits_the_grace_of_a_fresher_packed_copy(site):
     git(repo, "pack-refs", "--all")  # or the gc would, and that restarts every grace
     site.abandon(repo)
     git(repo, "pack-objects", "--revs", "objects/pack/pack", stdin=tip.encode())
-    (repo / LOOKED).touch()
+    (repo / GARBAGE_MEASURED).touch()
     site.gc(repo)
     site.gc(repo, full=True)
     assert is_whole(repo, tip)
@@ -284,7 +283,7 @@ def test_a_push_in_a_slow_hook_is_waited_for(site, held_push, grace):
 
 
 def test_a_push_that_outlasts_the_wait_finds_its_objects_put_back(site, held_push, monkeypatch):
-    monkeypatch.setattr(expiry, "PUSH_WAIT_SECONDS", 0)
+    monkeypatch.setattr(repository, "PUSH_WAIT_SECONDS", 0)
     repo, tip = site.in_cruft()
     push, release = held_push(repo, f"{tip}:refs/heads/back", "update")
     assert "postponed" in site.notes(repo, grace=0)

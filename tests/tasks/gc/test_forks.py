@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from gclane import Context, GcOrder
-from gclane.repo import loans
-from gclane.tasks.gc.plan import Step, plan
+from gclane.repo.root import borrowers
+from gclane.tasks.gc.plan import EXPIRE_CRUFT, plan
 from gclane.tasks.gc.run import preview
 from gclane.tasks.inspect.task import measure
 from tests.support.repos import add_commit, backdate, count_loose, du, git, is_whole
@@ -55,7 +55,9 @@ def test_a_lender_loses_nothing(site, wiring):
 def test_a_lender_is_promised_no_date(site, days):
     lender, _ = site.with_garbage(days)
     borrow(site.repo("bob/fork.git", commits=0), lender / "objects")
-    assert Step.EXPIRE_CRUFT not in plan(preview(GcOrder(str(lender), full=True), site.policy))
+    assert all(
+        each.step is not EXPIRE_CRUFT for each in plan(preview(GcOrder(str(lender), full=True), site.policy))
+    )
     assert list(site.notes(lender, full=True)) == ["lends"]
     (part,) = (
         part for part in measure(str(lender), Context(), site.policy).parts if part.kind == "unreachable"
@@ -115,14 +117,14 @@ def test_a_fork_made_during_expiry_brings_the_pack_back(site):
 def test_a_search_that_cannot_finish_deletes_nothing(site, monkeypatch):
     repo, tip = site.with_garbage()
     (site.root / "bob").mkdir()
-    listing = loans.listing
+    listing = borrowers.listing
 
     def refusing(folder):
         if folder.endswith("/bob"):
             raise PermissionError(13, "Permission denied", folder)
         return listing(folder)
 
-    monkeypatch.setattr(loans, "listing", refusing)
+    monkeypatch.setattr("gclane.repo.root.walk.listing", refusing)
     assert "bob" not in site.notes(repo, full=True)["search-failed"]
     assert is_whole(repo, tip)
 

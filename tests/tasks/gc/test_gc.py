@@ -5,12 +5,12 @@ import shutil
 
 import pytest
 
-from gclane.errors import ErrorCode
+from gclane.maintenance.packing import repack
 from gclane.queue.kind import Context
-from gclane.tasks.gc import compact
 from gclane.tasks.gc.order import GcOrder
-from gclane.tasks.gc.plan import Step, plan
+from gclane.tasks.gc.plan import PACK_LOOSE, plan
 from gclane.tasks.gc.run import preview
+from gclane.util.errors import ErrorCode
 from tests.support.repos import add_commit, backdate, count_loose, du, git, gits_files, is_whole
 
 
@@ -46,7 +46,7 @@ def test_a_second_gc_writes_nothing(site, full):
 def test_a_preview_writes_nothing(site):
     repo = site.repo()
     before = snapshot(repo)
-    assert Step.PACK_LOOSE in plan(preview(GcOrder("alice/app.git"), site.policy))
+    assert any(each.step is PACK_LOOSE for each in plan(preview(GcOrder("alice/app.git"), site.policy)))
     assert snapshot(repo) == before
 
 
@@ -64,7 +64,7 @@ def test_a_few_pushes_leave_the_large_pack_and_its_bitmap_alone(site):
 @pytest.mark.parametrize("step", ["merge-packs", "pack-loose"])
 @pytest.mark.parametrize("most_named", [0, 1000])
 def test_small_packs_are_merged_and_keep_their_unreachable_objects(site, monkeypatch, most_named, step):
-    monkeypatch.setattr(compact, "MOST_NAMED", most_named)
+    monkeypatch.setattr(repack, "MOST_NAMED", most_named)
     repo = site.repo()
     for _ in range(4):
         tip = add_commit(repo, "topic")

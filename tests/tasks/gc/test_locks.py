@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gclane.errors import ErrorCode, JobFailure
 from gclane.queue.kind import Cancelled, Context
 from gclane.repo import locks
+from gclane.util.errors import ErrorCode, JobFailure
 from tests.support.repos import add_commit, backdate, count_loose, git, gits_files, is_whole
 from tests.support.waiting import eventually, is_gone
 

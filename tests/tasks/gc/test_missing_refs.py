@@ -6,8 +6,8 @@ import time
 import pytest
 
 from gclane.hosts.opening import open_repository
-from gclane.repo import losses
-from gclane.repo.tracking import accept_loss, note_refs
+from gclane.repo.record import losses
+from gclane.repo.retention.tracking import accept_loss, note_refs
 from tests.support.clock import pass_days
 from tests.support.repos import add_commit, backdate, git, is_whole
 
@@ -111,7 +111,7 @@ def test_a_lone_branch_is_an_alert_if_most_of_its_history_goes(site, change, is_
 
 def test_later_losses_push_no_large_one_out_of_the_record(site, monkeypatch):
     monkeypatch.setattr(losses, "MOST_LOSSES", 3)
-    monkeypatch.setattr("gclane.repo.tracking.EVENT_SECONDS", 0)
+    monkeypatch.setattr("gclane.repo.retention.tracking.EVENT_SECONDS", 0)
     repo, many, few = site.repo(), [f"m{n}" for n in range(6)], [f"f{n}" for n in range(8)]
     for name in many + few:
         git(repo, "branch", name, "main")
@@ -142,7 +142,7 @@ def test_once_most_of_the_history_is_back_the_rest_gets_a_grace_of_its_own(site)
 
 
 def test_renaming_and_churn_are_no_mass_loss(site, monkeypatch):
-    monkeypatch.setattr("gclane.repo.tracking.EVENT_SECONDS", 3600)
+    monkeypatch.setattr("gclane.repo.retention.tracking.EVENT_SECONDS", 3600)
     add_commit(repo := site.repo(), "topic0")
     git(repo, "branch", "-m", "main", "main0")
     for number in range(4):

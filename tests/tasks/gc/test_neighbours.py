@@ -8,8 +8,9 @@ import pytest
 
 from gclane import Context
 from gclane.hosts.opening import open_repository
-from gclane.repo import locks, packs
-from gclane.repo.recovery import recover
+from gclane.repo import locks
+from gclane.repo.objects import packs
+from gclane.repo.retention.recovery import recover
 from tests.support.programs import need_root
 from tests.support.repos import add_commit, backdate, git, is_whole, try_git
 
@@ -19,12 +20,12 @@ def test_cleaning_up_takes_no_lock_while_a_push_may_own_it_and_comes_back_later(
     repo = site.repo()
     with open_repository(str(repo), site.policy) as opened:
         with opened.locked() as held:
-            held.begin("pack-refs")
+            held.begin(locks.Locking.REFS)
             push, release = held_push(
                 repo, "main:refs/heads/new", "reference-transaction", contained=contained
             )
             (repo / "packed-refs.lock").touch()  # the step's own
-            held.clean_up("pack-refs")
+            held.clean_up()
         assert (repo / "refs/heads/new.lock").exists() and locks.left_by_dead_gc(str(repo))
         release()
         assert push.wait() == 0 and is_whole(repo, "new")

@@ -2,14 +2,15 @@
 
 import pytest
 
+from gclane.maintenance.packing.choice import packs_to_merge
 from gclane.repo.config import RepoConfig
-from gclane.repo.names import matches
 from gclane.repo.policy import GcPolicy
+from gclane.repo.root.names import matches
 from gclane.repo.survey import LimboPack, Pack, Survey
 from gclane.tasks.gc.needs import assess, explain
-from gclane.tasks.gc.order import GcOrder
-from gclane.tasks.gc.plan import PlanInput, SoFar, Step, packs_to_merge, plan
-from gclane.units import DAY, MIB
+from gclane.tasks.gc.plan import plan
+from gclane.tasks.gc.state import GcState, SoFar
+from gclane.util.units import DAY, MIB
 
 NOW = 2_000_000_000
 
@@ -31,10 +32,8 @@ BASE, OLD = pack(MIB, bitmap=True), pack(MIB, days=6, bitmap=True)
 
 def plan_input(*, full=False, grace=None, root="/srv", shape=None, tried=(), garbage=None, **found):
     tidy = {"packs": [BASE], "has_refs": True, "graph_written": NOW, "refs_changed": NOW - DAY}
-    order, policy = GcOrder("alice/app.git", full, grace), GcPolicy(root=root)
-    return PlanInput(
-        Survey(**tidy | found), shape or RepoConfig(), order, policy, NOW, SoFar(set(tried), garbage)
-    )
+    basis = "alice/app.git", Survey(**tidy | found), shape or RepoConfig(), GcPolicy(root=root), NOW
+    return GcState(*basis, asked_grace=grace, full=full, so_far=SoFar(set(tried), garbage))
 
 
 @pytest.mark.parametrize(
@@ -43,15 +42,15 @@ def plan_input(*, full=False, grace=None, root="/srv", shape=None, tried=(), gar
         ({}, ""),
         ({"packs": [], "has_refs": False, "full": True}, ""),
         ({"loose": 1}, "unlink-copies pack-loose write-commit-graph"),
-        ({"loose": 1, "tried": [Step.UNLINK_COPIES]}, "pack-loose write-commit-graph"),
+        ({"loose": 1, "tried": ["unlink-copies"]}, "pack-loose write-commit-graph"),
         ({"loose": 1, "borrows": True}, "unlink-copies pack-loose"),
         ({"loose_refs": 1}, "pack-refs"),
         ({"debris": ["x"], "limbo_unchecked": True}, "clear-debris check-limbo"),
         ({"oldest_reflog": 0}, ""),
         ({"oldest_reflog": 0, "packs": [OLD]}, "expire-reflogs measure-garbage"),
         ({"reftable": True, "packs": [OLD]}, "expire-reflogs measure-garbage"),
-        ({"packs": [OLD], "looked": NOW - 4 * DAY}, ""),
-        ({"packs": [OLD], "looked": NOW - 6 * DAY, "refs_changed": NOW - 7 * DAY}, ""),
+        ({"packs": [OLD], "garbage_measured_at": NOW - 4 * DAY}, ""),
+        ({"packs": [OLD], "garbage_measured_at": NOW - 6 * DAY, "refs_changed": NOW - 7 * DAY}, ""),
         ({"garbage": MIB // 11}, ""),
         ({"garbage": MIB // 9}, "repack-full expire-cruft write-commit-graph"),
         ({"full": True, "loose_refs": 1}, "repack-full expire-cruft pack-refs write-commit-graph"),
@@ -75,7 +74,7 @@ def plan_input(*, full=False, grace=None, root="/srv", shape=None, tried=(), gar
 )
 def test_plan(found, steps):
     planned = plan(plan_input(**found))
-    assert list(planned) == steps.split() and all(planned.values())
+    assert [each.step.name for each in planned] == steps.split() and all(each.reason for each in planned)
 
 
 @pytest.mark.parametrize(

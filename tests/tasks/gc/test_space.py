@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from gclane.repo import loan_cache, loans
-from gclane.tasks.gc import compact
+from gclane.repo.root import borrower_cache, borrowers
+from gclane.tasks.gc import actions
 from tests.scheduling.test_space import loose_versions
 from tests.support.repos import add_commit, backdate, du, git, is_whole
 
@@ -22,7 +22,7 @@ def test_a_full_gc_computes_deltas_afresh_only_where_that_wins(site):
 
 def test_fresh_deltas_that_come_out_larger_are_not_kept(site, monkeypatch):
     git(repo := loose_versions(site.repo()), "repack", "-adfq")
-    monkeypatch.setattr(compact, "fresh_deltas_win", lambda *_: 1000)
+    monkeypatch.setattr(actions, "fresh_deltas_win", lambda *_: 1000)
     fired = site.intercept("--no-reuse-delta")
     assert "recompressed" not in site.notes(repo, full=True) and fired.exists()
     assert len(list(repo.glob("objects/pack/*.pack"))) == 1
@@ -108,10 +108,12 @@ def test_a_run_of_expiries_searches_the_root_once_and_misses_no_new_borrower(sit
     borrow(site.repo("old/borrower.git", commits=0), site.repo("../outside.git", commits=0))
     *earlier, (last, tip) = (site.with_garbage(name=f"alice/{number}.git") for number in range(4))
     searches = []
-    monkeypatch.setattr(loan_cache, "find_loans", lambda *args: searches.append(1) or loans.find_loans(*args))
+    monkeypatch.setattr(
+        borrower_cache, "find_borrowers", lambda *args: searches.append(1) or borrowers.find_borrowers(*args)
+    )
     for repo, _ in earlier:
         site.gc(repo)
-    assert len(searches) == loan_cache.PLAIN_SEARCHES + 1
+    assert len(searches) == borrower_cache.PLAIN_SEARCHES + 1
     if change:
         CHANGES[change](site, old, last)
     site.run(last)

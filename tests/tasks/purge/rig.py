@@ -10,7 +10,7 @@ from gclane.db.sqlite import SqliteDatabase
 from gclane.hosts.lockouts import Lockouts
 from gclane.settings import Settings
 from gclane.tasks.gc.library import GcQueue
-from gclane.tasks.purge import Purge
+from gclane.tasks.purge.task import Purge
 from gclane.tasks.task import TaskEnv
 from tests.support.waiting import eventually
 

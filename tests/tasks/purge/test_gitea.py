@@ -10,11 +10,11 @@ from pathlib import Path
 import httpx
 import pytest
 
-from gclane.errors import Conflict, NotFound, Refused, Unavailable
 from gclane.hosts.gitea.forge import GiteaForge
 from gclane.hosts.plain import PlainForge
 from gclane.queue.job import JobState
-from gclane.tasks import purge as purging_module
+from gclane.tasks.purge import task as purging_module
+from gclane.util.errors import Conflict, NotFound, Refused, Unavailable
 from tests.support.gitea import ADMIN, Gitea
 from tests.support.repos import add_commit, du, git, make_repo, try_git
 from tests.support.waiting import eventually

@@ -5,10 +5,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from gclane.errors import Refused, Unavailable
 from gclane.hosts.gitea import api as gitea_api
 from gclane.hosts.gitea.api import GiteaApi
 from gclane.queue.kind import Cancelled, Context
+from gclane.util.errors import Refused, Unavailable
 
 TOKEN = "0123456789abcdef"
 

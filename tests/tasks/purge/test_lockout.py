@@ -10,10 +10,10 @@ from contextlib import closing
 import pytest
 
 from gclane.db.postgres import PostgresDatabase
-from gclane.errors import Conflict, ErrorCode, Refused, Unavailable
 from gclane.hosts.plain import PlainForge
 from gclane.queue.job import JobState, Progress
-from gclane.tasks import purge as purging_module
+from gclane.tasks.purge import task as purging_module
+from gclane.util.errors import Conflict, ErrorCode, Refused, Unavailable
 from tests.support.postgres import Cluster
 from tests.support.repos import git, make_repo
 from tests.support.waiting import eventually

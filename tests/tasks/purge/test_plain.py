@@ -5,12 +5,12 @@ import tracemalloc
 
 import pytest
 
-from gclane.errors import Conflict, Refused
 from gclane.git.process import Launcher
 from gclane.hosts.disk import mounts_in, unlink
 from gclane.hosts.plain import PlainForge
 from gclane.queue.job import JobState
-from gclane.usage import Usage
+from gclane.util.errors import Conflict, Refused
+from gclane.util.usage import Usage
 from tests.support.programs import lacking, need
 from tests.support.repos import du, git, make_repo
 from tests.tasks.purge.rig import purge, purging_with
@@ -166,6 +166,7 @@ def test_a_deletion_that_removes_one_file_does_not(root, home, purging, monkeypa
     assert not (root / "bob").exists() and purging.is_locked("bob")
 
 
+@pytest.mark.idle_priority
 def test_unlinking_runs_at_idle_priority(root, home, purging, monkeypatch):
     log = home / "priority"
     stand_in_for_rm(home, monkeypatch, f'(chrt -p $$; ionice -p $$) >{log}; exec {shutil.which("rm")} "$@"')

@@ -9,8 +9,8 @@ import pytest
 
 from gclane import Client, GcPolicy, Refused
 from gclane.hosts.opening import open_repository
-from gclane.repo import tracking
-from gclane.units import DAY
+from gclane.repo.retention import tracking
+from gclane.util.units import DAY
 from tests.support.repos import GIT, add_commit, backdate, git, is_whole, try_git, turn_gits_gc_off
 from tests.support.waiting import eventually
 

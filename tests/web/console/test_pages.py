@@ -31,14 +31,14 @@ def test_errors_are_pages_and_the_api_keeps_its_problems(site):
         "/purge-preview?account=bob": 403,
         "/?sort=colour": 422,
         "/?pin=x": 422,
-        "/line?offset=-1": 422,
+        "/queue?offset=-1": 422,
     }.items():
         answer = alice.get(path)
         assert (answer.status_code, answer.headers["Content-Type"]) == (status, "text/html; charset=utf-8")
         assert "default-src 'none'" in answer.headers["Content-Security-Policy"]
     assert "secret" not in alice.get("/?pin=0:bob/secret.git").text
     assert alice.get("/v1/nothing", headers={"Accept": "text/html"}).json()["status"] == 404
-    assert not {"/", "/line", "/sign-in"} & server.http.get("/openapi.json").json()["paths"].keys()
+    assert not {"/", "/queue", "/sign-in"} & server.http.get("/openapi.json").json()["paths"].keys()
 
 
 def test_sign_in_wants_the_header_and_leads_only_into_the_console(site):
@@ -82,12 +82,12 @@ def test_the_purge_page_says_how_to_turn_it_on(site):
 
 def test_admins_see_every_lane_once_there_are_several(site):
     server = site.serve()
-    assert "Every lane" not in server.http.get("/line").text
+    assert "Every lane" not in server.http.get("/queue").text
     with closing(sqlite3.connect(next(site.home.rglob("state.db")))) as database, database:
         database.execute("INSERT INTO lines (lane, kind, paused) VALUES ('disk-two', 'gc', 1)")
-    page = words(server.http.get("/line"))
+    page = words(server.http.get("/queue"))
     assert "disk-two paused" in page and "this one" in page
-    assert "disk-two" not in server.owner("alice").get("/line").text
+    assert "disk-two" not in server.owner("alice").get("/queue").text
 
 
 def test_the_gaps_and_an_owners_jobs_make_up_the_whole_line():

@@ -5,7 +5,8 @@ import signal
 
 from playwright.sync_api import expect
 
-from gclane.units import ordinal, show_size
+from gclane.util.text import ordinal
+from gclane.util.units import show_size
 from tests.support.repos import count_loose
 
 
@@ -48,7 +49,7 @@ def test_the_button_shows_the_place_then_the_step_then_the_bytes(site, visit):
 def test_a_double_click_a_reload_and_a_second_tab_show_one_job(site, visit):
     site.repo()
     server = site.serve()
-    tab = visit(server.url, server.token, "line")
+    tab = visit(server.url, server.token, "queue")
     tab.get_by_role("button", name="Pause").dblclick(delay=300)
     expect(tab.get_by_role("button", name="Resume")).to_be_visible()
     tab.get_by_role("link", name="Repositories").click()
@@ -117,7 +118,7 @@ def test_an_update_between_press_and_release_does_not_lose_the_click(site, visit
     server = site.serve()
     server.http.post("/v1/queues/gc/pause")
     first, second, third = (server.press(f"alice/{name}") for name in "abc")
-    tab = visit(server.url, server.token, "line")
+    tab = visit(server.url, server.token, "queue")
 
     tab.get_by_label(f"Cancel {second['id']}").hover()
     tab.mouse.down()

@@ -65,7 +65,7 @@ def test_a_name_like_html_stays_text_and_still_works(site, visit):
 
     for url in (
         tab.url,
-        *(f"{server.url}/{page}" for page in ("", "line", "history", "purge?account=alice")),
+        *(f"{server.url}/{page}" for page in ("", "queue", "history", "purge?account=alice")),
     ):
         tab.goto(url)
         expect(tab.locator("main")).to_contain_text(shown)

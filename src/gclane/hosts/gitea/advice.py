@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from gclane.errors import Refused
 from gclane.hosts.gitea.api import GiteaApi
 from gclane.hosts.gitea.home import gitea_of
 from gclane.hosts.gitea.people import APPLICATION, People
 from gclane.repo.policy import GcPolicy
+from gclane.util.errors import Refused
 
 _HARM = {
     "git_gc_repos": "runs git gc on every repository, outside the queue, and prunes with no limbo",

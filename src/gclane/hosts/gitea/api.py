@@ -11,9 +11,9 @@ from typing import Any, Self
 
 import httpx
 
-from gclane.errors import Refused, Unavailable
-from gclane.fs import head
-from gclane.units import MINUTE, show_duration
+from gclane.util.errors import Refused, Unavailable
+from gclane.util.fs import read_start
+from gclane.util.units import MINUTE, show_duration
 
 # Gitea answers in milliseconds; this allows for a box that is swapping.
 CALL_SECONDS = 20
@@ -137,7 +137,7 @@ def repo_path(name: str) -> str | None:
 def _read_token(path: str) -> str:
     """The path is left out of errors too, in case the token itself was given in its place."""
     try:
-        token = head(path, 4096).strip()
+        token = read_start(path, 4096).strip()
     except OSError as error:
         raise Refused(f"The file in GCLANE_GITEA_TOKEN_FILE cannot be read ({error.strerror}).") from None
     if not re.fullmatch(rb"[!-~]+", token):

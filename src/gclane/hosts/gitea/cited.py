@@ -10,15 +10,15 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from gclane.errors import Note, Refused
-from gclane.fs import remove
-from gclane.git.owner import acting_as
+from gclane.git.owner import as_root
 from gclane.hosts.gitea.api import PAGE_SIZE, GiteaApi, repo_path
-from gclane.repo import record
-from gclane.repo.cited import CITED
-from gclane.repo.record import RECORD
-from gclane.repo.ref_list import list_refs
+from gclane.repo.record import files as record
+from gclane.repo.record.files import RECORD
+from gclane.repo.refs.cited import CITED
+from gclane.repo.refs.listing import list_refs
 from gclane.repo.repository import Repository
+from gclane.util.errors import Note, Refused
+from gclane.util.fs import remove
 
 # Gitea dates a change in whole seconds, a moment before it commits it.
 SLACK_SECONDS = 2
@@ -33,7 +33,7 @@ def ask_cited(repo: Repository) -> Note | None:
         return None
     try:
         policy, known = repo.policy, record.read_json(repo.git_dir, CITED)
-        with acting_as(None), GiteaApi(policy.gitea_url or "", policy.gitea_token_file, repo.check) as api:
+        with as_root(), GiteaApi(policy.gitea_url or "", policy.gitea_token_file, repo.check) as api:
             known = _updated(repo, api, path, numbers, known)
         record.write_json(repo.git_dir, CITED, known)
     except Refused as refusal:

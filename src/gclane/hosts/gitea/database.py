@@ -10,18 +10,19 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from gclane.errors import Note, Refused, Unavailable
-from gclane.git.owner import acting_as
+from gclane.git import queries
+from gclane.git.formats.refs import Refs
+from gclane.git.owner import as_root
 from gclane.hosts.database import HostDatabase
-from gclane.hosts.forge import some_of
 from gclane.hosts.gitea.api import GiteaApi, NoEffect, repo_path
 from gclane.hosts.gitea.home import gitea_of
-from gclane.loop import Loop
-from gclane.repo.names import name_of
 from gclane.repo.policy import GcPolicy
-from gclane.repo.ref_list import Refs
 from gclane.repo.repository import Repository
-from gclane.units import MINUTE
+from gclane.repo.root.names import name_of
+from gclane.util.errors import Note, Refused, Unavailable
+from gclane.util.loop import Loop
+from gclane.util.text import some_of
+from gclane.util.units import MINUTE
 
 log = logging.getLogger("gclane")
 
@@ -65,9 +66,9 @@ class GiteaDatabase(HostDatabase):
 
     def _make_ref(self, repo: Repository, path: str, ref: str, id: str) -> None:
         _, kind, name = ref.split("/", 2)
-        if name_of(name) != name or repo.git("cat-file", "-t", id, idle=False).read() != b"commit\n":
+        if name_of(name) != name or not any(queries.of_type(repo.git.urgent(), [id], "commit")):
             raise Refused("Its API can make neither the same annotated tag nor a name that is not UTF-8.")
-        with acting_as(None), GiteaApi(self._url, self._token_file, repo.check) as api:
+        with as_root(), GiteaApi(self._url, self._token_file, repo.check) as api:
             if kind == "heads":
                 api.call("POST", f"{path}/branches", new_branch_name=name, old_ref_name=id)
             else:

@@ -5,13 +5,13 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gclane.errors import Conflict, Note, Refused, Unavailable
 from gclane.git.process import Supervisor
 from gclane.hosts.disk import other_files
-from gclane.hosts.forge import Changes, Contents, Forge, Lockout, no_such_account, some_of
+from gclane.hosts.forge import Changes, Contents, Forge, Lockout, no_such_account
 from gclane.hosts.gitea.api import GiteaApi, NoEffect
-from gclane.repo.names import discover
-from gclane.units import plural
+from gclane.repo.root.walk import readable_repositories
+from gclane.util.errors import Conflict, Note, Refused, Unavailable
+from gclane.util.text import plural, some_of
 
 # Members of an organisation can make repositories during its purge. More rounds mean a script is at it.
 ROUNDS = 5
@@ -75,7 +75,7 @@ class GiteaForge(Forge):
         obstacles += self._dependents([os.path.realpath(folder)], check)
         notes += [_FORGEJO_USER_NOTE if is_forgejo else _USER_NOTE] if is_user else []
         adopted = {*repos, *(repo.removesuffix(".git") + ".wiki.git" for repo in repos)}
-        on_disk = discover(self.root, lambda error: None, account)
+        on_disk = readable_repositories(self.root, account)
         if unadopted := [repo.name for repo in on_disk if repo.name not in adopted]:
             message = f"These go too, though Gitea has not adopted them: {some_of(unadopted)}."
             notes.append(Note("unadopted", message))
@@ -147,7 +147,7 @@ class GiteaForge(Forge):
 
     def what_is_left(self, lockout: Lockout) -> str:
         """Read from the disk, since the likeliest reason to ask is that Gitea has stopped answering."""
-        found = discover(self.root, lambda error: None, lockout.account)
+        found = readable_repositories(self.root, lockout.account)
         repos = [repo.name for repo in found if not repo.name.endswith(".wiki.git")]
         left = plural(len(repos), "repository") + (f" ({some_of(repos)})" if repos else "")
         return f"{lockout.account} stays locked out in Gitea, with {left} left."

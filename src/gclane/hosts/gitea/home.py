@@ -7,9 +7,9 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from gclane.fs import head
 from gclane.git.owner import LARGEST_FILE, Owner, read_text
-from gclane.repo.names import discover
+from gclane.repo.root.walk import readable_repositories
+from gclane.util.fs import read_or_empty, read_start
 
 # Gitea writes its hook into every repository, so a few tell as much as all. Forgejo 16 writes none.
 SAMPLE = 20
@@ -82,16 +82,16 @@ def find_gitea(root: str, git_dirs: Sequence[str], owner: Owner, last_resort: st
 
 
 def gitea_of(root: str) -> Gitea | None:
-    repos = [repo.git_dir for repo in islice(discover(root, lambda error: None), SAMPLE)]
+    repos = [repo.git_dir for repo in islice(readable_repositories(root), SAMPLE)]
     return find_gitea(root, repos, Owner.of((*repos, root)[0]), None)
 
 
 def has_pull_requests(git_dir: str) -> bool:
     """Judged by its files. A mirror's refs/pull are its source's, and a reftable may hold any ref."""
-    if re.search(rb"(?m)^\tfetch = \+refs/\*:refs/\*$", head(git_dir + "/config", LARGEST_FILE)):
+    if re.search(rb"(?m)^\tfetch = \+refs/\*:refs/\*$", read_start(git_dir + "/config", LARGEST_FILE)):
         return False
     is_loose = any(os.path.isdir(f"{git_dir}/{name}") for name in ("refs/pull", "reftable"))
-    return is_loose or b" refs/pull/" in head(git_dir + "/packed-refs", -1)
+    return is_loose or b" refs/pull/" in read_or_empty(git_dir + "/packed-refs")
 
 
 def gitea_configs(root: str | None, git_dir: str) -> list[str]:

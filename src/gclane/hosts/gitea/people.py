@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import httpx
 
-from gclane.errors import Refused, Unauthenticated, Unavailable
 from gclane.hosts.gitea.api import CALL_SECONDS, GiteaApi
+from gclane.util.errors import Refused, Unauthenticated, Unavailable
 
 APPLICATION, CALLBACK = "gclane", "/sign-in-gitea"
 _APPLICATIONS = "/user/applications/oauth2"

@@ -3,49 +3,44 @@
 import math
 import os
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Annotated
 
 from pydantic import Field
 
-from gclane.auth.caller import Caller
-from gclane.errors import ErrorCode, JobFailure, Note
-from gclane.fs import status_of
-from gclane.git.command import without_advice
 from gclane.hosts.opening import open_repository
+from gclane.maintenance.integrity.examine import examine
+from gclane.maintenance.integrity.lost_work import note_broken_lost_work
+from gclane.maintenance.integrity.sharers import mark_sharers
+from gclane.maintenance.integrity.verdict import damage_failure
 from gclane.queue.job import Job
 from gclane.queue.kind import Context
-from gclane.repo.keeping import note_missing_refs
-from gclane.repo.policy import GcPolicy
-from gclane.repo.record import Damage, read_health, write_health
+from gclane.repo.record.health import Health, read_health
 from gclane.repo.repository import Repository
-from gclane.tasks.check.examine import examine
-from gclane.tasks.check.lost_work import note_broken_lost_work
-from gclane.tasks.check.sharers import mark_sharers
-from gclane.tasks.task import RepoRequest, Task, TaskEnv
-from gclane.units import plural, show_size
+from gclane.repo.retention.deletion_guard import note_missing_refs
+from gclane.tasks.options import option
+from gclane.tasks.task import Task, TaskEnv
+from gclane.util.errors import JobFailure, Note
+from gclane.util.fs import status_of
+from gclane.util.units import show_size
 
 # Hard-linked files of a round: some tens of megabytes of memory.
 MOST_REMEMBERED = 100_000
 
 
-class CheckRequest(RepoRequest):
-    full: bool = Field(False, description="Run a whole git fsck, whatever earlier checks covered.")
-    only_if_idle: bool = Field(False, description="Answer 409 if any job runs or waits for the box lock.")
-    read_since: float | None = Field(
-        None,
-        ge=0,
-        le=2**40,
-        description="Admins only. Skip hard-linked packs that a check has read since this Unix time.",
-    )
-
-
 @dataclass(frozen=True)
 class CheckOrder:
     repo: str
-    full: bool = False
-    read_since: float | None = None
+    full: bool = option(
+        False, "Run a whole git fsck, whatever earlier checks covered.", admin_only="ask for a full check"
+    )
+    read_since: float | None = option(
+        None,
+        "Admins only. Skip hard-linked packs that a check has read since this Unix time.",
+        accepts=Annotated[float, Field(ge=0, le=2**40)] | None,
+        admin_only="ask for a round of checks",
+    )
 
 
 @dataclass(frozen=True)
@@ -57,7 +52,7 @@ class CheckReport:
 
 class Check(Task[CheckOrder, CheckReport]):
     name, title, order_type, report_type = "check", "Checks", CheckOrder, CheckReport
-    request_type = CheckRequest
+    button = "Check"
 
     def __init__(self, env: TaskEnv) -> None:
         super().__init__(env)
@@ -71,11 +66,16 @@ class Check(Task[CheckOrder, CheckReport]):
     def tags(order: CheckOrder) -> list[str]:
         return ["full"] * order.full
 
-    def submit(self, request: CheckRequest, caller: Caller) -> tuple[Job[CheckOrder, CheckReport], bool]:
-        if request.full or request.read_since is not None:
-            caller.require_admin("ask for a full check or a round")
-        order = CheckOrder(request.repo, request.full, request.read_since)
-        return self.enqueue(order, caller, only_if_idle=request.only_if_idle)
+    def interval(self) -> float | None:
+        return self.settings.check_every
+
+    def last_done(self, health: Mapping[str, Health]) -> Mapping[str, float]:
+        """By the repositories' own records, which follow a rename and outlast the history."""
+        return {name: each.checked_at or 0 for name, each in health.items()}
+
+    def scheduled_order(self, repo: str | None, last_done: float) -> CheckOrder:
+        # What another fork's check has read since this repository's last one need not be read again.
+        return CheckOrder(repo or "", read_since=last_done)
 
     def merge(self, live: Job[CheckOrder, CheckReport], order: CheckOrder) -> CheckOrder:
         since = live.order.read_since and order.read_since and max(live.order.read_since, order.read_since)
@@ -110,32 +110,6 @@ class Check(Task[CheckOrder, CheckReport]):
             self._read_at.clear()
         self._read_at |= dict.fromkeys(shared, started)
         return CheckReport(found.bytes_read, found.full, tuple(repo.notes))
-
-
-def damage_failure(damage: Sequence[Damage], forks: int = 0, remedy: str | None = None) -> JobFailure:
-    """The first findings, and the remedy for each kind among them."""
-    shown = damage[:3]
-    words = [*map(str, shown), *[f"{len(damage) - 3} or more other files are damaged."] * (len(damage) > 3)]
-    words += [f"The same file is in {plural(forks, 'fork')}, now marked too."] * bool(forks)
-    remedies = [remedy] if remedy else dict.fromkeys(each.remedy for each in shown)
-    return JobFailure(ErrorCode.DAMAGED, " ".join(["It is damaged.", *words, *remedies]))
-
-
-def diagnosed(failure: JobFailure, name: str, policy: GcPolicy, context: Context) -> JobFailure:
-    """Record the damage that another job has met, and say what it is."""
-    if failure.code is not ErrorCode.DAMAGED:
-        return failure
-    with suppress(JobFailure), open_repository(name, policy, context, maybe_damaged=True) as repo:
-        if not (damage := read_health(repo.git_dir).damage):
-            # Marked first, since the check may be cancelled or fail to finish.
-            met = Damage("unchecked", "", without_advice(failure), "gclane check says what it is.")
-            write_health(repo.git_dir, read_health(repo.git_dir)._replace(damage=(met,)))
-            mark_sharers(repo, found := examine(repo))
-            damage = tuple(found.damage)
-        if damage:
-            said = without_advice(failure)
-            return JobFailure(ErrorCode.DAMAGED, f"{damage_failure(damage)} ({said.rstrip('.')}.)")
-    return failure
 
 
 def _identity(repo: Repository, file: str) -> tuple[int, ...]:

@@ -8,12 +8,13 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from gclane.errors import JobFailure
-from gclane.fs import head, listing, reading
-from gclane.repo.packindex import HASHES, PackIndex
-from gclane.repo.record import RECORD
+from gclane.git.formats.ids import ObjectId
+from gclane.git.formats.packindex import HASHES, PackIndex
+from gclane.repo.record.files import RECORD
 from gclane.repo.survey import FAN_OUTS, LIMBO, LOOSE_NAME
-from gclane.units import MIB
+from gclane.util.errors import JobFailure
+from gclane.util.fs import listing, read_start, reading
+from gclane.util.units import MIB
 
 # Git's own repack can move an object to where a reading has been already. It is seldom met twice.
 READINGS = 4
@@ -24,7 +25,7 @@ _NO_PACK = re.compile(r".*\.(idx|rev|bitmap|mtimes|keep|promisor|graph|lock)|mul
 class Copy(NamedTuple):
     file: str  # below the Git folder
     place: str
-    ids: frozenset[bytes]
+    ids: frozenset[ObjectId]
     why_unread: str | None = None
 
     @property
@@ -37,7 +38,7 @@ class Copy(NamedTuple):
 Indexer = Callable[[str], PackIndex]
 
 
-def copies_in(git_dir: str, ids: Collection[bytes], index: Indexer) -> list[Copy]:
+def copies_in(git_dir: str, ids: Collection[ObjectId], index: Indexer) -> list[Copy]:
     """Starts no Git, unless a pack has no usable index."""
     for _ in range(READINGS):
         before = _packs_changed(git_dir)
@@ -53,7 +54,7 @@ def _packs_changed(git_dir: str) -> int:
     return 0
 
 
-def _read_folders(git_dir: str, ids: Collection[bytes], index: Indexer) -> Iterator[Copy]:
+def _read_folders(git_dir: str, ids: Collection[ObjectId], index: Indexer) -> Iterator[Copy]:
     pending = ["objects", LIMBO, RECORD]
     for folder in pending:
         try:
@@ -62,7 +63,7 @@ def _read_folders(git_dir: str, ids: Collection[bytes], index: Indexer) -> Itera
             yield Copy(folder, _place(folder, False), frozenset(), error.strerror)
             continue
         prefix = folder[-2:] if folder[-3:-2] == "/" and folder[-2:] in FAN_OUTS else ""
-        loose = {id.hex()[2:]: id for id in ids if id.hex()[:2] == prefix} if prefix else {}
+        loose = {id[2:]: id for id in ids if id[:2] == prefix}
         for name, entry in entries.items():
             file = f"{folder}/{name}"
             if name in loose:
@@ -82,7 +83,7 @@ def _may_hold_objects(file: str) -> bool:
     return folder.startswith("objects") and not (LOOSE_NAME.fullmatch(name) or _NO_PACK.fullmatch(name))
 
 
-def _read(git_dir: str, file: str, has_index: bool, ids: Collection[bytes], index: Indexer) -> Copy | None:
+def _read(git_dir: str, file: str, has_index: bool, ids: Collection[ObjectId], index: Indexer) -> Copy | None:
     path = f"{git_dir}/{file}"
     try:
         if os.path.basename(file).startswith(("tmp_obj_", "noz")):  # the second is JGit's
@@ -97,20 +98,20 @@ def _read(git_dir: str, file: str, has_index: bool, ids: Collection[bytes], inde
     return Copy(file, _place(file, has_index), frozenset(held)) if held else None
 
 
-def _in_pack(path: str, has_index: bool, ids: Collection[bytes], index: Indexer) -> set[bytes]:
+def _in_pack(path: str, has_index: bool, ids: Collection[ObjectId], index: Indexer) -> set[ObjectId]:
     if has_index:
         try:
             pack = PackIndex.of_any_hash(path.removesuffix(".pack")).verified()
         except JobFailure:
             pack = index(path)
-    elif head(path, 4) == b"PACK":
+    elif read_start(path, 4) == b"PACK":
         pack = index(path)
     else:
         return set()
-    return {id for id in ids if len(id) == pack.id_length and pack.holding(id[0], {id})}
+    return {id for id in ids if len(id) == 2 * pack.id_length and id in pack}
 
 
-def _ids_of_loose(path: str) -> set[bytes]:
+def _ids_of_loose(path: str) -> set[ObjectId]:
     """In both hashes. A file that is cut off is no object."""
     inflater, sums = zlib.decompressobj(), [hashlib.new(name) for name in HASHES.values()]
     with reading(path) as file, suppress(zlib.error):
@@ -118,7 +119,7 @@ def _ids_of_loose(path: str) -> set[bytes]:
             content = inflater.decompress(data, MIB)
             for each in sums:
                 each.update(content)
-    return {each.digest() for each in sums}
+    return {each.hexdigest() for each in sums}
 
 
 def _place(file: str, has_index: bool) -> str:

@@ -3,23 +3,24 @@
 import hashlib
 import re
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from gclane.auth.caller import Caller
-from gclane.errors import ErrorCode, JobFailure, Refused
-from gclane.hosts.forge import some_of
-from gclane.queue.job import Job
+from gclane.git.formats.ids import ObjectId, is_id
 from gclane.queue.kind import Context
-from gclane.repo.names import name_of
 from gclane.repo.policy import GcPolicy
-from gclane.repo.record import read_health
-from gclane.repo.tracking import compare_refs
+from gclane.repo.record.health import read_health
+from gclane.repo.retention.tracking import compare_refs
+from gclane.repo.root.names import name_of
 from gclane.tasks.erase.holders import Holders, holders_of
 from gclane.tasks.erase.search import Hit, Search, open_found, search
-from gclane.tasks.task import Body, Name, Task
-from gclane.units import plural
+from gclane.tasks.options import option
+from gclane.tasks.requests import Name
+from gclane.tasks.task import Scope, Task
+from gclane.util.errors import ErrorCode, JobFailure, Refused
+from gclane.util.text import plural, some_of
 
 # Each is an argument of one Git command, and all fit a request.
 MOST_IDS = 500
@@ -27,15 +28,12 @@ MOST_IDS = 500
 MOST_NAMED = 100
 
 
-class FindRequest(Body):
-    ids: Annotated[list[Name] | Annotated[str, Field(max_length=65 * MOST_IDS)], Field(min_length=1)] = Field(
-        description="Whole ids of blobs or commits, as a list or with spaces between them."
-    )
-
-
 @dataclass(frozen=True)
 class FindOrder:
-    ids: tuple[str, ...]
+    ids: tuple[ObjectId, ...] = option(
+        description="Whole ids of blobs or commits, as a list or with spaces between them.",
+        accepts=Annotated[list[Name] | Annotated[str, Field(max_length=65 * MOST_IDS)], Field(min_length=1)],
+    )
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,7 @@ class FindReport:
 
 class Find(Task[FindOrder, FindReport]):
     name, title, order_type, report_type = "find", "Searches", FindOrder, FindReport
-    request_type, admin_only = FindRequest, "search for an object"
+    scope, admin_only = Scope.BOX, "search for an object"
 
     @staticmethod
     def summary(report: FindReport) -> str:
@@ -86,11 +84,11 @@ class Find(Task[FindOrder, FindReport]):
     def details(report: FindReport) -> list[str]:
         return report.lines
 
-    def subject(self, order: FindOrder) -> str:
-        return subject_of(order.ids)
+    def topic(self, order: FindOrder) -> str:
+        return topic_of(order.ids)
 
-    def submit(self, request: FindRequest, caller: Caller) -> tuple[Job[FindOrder, FindReport], bool]:
-        return self.enqueue(FindOrder(parse_ids(request.ids)), caller)
+    def order_for(self, request: dict[str, Any], caller: Caller) -> FindOrder:
+        return FindOrder(parse_ids(request["ids"]))
 
     def settle(self, order: FindOrder) -> None:
         """It changes nothing."""
@@ -103,7 +101,7 @@ def parse_ids(typed: list[str] | str) -> tuple[str, ...]:
     ids = sorted(
         {id.lower() for id in (typed.replace(",", " ").split() if isinstance(typed, str) else typed)}
     )
-    if wrong := [id for id in ids if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", id)]:
+    if wrong := [id for id in ids if not is_id(id)]:
         message = (
             f"{wrong[0][:80]!r} is not a whole object id. In a clone, git rev-parse COMMIT:PATH gives one."
         )
@@ -113,14 +111,15 @@ def parse_ids(typed: list[str] | str) -> tuple[str, ...]:
     return tuple(ids)
 
 
-def subject_of(ids: tuple[str, ...]) -> str:
-    """It begins with a slash, so that it is no account's."""
+def topic_of(ids: tuple[ObjectId, ...]) -> str:
+    if len(ids) == 1:
+        return ids[0]
     digest = hashlib.sha256(" ".join(ids).encode()).hexdigest()[:8]
-    return f"/{ids[0]}" + f" and {len(ids) - 1} more ({digest})" * (len(ids) > 1)
+    return f"{ids[0]} and {len(ids) - 1} more ({digest})"
 
 
 def find(ids: tuple[str, ...], policy: GcPolicy, context: Context) -> FindReport:
-    result, found = search(wanted := set(map(bytes.fromhex, ids)), policy, context), []
+    result, found = search(wanted := set(ids), policy, context), []
     for hit in result.hits:
         try:
             with open_found(hit.repo, policy, context) as repo:
@@ -148,7 +147,7 @@ def described(hit: Hit, holders: Holders) -> Found:
 
 def report_of(result: Search, found: list[Found]) -> FindReport:
     answer = "found" if found else "unknown" if result.unread else "nowhere"
-    ids = tuple(sorted(id.hex() for id in result.found))
+    ids = tuple(sorted(result.found))
     return FindReport(answer, result.searched, tuple(found), ids, tuple(result.unread[:MOST_NAMED]))
 
 

@@ -1,43 +1,42 @@
 """What keeps an object reachable in one repository: refs, reflog entries, checkouts and the host."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
-from gclane.git.command import NO_GRAPH
-from gclane.repo import refs
-from gclane.repo.cited import cited_tips
-from gclane.repo.packindex import PackIndex
-from gclane.repo.ref_list import Refs, parse_refs
+from gclane.git import queries
+from gclane.git.formats.ids import ObjectId, as_lines
+from gclane.git.formats.packindex import PackIndex
+from gclane.git.formats.refs import Refs, parse_refs
+from gclane.repo.refs.cited import cited_tips
+from gclane.repo.refs.reflogs import entries, moves
+from gclane.repo.refs.roots import extra_tips
 from gclane.repo.repository import Repository
-from gclane.tasks.restore.reflogs import entries, moves
 
 
 class Holders(NamedTuple):
     refs: Refs
     reflogs: dict[str, list[int]]  # the numbers of each log's entries, as in NAME@{2}
-    logged: set[str]  # all that reflogs name of it, also where no entry shows that
+    logged: set[ObjectId]  # all that reflogs name of it, also where no entry shows that
     checkout: bool  # a detached HEAD, an index, or a stopped rebase
     cited: bool
     kinds: set[str]  # the types of those objects that Git sees here
 
 
-def holders_of(repo: Repository, ids: Collection[bytes]) -> Holders:
+def holders_of(repo: Repository, ids: Collection[ObjectId]) -> Holders:
     """It compares each commit with its parents, so it costs about what `git log --raw` does."""
     for pack in repo.survey().packs:  # Git would miss an object whose entry is rotten, and what holds it
         with suppress(FileNotFoundError):
             PackIndex(pack.stem, repo.config.id_length).verified()
-    wanted = {id.hex() for id in ids if len(id) == repo.config.id_length}
-    cited, others = _ids(cited_tips(repo)), _ids(refs.extra_tips(repo, cited=False))
-    typed = repo.git("cat-file", "--batch-check=%(objectname) %(objecttype)", stdin=_lines(wanted))
-    kinds = {id: kind for id, kind in (line.decode().split() for line in typed) if kind != "missing"}
+    wanted = {id for id in ids if len(id) == 2 * repo.config.id_length}
+    cited, others = set(cited_tips(repo)), set(extra_tips(repo, cited=False))
+    kinds = {id: kind for id, kind in queries.types_of(repo.git, wanted) if kind != "missing"}
     leading = wanted | _commits_leading_to(repo, kinds, cited | others)
-    named = parse_refs(
-        repo.git("for-each-ref", "--format=%(objectname) %(refname)").read()
-    )  # symbolic ones too
-    held = _tips_among(repo, set(named.values()), leading)
 
+    # Symbolic refs too.
+    named = parse_refs(repo.git("for-each-ref", "--format=%(objectname) %(refname)").read())
+    held = _tips_among(repo, set(named.values()), leading)
     logs = defaultdict(list)
     for id, log, number in entries(repo, "--all"):
         if id in leading:
@@ -47,11 +46,9 @@ def holders_of(repo: Repository, ids: Collection[bytes]) -> Holders:
             logs.setdefault(move.ref, [])
 
     # Every worktree's HEAD and index, apart from what refs reach.
-    walk = ("--objects", "--no-object-names", "--missing=allow-any", "--all", "--indexed-objects", "--stdin")
-    beyond_refs = repo.git(
-        "rev-list", *walk, "--not", "--glob=refs/*", "--", stdin=_lines(others), config=NO_GRAPH
-    )
-    checkout = any(line[:-1].decode() in leading for line in beyond_refs)
+    checkouts = ("--all", "--indexed-objects", "--not", "--glob=refs/*")
+    beyond_refs = queries.objects(repo.git, *checkouts, tips=others, missing="allow-any").required()
+    checkout = not leading.isdisjoint(beyond_refs)
     return Holders(
         {name: id for name, id in named.items() if id in held},
         dict(logs),
@@ -73,50 +70,37 @@ def drop_reflog_entries(repo: Repository, holders: Holders) -> None:
     if holders.logged & logged_ids(repo):  # in a reftable, or a worktree's log
         for log, oldest in {log: int(number) for _, log, number in entries(repo, "--all")}.items():
             before = repo.git.attempt("rev-parse", "--quiet", "--verify", f"{log}@{{{oldest + 1}}}")
-            if holders.logged & _ids(before.stdout):
+            if before.stdout.read().decode().strip() in holders.logged:
                 repo.git("reflog", "delete", f"{log}@{{{oldest}}}", idle=False)
 
 
-def logged_ids(repo: Repository) -> set[str]:
-    return _ids(repo.git("rev-list", "--no-walk", "--reflog", "--stdin", "--", config=NO_GRAPH))
+def logged_ids(repo: Repository) -> set[ObjectId]:
+    return set(queries.commits(repo.git, "--no-walk", "--reflog").required())
 
 
-def _commits_leading_to(repo: Repository, kinds: dict[str, str], tips: set[str]) -> set[str]:
+def _commits_leading_to(repo: Repository, kinds: dict[str, str], tips: set[ObjectId]) -> set[ObjectId]:
     """Of the reachable commits, those that have one of the objects and all their descendants."""
-    order = ("--topo-order", "--reverse", "--all", "--reflog", "--stdin", "--")
-    history = repo.git(
-        "rev-list", "--no-commit-header", "--format=%H %T %P", *order, stdin=_lines(tips), config=NO_GRAPH
-    )
+    history = queries.commits_with_links(repo.git, "--all", "--reflog", tips=tips).required()
     leading = set(kinds)
     # Not for commits, which Git would also find as a submodule's entry. That keeps nothing.
     if finding := [f"--find-object={id}" for id, kind in kinds.items() if kind in ("blob", "tree")]:
         # A commit that removes it is listed too, and descends from one that has it anyway.
         options = ("--stdin", "--root", "-m", "-t", "-s", "--no-renames", *finding)
-        changes = repo.git("diff-tree", *options, stdin=(line.split()[0] + b"\n" for line in history))
+        changes = repo.git("diff-tree", *options, stdin=as_lines(history))
         leading.update(line.split()[0].decode() for line in changes)
-        history.seek(0)
-    for commit, *tree_and_parents in (line.decode().split() for line in history):
+    for commit, *tree_and_parents in history.rows():
         if not leading.isdisjoint(tree_and_parents):
             leading.add(commit)
     return leading
 
 
-def _tips_among(repo: Repository, tips: set[str], leading: set[str]) -> set[str]:
+def _tips_among(repo: Repository, tips: set[ObjectId], leading: set[ObjectId]) -> set[ObjectId]:
     """A ref may also name a tag, a tree or a blob."""
     ordered = sorted(filter(None, tips))
-    asked = _lines(f"{tip}^{{}}" for tip in ordered)
-    peeled = repo.git("cat-file", "--buffer", "--batch-check=%(objectname) %(objecttype)", stdin=asked)
+    peeled = queries.types_of(repo.git, (f"{tip}^{{}}" for tip in ordered))
     held = set()
-    for tip, (id, kind) in zip(ordered, (line.decode().split() for line in peeled), strict=True):
-        inside = repo.git("rev-list", "--objects", "--no-object-names", id) if kind == "tree" else ()
-        if not leading.isdisjoint({tip, id, *_ids(inside)}):
+    for tip, (id, kind) in zip(ordered, peeled, strict=True):
+        inside = queries.objects(repo.git, id).required() if kind == "tree" else ()
+        if not leading.isdisjoint({tip, id, *inside}):
             held.add(tip)
     return held
-
-
-def _ids(lines: Iterable[bytes]) -> set[str]:
-    return {line.decode().strip() for line in lines}
-
-
-def _lines(ids: Iterable[str]) -> list[bytes]:
-    return [f"{id}\n".encode() for id in ids]

@@ -6,18 +6,26 @@ They go to limbo first, as in an expiry, so that a push that lands on them, or a
 import os
 import shutil
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 
-from gclane.errors import ErrorCode, JobFailure
-from gclane.fs import remove, sync_folder
-from gclane.repo import limbo, packs, shallow
-from gclane.repo.packindex import PackIndex, read_ages, write_ages
-from gclane.repo.packs import Holders, Loose, install, installed_name, pack_objects, staging
-from gclane.repo.record import RECORD
+from gclane.git.command import Git
+from gclane.git.formats.ids import ObjectId, as_lines
+from gclane.git.formats.packindex import PackIndex, read_ages, write_ages
+from gclane.maintenance.packing.indexes import drop_commit_graph
+from gclane.repo.objects import limbo, packs, shallow
+from gclane.repo.objects.packs import (
+    VerifiedPacks,
+    install,
+    installed_name,
+    link_if_possible,
+    pack_objects,
+    staging,
+)
+from gclane.repo.objects.sets import ObjectSet
+from gclane.repo.record.files import RECORD
 from gclane.repo.repository import Repository
-from gclane.repo.survey import server_info_files
-from gclane.tasks.gc.indexes import drop_commit_graph
+from gclane.util.errors import ErrorCode, JobFailure
+from gclane.util.fs import remove, sync_folder
 
 # By a pack's device and inode: its mtime and its index's, and the stem of its replacement.
 Rewritten = dict[tuple[int, int], tuple[float, float, str | None]]
@@ -26,50 +34,47 @@ Rewritten = dict[tuple[int, int], tuple[float, float, str | None]]
 class Removal:
     """The caller holds the repository's gc locks from the first call to the last."""
 
-    def __init__(self, repo: Repository, erased: set[bytes], rewritten: Rewritten) -> None:
+    def __init__(self, repo: Repository, erased: set[ObjectId], rewritten: Rewritten) -> None:
         """One job's removals share `rewritten`, so that forks which shared a pack share the new one."""
         self.repo, self._rewritten = repo, rewritten
-        self._erased = {id for id in erased if len(id) == repo.config.id_length}
+        self._erased = {id for id in erased if len(id) == 2 * repo.config.id_length}
         self._leaving: list[str] = []  # in limbo
 
     def move_to_limbo(self) -> None:
         repo, survey = self.repo, self.repo.survey()
         for pack in survey.limbo:
-            if self._held_by(PackIndex(pack.stem, repo.config.id_length)):
+            if self._holds(pack.stem, self._erased):
                 self._replace_in_limbo(pack.stem, pack.since)
-        stems = [
-            pack.stem for pack in survey.packs if self._held_by(PackIndex(pack.stem, repo.config.id_length))
-        ]
-        loose = self._held_by(Loose(repo))
+        stems = [pack.stem for pack in survey.packs if self._holds(pack.stem, self._erased)]
+        loose = ObjectSet.loose(repo).among(self._erased)
         drop_commit_graph(repo, spare_borrowers=False)  # a missing commit in it breaks fetches
         for stem in stems:
             self._replace(stem)
         if loose:
             with staging(repo) as prefix:
-                staged = pack_objects(repo, prefix, (), map(_line, loose), 0) or ""
+                staged = pack_objects(repo, prefix, (), as_lines(loose), 0) or ""
                 self._leaving.append(limbo.add(repo, staged, os.path.basename(installed_name(repo, staged))))
-            packs.unlink_loose(repo, Loose(repo), Holders(repo, self._leaving[-1:]))
+            packs.unlink_loose(repo, ObjectSet.loose(repo), VerifiedPacks(repo, self._leaving[-1:]))
         if self._leaving:
             shallow.drop_expired(repo)
 
-    def delete(self, last: set[bytes]) -> None:
+    def delete(self, last: set[ObjectId]) -> None:
         """For good. The packs that hold the ids to go `last` let a second run find what a kill has left."""
         for name in ("covered.json", "refs"):  # or a repair could bring a dropped ref back
             remove(f"{self.repo.git_dir}/{RECORD}/{name}")
-        length = self.repo.config.id_length
-        holds = {stem: not last.isdisjoint(_ids(PackIndex(stem, length))) for stem in self._leaving}
+        holds = {stem: self._holds(stem, last) for stem in self._leaving}
         if self._leaving:
             limbo.discard(self.repo, sorted(holds, key=holds.__getitem__))
-        if any(map(os.path.exists, server_info_files(self.repo.git_dir))):
-            self.repo.git("update-server-info", idle=False)
+        self.repo.update_server_info()
 
     def _replace(self, stem: str) -> None:
         repo, status = self.repo, os.stat(stem + ".pack")
         times = status.st_mtime, os.stat(stem + ".idx").st_mtime
         mtime, written, model = self._rewritten.get(key := (status.st_dev, status.st_ino), (*times, None))
         with staging(repo) as prefix:
-            staged = self._link(model, prefix) if model else None
-            staged = staged or self._write_rest(stem, prefix, status.st_size, {})
+            staged = link_if_possible(model, prefix) or self._write_rest(
+                stem, prefix, status.st_size, repo.git
+            )
             if staged and os.path.exists(stem + ".mtimes"):
                 self._copy_ages(stem, staged)
             new = staged and install(repo, staged)
@@ -90,47 +95,32 @@ class Removal:
 
     def _replace_in_limbo(self, stem: str, since: float) -> None:
         repo, new = self.repo, None
-        with staging(repo) as prefix, limbo.readable(repo) as env:
-            if staged := self._write_rest(stem, prefix, os.path.getsize(stem + ".pack"), env):
+        with staging(repo) as prefix, limbo.readable(repo) as git:
+            if staged := self._write_rest(stem, prefix, os.path.getsize(stem + ".pack"), git):
                 new = limbo.add(repo, staged, os.path.basename(installed_name(repo, staged)))
                 os.utime(new + ".pack", (since, since))
         self._require_rest_in(stem, new)
         self._leaving.append(stem)
 
-    def _write_rest(self, stem: str, prefix: str, size: int, env: dict[str, str]) -> str | None:
+    def _write_rest(self, stem: str, prefix: str, size: int, git: Git) -> str | None:
         """In the old pack's order. Git reuses its deltas, but for those that leaned on an erased object."""
         index = PackIndex(stem, self.repo.config.id_length)
-        ordered = (id for _, id in sorted(zip(index.offsets(), _ids(index), strict=True)))
-        lines = (_line(id) for id in ordered if id not in self._erased)
-        return pack_objects(self.repo, prefix, ["--threads=1"], lines, size, env)
-
-    def _link(self, model: str, prefix: str) -> str | None:
-        with suppress(OSError):  # another owner's
-            for suffix in (".pack", ".idx", *[".rev"] * os.path.exists(model + ".rev")):
-                os.link(model + suffix, prefix + suffix)
-            return prefix
-        return None
+        ordered = (id for _, id in sorted(zip(index.offsets(), index, strict=True)))
+        lines = as_lines(id for id in ordered if id not in self._erased)
+        return pack_objects(self.repo, prefix, ["--threads=1"], lines, size, git)
 
     def _copy_ages(self, stem: str, staged: str) -> None:
         index, ages = PackIndex(stem, self.repo.config.id_length), read_ages(stem)
         ages = ages if len(ages) == index.count else [int(time.time())] * index.count
-        kept = [age for id, age in zip(_ids(index), ages, strict=True) if id not in self._erased]
+        kept = [age for id, age in zip(index, ages, strict=True) if id not in self._erased]
         write_ages(staged, kept, index.id_length)
 
     def _require_rest_in(self, stem: str, new: str | None) -> None:
-        index, holders = PackIndex(stem, self.repo.config.id_length), Holders(self.repo, [new] if new else [])
-        if any(holders.unheld(fan_out, index.ids(fan_out)) - self._erased for fan_out in range(256)):
+        holders = VerifiedPacks(self.repo, [new] if new else [])
+        if not self._erased.issuperset(holders.lacking(ObjectSet.packed(self.repo, [stem]))):
             raise JobFailure(
                 ErrorCode.CRASHED, "Git left other objects out of a new pack, so nothing was erased."
             )
 
-    def _held_by(self, source: Loose | PackIndex) -> set[bytes]:
-        return self._erased.intersection(_ids(source))
-
-
-def _ids(source: Loose | PackIndex) -> Iterator[bytes]:
-    return (id for fan_out in range(256) for id in source.ids(fan_out))
-
-
-def _line(id: bytes) -> bytes:
-    return id.hex().encode() + b"\n"
+    def _holds(self, stem: str, ids: set[ObjectId]) -> bool:
+        return bool(ObjectSet.packed(self.repo, [stem]).among(ids))

@@ -7,27 +7,29 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 
-from gclane.errors import ErrorCode, JobFailure
-from gclane.fs import is_within, remove
-from gclane.git.owner import Owner, acting_as
-from gclane.git.running import PUSH_WAIT_SECONDS, wait_for_pushes
-from gclane.hosts.forge import some_of
+from gclane.git.formats.ids import ObjectId
+from gclane.git.owner import Owner, acting_as, as_root
 from gclane.hosts.opening import open_repository
 from gclane.queue.kind import Context
-from gclane.repo import limbo, packs, refs
-from gclane.repo.keeping import reason_not_to_erase
-from gclane.repo.loans import lenders_of
-from gclane.repo.locks import WRITE_REFS, Locks
-from gclane.repo.names import TRASH_PREFIX, name_of
+from gclane.repo.locks import Locking, Locks
+from gclane.repo.objects import limbo, packs
 from gclane.repo.policy import GcPolicy
+from gclane.repo.refs.changing import RefChange, change_refs
+from gclane.repo.refs.roots import walk_history
 from gclane.repo.repository import Repository
+from gclane.repo.retention.deletion_guard import reason_not_to_erase
+from gclane.repo.retention.tracking import trim_losses, try_noting_refs
+from gclane.repo.root.borrowers import lenders_of
+from gclane.repo.root.names import TRASH_PREFIX, name_of
 from gclane.repo.survey import UNCHECKED
-from gclane.repo.tracking import trim_losses, try_noting_refs
 from gclane.tasks.erase.find import Found, described, is_branch_or_tag
 from gclane.tasks.erase.holders import Holders, drop_reflog_entries, holders_of
 from gclane.tasks.erase.leading import with_all_leading_to
 from gclane.tasks.erase.removal import Removal, Rewritten
 from gclane.tasks.erase.search import Hit, Search, search
+from gclane.util.errors import ErrorCode, JobFailure
+from gclane.util.fs import is_within, remove
+from gclane.util.text import some_of
 
 
 @dataclass
@@ -38,7 +40,7 @@ class Plan:
     obstacles: list[str] = field(default_factory=list)
     other_refs: list[str] = field(default_factory=list)  # obstacles too, unless they may be dropped
 
-    def fingerprint(self, ids: set[bytes]) -> str:
+    def fingerprint(self, ids: set[ObjectId]) -> str:
         """Of all that an erase would take: the objects, the repositories and the refs."""
         refs = {name: sorted(holders.refs.items()) for name, holders in sorted(self.holders.items())}
         return hashlib.sha256(ascii((sorted(ids), refs)).encode()).hexdigest()[:16]
@@ -49,7 +51,7 @@ class Plan:
         return any(each.kinds - {"blob"} for each in self.holders.values())
 
 
-def make_plan(ids: set[bytes], policy: GcPolicy, context: Context) -> Plan:
+def make_plan(ids: set[ObjectId], policy: GcPolicy, context: Context) -> Plan:
     """Changes nothing."""
     plan = Plan(search(ids, policy, context))
     for hit in plan.search.hits:
@@ -86,7 +88,7 @@ def _obstacles(hit: Hit, holders: Holders, root: str) -> Iterator[str]:
         yield f"It borrows it from {outside[0]}, outside the root. Erase it there first, with that --root."
 
 
-def erase(ids: set[bytes], plan: Plan, policy: GcPolicy, context: Context) -> int:
+def erase(ids: set[ObjectId], plan: Plan, policy: GcPolicy, context: Context) -> int:
     """How many objects went, with those that led to them."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # three for each fork
@@ -97,7 +99,7 @@ def erase(ids: set[bytes], plan: Plan, policy: GcPolicy, context: Context) -> in
         for hit in hits:
             repos.append(repo := stack.enter_context(open_repository(hit.repo.name, policy, context)))
             locks.append(stack.enter_context(repo.locked()))
-            stack.enter_context(acting_as(None))
+            stack.enter_context(as_root())
         erased = set(ids)
         for hit, repo, held in zip(hits, repos, locks, strict=True):
             with _working_in(repo, "drop-holders"):
@@ -120,7 +122,7 @@ def erase(ids: set[bytes], plan: Plan, policy: GcPolicy, context: Context) -> in
 
 def _prepare(repo: Repository, held: Locks, hit: Hit, holders: Holders) -> None:
     """Afterwards nothing holds the objects, and they are only where Git or limbo has them."""
-    _wait_for_pushes(repo)
+    repo.require_pushes_ended()
     packs.remove_staged(repo)
     if os.path.exists(f"{repo.limbo}/{UNCHECKED}"):  # a killed job's
         limbo.put_back(repo)
@@ -140,12 +142,11 @@ def _prepare(repo: Repository, held: Locks, hit: Hit, holders: Holders) -> None:
     for pack in repo.survey().limbo:
         limbo.has_index(repo, pack.stem)
     try_noting_refs(repo)
-    held.begin(WRITE_REFS)
+    held.begin(Locking.REFS)
     drop_reflog_entries(repo, holders)
     if holders.refs:
-        commands = (os.fsencode(f"delete {ref}\0{id}\0") for ref, id in holders.refs.items())
-        repo.git("update-ref", "--no-deref", "--stdin", "-z", stdin=commands, idle=False)
-    held.begin("erase")
+        change_refs(repo, (RefChange(name, id, None) for name, id in holders.refs.items()), "gclane erase")
+    held.begin(Locking.NOTHING)
 
 
 def _move_to_limbo(removals: list[Removal]) -> None:
@@ -156,12 +157,10 @@ def _move_to_limbo(removals: list[Removal]) -> None:
                 removal.move_to_limbo()
         for removal in removals:
             with _working_in(repo := removal.repo, "check-refs"):
-                _wait_for_pushes(repo)
+                repo.require_pushes_ended()
                 has_limbo = os.path.isdir(repo.limbo)
                 if not (
-                    limbo.refs_are_whole(repo, thorough=True)
-                    if has_limbo
-                    else not refs.walk_history(repo).status
+                    limbo.refs_are_whole(repo, thorough=True) if has_limbo else walk_history(repo).is_complete
                 ):
                     raise JobFailure(
                         ErrorCode.BUSY, "Somebody pushed it again, so it was put back. Run gclane find."
@@ -173,11 +172,6 @@ def _move_to_limbo(removals: list[Removal]) -> None:
         raise
 
 
-def _wait_for_pushes(repo: Repository) -> None:
-    if not wait_for_pushes(repo.git_dir, PUSH_WAIT_SECONDS, repo.check):
-        raise JobFailure(ErrorCode.BUSY, "A push is still running there. Ask again when it has ended.")
-
-
 @contextmanager
 def _working_in(repo: Repository, step: str) -> Iterator[None]:
     try:
@@ -185,4 +179,4 @@ def _working_in(repo: Repository, step: str) -> Iterator[None]:
             repo.begin(step)
             yield
     except JobFailure as failure:
-        raise JobFailure(failure.code, f"{repo.name}: {failure}") from None
+        raise JobFailure(failure.code, f"{repo.name}: {failure.cause}", failure.remedy) from None

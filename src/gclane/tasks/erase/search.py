@@ -6,17 +6,19 @@ from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, replace
 
-from gclane.fs import head, status_of
+from gclane.git.formats.ids import ObjectId
+from gclane.git.formats.packindex import PackIndex
 from gclane.git.process import Supervisor
 from gclane.hosts.gitea.home import gitea_of
 from gclane.hosts.opening import open_repository
-from gclane.repo.loans import every_git_dir, lenders_of
-from gclane.repo.names import Repo, name_of
-from gclane.repo.packindex import PackIndex
 from gclane.repo.policy import GcPolicy
-from gclane.repo.record import read_health
+from gclane.repo.record.health import read_health
 from gclane.repo.repository import Repository
+from gclane.repo.root.borrowers import lenders_of
+from gclane.repo.root.names import Repo, name_of
+from gclane.repo.root.walk import RootWalk
 from gclane.tasks.erase.copies import Copy, copies_in
+from gclane.util.fs import read_start, status_of
 
 
 @dataclass
@@ -41,19 +43,19 @@ class Hit:
 class Search:
     hits: list[Hit] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)  # each a place, and why
-    found: set[bytes] = field(default_factory=set)
+    found: set[ObjectId] = field(default_factory=set)
     searched: int = 0
 
 
-def search(ids: Collection[bytes], policy: GcPolicy, context: Supervisor) -> Search:
+def search(ids: Collection[ObjectId], policy: GcPolicy, context: Supervisor) -> Search:
     """It includes nested repositories, those being purged, and those outside that the root links to."""
     assert policy.root
-    root, result, errors = policy.root, Search(), list[OSError]()
+    root, result, walk = policy.root, Search(), RootWalk(policy.root, check=context.check)
     repos = sorted(
         Repo(name_of(git_dir.removesuffix("/.git").removeprefix(root + "/")), git_dir)
-        for git_dir in set(every_git_dir(root, errors, [], context.check))
+        for git_dir in set(walk.git_dirs())
     )
-    result.unread += (f"{name_of(str(error.filename))} ({error.strerror})" for error in errors)
+    result.unread += (f"{name_of(str(error.filename))} ({error.strerror})" for error in walk.unreadable)
     result.searched, lent = len(repos), dict[str, list[Copy]]()
 
     def read(repo: Repo) -> Iterator[Copy]:
@@ -72,7 +74,7 @@ def search(ids: Collection[bytes], policy: GcPolicy, context: Supervisor) -> Sea
         context.progress("search", done, len(repos))
         copies, lenders = list(read(repo)), []
         try:
-            borrows = head(repo.git_dir + "/objects/info/alternates", 1)
+            borrows = read_start(repo.git_dir + "/objects/info/alternates", 1)
             for lender in lenders_of(repo.git_dir + "/objects") if borrows else ():
                 if lender not in lent:
                     folder, name = os.path.split(lender)

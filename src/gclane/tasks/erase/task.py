@@ -2,19 +2,19 @@
 
 import time
 from dataclasses import dataclass
-
-from pydantic import Field
+from typing import Any, ClassVar
 
 from gclane.auth.caller import Caller
-from gclane.errors import Conflict, ErrorCode, JobFailure, Note, Refused
-from gclane.hosts.forge import some_of
 from gclane.hosts.gitea.home import gitea_of
 from gclane.queue.job import Job
 from gclane.queue.kind import Context
-from gclane.tasks.erase.find import FindReport, FindRequest, find, parse_ids, report_of, subject_of
+from gclane.tasks.erase.find import FindOrder, FindReport, find, parse_ids, report_of, topic_of
 from gclane.tasks.erase.run import erase, make_plan
-from gclane.tasks.task import Name, Task
-from gclane.units import DAY, plural
+from gclane.tasks.options import option
+from gclane.tasks.task import Scope, Task
+from gclane.util.errors import Conflict, ErrorCode, JobFailure, Note, Refused
+from gclane.util.text import plural, some_of
+from gclane.util.units import DAY
 
 CONFIRMATION = "erase"
 # Erases are rare, so a preview is among this many of the newest.
@@ -32,21 +32,13 @@ _GITEA = Note(
 )
 
 
-class EraseRequest(FindRequest):
-    dry_run: bool = False
-    drop_refs: bool = Field(False, description="Delete refs that hold it and are no branch or tag.")
-    confirm: Name | None = Field(None, description=f"Unless it is a dry run, the word {CONFIRMATION}.")
-    fingerprint: Name | None = Field(
-        None, description="The dry run's. Default: that of a dry run of these ids within the last day."
-    )
-
-
 @dataclass(frozen=True)
-class EraseOrder:
-    ids: tuple[str, ...]
+class EraseOrder(FindOrder):
     dry_run: bool = False
-    drop_refs: bool = False
-    fingerprint: str | None = None
+    drop_refs: bool = option(False, "Delete refs that hold it and are no branch or tag.")
+    fingerprint: str | None = option(
+        None, "The dry run's. Default: that of a dry run of these ids within the last day."
+    )
 
 
 @dataclass(frozen=True)
@@ -59,10 +51,17 @@ class EraseReport:
     notes: tuple[Note, ...] = ()
     fingerprint: str = ""  # of what would go; an erase that is given it does that or nothing
 
+    @property
+    def is_complete(self) -> bool:
+        return self.after is None or self.after.answer == "nowhere"
+
 
 class Erase(Task[EraseOrder, EraseReport]):
     name, title, order_type, report_type = "erase", "Erasures", EraseOrder, EraseReport
-    request_type, admin_only = EraseRequest, "erase an object"
+    scope, admin_only = Scope.BOX, "erase an object"
+    request_only: ClassVar = {
+        "confirm": (str | None, option(None, f"Unless it is a dry run, the word {CONFIRMATION}."))
+    }
 
     @staticmethod
     def summary(report: EraseReport) -> str:
@@ -85,15 +84,19 @@ class Erase(Task[EraseOrder, EraseReport]):
         lines = (report.after or report.before).lines
         return [*lines, *dropped, *report.obstacles, *(note.message for note in report.notes)]
 
-    def subject(self, order: EraseOrder) -> str:
-        return subject_of(order.ids) + " (dry run)" * order.dry_run + " (dropping refs)" * order.drop_refs
+    def topic(self, order: EraseOrder) -> str:
+        topic = topic_of(order.ids)
+        if order.dry_run:
+            topic += " (dry run)"
+        return f"{topic} (dropping refs)" if order.drop_refs else topic
 
-    def submit(self, request: EraseRequest, caller: Caller) -> tuple[Job[EraseOrder, EraseReport], bool]:
-        if not request.dry_run and (request.confirm or "").strip().lower() != CONFIRMATION:
+    def order_for(self, request: dict[str, Any], caller: Caller) -> EraseOrder:
+        dry_run = request["dry_run"]
+        if not dry_run and (request["confirm"] or "").strip().lower() != CONFIRMATION:
             raise Refused(f"Nothing was erased. To confirm, give the word {CONFIRMATION}.")
-        ids = parse_ids(request.ids)
-        fingerprint = None if request.dry_run else request.fingerprint or self._previewed(ids)
-        return self.enqueue(EraseOrder(ids, request.dry_run, request.drop_refs, fingerprint), caller)
+        ids = parse_ids(request["ids"])
+        fingerprint = None if dry_run else request["fingerprint"] or self._previewed(ids)
+        return EraseOrder(ids, dry_run, request["drop_refs"], fingerprint)
 
     def merge(self, live: Job[EraseOrder, EraseReport], order: EraseOrder) -> EraseOrder:
         if order.fingerprint not in (None, live.order.fingerprint):
@@ -110,11 +113,8 @@ class Erase(Task[EraseOrder, EraseReport]):
             return None
         return job.report.fingerprint or None
 
-    def settle(self, order: EraseOrder) -> None:
-        self.recover_all()
-
     def run(self, order: EraseOrder, context: Context) -> EraseReport:
-        plan = make_plan(ids := set(map(bytes.fromhex, order.ids)), self.settings, context)
+        plan = make_plan(ids := set(order.ids), self.settings, context)
         before, obstacles = report_of(plan.search, plan.found), list(plan.obstacles)
         if plan.other_refs and not order.drop_refs:
             obstacles.append(f"Other refs hold it ({some_of(plan.other_refs)}). --drop-refs deletes them.")

@@ -6,13 +6,15 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import NamedTuple
 
-from gclane.errors import JobFailure
-from gclane.fs import head, status_of
-from gclane.repo.packindex import PackIndex
-from gclane.repo.packs import loose_path
-from gclane.repo.survey import FAN_OUTS, Pack, Survey, loose_ids
-from gclane.tasks.gc.plan import PlanInput, Step, packs_to_absorb, packs_to_merge, packs_to_repack, plan
-from gclane.usage import Usage
+from gclane.git.formats.ids import ObjectId
+from gclane.git.formats.packindex import PackIndex
+from gclane.repo.objects.sets import loose_ids, loose_path
+from gclane.repo.survey import FAN_OUTS, Pack, Survey
+from gclane.tasks.gc.plan import EMPTY_LIMBO, WRITE_BITMAP, plan
+from gclane.tasks.gc.state import GcState
+from gclane.util.errors import JobFailure
+from gclane.util.fs import read_start, status_of
+from gclane.util.usage import Usage
 
 # An object's entries in a pack's two indexes; and in a multi-pack-index with its bitmap.
 INDEX_BYTES, BITMAP_BYTES = 32, 45
@@ -29,18 +31,14 @@ class Estimate(NamedTuple):
     room: int  # free bytes that the work needs meanwhile
 
 
-def estimate(git_dir: str, state: PlanInput) -> Estimate:
+def estimate(git_dir: str, state: GcState) -> Estimate:
     """Garbage does not count: a gc moves it to limbo, and a later one frees it."""
-    steps, survey = plan(state), state.survey
-    full = Step.REPACK_FULL in steps
-    rewritten = (
-        packs_to_repack(survey) if full else packs_to_merge(state) if Step.MERGE_PACKS in steps else []
-    )
-    if Step.PACK_LOOSE in steps:
-        rewritten = list({*rewritten, *packs_to_absorb(state)})
+    planned, survey = plan(state), state.survey
+    steps = [each.step for each in planned]
+    rewritten = {pack for each in planned for pack in each.packs}
     going = [
         *survey.debris,
-        *(pack.stem + ".pack" for pack in state.expired_limbo if Step.EMPTY_LIMBO in steps),
+        *(pack.stem + ".pack" for pack in state.expired_limbo if EMPTY_LIMBO in steps),
     ]
     if state.grace_shortened and not state.protections:
         going += (
@@ -53,7 +51,7 @@ def estimate(git_dir: str, state: PlanInput) -> Estimate:
     if survey.loose:
         going += (f"{git_dir}/objects/{name}" for name in FAN_OUTS)
         written += _loose_when_packed(git_dir, survey)
-    if Step.WRITE_BITMAP in steps:
+    if WRITE_BITMAP in steps:
         written += BITMAP_BYTES * sum(pack.objects for pack in survey.packs if not pack.in_midx)
     usage = Usage.of(*set(going)) if going else None
     return Estimate((usage.total - usage.linked if usage else 0) - written, written)
@@ -61,7 +59,7 @@ def estimate(git_dir: str, state: PlanInput) -> Estimate:
 
 def _without_copies(packs: list[Pack]) -> int:
     """The bytes of these packs, if each object were in them once."""
-    size, ids = sum(pack.size for pack in packs), list[bytes]()
+    size, ids = sum(pack.size for pack in packs), list[ObjectId]()
     many = sum(pack.objects for pack in packs) > 256 * len(SAMPLED_FAN_OUTS)
     with suppress(JobFailure, OSError):  # damaged, or just repacked
         for index in (PackIndex.of_any_hash(pack.stem) for pack in packs if len(packs) > 1):
@@ -99,5 +97,7 @@ def _share_left_by_deltas(files: list[tuple[int, str]]) -> float:
 
 def _lines(path: str) -> set[bytes]:
     with suppress(OSError, zlib.error):
-        return set(zlib.decompressobj().decompress(head(path, COMPARED_BYTES), COMPARED_BYTES).split(b"\n"))
+        return set(
+            zlib.decompressobj().decompress(read_start(path, COMPARED_BYTES), COMPARED_BYTES).split(b"\n")
+        )
     return set()

@@ -2,42 +2,44 @@
 
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
-from gclane.errors import Note
-from gclane.fs import remove, stamp
-from gclane.git.running import PUSH_WAIT_SECONDS, wait_for_pushes
-from gclane.repo import limbo, refs, shallow
-from gclane.repo.cited import cited_tips
-from gclane.repo.keeping import reason_to_keep
-from gclane.repo.packindex import read_ages, write_ages
-from gclane.repo.packs import Holders, install, pack_objects, retire, staging
+from gclane.git.formats.packindex import read_ages, write_ages
+from gclane.maintenance.packing.choice import packs_to_sort_out
+from gclane.maintenance.packing.indexes import drop_commit_graph, graph_may_name
+from gclane.maintenance.packing.repack import split_off_cruft
+from gclane.repo.objects import limbo, shallow
+from gclane.repo.objects.packs import VerifiedPacks, install, pack_objects, retire, staging
+from gclane.repo.refs.cited import cited_tips
+from gclane.repo.refs.roots import check_connectivity
 from gclane.repo.repository import Repository
-from gclane.repo.survey import EXPIRED, UNCHECKED, is_pushing
-from gclane.tasks.gc import compact
-from gclane.tasks.gc.indexes import drop_commit_graph, graph_may_name
-from gclane.tasks.gc.plan import PlanInput, packs_to_sort_out
+from gclane.repo.retention.deletion_guard import reason_to_keep
+from gclane.repo.survey import EXPIRED, UNCHECKED, Pack, is_pushing
+from gclane.tasks.gc.state import GcState
+from gclane.util.errors import Note
+from gclane.util.fs import remove, stamp
 
 
-def expire_cruft(repo: Repository, state: PlanInput) -> None:
+def expire_cruft(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None:
     if not state.expired_ages or _must_wait(repo):
         return
     stamp(f"{repo.git_dir}/{EXPIRED}", time.time())
     cited = cited_tips(repo)
     if _reason_to_keep(repo):
         return
-    if not state.so_far.sorted_out or cited_tips(repo) != cited:
-        compact.split(repo, state, packs_to_sort_out(state), [])
+    if not state.so_far.cruft_is_unreachable or cited_tips(repo) != cited:
+        state.so_far.cruft_is_unreachable = split_off_cruft(repo, state, packs_to_sort_out(state), [])
         state = state.refreshed(repo)
     old = [pack.stem for pack in state.cruft]
     staying = [pack.stem for pack in state.survey.packs if not pack.cruft]
     if not state.expired_ages:
         return
-    if not state.so_far.sorted_out:
+    if not state.so_far.cruft_is_unreachable:
         _note_postponed(repo)
         return
     staying = _write_survivors(repo, state) + staying
-    retire(repo, old, Holders(repo, staying))
+    retire(repo, old, VerifiedPacks(repo, staying))
     leaving = [stem for stem in old if stem not in staying and os.path.exists(stem + ".pack")]
     if not leaving or _must_wait(repo):
         return
@@ -47,10 +49,10 @@ def expire_cruft(repo: Repository, state: PlanInput) -> None:
         if graph_may_name(repo, leaving):  # a missing commit in it breaks fetches
             drop_commit_graph(repo)
         repo.sound.update(in_limbo)  # the very files that are being retired
-        retire(repo, leaving, Holders(repo, in_limbo))
+        retire(repo, leaving, VerifiedPacks(repo, in_limbo))
         shallow.drop_expired(repo)
         # A push that has seen these objects writes its ref only after its hooks.
-        if wait_for_pushes(repo.git_dir, PUSH_WAIT_SECONDS, repo.check):
+        if repo.wait_for_pushes():
             _can_do_without_limbo(repo)
         else:
             limbo.put_back(repo)
@@ -61,7 +63,7 @@ def expire_cruft(repo: Repository, state: PlanInput) -> None:
         raise
 
 
-def _write_survivors(repo: Repository, state: PlanInput) -> list[str]:
+def _write_survivors(repo: Repository, state: GcState) -> list[str]:
     """A new cruft pack, of the objects in grace and of all that they refer to."""
     cutoff = int(state.now - state.grace)
     names = (
@@ -79,16 +81,16 @@ def _write_survivors(repo: Repository, state: PlanInput) -> list[str]:
         return [install(repo, staged)]
 
 
-def check_limbo(repo: Repository, state: PlanInput) -> None:
+def check_limbo(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None:
     if state.survey.limbo_unchecked:
         _can_do_without_limbo(repo)
     elif not limbo.refs_are_whole(repo, thorough=False):
         restore_needed(repo)
 
 
-def empty_limbo(repo: Repository, state: PlanInput) -> None:
+def empty_limbo(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None:
     """The one place where an object is deleted for good."""
-    if _must_wait(repo) or not wait_for_pushes(repo.git_dir, PUSH_WAIT_SECONDS, repo.check):
+    if _must_wait(repo) or not repo.wait_for_pushes():
         _note_postponed(repo)
         return
     stamp(f"{repo.git_dir}/{EXPIRED}", time.time())
@@ -103,7 +105,7 @@ def _can_do_without_limbo(repo: Repository) -> bool:
         limbo.put_back(repo)
     elif not limbo.refs_are_whole(repo, thorough=True):
         restore_needed(repo)
-        refs.check_connectivity(repo)
+        check_connectivity(repo)
     elif _reason_to_keep(repo):
         limbo.put_back(repo)
     else:

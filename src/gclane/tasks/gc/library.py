@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gclane.db.database import Database
-from gclane.errors import Conflict
 from gclane.queue.boxlock import BoxLock
 from gclane.queue.job import Job
 from gclane.queue.jobqueue import QUEUED_CAP, JobQueue
 from gclane.queue.kind import Context, JobKind
 from gclane.tasks.gc.order import GcOrder, GcReport
+from gclane.util.errors import Conflict
 
 GcJob = Job[GcOrder, GcReport]
 GcRunner = Callable[[GcOrder, Context], GcReport]
@@ -52,10 +52,15 @@ class GcQueue(JobQueue[GcOrder, GcReport]):
         box_lock: BoxLock | None = None,
         clock: Callable[[], float] = time.time,
         cap: int = QUEUED_CAP,
-        visiting: bool = False,
+        stop_after_own_jobs: bool = False,
     ) -> None:
         super().__init__(
-            Gc(runner), database=database, box_lock=box_lock, clock=clock, cap=cap, visiting=visiting
+            Gc(runner),
+            database=database,
+            box_lock=box_lock,
+            clock=clock,
+            cap=cap,
+            stop_after_own_jobs=stop_after_own_jobs,
         )
 
     def enqueue(self, order: GcOrder | str, *, asked_by: str = "anonymous") -> GcJob:

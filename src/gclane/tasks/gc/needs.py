@@ -4,19 +4,15 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gclane.errors import Note
+from gclane.maintenance.dating import garbage_date, limbo_date
+from gclane.maintenance.packing.choice import packs_to_merge, size_of
+from gclane.maintenance.space import WORTH_SAYING
 from gclane.repo.debris import STALE_LOCK
-from gclane.tasks.gc.dates import garbage_date, limbo_date
-from gclane.tasks.gc.plan import (
-    MEASURE_EVERY,
-    WORTH_SAYING,
-    PlanInput,
-    Step,
-    is_measuring_due,
-    packs_to_merge,
-    size_of,
-)
-from gclane.units import MINUTE, plural, show_size
+from gclane.tasks.gc.plan import REPACK_FULL
+from gclane.tasks.gc.state import MEASURE_EVERY, GcState
+from gclane.util.errors import Note
+from gclane.util.text import plural
+from gclane.util.units import MINUTE, show_size
 
 FORK_TO_CHECK = "a new fork to check"
 # For sweeps: where lookups and ref listings begin to slow measurably. Gitaly's figures are alike.
@@ -30,7 +26,7 @@ class Need(NamedTuple):
     urgency: float  # 1 is a threshold just reached
 
 
-def explain(state: PlanInput) -> Iterator[Note]:
+def explain(state: GcState) -> Iterator[Note]:
     """Why bytes are still there."""
     survey = state.survey
     if state.protections:
@@ -49,7 +45,7 @@ def explain(state: PlanInput) -> Iterator[Note]:
     if (
         state.so_far.garbage
         and state.so_far.garbage > WORTH_SAYING
-        and Step.REPACK_FULL not in state.so_far.tried
+        and REPACK_FULL.name not in state.so_far.tried
     ):
         size = show_size(state.so_far.garbage)
         yield Note(
@@ -57,7 +53,7 @@ def explain(state: PlanInput) -> Iterator[Note]:
         )
 
 
-def assess(state: PlanInput) -> Need:
+def assess(state: GcState) -> Need:
     """Whether a sweep should pick this repository. A job does all that is planned; a sweep has thresholds."""
     survey, now = state.survey, state.now
     pressing = {}
@@ -73,8 +69,8 @@ def assess(state: PlanInput) -> Need:
         pressing[FORK_TO_CHECK] = 1000  # its clones may fail until then
     if survey.limbo_unchecked:
         pressing["limbo to check"] = 1000  # it may lack an object until it is checked
-    if is_measuring_due(survey, now) and state.in_full_hours and state.repackable:
-        pressing["a look for garbage"] = 0.1  # routine, so it yields to everything else
+    if state.is_measuring_due and state.in_full_hours and state.repackable:
+        pressing["a search for unreachable objects"] = 0.1  # routine, so it yields to everything else
     if (state.cruft or survey.limbo) and not state.protections:
         # What a gc has already left in place, for a borrower say, is tried again only now and then.
         since = survey.expired if survey.expired > now - MEASURE_EVERY else 0
@@ -85,12 +81,12 @@ def assess(state: PlanInput) -> Need:
     return Need(tuple(pressing), sum(pressing.values()))
 
 
-def next_need(state: PlanInput) -> float:
+def next_need(state: GcState) -> float:
     """When time alone may next change what `assess` says, apart from what can wait for hours."""
     survey, now = state.survey, state.now
     moments = [age + state.grace for pack in state.cruft for age in pack.ages or ()]
     moments += (pack.since + state.policy.limbo for pack in survey.limbo)
     moments.append(survey.refs_changed + STALE_LOCK + MINUTE)  # a dead push's lock refuses other pushes
-    if state.policy.full_hours and is_measuring_due(survey, now):
+    if state.policy.full_hours and state.is_measuring_due:
         moments.append(now + HOURS_LOOK)
     return min((moment for moment in moments if moment > now), default=math.inf)

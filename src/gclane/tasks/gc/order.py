@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass
 
-from gclane.errors import Note
+from gclane.tasks.options import option
+from gclane.util.errors import Note
 
 
 @dataclass(frozen=True)
 class GcOrder:
     repo: str
     full: bool = False
-    grace: int | None = None  # seconds, in place of the policy's
+    # Seconds, in place of the policy's.
+    grace: int | None = option(
+        None, "Admins only. Seconds, or a duration such as 2d.", accepts=str | int | None
+    )
 
 
 @dataclass(frozen=True)

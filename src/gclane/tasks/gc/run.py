@@ -1,224 +1,200 @@
-"""Running a gc: survey, plan, act, and survey again after every step."""
+"""Running a gc: survey, plan, take a step, and survey again."""
 
 import os
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
-from dataclasses import replace
+from contextlib import suppress
 
-from gclane.errors import ErrorCode, JobFailure
 from gclane.git.process import Supervisor
-from gclane.hosts.cgit import keeping_idle_time
 from gclane.hosts.opening import open_repository
-from gclane.repo import limbo, locks, packs, refs
-from gclane.repo.junk import set_junk_aside
-from gclane.repo.keeping import keep_linked_packs
-from gclane.repo.loans import lost_lenders
-from gclane.repo.names import discover, name_of
+from gclane.maintenance.dating import with_doubts
+from gclane.maintenance.integrity.skeleton import broken_skeleton
+from gclane.maintenance.integrity.verdict import diagnosing
+from gclane.repo.locks import Locks
+from gclane.repo.objects.junk import set_junk_aside
 from gclane.repo.policy import GcPolicy
-from gclane.repo.recovery import recover
-from gclane.repo.reftables import bad_tables
+from gclane.repo.record.reftables import bad_tables
+from gclane.repo.refs.roots import check_connectivity, check_refs
 from gclane.repo.repository import Moved, Repository, as_failure
-from gclane.repo.tracking import lift_guard, trim_losses, try_noting_refs
-from gclane.tasks.check.basics import broken_skeleton
-from gclane.tasks.gc import compact, expiry, indexes
-from gclane.tasks.gc.dates import with_loan
-from gclane.tasks.gc.fork import check_fork
-from gclane.tasks.gc.garbage import measure_garbage
+from gclane.repo.retention.deletion_guard import keep_linked_packs
+from gclane.repo.retention.recovery import recover
+from gclane.repo.retention.tracking import lift_guard, trim_losses, try_noting_refs
+from gclane.repo.root.borrowers import lost_lenders
+from gclane.repo.root.names import name_of
+from gclane.repo.root.walk import readable_repositories
+from gclane.tasks.gc import expiry
+from gclane.tasks.gc.actions import clear_debris
 from gclane.tasks.gc.needs import explain
 from gclane.tasks.gc.order import GcOrder, GcReport
-from gclane.tasks.gc.plan import PlanInput, Step, plan
-from gclane.usage import Usage
-
-# These may supply what a ref lacks, so they run before the refs are checked.
-_REPAIRS = (Step.CHECK_FORK, Step.CLEAR_DEBRIS, Step.CHECK_LIMBO)
-# Without these, a gc has not done what it is for.
-_ESSENTIAL = (Step.CHECK_FORK, Step.CLEAR_DEBRIS, Step.PACK_LOOSE)
-_WALKS = frozenset({Step.MEASURE_GARBAGE, Step.REPACK_FULL})
+from gclane.tasks.gc.plan import CLEAR_DEBRIS, EXPIRE_CRUFT, STEPS, Planned, Step, plan
+from gclane.tasks.gc.state import GcState
+from gclane.util.errors import ErrorCode, JobFailure
+from gclane.util.usage import Usage
 
 
 def gc_one(order: GcOrder, context: Supervisor, policy: GcPolicy = GcPolicy()) -> GcReport:  # noqa: B008 (frozen)
-    return run_gc(order, context, policy)
+    """Run one gc, with no queue. Unlike a server's, it leaves a damaged repository unmarked."""
+    with diagnosing(order.repo, policy, context, mark=False):
+        return run_gc(order, context, policy)
 
 
-def run_gc(order: GcOrder, context: Supervisor, policy: GcPolicy, keep: str | None = None) -> GcReport:
-    """`keep` is a reason to delete no object."""
-    steps, inherited = list[Step](), None
+def run_gc(order: GcOrder, context: Supervisor, policy: GcPolicy) -> GcReport:
     try:
         with open_repository(order.repo, policy, context) as repo:
-            repo.config = replace(repo.config, keeps_everything=repo.config.keeps_everything or keep)
-            repo.begin("inspect")
-            before = after = Usage.of_repository(repo.git_dir)
-            look = try_noting_refs(repo)
-            if damage := [*broken_skeleton(repo.git_dir), *(look.damage if look else ())]:
-                raise JobFailure(ErrorCode.DAMAGED, damage[0].message)
-            if order.grace is not None:
-                lift_guard(repo)
-            state = PlanInput.of(repo, order)
-            if plan(state) or state.survey.gc_locked or _may_be_damaged(repo, state):
-                with repo.locked() as held:
-                    steps += [Step.CLEAR_DEBRIS] if held.cleared else []
-                    keep_linked_packs(repo)
-                    # Surveyed again, since whoever had the locks before may have moved files.
-                    state = _act(repo, held, state.refreshed(repo), steps)
-                    inherited = held.inherited()
-                # It sees the new packed-refs. A gc that walked the history can afford a thorough look.
-                try_noting_refs(repo, thorough=not _WALKS.isdisjoint(state.so_far.tried))
-                trim_losses(repo)
-                state = state.refreshed(repo)
-                after = Usage.of_repository(repo.git_dir)
-            state = with_loan(repo, state)
+            run = _Run(repo, order)
+            report = run.report()
     except Moved as moved:
         # It fails if the repository was deleted, or has left the root.
         with suppress(JobFailure), open_repository(name_of(moved.git_dir), policy) as repo:
             recover(repo)
         raise
-    if inherited and policy.root:
-        _clean_forks(inherited, policy.root, policy, context)
-    return GcReport(
-        bytes_reclaimed=before.freed_by(after),
-        bytes_before=before.total,
-        bytes_after=after.total,
-        steps=tuple(step.value for step in dict.fromkeys(steps)),
-        notes=tuple(dict.fromkeys((*repo.notes, *explain(state)))),
-    )
+    if run.inherited_lock and policy.root:
+        _clean_forks(run.inherited_lock, policy.root, policy, context)
+    return report
+
+
+def preview(order: GcOrder, policy: GcPolicy) -> GcState:
+    """What a gc would start from, for `plan` and `explain`. Writes nothing."""
+    with open_repository(order.repo, policy) as repo:
+        state = GcState.for_order(repo, order)
+        return with_doubts(repo, state, will_expire=any(each.step is EXPIRE_CRUFT for each in plan(state)))
+
+
+class _Run:
+    """One gc of one repository."""
+
+    def __init__(self, repo: Repository, order: GcOrder) -> None:
+        self._repo, self._order = repo, order
+        self._done: list[Step] = []  # those that changed something
+        self._undone: JobFailure | None = None  # why the first essential step was skipped
+        self.inherited_lock: os.stat_result | None = None  # if a fork that was made meanwhile has it too
+
+    def report(self) -> GcReport:
+        """Do all that is needed, and say what came of it."""
+        repo = self._repo
+        repo.begin("inspect")
+        before = after = Usage.of_repository(repo.git_dir)
+        look = try_noting_refs(repo)
+        if damage := [*broken_skeleton(repo.git_dir), *(look.damage if look else ())]:
+            raise JobFailure(ErrorCode.DAMAGED, damage[0].message)
+        if self._order.grace is not None:
+            lift_guard(repo)
+        self._state = GcState.for_order(repo, self._order)
+        if plan(self._state) or self._state.survey.gc_locked or not self._seems_whole():
+            with repo.locked() as held:
+                self._take_steps(held)
+                self.inherited_lock = held.inherited()
+            # It sees the new packed-refs. A gc that walked the history can afford a thorough look.
+            tried = self._state.so_far.tried
+            try_noting_refs(repo, thorough=any(step.walks_history and step.name in tried for step in STEPS))
+            trim_losses(repo)
+            self._survey_again()
+            after = Usage.of_repository(repo.git_dir)
+        notes = explain(with_doubts(repo, self._state))
+        return GcReport(
+            bytes_reclaimed=before.freed_by(after),
+            bytes_before=before.total,
+            bytes_after=after.total,
+            steps=tuple(dict.fromkeys(step.name for step in self._done)),
+            notes=tuple(dict.fromkeys((*repo.notes, *notes))),
+        )
+
+    def _take_steps(self, held: Locks) -> None:
+        if held.cleared:
+            self._done.append(CLEAR_DEBRIS)
+        keep_linked_packs(self._repo)
+        self._survey_again()  # whoever had the locks before may have moved files
+        while (planned := plan(self._state)) and planned[0].step.heals:
+            self._take(planned[0], held)
+        self._check_refs()
+        while planned := plan(self._state):
+            self._take(planned[0], held)
+        if self._undone:
+            raise self._undone
+
+    def _take(self, planned: Planned, held: Locks) -> None:
+        step, before = planned.step, self._state
+        before.so_far.tried.add(step.name)
+        self._repo.begin(step.name)
+        held.begin(step.locking)
+        try:
+            step.action(self._repo, before, planned.packs)
+        except (OSError, JobFailure) as error:
+            if as_failure(error).may_be_damage and self._heal_for_retry(step):
+                held.clean_up()
+            else:
+                self._skip(step, error, held)
+            self._survey_again()
+        else:
+            self._survey_again()
+            if self._state.survey != before.survey:
+                self._done.append(step)
+
+    def _heal_for_retry(self, step: Step) -> bool:
+        """Put limbo back, or else set junk aside, and have the step tried again. False if it cannot."""
+        was_put_back = expiry.restore_needed(self._repo)
+        if not (was_put_back or set_junk_aside(self._repo)):
+            return False
+        self._state.so_far.tried.remove(step.name)
+        if was_put_back:  # a ref has landed on expired objects, so this gc expires no more
+            self._state.so_far.tried.add(EXPIRE_CRUFT.name)
+        return True
+
+    def _skip(self, step: Step, error: OSError | JobFailure, held: Locks) -> None:
+        """Go on without a step that met a lock or did not fit. Any other error ends the gc."""
+        cause = as_failure(error)
+        if isinstance(error, FileNotFoundError):  # somebody has removed a pack, or repacked it
+            check_connectivity(self._repo)
+            raise error
+        if cause.code is ErrorCode.BUSY:
+            self._repo.note("locked", f"{step.name} was skipped, because another Git process holds a lock")
+            why = "could not be done"
+        elif cause.code is ErrorCode.NO_SPACE:
+            held.clean_up()
+            self._repo.note("no-space", f"{step.name} was skipped for lack of space")
+            why = "does not fit on the disk"
+        else:
+            raise error
+        if step.is_essential(self._state) and not self._undone:
+            self._undone = JobFailure(cause.code, f"{step.name} {why}. {cause.cause}", cause.remedy)
+
+    def _check_refs(self) -> None:
+        """Fail unless the refs have their objects, once limbo has been put back if need be."""
+        try:
+            _require_whole(self._repo, self._state)
+        except JobFailure as error:
+            if not (error.may_be_damage and expiry.restore_needed(self._repo)):
+                raise
+            _require_whole(self._repo, self._state)
+            self._survey_again()
+
+    def _seems_whole(self) -> bool:
+        try:
+            _require_whole(self._repo, self._state)
+        except JobFailure:
+            return False
+        return True
+
+    def _survey_again(self) -> None:
+        self._state = self._state.refreshed(self._repo)
+
+
+def _require_whole(repo: Repository, state: GcState) -> None:
+    """The tips of the refs must be there, and all their history if a pack has gone."""
+    if state.survey.borrows and (gone := lost_lenders(repo.objects, repo.policy.root)):
+        raise JobFailure(ErrorCode.DAMAGED, f"It borrows from '{name_of(gone[0])}', which is gone.")
+    if bad_tables(repo.git_dir):  # Git would read it as having no refs
+        raise JobFailure(ErrorCode.DAMAGED, "A table of its refs is corrupt or missing.")
+    check_refs(repo)
+    if state.survey.packless:
+        check_connectivity(repo)
 
 
 def _clean_forks(lock: os.stat_result, root: str, policy: GcPolicy, context: Supervisor) -> None:
     """A hard-link fork that was made during the gc has its lock and its temporary files."""
-    for fork in discover(root, lambda error: None):
+    for fork in readable_repositories(root):
         with suppress(OSError, JobFailure):  # it has no such lock, or its own gc will see to it
             if os.path.samestat(os.lstat(fork.git_dir + "/objects/maintenance.lock"), lock):
                 with (
                     open_repository(fork.name, policy, context) as repo,
                     repo.locked(),
                 ):
-                    _clear_debris(repo, PlanInput.of(repo, GcOrder(fork.name)))
-
-
-def preview(order: GcOrder, policy: GcPolicy) -> PlanInput:
-    """What a gc would start from, for `plan` and `explain`. Writes nothing."""
-    with open_repository(order.repo, policy) as repo:
-        return with_loan(repo, PlanInput.of(repo, order))
-
-
-def _act(repo: Repository, held: locks.Locks, state: PlanInput, done: list[Step]) -> PlanInput:
-    refs_checked, undone = False, None
-    while step := next(iter(plan(state)), None):
-        if not refs_checked and step not in _REPAIRS:
-            refs_checked = True
-            state = _check_refs(repo, state)
-            continue
-        state.so_far.tried.add(step)
-        repo.begin(step.value)
-        held.begin(step)
-        try:
-            _ACTIONS[step](repo, state)
-        except (OSError, JobFailure) as error:
-            cause = as_failure(error)
-            if cause.code is ErrorCode.DAMAGED and expiry.restore_needed(repo):
-                held.clean_up(step)
-                state.so_far.tried.remove(step)  # a ref has landed on expired objects
-                state.so_far.tried.add(Step.EXPIRE_CRUFT)
-            elif cause.code is ErrorCode.DAMAGED and set_junk_aside(repo):
-                held.clean_up(step)
-                state.so_far.tried.remove(step)
-            elif isinstance(error, FileNotFoundError):  # somebody has removed a pack, or repacked it
-                refs.check_connectivity(repo)
-                raise
-            else:
-                if cause.code is ErrorCode.BUSY:
-                    repo.note("locked", f"{step} was skipped, because another Git process holds a lock")
-                    why = "could not be done"
-                else:
-                    held.clean_up(step)
-                    if cause.code is not ErrorCode.NO_SPACE:
-                        raise
-                    repo.note("no-space", f"{step} was skipped for lack of space")
-                    why = "does not fit on the disk"
-                if step in _ESSENTIAL or (step is Step.REPACK_FULL and state.order.full):
-                    undone = undone or JobFailure(cause.code, f"{step} {why}. {cause}")
-            state = state.refreshed(repo)
-        else:
-            previous, state = state, state.refreshed(repo)
-            if state.survey != previous.survey:
-                done.append(step)
-    if not refs_checked:
-        state = _check_refs(repo, state)
-    if undone:
-        raise undone
-    return state
-
-
-def _may_be_damaged(repo: Repository, state: PlanInput) -> bool:
-    try:
-        _require_whole(repo, state)
-    except JobFailure:
-        return True
-    return False
-
-
-def _check_refs(repo: Repository, state: PlanInput) -> PlanInput:
-    try:
-        _require_whole(repo, state)
-    except JobFailure as error:
-        if error.code is not ErrorCode.DAMAGED or not expiry.restore_needed(repo):
-            raise
-        _require_whole(repo, state)
-        return state.refreshed(repo)
-    return state
-
-
-def _require_whole(repo: Repository, state: PlanInput) -> None:
-    """The tips of the refs must be there, and all their history if a pack has gone."""
-    if state.survey.borrows and (gone := lost_lenders(repo.objects, repo.policy.root)):
-        raise JobFailure(ErrorCode.DAMAGED, f"It borrows from '{name_of(gone[0])}', which is gone.")
-    if bad_tables(repo.git_dir):  # Git would read it as having no refs
-        raise JobFailure(ErrorCode.DAMAGED, "A table of its refs is corrupt or missing.")
-    refs.check_refs(repo)
-    if state.survey.packless:
-        refs.check_connectivity(repo)
-
-
-def _clear_debris(repo: Repository, state: PlanInput) -> None:
-    survey = state.survey
-    among_refs = survey.empty_ref_folders or any(not path.startswith(repo.objects) for path in survey.debris)
-    with refs.keeping_grace(repo, survey) if among_refs else nullcontext():
-        spared = locks.may_be_held(repo.git_dir, survey.debris)
-        if not set(survey.packless).isdisjoint(survey.debris) and refs.walk_history(repo).status:
-            spared.update(survey.packless)  # it is the only sign of a pack that is needed
-        packs.remove_temporary(repo, [path for path in survey.debris if path not in spared])
-        for folder in survey.empty_ref_folders:
-            refs.remove_empty_folder(repo, folder)
-    for stem in survey.unindexed:
-        if not (limbo.has_index(repo, stem) or repo.config.precious or os.path.lexists(stem + ".keep")):
-            limbo.add(repo, stem)
-            packs.remove_pack(stem)
-
-
-def _expire_reflogs(repo: Repository, state: PlanInput) -> None:
-    with refs.keeping_grace(repo, state.survey):
-        repo.git("reflog", "expire", "--all", idle=False, config=repo.config.reflog_expiry or {})
-
-
-def _pack_refs(repo: Repository, state: PlanInput) -> None:
-    with keeping_idle_time(repo.git_dir):
-        repo.git("pack-refs", "--all", "--prune", idle=False)
-
-
-_ACTIONS: dict[Step, Callable[[Repository, PlanInput], None]] = {
-    Step.CHECK_FORK: check_fork,
-    Step.CLEAR_DEBRIS: _clear_debris,
-    Step.CHECK_LIMBO: expiry.check_limbo,
-    Step.EXPIRE_REFLOGS: _expire_reflogs,
-    Step.UNLINK_COPIES: compact.unlink_copies,
-    Step.MEASURE_GARBAGE: measure_garbage,
-    Step.REPACK_FULL: compact.repack_full,
-    Step.EXPIRE_CRUFT: expiry.expire_cruft,
-    Step.EMPTY_LIMBO: expiry.empty_limbo,
-    Step.PACK_LOOSE: compact.pack_loose,
-    Step.MERGE_PACKS: compact.merge_packs,
-    Step.PACK_REFS: _pack_refs,
-    Step.WRITE_BITMAP: indexes.write_bitmap,
-    Step.WRITE_COMMIT_GRAPH: indexes.write_commit_graph,
-    Step.UPDATE_SERVER_INFO: indexes.update_server_info,
-}
+                    clear_debris(repo, GcState.of(repo), [])

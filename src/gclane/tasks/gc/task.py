@@ -1,45 +1,35 @@
-"""The gc as a kind of job of the server: its request, who may ask for what, and its terms."""
+"""The gc as a kind of job of the server: its request, who may ask for what, and its retention."""
 
 import time
 from dataclasses import replace
-from typing import Annotated
-
-from pydantic import Field
+from typing import Any, ClassVar
 
 from gclane.auth.caller import Caller
-from gclane.errors import ErrorCode, JobFailure, Refused, TooMany
+from gclane.maintenance.integrity.verdict import diagnosing
+from gclane.maintenance.space import WORTH_SAYING
 from gclane.queue.job import JobState
 from gclane.queue.kind import Context
-from gclane.repo.names import account_of
-from gclane.repo.policy import SAFE_GRACE, strictest, terms_of
-from gclane.tasks.check.task import diagnosed
+from gclane.repo.policy import SAFE_GRACE, most_cautious, retention_of
+from gclane.repo.root.names import account_of
 from gclane.tasks.gc.library import GcJob, merge_orders
 from gclane.tasks.gc.order import GcOrder, GcReport
-from gclane.tasks.gc.plan import WORTH_SAYING
 from gclane.tasks.gc.run import run_gc
-from gclane.tasks.task import RepoRequest, Task, TaskEnv
-from gclane.units import DAY, HOUR, parse_duration, reclaimed, show_duration
+from gclane.tasks.options import option
+from gclane.tasks.task import Task, TaskEnv
+from gclane.util.errors import ErrorCode, JobFailure, Refused, TooMany
+from gclane.util.units import DAY, HOUR, parse_duration, reclaimed, show_duration
 
 # A full repack holds the box lock for minutes, and a second one within the hour gains nothing.
 OWNER_FULL_EVERY = HOUR
 
 
-class GcRequest(RepoRequest):
-    full: bool = False
-    grace: Annotated[str, Field(max_length=40)] | int | None = Field(
-        None, description="Admins only. Seconds, or a duration such as 2d."
-    )
-    force: bool = Field(False, description="Allow a grace under an hour.")
-    only_if_idle: bool = Field(False, description="Answer 409 if any job runs or waits for the box lock.")
-
-
 class GcTask(Task[GcOrder, GcReport]):
     name, title, order_type, report_type = "gc", "Garbage collections", GcOrder, GcReport
-    request_type = GcRequest
+    request_only: ClassVar = {"force": (bool, option(False, "Allow a grace under an hour."))}
 
     def __init__(self, env: TaskEnv) -> None:
         super().__init__(env)
-        self.terms = terms_of(env.settings)
+        self.retention = retention_of(env.settings)
 
     @staticmethod
     def summary(report: GcReport) -> str:
@@ -50,18 +40,17 @@ class GcTask(Task[GcOrder, GcReport]):
 
     @staticmethod
     def tags(order: GcOrder) -> list[str]:
-        return ["full"] * order.full + (
-            [] if order.grace is None else [f"grace {show_duration(order.grace)}"]
-        )
+        tags = ["full"] if order.full else []
+        return tags if order.grace is None else [*tags, f"grace {show_duration(order.grace)}"]
 
-    def submit(self, request: GcRequest, caller: Caller) -> tuple[GcJob, bool]:
-        order = GcOrder(request.repo, request.full, parse_grace(request.grace, caller))
-        if order.grace is not None and order.grace < SAFE_GRACE and not request.force:
+    def order_for(self, request: dict[str, Any], caller: Caller) -> GcOrder:
+        order = GcOrder(request["repo"], request["full"], parse_grace(request["grace"], caller))
+        if order.grace is not None and order.grace < SAFE_GRACE and not request["force"]:
             message = "A grace under an hour can break a push in flight. If none is, add --force."
             raise Refused(message, code="short-grace")
         if order.full and not caller.is_admin:
             self._ration_full(order.repo)
-        return self.enqueue(order, caller, request.only_if_idle)
+        return order
 
     def merge(self, live: GcJob, order: GcOrder) -> GcOrder:
         return merge_orders(live, order)
@@ -69,13 +58,8 @@ class GcTask(Task[GcOrder, GcReport]):
     def run(self, order: GcOrder, context: Context) -> GcReport:
         if self.env.lockouts.is_locked(account_of(order.repo)):
             raise JobFailure(ErrorCode.BUSY, "Its account is being purged.")
-        # A job from before terms were stored is left to a server's, as it was then.
-        unknown = self.env.embedded and not context.terms
-        keep = "an older gclane queued this job, and its settings are not known" if unknown else None
-        try:
-            report = run_gc(order, context, strictest(self.settings, order.grace, context.terms), keep)
-        except JobFailure as failure:
-            raise diagnosed(failure, order.repo, self.settings, context) from failure
+        with diagnosing(order.repo, self.settings, context):
+            report = run_gc(order, context, most_cautious(self.settings, order.grace, context.retentions))
         changed = abs(report.bytes_after - report.bytes_before) > WORTH_SAYING
         stale = self.env.host.sizes_changed() if changed else None
         return replace(report, notes=(*report.notes, stale)) if stale else report

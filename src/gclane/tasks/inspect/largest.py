@@ -2,13 +2,14 @@
 
 import heapq
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from gclane.repo.names import name_of
-from gclane.repo.packindex import PackIndex
-from gclane.repo.packs import Loose, id_lines
+from gclane.git import queries
+from gclane.git.formats.ids import ObjectId
+from gclane.repo.objects.sets import ObjectSet
 from gclane.repo.repository import Repository
+from gclane.repo.root.names import name_of
 from gclane.repo.survey import Survey
 
 # A screenful. One that is erased makes room for the next.
@@ -25,30 +26,30 @@ class LargeFile:
 
 
 def largest_files(
-    repo: Repository, survey: Survey, holders: Iterable[tuple[str, list[str], list[bytes]]]
+    repo: Repository, survey: Survey, holders: Iterable[tuple[str, list[str], list[ObjectId]]]
 ) -> list[LargeFile]:
     """Of its own objects, not of those that it borrows. Each holder is a label, revisions and more tips."""
-    sources: list[Loose | PackIndex] = [
-        Loose(repo),
-        *(PackIndex(p.stem, repo.config.id_length) for p in survey.packs),
-    ]
-    format = "--batch-check=%(objecttype) %(objectsize) %(objectname)"
-    listed = repo.git("cat-file", "--buffer", format, stdin=id_lines(sources))
-    blobs = (
-        (int(size), id) for _, size, id in (line.split() for line in listed if line.startswith(b"blob "))
-    )
-    sizes = {id: size for size, id in heapq.nlargest(LISTED * len(sources), blobs)}
-    wanted, found, walked = set(list(sizes)[:LISTED]), dict[bytes, tuple[str, str]](), list[str]()
-    listed.seek(0)
-    commits = (line.split()[2] + b"\n" for line in listed if line.startswith(b"commit "))
+    commits = list[ObjectId]()
+
+    def blobs() -> Iterator[tuple[int, ObjectId]]:
+        for id, type, size in queries.types_and_sizes(repo.git, ObjectSet.loose_and(repo, survey.packs)):
+            if type == "blob":
+                yield size, id
+            elif type == "commit":
+                commits.append(id)
+
+    # One object can be in every pack, and loose too.
+    sizes = {id: size for size, id in heapq.nlargest(LISTED * (len(survey.packs) + 1), blobs())}
+    wanted, found, walked = list(sizes)[:LISTED], dict[ObjectId, tuple[str, str]](), list[str]()
     for label, revisions, tips in (*holders, (UNREACHABLE, [], commits)):
-        if wanted.issubset(found):
+        if not (unfound := set(wanted).difference(found)):
             break
-        options = ("--objects", "--missing=allow-any", "--stdin", *revisions, "--not", *walked, "--")
-        for line in repo.git.attempt("rev-list", *options, stdin=tips).stdout:
-            id, _, path = line[:-1].partition(b" ")
-            if id in wanted:
-                found.setdefault(id, (name_of(os.fsdecode(path)), label))
+        walk = queries.objects(
+            repo.git, *revisions, "--not", *walked, tips=tips, missing="allow-any", paths=True, use_graph=True
+        )
+        for id, path in walk.with_paths():
+            if id in unfound:
+                found.setdefault(id, (name_of(os.fsdecode(path or b"")), label))
         walked += revisions
-    places = ((id, *found.get(id, ("", UNREACHABLE))) for id in list(sizes)[:LISTED])
-    return [LargeFile(id.decode(), path or None, sizes[id], label) for id, path, label in places]
+    places = ((id, *found.get(id, ("", UNREACHABLE))) for id in wanted)
+    return [LargeFile(id, path or None, sizes[id], label) for id, path, label in places]

@@ -6,29 +6,29 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from gclane.git.formats.ids import ObjectId
 from gclane.git.process import Supervisor
 from gclane.hosts.opening import open_repository
+from gclane.maintenance.dating import garbage_date, limbo_date, with_doubts
+from gclane.maintenance.integrity.verdict import diagnosing
+from gclane.maintenance.space import reached_bytes
+from gclane.maintenance.state import RepoState
 from gclane.queue.kind import Context
-from gclane.repo import refs
-from gclane.repo.cited import cited_tips
 from gclane.repo.debris import SIDECARS
-from gclane.repo.forks import may_be_a_copy
-from gclane.repo.loans import lenders_of
-from gclane.repo.names import name_of
-from gclane.repo.packindex import PackIndex
-from gclane.repo.packs import Loose, loose_bytes
+from gclane.repo.objects.sets import ObjectSet, loose_bytes
 from gclane.repo.policy import GcPolicy
-from gclane.repo.reach import reached_bytes
+from gclane.repo.refs.cited import cited_tips
+from gclane.repo.refs.roots import ROOTS, extra_tips
 from gclane.repo.repository import Repository
+from gclane.repo.retention.forks import may_be_a_copy
+from gclane.repo.retention.tracking import try_noting_refs
+from gclane.repo.root.borrowers import lenders_of
+from gclane.repo.root.names import name_of
 from gclane.repo.survey import Pack
-from gclane.repo.tracking import try_noting_refs
-from gclane.tasks.gc.dates import garbage_date, limbo_date, with_loan
-from gclane.tasks.gc.order import GcOrder
-from gclane.tasks.gc.plan import PlanInput
 from gclane.tasks.inspect.largest import UNREACHABLE, LargeFile, largest_files
 from gclane.tasks.task import Task
-from gclane.units import show_size
-from gclane.usage import Usage
+from gclane.util.units import show_size
+from gclane.util.usage import Usage
 
 # Each namespace costs a walk. Hosts use a handful; any beyond the fullest are counted together.
 MOST_NAMESPACES = 12
@@ -70,7 +70,8 @@ class Inspect(Task[InspectOrder, Breakdown]):
         return replace(report, largest=tuple(file for file in report.largest if file.held_by != UNREACHABLE))
 
     def run(self, order: InspectOrder, context: Context) -> Breakdown:
-        return measure(order.repo, context, self.settings)
+        with diagnosing(order.repo, self.settings, context):
+            return measure(order.repo, context, self.settings)
 
 
 def measure(name: str, context: Supervisor, policy: GcPolicy) -> Breakdown:
@@ -78,10 +79,10 @@ def measure(name: str, context: Supervisor, policy: GcPolicy) -> Breakdown:
     with open_repository(name, policy, context) as repo:
         repo.begin("measure")
         try_noting_refs(repo)
-        state = with_loan(repo, PlanInput.of(repo, GcOrder(name)))
+        state = with_doubts(repo, RepoState.of(repo))
         total = Usage.of_repository(repo.git_dir).total
         parts = [*_object_parts(repo, state), *_file_parts(repo, state)]
-        holders = [(label, roots, list[bytes]()) for _, label, roots in _holders(repo)]
+        holders = [(label, roots, list[ObjectId]()) for _, label, roots in _holders(repo)]
         largest = tuple(largest_files(repo, state.survey, [*holders, (_CITED, [], cited_tips(repo))]))
         is_copy = may_be_a_copy(repo)
     # A push may have come in between, so the total is at least what was counted.
@@ -92,17 +93,17 @@ def measure(name: str, context: Supervisor, policy: GcPolicy) -> Breakdown:
     )
 
 
-def _object_parts(repo: Repository, state: PlanInput) -> Iterator[Part]:
+def _object_parts(repo: Repository, state: RepoState) -> Iterator[Part]:
     """The repository's own objects, each counted for the first thing that reaches it."""
     survey = state.survey
     own = [pack for pack in survey.packs if not (pack.kept or pack.shared)]
     left = sum(pack.size - 12 - repo.config.id_length for pack in own) + loose_bytes(repo)
-    sources: list[Loose | PackIndex] | None = None
+    sources: ObjectSet | None = None
     if len(own) < len(survey.packs) or lenders_of(repo.objects):
-        sources = [Loose(repo), *(PackIndex(pack.stem, repo.config.id_length) for pack in own)]
+        sources = ObjectSet.loose_and(repo, own)
     counted: list[str] = []
     for kind, label, roots in _holders(repo):
-        tips = refs.extra_tips(repo, cited=False) if kind == "reflogs" else []
+        tips = extra_tips(repo, cited=False) if kind == "reflogs" else []
         size = min(left, reached_bytes(repo, [*roots, "--not", *counted], tips, sources))
         counted += roots
         left -= size
@@ -129,10 +130,10 @@ def _holders(repo: Repository) -> Iterator[tuple[str, str, list[str]]]:
         yield "refs", name_of(name.rstrip("/")), [f"--glob={name}*" if name.endswith("/") else name]
     if len(namespaces) > MOST_NAMESPACES:
         yield "refs", "Other refs", ["--glob=refs/*"]
-    yield "reflogs", "Reflogs and checkouts", list(refs.ROOTS)
+    yield "reflogs", "Reflogs and checkouts", list(ROOTS)
 
 
-def _until(state: PlanInput) -> str:
+def _until(state: RepoState) -> str:
     if state.protections:
         return state.protections[0].message
     if garbage := garbage_date(state):
@@ -140,7 +141,7 @@ def _until(state: PlanInput) -> str:
     return "no date yet: a gc sets one once they are a tenth of the repository, or with --full"
 
 
-def _file_parts(repo: Repository, state: PlanInput) -> Iterator[Part]:
+def _file_parts(repo: Repository, state: RepoState) -> Iterator[Part]:
     survey = state.survey
 
     def size(packs: Iterator[Pack]) -> int:

@@ -3,13 +3,18 @@
 import os
 import re
 
-from gclane.fs import head
-from gclane.repo import record
-from gclane.repo.refs import absent
-from gclane.repo.reftables import REFTABLE_HEAD
+from gclane.git import queries
+from gclane.git.formats.reftable import REFTABLE_HEAD
+from gclane.maintenance.integrity.diagnosis import cannot_open
+from gclane.maintenance.integrity.skeleton import (
+    DECLARES_REFTABLE,
+    broken_skeleton,
+    formats_on_disk,
+    is_valid_head,
+)
+from gclane.repo.record import files as record
 from gclane.repo.repository import Repository
-from gclane.tasks.check.basics import DECLARES_REFTABLE, broken_skeleton, formats_on_disk, is_valid_head
-from gclane.tasks.check.diagnosis import cannot_open
+from gclane.util.fs import read_or_empty
 
 _MINIMAL_CONFIG = """[core]
 \trepositoryformatversion = {version}
@@ -48,15 +53,16 @@ def repair_basics(repo: Repository, source_head: bytes) -> None:
 
 def repair_shallow(repo: Repository, boundaries: bytes = b"") -> None:
     """Drop garbled lines, and add those `boundaries` whose commits are here without their parents."""
-    old = head(repo.git_dir + "/shallow", -1)
+    old = read_or_empty(repo.git_dir + "/shallow")
     valid = re.compile(rb"(?m)^[0-9a-f]{%d}$" % (2 * repo.config.id_length))
     lines = valid.findall(old)
-    for id in set(valid.findall(boundaries)).difference(lines):
-        commit = repo.git.attempt(
-            "cat-file", "commit", id.decode(), env={"GIT_SHALLOW_FILE": ""}
-        ).stdout.read()
-        parents = re.findall(rb"(?m)^parent (\w+\n)", commit.partition(b"\n\n")[0] + b"\n")
-        lines += [id] * bool(parents and absent(repo.git, parents, {"GIT_SHALLOW_FILE": ""}))
+    git = repo.git.with_env({"GIT_SHALLOW_FILE": ""})
+    for id, _, commit in queries.contents(
+        git, {id.decode() for id in valid.findall(boundaries) if id not in lines}
+    ):
+        parents = re.findall(rb"(?m)^parent (\w+)$", commit.partition(b"\n\n")[0])
+        if queries.absent(git, map(bytes.decode, parents)):
+            lines.append(id.encode())
     if (new := b"".join(line + b"\n" for line in sorted(lines))) != b"".join(sorted(old.splitlines(True))):
         _rewrite(repo, "shallow", new or None)
         repo.note("shallow", "the list of shallow commits was written again")
@@ -65,7 +71,7 @@ def repair_shallow(repo: Repository, boundaries: bytes = b"") -> None:
 def drop_dangling_alternates(repo: Repository) -> None:
     """Only once nothing is missing."""
     file = "objects/info/alternates"
-    lines = head(f"{repo.git_dir}/{file}", -1).replace(b"\0", b"\n").splitlines()
+    lines = read_or_empty(f"{repo.git_dir}/{file}").replace(b"\0", b"\n").splitlines()
     kept = [
         line
         for line in lines
@@ -77,9 +83,9 @@ def drop_dangling_alternates(repo: Repository) -> None:
 
 
 def _rewrite(repo: Repository, file: str, content: bytes | None) -> None:
-    record.replace_file(repo.git_dir, file, content, head(f"{repo.git_dir}/{file}", -1))
+    record.replace_file(repo.git_dir, file, content, read_or_empty(f"{repo.git_dir}/{file}"))
 
 
 def _has_branch(git_dir: str, name: str) -> bool:
-    packed = f" refs/heads/{name}\n".encode() in head(git_dir + "/packed-refs", -1)
+    packed = f" refs/heads/{name}\n".encode() in read_or_empty(git_dir + "/packed-refs")
     return packed or os.path.exists(f"{git_dir}/refs/heads/{name}")

@@ -9,22 +9,23 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
-from gclane.errors import JobFailure
-from gclane.fs import modified
-from gclane.hosts.forge import some_of
-from gclane.repo import record
-from gclane.repo.losses import read_losses
-from gclane.repo.names import name_of
-from gclane.repo.packindex import tail
-from gclane.repo.ref_list import list_refs
-from gclane.repo.refs import absent, unfit_tips
+from gclane.git import queries
+from gclane.git.formats.packindex import tail
+from gclane.git.formats.refs import Refs, parse_listing
+from gclane.maintenance.integrity.skeleton import is_valid_head
+from gclane.repo.record import files as record
+from gclane.repo.record.losses import read_losses
+from gclane.repo.record.seen import read_seen
+from gclane.repo.refs.listing import list_refs
+from gclane.repo.refs.roots import unfit_tips
 from gclane.repo.repository import Repository
-from gclane.repo.seen import read_seen
-from gclane.tasks.check.basics import is_valid_head
+from gclane.repo.root.names import name_of
+from gclane.util.errors import JobFailure
+from gclane.util.fs import modified
+from gclane.util.text import some_of
 
-Refs = dict[bytes, bytes]  # name: id
 # See git-check-ref-format(1).
-REF_NAME = rb"refs/(?!.*(?:\.\.|//|/\.|@\{|\.lock$|\.$))[^\0-\x20\x7f~^:?*\[\\]*[^\0-\x20\x7f~^:?*\[\\/]"
+REF_NAME = r"refs/(?!.*(?:\.\.|//|/\.|@\{|\.lock$|\.$))[^\0-\x20\x7f~^:?*\[\\]*[^\0-\x20\x7f~^:?*\[\\/]"
 # Two unrelated ids agree in so many places less than once in a billion times.
 SAME_DIGITS = 24
 
@@ -32,73 +33,73 @@ SAME_DIGITS = 24
 class KnownRefs:
     def __init__(self, repo: Repository, from_source: Refs, source_head: bytes) -> None:
         self._repo = repo
-        self.id = re.compile(rb"[0-9a-f]{%d}" % (2 * repo.config.id_length))
-        recorded = [line.split() for line in record.read(repo.git_dir, "refs").splitlines()]
-        self.symbolic = {row[1]: row[2] for row in recorded if len(row) == 3}
-        self._lists = [{row[1]: row[0] for row in recorded if len(row) == 2}, from_source]
+        self.id = re.compile(f"[0-9a-f]{{{2 * repo.config.id_length}}}")
+        checked, self.symbolic = parse_listing(record.read(repo.git_dir, "refs"))
         seen = read_seen(repo.git_dir)
-        # Newest first.
-        self._earlier = [(os.fsencode(name), os.fsencode(id)) for name, id in reversed(seen.earlier)]
-        self._earlier += self._lists[0].items()
-        if seen.refs is not None:  # the last look is never older than the last check
-            self._lists[0] = {os.fsencode(name): id.encode() for name, id in seen.refs.items()}
-        self.no_commits = set[bytes]()  # branches that name some other object
+        # The last look is never older than the last check.
+        self._lists = [checked if seen.refs is None else seen.refs, from_source]
+        self._earlier = [*reversed(seen.earlier), *checked.items()]  # newest first
+        self.vanished = seen.vanished
+        self.no_commits = set[str]()  # branches that name some other object
         with suppress(JobFailure):  # the refs cannot be listed yet
             unfit = unfit_tips(repo.git, {name: id for name, id in list_refs(repo).items() if id})
-            self.no_commits = {os.fsencode(name) for name, kind in unfit.items() if kind != "missing"}
-        self.vanished = {os.fsencode(name): os.fsencode(id) for name, id in seen.vanished.items()}
+            self.no_commits = {name for name, type in unfit.items() if type != "missing"}
         self.has_guessed = False  # it was asked for refs that neither a reflog nor the record knows
         self._heads = [record.read(repo.git_dir, "HEAD"), source_head]
 
     @property
-    def names(self) -> set[bytes]:
+    def names(self) -> set[str]:
         return set().union(*self._lists).difference(self.symbolic)
 
     @property
     def recorded(self) -> Refs:
         return self._lists[0]
 
-    def missing_tips(self, names: Iterable[bytes]) -> set[bytes]:
-        """The newest known values of these refs that are not in the repository, as lines for Git."""
-        tips = {id + b"\n" for name in names for id in self._values(name)[:1]}
-        return absent(self._repo.git, tips) if tips else set()
+    def missing_tips(self, names: Iterable[str]) -> set[str]:
+        """The newest known values of these refs that are not in the repository."""
+        tips = {id for name in names for id in self._values(name)[:1]}
+        return queries.absent(self._repo.git, tips) if tips else set()
 
-    def head(self, default: bytes) -> bytes:
-        usable = (each.strip() for each in self._heads if is_valid_head(each) and b".invalid" not in each)
-        return next(usable, b"ref: " + default)
+    def head(self, default: str) -> str:
+        usable = (
+            os.fsdecode(each.strip())
+            for each in self._heads
+            if is_valid_head(each) and b".invalid" not in each
+        )
+        return next(usable, "ref: " + default)
 
-    def newest(self, names: Iterable[bytes], readable: Mapping[bytes, bytes] = {}) -> Refs:
+    def newest(self, names: Iterable[str], readable: Mapping[str, str] = {}) -> Refs:
         """For each name, the first known value, unless a later one descends from it.
 
         A name whose last value is missing gets none: an older one would hide that work is lost.
         """
         values = {name: self._values(name, readable) for name in names if re.fullmatch(REF_NAME, name)}
-        gone = absent(self._repo.git, {id + b"\n" for ids in values.values() for id in ids})
+        gone = queries.absent(self._repo.git, {id for ids in values.values() for id in ids})
         newest: Refs = {}
         for name, ids in values.items():
-            if self._last_value(name) + b"\n" in gone:
+            if self._last_value(name) in gone:
                 continue
-            for id in (id for id in ids if id + b"\n" not in gone):
-                if name not in newest or self._descends(id, newest[name]):
+            for id in (id for id in ids if id not in gone):
+                if name not in newest or queries.is_ancestor(self._repo.git, newest[name], id):
                     newest[name] = id
         self.has_guessed |= not all(map(self._last_value, newest))
         return self._noted({name: id for name, id in newest.items() if readable.get(name) != id})
 
-    def corrected(self, dangling: Mapping[bytes, bytes]) -> Refs:
+    def corrected(self, dangling: Mapping[str, str]) -> Refs:
         """For refs to an object that is nowhere: the known value that has nearly the same digits."""
         return self._noted(
             {
                 name: id
                 for name, held in dangling.items()
                 for id in self._values(name)
-                if sum(map(operator.eq, id, held)) >= SAME_DIGITS and not absent(self._repo.git, [id + b"\n"])
+                if sum(map(operator.eq, id, held)) >= SAME_DIGITS and not queries.absent(self._repo.git, [id])
             }
         )
 
-    def every_value(self, name: bytes) -> list[str]:
+    def every_value(self, name: str) -> list[str]:
         """All that it is known to have held."""
         earlier = (id for each, id in self._earlier if each == name and self.id.fullmatch(id))
-        return [id.decode() for id in (*self._values(name), *earlier)]
+        return [*self._values(name), *earlier]
 
     def note_those_gone_back(self) -> None:
         """While a branch is missing, Git takes any push to it, also from a clone that is behind."""
@@ -112,23 +113,18 @@ class KnownRefs:
                 f"{some_of(names)}; gclane lost lists their earlier tips",
             )
 
-    def _last_value(self, name: bytes) -> bytes:
+    def _last_value(self, name: str) -> str:
         """What its reflog or else the record says. Empty if neither knows it."""
-        log = f"{self._repo.git_dir}/logs/{os.fsdecode(name)}"
-        last_entry = b"".join(tail(log, 4096).splitlines()[-1:]) if os.path.isfile(log) else b""
-        return b"".join(self.id.findall(last_entry)[1:2]) or self.recorded.get(name, b"")
+        log = f"{self._repo.git_dir}/logs/{name}"
+        last_entry = os.fsdecode(b"".join(tail(log, 4096).splitlines()[-1:])) if os.path.isfile(log) else ""
+        return "".join(self.id.findall(last_entry)[1:2]) or self.recorded.get(name, "")
 
-    def _values(self, name: bytes, readable: Mapping[bytes, bytes] = {}) -> list[bytes]:
+    def _values(self, name: str, readable: Mapping[str, str] = {}) -> list[str]:
         values = (self._last_value(name), *(each.get(name) for each in (readable, *self._lists)))
         return [id for id in dict.fromkeys(values) if id and self.id.fullmatch(id)]
 
-    def _descends(self, id: bytes, ancestor: bytes) -> bool:
-        return (
-            self._repo.git.attempt("merge-base", "--is-ancestor", ancestor.decode(), id.decode()).status == 0
-        )
-
     def _noted(self, refs: Refs) -> Refs:
-        if listed := [f"{name_of(os.fsdecode(name))} at {id[:12].decode()}" for name, id in refs.items()]:
+        if listed := [f"{name_of(name)} at {id[:12]}" for name, id in refs.items()]:
             self._repo.note(
                 "refs", f"check that these restored refs are the newest: {some_of(sorted(listed))}"
             )

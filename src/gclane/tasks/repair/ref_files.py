@@ -2,49 +2,52 @@
 
 import os
 import re
+import string
 from collections.abc import Iterator, Mapping
 
-from gclane.fs import head
-from gclane.hosts.forge import some_of
-from gclane.repo.names import name_of
-from gclane.repo.record import RECORD, replace_file, set_aside
-from gclane.repo.refs import head_leads_somewhere
-from gclane.repo.reftables import has_reftable
+from gclane.git.formats.reftable import has_reftable
+from gclane.repo.record.files import RECORD, replace_file, set_aside
+from gclane.repo.refs.roots import head_leads_somewhere
 from gclane.repo.repository import Repository
+from gclane.repo.root.names import name_of
 from gclane.tasks.repair.known_refs import REF_NAME, KnownRefs
+from gclane.util.fs import read_or_empty, read_start
+from gclane.util.text import some_of
 
 # What a crash or a disk makes of a ref: it is cut short, zeroed, or overwritten within its length.
 _REMAINS_OF_A_REF = re.compile(rb"(?s)[0-9a-f\0]*\s*|[0-9a-f]{20}.*|.{41}|.{65}|ref:.*")
 # The next fetch or push of their source makes these again.
-_COPIES = (b"refs/pull/", b"refs/remotes/", b"refs/merge-requests/")
+_COPIES = ("refs/pull/", "refs/remotes/", "refs/merge-requests/")
 
 
-def repair_ref_files(repo: Repository, known: KnownRefs, dangling: Mapping[bytes, bytes]) -> None:
+def repair_ref_files(repo: Repository, known: KnownRefs, dangling: Mapping[str, str]) -> None:
     """`dangling` refs hold the id of an object that is nowhere, which may be a garbled id."""
     _repair_packed(repo, known, dangling)
     for name, old in _loose_refs(repo):
-        value = old.strip()
+        value = old.strip(string.whitespace)
         if value == dangling.get(name):
             new = known.corrected({name: value}).get(name)
         elif _is_readable(known, name, value) and name not in known.no_commits:
             continue
         else:
-            new = (
-                b"ref: " + known.symbolic[name] if name in known.symbolic else known.newest([name]).get(name)
-            )
+            new = "ref: " + known.symbolic[name] if name in known.symbolic else known.newest([name]).get(name)
         if new:
-            replace_file(repo.git_dir, os.fsdecode(name), new + b"\n", old)
+            _rewrite(repo, name, new + "\n", old)
     # HEAD may be good enough for Git to start, and still name no branch that could exist.
-    old = head(repo.git_dir + "/HEAD", 4096)
-    is_branch = re.fullmatch(rb"ref: *(?=refs/heads/)" + REF_NAME, old.strip())
-    if old[:4] == b"ref:" and not is_branch and not head_leads_somewhere(repo):
-        replace_file(repo.git_dir, "HEAD", known.head(b"refs/heads/main") + b"\n", old)
+    old = os.fsdecode(read_start(repo.git_dir + "/HEAD", 4096))
+    is_branch = re.fullmatch(r"ref: *(?=refs/heads/)" + REF_NAME, old.strip(string.whitespace))
+    if old[:4] == "ref:" and not is_branch and not head_leads_somewhere(repo):
+        _rewrite(repo, "HEAD", known.head("refs/heads/main") + "\n", old)
         repo.note("head", "HEAD was written again")
 
 
-def garbled_refs(repo: Repository, known: KnownRefs) -> dict[bytes, bytes]:
+def garbled_refs(repo: Repository, known: KnownRefs) -> dict[str, str]:
     """The loose refs that cannot be read, with what their files hold."""
-    return {name: old for name, old in _loose_refs(repo) if not _is_readable(known, name, old.strip())}
+    return {
+        name: old
+        for name, old in _loose_refs(repo)
+        if not _is_readable(known, name, old.strip(string.whitespace))
+    }
 
 
 def set_strays_aside(repo: Repository, known: KnownRefs) -> bool:
@@ -55,13 +58,15 @@ def set_strays_aside(repo: Repository, known: KnownRefs) -> bool:
     garbled, strays = garbled_refs(repo, known), []
     for name, old in _files_under_refs(repo):
         if name in garbled:
-            was_a_folder = name.count(b"/") == 1 and name != b"refs/stash"
-            was_a_ref = name in known.names or (_REMAINS_OF_A_REF.fullmatch(old) and not was_a_folder)
+            was_a_folder = name.count("/") == 1 and name != "refs/stash"
+            was_a_ref = name in known.names or (
+                _REMAINS_OF_A_REF.fullmatch(os.fsencode(old)) and not was_a_folder
+            )
             is_stray = name.startswith(_COPIES) or not was_a_ref
         else:
             is_stray = not re.fullmatch(REF_NAME, name)
         if is_stray:
-            strays.append(os.fsdecode(name))
+            strays.append(name)
     set_refs_aside(repo, strays)
     return bool(strays)
 
@@ -73,26 +78,24 @@ def set_refs_aside(repo: Repository, names: list[str]) -> None:
         repo.note("set-aside", f"files that are no usable refs went to {RECORD}/damaged: {shown}")
 
 
-def _is_readable(known: KnownRefs, name: bytes, value: bytes) -> bool:
-    if target := re.fullmatch(rb"ref: *(%b)" % REF_NAME, value):
+def _is_readable(known: KnownRefs, name: str, value: str) -> bool:
+    if target := re.fullmatch(f"ref: *({REF_NAME})", value):
         return target[1] != name
-    return bool(known.id.fullmatch(value) and value.strip(b"0"))
+    return bool(known.id.fullmatch(value) and value.strip("0"))
 
 
-def _repair_packed(repo: Repository, known: KnownRefs, dangling: Mapping[bytes, bytes]) -> None:
-    old = head(path := repo.git_dir + "/packed-refs", -1)
+def _repair_packed(repo: Repository, known: KnownRefs, dangling: Mapping[str, str]) -> None:
+    old = os.fsdecode(read_or_empty(path := repo.git_dir + "/packed-refs"))
     text = _with_last_line_ended(old, known)
-    pairs = re.findall(rb"(?m)^(%b) (%b)\n" % (known.id.pattern, REF_NAME), text)
-    others = re.findall(rb"(?m)\A# pack-refs with:[ a-z-]*\n|^\^%b\n" % known.id.pattern, text)
+    pairs = re.findall(rf"(?m)^({known.id.pattern}) ({REF_NAME})\n", text)
+    others = re.findall(rf"(?m)\A# pack-refs with:[ a-z-]*\n|^\^{known.id.pattern}\n", text)
     refs, names = {name: id for id, name in pairs}, [name for _, name in pairs]
-    unsorted = b" sorted" in old.partition(b"\n")[0] and names != sorted(names)
+    unsorted = " sorted" in old.partition("\n")[0] and names != sorted(names, key=os.fsencode)
     is_emptied = not old and os.path.exists(path)
-    garbled = len(pairs) + len(others) != len(text.splitlines()) or unsorted or is_emptied
+    garbled = len(pairs) + len(others) != len(os.fsencode(text).splitlines()) or unsorted or is_emptied
     loose = dict(_loose_refs(repo))
     changes = known.corrected({name: id for name, id in dangling.items() if refs.get(name) == id})
-    vanished = {
-        name for name, id in known.vanished.items() if refs.get(name, b"") == id and name not in loose
-    }
+    vanished = {name for name, id in known.vanished.items() if refs.get(name, "") == id and name not in loose}
     lost = known.names.difference(refs, loose) if garbled else set()
     changes |= known.newest(without_clashes(vanished | lost, {*refs, *loose}))
     kept = {name: id for name, id in refs.items() if name not in vanished or name in known.recorded}
@@ -101,38 +104,43 @@ def _repair_packed(repo: Repository, known: KnownRefs, dangling: Mapping[bytes, 
         where = "gclane lost lists commits that have no name"
         repo.note("refs", f"nothing knew the refs that packed-refs has lost, so some may be missing; {where}")
     if garbled or text != old or kept | changes != refs:
-        lines = (id + b" " + name + b"\n" for name, id in sorted((kept | changes).items()))
-        replace_file(repo.git_dir, "packed-refs", b"# pack-refs with: sorted \n" + b"".join(lines), old)
+        wanted = kept | changes
+        lines = (f"{wanted[name]} {name}\n" for name in sorted(wanted, key=os.fsencode))  # Git sorts by bytes
+        _rewrite(repo, "packed-refs", "# pack-refs with: sorted \n" + "".join(lines), old)
 
 
-def _with_last_line_ended(text: bytes, known: KnownRefs) -> bytes:
+def _with_last_line_ended(text: str, known: KnownRefs) -> str:
     """A last line that lacks only its newline is whole, unless it is the start of a ref that is known."""
-    id, _, name = text.rpartition(b"\n")[2].partition(b" ")
+    id, _, name = text.rpartition("\n")[2].partition(" ")
     longer = (
         other for other in known.names if other.startswith(name) and known.recorded.get(other, id) == id
     )
     is_cut = name not in known.names and any(longer)
-    return text + b"\n" if id and not is_cut else text
+    return text + "\n" if id and not is_cut else text
 
 
-def without_clashes(names: set[bytes], present: set[bytes]) -> set[bytes]:
+def without_clashes(names: set[str], present: set[str]) -> set[str]:
     """Git has no ref a/b beside a ref a."""
 
-    def folders(name: bytes) -> set[bytes]:
-        return {name[:at] for at, byte in enumerate(name) if byte == ord("/")}
+    def folders(name: str) -> set[str]:
+        return {name[:at] for at, char in enumerate(name) if char == "/"}
 
     taken = set().union(*map(folders, present))
     return {name for name in names if name not in taken and present.isdisjoint(folders(name))}
 
 
-def _loose_refs(repo: Repository) -> Iterator[tuple[bytes, bytes]]:
+def _loose_refs(repo: Repository) -> Iterator[tuple[str, str]]:
     return ((name, old) for name, old in _files_under_refs(repo) if re.fullmatch(REF_NAME, name))
 
 
-def _files_under_refs(repo: Repository) -> Iterator[tuple[bytes, bytes]]:
+def _files_under_refs(repo: Repository) -> Iterator[tuple[str, str]]:
     if has_reftable(repo.git_dir):  # its refs/heads is a file, which keeps old Gits out
         return
     for folder, _, files in os.walk(repo.git_dir + "/refs"):
         for path in (f"{folder}/{file}" for file in files):
             if not path.endswith(".lock") and not os.path.islink(path) and os.path.exists(path):
-                yield os.fsencode(path[len(repo.git_dir) + 1 :]), head(path, -1)
+                yield path[len(repo.git_dir) + 1 :], os.fsdecode(read_or_empty(path))
+
+
+def _rewrite(repo: Repository, file: str, new: str, old: str) -> None:
+    replace_file(repo.git_dir, file, os.fsencode(new), os.fsencode(old))

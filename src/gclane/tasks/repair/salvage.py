@@ -5,17 +5,26 @@ import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 
-from gclane.git.command import failure, may_pass
-from gclane.repo.checksums import checksummed_files, has_crcs, unreadable_ids
+from gclane.git import queries
+from gclane.git.failures import failure, is_transient
+from gclane.git.formats.ids import as_lines
+from gclane.git.formats.packindex import PackIndex, has_crcs, tail
+from gclane.maintenance.integrity.diagnosis import pack_names
 from gclane.repo.debris import SIDECARS
-from gclane.repo.limbo import duplicate, has_index
-from gclane.repo.packindex import PackIndex, tail
-from gclane.repo.packs import id_lines, install, installed_name, pack_objects, remove_pack, staging
-from gclane.repo.record import RECORD, set_aside
+from gclane.repo.objects.checksums import checksummed_files, unreadable_ids
+from gclane.repo.objects.limbo import has_index
+from gclane.repo.objects.packs import (
+    install,
+    installed_name,
+    link_if_possible,
+    pack_objects,
+    remove_pack,
+    staging,
+)
+from gclane.repo.objects.scratch import git_with_objects, scratch_objects
+from gclane.repo.record.files import RECORD, set_aside
 from gclane.repo.repository import Repository
-from gclane.repo.scratch import object_env, scratch_objects
-from gclane.tasks.check.diagnosis import pack_names
-from gclane.units import plural
+from gclane.util.text import plural
 
 
 def salvage_files(repo: Repository, bad: Sequence[str], salvaged: dict[int, str]) -> None:
@@ -28,7 +37,7 @@ def salvage_files(repo: Repository, bad: Sequence[str], salvaged: dict[int, str]
     for file in packs:
         stem, inode = f"{repo.git_dir}/{file[:-5]}", os.stat(f"{repo.git_dir}/{file}").st_ino
         with staging(repo) as prefix, scratch_objects(repo) as scratch:
-            staged = _link(salvaged.get(inode), prefix) or _salvage(
+            staged = link_if_possible(salvaged.get(inode), prefix) or _salvage(
                 repo, stem, file[:-4] + "idx" in bad, prefix, scratch
             )
             if staged and os.path.exists(stem + ".promisor"):
@@ -63,37 +72,20 @@ def derived_files(repo: Repository) -> list[str]:
     return chains + sorted(files, key=len)
 
 
-def _link(stem: str | None, prefix: str) -> str | None:
-    with suppress(OSError):  # another owner's
-        if stem and os.path.exists(stem + ".pack"):
-            duplicate(stem, prefix)
-            return prefix
-    return None
-
-
 def _salvage(repo: Repository, stem: str, bad_index: bool, prefix: str, scratch: str) -> str | None:
     """A staged pack of the objects that can still be read from a damaged one."""
     length, size = repo.config.id_length, os.path.getsize(stem + ".pack")
+    git = git_with_objects(repo, scratch)
     if bad_index or not has_crcs(stem):
         with open(stem + ".pack", "rb", buffering=0) as pack, repo.room_for(size):
-            unpacked = repo.git.attempt(
-                "unpack-objects", "-r", "-q", stdin=pack, env=object_env(repo, scratch)
-            )
-        if unpacked.killed or (
-            may_pass(unpacked) and "alloc" not in unpacked.stderr
-        ):  # a garbled size is no lack of memory
+            unpacked = git.attempt("unpack-objects", "-r", "-q", stdin=pack)
+        # A garbled size is no lack of memory.
+        if unpacked.killed or (is_transient(unpacked) and "alloc" not in unpacked.stderr):
             raise failure("git unpack-objects", unpacked)
-        ids = list(
-            repo.git(
-                "cat-file",
-                "--batch-all-objects",
-                "--batch-check=%(objectname)",
-                env=object_env(repo, scratch),
-            )
-        )
+        ids = queries.every_object(git)
     else:
         index, (lost, end) = PackIndex(stem, length), unreadable_ids(repo, stem)
-        ids = [id for id in id_lines([index]) if id not in lost]
+        ids = [id for id in index if id not in lost]
         # Git refuses a pack whose header or trailer is wrong, so it is given a copy with both put right.
         with repo.room_for(2 * size):
             shutil.copyfile(stem + ".idx", scratch + "/pack/pack-damaged.idx")
@@ -101,4 +93,4 @@ def _salvage(repo: Repository, stem: str, bad_index: bool, prefix: str, scratch:
                 copy.write(b"PACK\0\0\0\2" + index.count.to_bytes(4))
                 copy.seek(copy.truncate(end))
                 copy.write(tail(stem + ".idx", 2 * length)[:length])
-    return pack_objects(repo, prefix, (), ids, size, object_env(repo, scratch)) if ids else None
+    return pack_objects(repo, prefix, (), as_lines(ids), size, git) if ids else None

@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
-from gclane.errors import Conflict, NotFound, Refused
-from gclane.repo.names import name_of, path_of
-from gclane.repo.ref_list import Refs, list_refs
+from gclane.git.formats.refs import Refs
+from gclane.repo.refs.listing import list_refs
 from gclane.repo.repository import Repository
+from gclane.repo.root.names import name_of, path_of
 from gclane.tasks.restore.lost import LostWork, list_lost
+from gclane.util.errors import Conflict, NotFound, Refused
 
 # As Git abbreviates at the shortest.
 SHORTEST_ID = 4
@@ -95,7 +96,9 @@ def _check_name(repo: Repository, ref: str) -> None:
         or ref == "refs/heads/HEAD"
     ):
         raise Refused(
-            f"Git allows no ref named {name_of(ref)[:200]!r}. Leave out spaces and ~^:?*[\\.", code="bad-name"
+            f"Git allows no ref named {name_of(ref)[:200]!r}.",
+            "Leave out spaces, ~^:?*[\\ and a dash at the start, and do not call a branch HEAD.",
+            code="bad-name",
         )
 
 

@@ -4,22 +4,33 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from gclane.errors import ErrorCode, JobFailure
-from gclane.fs import listing, remove, sync_folder
-from gclane.repo.packindex import HASHES, PackIndex, damaged_pack
-from gclane.repo.packs import drop_midx, id_lines, install, installed_name, is_sound, pack_objects, staging
-from gclane.repo.refs import absent
+from gclane.git import queries
+from gclane.git.formats.ids import ObjectId
+from gclane.git.formats.packindex import HASHES, damaged_pack
+from gclane.git.formats.refs import format_refs
+from gclane.maintenance.packing import indexes
+from gclane.maintenance.packing.deltas import fresh_deltas_win, smaller_pack
+from gclane.maintenance.packing.repack import split_off_cruft
+from gclane.maintenance.state import RepoState
+from gclane.repo.objects.packs import (
+    drop_midx,
+    install,
+    installed_name,
+    is_sound,
+    link_pack,
+    pack_objects,
+    staging,
+)
+from gclane.repo.objects.scratch import git_with_objects, scratch_objects
+from gclane.repo.objects.sets import ObjectSet
 from gclane.repo.repository import Repository
-from gclane.repo.scratch import object_env, scratch_objects
-from gclane.tasks.gc import compact, indexes
-from gclane.tasks.gc.deltas import fresh_deltas_win, smaller_pack
-from gclane.tasks.gc.order import GcOrder
-from gclane.tasks.gc.plan import PlanInput
+from gclane.util.errors import ErrorCode, JobFailure
+from gclane.util.fs import listing, remove, sync_folder
 
 _SUFFIXES = (".idx", ".rev", ".bitmap", ".pack")
 
 
-def write_base(repo: Repository, tips: Sequence[bytes], size: int) -> str:
+def write_base(repo: Repository, tips: Sequence[ObjectId], size: int) -> str:
     """Install a pack of all that these commits reach, and return its stem."""
     to_beat = fresh_deltas_win(repo, (), tips)
     with scratch_objects(repo) as scratch, staging(repo) as prefix:
@@ -30,13 +41,15 @@ def write_base(repo: Repository, tips: Sequence[bytes], size: int) -> str:
         config = f"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = {hash_name}\n"
         Path(scratch, "config").write_text(config)
         Path(scratch, "packed-refs").write_bytes(
-            b"".join(tip[:-1] + b" refs/heads/" + tip for tip in sorted(tips))
+            format_refs({f"refs/heads/{tip}": tip for tip in sorted(tips)})
         )
-        env = {"GIT_DIR": os.path.relpath(scratch, repo.git_dir), **object_env(repo, repo.objects)}
-        options = ["--all", *["--write-bitmap-index"] * repo.config.bitmaps]
+        git = git_with_objects(repo, repo.objects).with_env(
+            {"GIT_DIR": os.path.relpath(scratch, repo.git_dir)}
+        )
+        options = ["--all", "--write-bitmap-index"] if repo.config.bitmaps else ["--all"]
 
         def write(fresh: list[str]) -> list[str]:
-            return list(filter(None, [pack_objects(repo, prefix, options + fresh, (), size, env)]))
+            return list(filter(None, [pack_objects(repo, prefix, options + fresh, (), size, git)]))
 
         (staged,) = smaller_pack(repo, to_beat, write)
         _drop_bitmaps(repo)
@@ -45,13 +58,11 @@ def write_base(repo: Repository, tips: Sequence[bytes], size: int) -> str:
 
 def link_base(repo: Repository, base: str) -> str:
     """Hard-link a base pack into a repository that has all its objects already. Returns its stem there."""
-    if absent(repo.git, id_lines([PackIndex(base, repo.config.id_length)])):
+    if queries.absent(repo.git, ObjectSet.packed(repo, [base])):
         raise JobFailure(ErrorCode.DAMAGED, "It lacks objects of its own history. See gclane check.")
     stem = installed_name(repo, base)
     with staging(repo) as prefix:
-        suffixes = [suffix for suffix in _SUFFIXES if os.path.exists(base + suffix)]
-        for suffix in suffixes:
-            os.link(base + suffix, prefix + suffix)
+        suffixes = link_pack(base, prefix, _SUFFIXES)
         if not is_sound(repo, prefix):
             raise damaged_pack(base, "does not match its checksum")
         _drop_bitmaps(repo)
@@ -65,11 +76,11 @@ def link_base(repo: Repository, base: str) -> str:
 
 def drop_copies(repo: Repository, base: str) -> None:
     """Repack all else without what the base holds. No object is deleted: unreachable ones become cruft."""
-    state = PlanInput.of(repo, GcOrder(repo.name))
+    state = RepoState.of(repo)
     others = [pack for pack in state.survey.packs if pack.stem != base and not pack.kept]
-    compact.split(repo, state, [pack for pack in others if not (pack.cruft and pack.stays_shared)], [])
+    split_off_cruft(repo, state, [pack for pack in others if not (pack.cruft and pack.stays_shared)], [])
     if state.survey.server_info_written is not None:
-        indexes.update_server_info(repo, state)
+        indexes.write_server_info(repo)
 
 
 def _drop_bitmaps(repo: Repository) -> None:

@@ -6,11 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from gclane.git import queries
+from gclane.git.formats.ids import ObjectId
 from gclane.git.owner import Owner
-from gclane.repo.checksums import loose_files
-from gclane.repo.keeping import is_partial
+from gclane.repo.objects.checksums import loose_files
 from gclane.repo.repository import Repository
-from gclane.usage import Usage
+from gclane.repo.retention.deletion_guard import is_partial
+from gclane.util.usage import Usage
 
 # Sets of members that are tried as a base's users. More distinct sets than this are small side branches.
 MOST_CANDIDATES = 200
@@ -18,7 +20,7 @@ MOST_CANDIDATES = 200
 
 class Member(NamedTuple):
     name: str
-    roots: frozenset[bytes]  # commits without parents
+    roots: frozenset[ObjectId]  # commits without parents
     place: tuple[object, ...]  # hard links need one owner, one mode and one file system
     usage: Usage  # of its objects
 
@@ -30,7 +32,7 @@ def as_member(repo: Repository) -> Member | None:
     unusual = survey.borrows or survey.cut_history or is_partial(survey, config) or config.precious
     if linked or unusual or config.pack_size_limit or survey.health.damage or not survey.has_refs:
         return None
-    roots = frozenset(repo.git("rev-list", "--max-parents=0", "--all", "--"))
+    roots = frozenset(queries.commits(repo.git, "--max-parents=0", "--all", use_graph=True).required())
     place = (*Owner.of(repo.git_dir), os.stat(repo.objects).st_dev, config.bitmaps)
     files = [
         *(pack.stem + ".pack" for pack in survey.packs if not pack.kept),

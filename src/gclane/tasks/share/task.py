@@ -5,41 +5,40 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-
-from pydantic import Field
+from typing import Any
 
 from gclane.auth.caller import Caller
-from gclane.errors import JobFailure, Note, NotFound
-from gclane.fs import status_of
-from gclane.hosts.forge import some_of
+from gclane.git import queries
+from gclane.git.formats.ids import ObjectId
 from gclane.hosts.opening import open_repository, resolve_typed
-from gclane.queue.job import Job
 from gclane.queue.kind import Context
-from gclane.repo.keeping import keep_linked_packs
-from gclane.repo.names import account_of, discover, matches, resolve
-from gclane.repo.packs import remove_staged
-from gclane.repo.record import MOST_LISTED
-from gclane.repo.refs import check_refs
+from gclane.repo.objects.packs import remove_staged
+from gclane.repo.record.health import MOST_LISTED
+from gclane.repo.refs.roots import check_refs
 from gclane.repo.repository import Repository
+from gclane.repo.retention.deletion_guard import keep_linked_packs
+from gclane.repo.root.names import account_of, matches, name_of, resolve
+from gclane.repo.root.walk import RootWalk
 from gclane.repo.survey import WORTH_SHARING
+from gclane.tasks.options import option
 from gclane.tasks.share.base import drop_copies, link_base, write_base
 from gclane.tasks.share.families import Member, as_member, best_users, families, saving
-from gclane.tasks.task import Body, Name, Task, TaskEnv
-from gclane.units import plural, reclaimed, show_size
-from gclane.usage import Usage
+from gclane.tasks.task import Scope, Task, TaskEnv
+from gclane.util.errors import JobFailure, Note, NotFound
+from gclane.util.fs import status_of
+from gclane.util.text import plural, some_of
+from gclane.util.units import DAY, reclaimed, show_size
+from gclane.util.usage import Usage
 
 # Rewriting a family's packs has to save this share of its base, so that a second run leaves it alone.
 WORTHWHILE_SAVING = 0.25
-
-
-class ShareRequest(Body):
-    repos: list[Name] = Field([], description="Only the families of these. Default: all.")
-    dry_run: bool = False
+# Sharing walks every history of the box, and forks drift apart over weeks.
+SHARE_EVERY = 7 * DAY
 
 
 @dataclass(frozen=True)
 class ShareOrder:
-    repos: tuple[str, ...] = ()
+    repos: tuple[str, ...] = option((), "Only the families of these. Default: all.")
     dry_run: bool = False
 
 
@@ -57,10 +56,14 @@ class ShareReport:
     families: tuple[Family, ...]
     notes: tuple[Note, ...] = ()
 
+    @property
+    def is_complete(self) -> bool:
+        return all(note.code != "left-out" for note in self.notes)
+
 
 class Share(Task[ShareOrder, ShareReport]):
     name, title, order_type, report_type = "share", "Sharing", ShareOrder, ShareReport
-    request_type, admin_only = ShareRequest, "have forks share"
+    scope, admin_only = Scope.BOX, "have forks share"
 
     @staticmethod
     def summary(report: ShareReport) -> str:
@@ -68,7 +71,8 @@ class Share(Task[ShareOrder, ShareReport]):
             return "nothing was shared" if report.notes else "no family has anything to save"
         size = sum(family.saving for family in report.families)
         count = plural(len(report.families), "family")
-        return f"{count}: " + (f"would save about {show_size(size)}" if report.dry_run else reclaimed(size))
+        saved = f"would save about {show_size(size)}" if report.dry_run else reclaimed(size)
+        return f"{count}: {saved}" if report.is_complete else f"{count}: {saved}, but some were left out"
 
     @staticmethod
     def details(report: ShareReport) -> list[str]:
@@ -78,22 +82,21 @@ class Share(Task[ShareOrder, ShareReport]):
             for family in report.families
         ] + Task.details(report)
 
-    def subject(self, order: ShareOrder) -> str:
-        """It begins with a slash, so that it is no account's."""
-        digest = hashlib.sha256(ascii(order.repos).encode()).hexdigest()[:8]
-        which = (
-            f"/forks of {order.repos[0][:200]}" + f" and more ({digest})" * (len(order.repos) > 1)
-            if order.repos
-            else "/all forks"
-        )
-        return which + " (dry run)" * order.dry_run
+    def topic(self, order: ShareOrder) -> str:
+        which = f"forks of {order.repos[0][:200]}" if order.repos else "all forks"
+        if len(order.repos) > 1:
+            which += f" and more ({hashlib.sha256(ascii(order.repos).encode()).hexdigest()[:8]})"
+        return f"{which} (dry run)" if order.dry_run else which
 
-    def submit(self, request: ShareRequest, caller: Caller) -> tuple[Job[ShareOrder, ShareReport], bool]:
-        names = sorted({resolve_typed(self.settings, name).name for name in request.repos})
-        return self.enqueue(ShareOrder(tuple(names), request.dry_run), caller)
+    def order_for(self, request: dict[str, Any], caller: Caller) -> ShareOrder:
+        names = sorted({resolve_typed(self.settings, name).name for name in request["repos"]})
+        return ShareOrder(tuple(names), request["dry_run"])
 
-    def settle(self, order: ShareOrder) -> None:
-        self.recover_all()
+    def interval(self) -> float | None:
+        return SHARE_EVERY if self.settings.share_forks else None
+
+    def may_start(self, now: float) -> bool:
+        return self.settings.full_hours is None or self.settings.full_hours.include(now)
 
     def run(self, order: ShareOrder, context: Context) -> ShareReport:
         return _Sharing(self.env, order, context).run()
@@ -106,7 +109,12 @@ class _Sharing:
 
     def run(self) -> ShareReport:
         settings, order, members = self._env.settings, self._order, list[Member]()
-        found = [repo.name for repo in discover(settings.root or "", lambda error: None)]
+        walk = RootWalk(settings.root or "")
+        found = [repo.name for repo in walk.repositories()]
+        for error in walk.unreadable:
+            self._notes.append(
+                Note("left-out", f"{name_of(str(error.filename))} was left out: {error.strerror}.")
+            )
         for done, name in enumerate(found):
             self._context.progress("find-families", done, len(found))
             wanted = name in order.repos or not matches(name, settings.exclude)
@@ -122,11 +130,11 @@ class _Sharing:
         return ShareReport(order.dry_run, freed, tuple(shared), tuple(self._notes[:MOST_LISTED]))
 
     def _share_family(self, family: Sequence[Member]) -> Iterator[Family]:
-        holders = dict[bytes, int]()  # commit: the members whose refs reach it, as bits
+        holders = dict[ObjectId, int]()  # commit: the members whose refs reach it, as bits
         for bit, member in enumerate(family):
             with self._leaving_out(member.name), self._opened(member.name) as repo:
                 repo.begin("compare-histories")
-                for commit in repo.git("rev-list", "--all", "--"):
+                for commit in queries.commits(repo.git, "--all", use_graph=True).required():
                     holders[commit] = holders.get(commit, 0) | 1 << bit
         counts, left = Counter(holders.values()), (1 << len(family)) - 1
         while users := best_users(counts, left):
@@ -136,9 +144,8 @@ class _Sharing:
             # The smallest is likely to be the best packed.
             members.sort(key=lambda member: member.usage.total)
             with self._opened(members[0].name) as repo:
-                parents = repo.git("rev-list", "--no-walk", "--parents", "--stdin", stdin=common)
-                tips = sorted(common.difference(id + b"\n" for line in parents for id in line.split()[1:]))
-                size = int(repo.git("rev-list", "--objects", "--disk-usage", "--stdin", stdin=tips).read())
+                tips = sorted(queries.childless(queries.tips_among(repo.git, common).required().rows()))
+                size = queries.bytes_reached(repo.git, tips=tips)
             if size > WORTH_SHARING and (saved := saving(members, size)) > WORTHWHILE_SAVING * size:
                 names = [member.name for member in members]
                 yield (
@@ -147,7 +154,7 @@ class _Sharing:
                     else self._share(names, tips, size)
                 )
 
-    def _share(self, names: list[str], tips: list[bytes], size: int) -> Family:
+    def _share(self, names: list[str], tips: list[ObjectId], size: int) -> Family:
         folders = [resolve(self._env.settings.root, name).git_dir for name in names]
         before, base, done = Usage.of(*folders), "", []
         for name in names:

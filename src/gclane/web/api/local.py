@@ -5,7 +5,7 @@ from typing import Annotated, cast
 from fastapi import APIRouter, Body, Depends, Request
 
 from gclane.auth.tokens import Issued, Token
-from gclane.errors import Forbidden
+from gclane.util.errors import Forbidden
 from gclane.web.access import LOCAL_CALLER
 from gclane.web.server_app import ServerApp
 

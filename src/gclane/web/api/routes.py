@@ -10,16 +10,16 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 from pydantic_core import to_json
 
-from gclane.errors import Note
 from gclane.hosts.forge import PurgePreview
 from gclane.queue.job import Job, JobState, QueueStatus
 from gclane.queue.lanes import LaneStatus
 from gclane.scheduling.space import Space
 from gclane.schemas import NAMED_ROUTES, Page, RepoPlan, RepoSort, RepoSummary
 from gclane.tasks.registry import TASKS
+from gclane.tasks.requests import Body, Name, RepoRequest
 from gclane.tasks.restore.lost import LostWork
 from gclane.tasks.restore.task import Restored
-from gclane.tasks.task import Body, Name, RepoRequest
+from gclane.util.errors import Note
 from gclane.web.access import CallersService, Offset
 from gclane.web.problems import MEDIA_TYPE, Problem
 
@@ -28,7 +28,6 @@ LONGEST_WAIT = 55
 
 Route = TypeVar("Route", bound=Callable[..., Any])
 Limit = Annotated[int, Query(ge=1, le=1000)]  # a page of jobs is then under a megabyte
-AllKinds = Annotated[bool, Query(description="Without it, only gc, purge and inspect are listed.")]
 
 
 class ScanRequest(Body):
@@ -40,7 +39,7 @@ class ScanRequest(Body):
 
 # Named classes, such as GcJob, for the OpenAPI document.
 _MODELS = {
-    kind: types.new_class(f"{kind.title()}Job", (Job[task.order_type, task.report_type],))  # type: ignore[name-defined]
+    kind: types.new_class(f"{task.type_name()}Job", (Job[task.order_type, task.report_type],))  # type: ignore[name-defined]
     for kind, task in TASKS.items()
 }
 _ANY_JOB: Any = reduce(operator.or_, _MODELS.values())
@@ -67,13 +66,13 @@ def _add_submit_route(kind: str, path: str, operation: str) -> None:
         """Ask for a job. A subject that has a queued or running one answers 200 with that job."""
         return _json(*service.enqueue(kind, body))
 
-    submit.__annotations__["body"] = TASKS[kind].request_type
+    submit.__annotations__["body"] = TASKS[kind].request_type()
     created: dict[int | str, Any] = {202: {"description": "A new job", "model": _MODELS[kind]}}
     router.post(f"/{path}", operation_id=operation, response_model=_MODELS[kind], responses=created)(submit)
 
 
-for _kind in TASKS:
-    _add_submit_route(_kind, f"queues/{_kind}/jobs", f"Jobs.Submit{_kind.title()}")
+for _kind, _task in TASKS.items():
+    _add_submit_route(_kind, f"queues/{_kind}/jobs", f"Jobs.Submit{_task.type_name()}")
 for _kind, _route in NAMED_ROUTES.items():
     _add_submit_route(_kind, *_route)
 
@@ -135,9 +134,8 @@ def jobs(
     live: bool | None = None,
     limit: Limit = 100,
     offset: Offset = 0,
-    all_kinds: AllKinds = False,
 ) -> Response:
-    return _json(service.jobs(kind=kind, live=live, limit=limit, offset=offset, all_kinds=all_kinds))
+    return _json(service.jobs(kind=kind, live=live, limit=limit, offset=offset))
 
 
 @_get("/jobs/{id}", "Jobs.Get", _ANY_JOB)
@@ -160,12 +158,12 @@ def cancel(service: CallersService, id: str) -> Response:
 def history(
     service: CallersService,
     repo: str | None = None,
+    kind: str | None = None,
     state: JobState | None = None,
     limit: Limit = 100,
     offset: Offset = 0,
-    all_kinds: AllKinds = False,
 ) -> Response:
-    return _json(service.history(repo=repo, state=state, limit=limit, offset=offset, all_kinds=all_kinds))
+    return _json(service.history(repo=repo, kind=kind, state=state, limit=limit, offset=offset))
 
 
 @_get("/queues/{kind}", "Queues.Get", QueueStatus)
@@ -184,8 +182,8 @@ def resume(service: CallersService, kind: str) -> Response:
 
 
 @_get("/lanes", "Lanes.List", list[LaneStatus])
-def lanes(service: CallersService, all_kinds: AllKinds = False) -> Response:
-    return _json(service.lanes(all_kinds))
+def lanes(service: CallersService, kind: str | None = None) -> Response:
+    return _json(service.lanes(kind))
 
 
 @_get("/alerts", "Alerts.List", list[Note])

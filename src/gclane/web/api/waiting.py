@@ -7,9 +7,9 @@ from contextlib import suppress
 from starlette.concurrency import run_in_threadpool
 
 from gclane.app import App
-from gclane.errors import Unavailable
 from gclane.service import Service
 from gclane.tasks.task import AnyJob
+from gclane.util.errors import Unavailable
 
 # Between two queries, so that a run of very short jobs is not slowed by them. Nobody notices the wait.
 PAUSE_SECONDS = 0.02

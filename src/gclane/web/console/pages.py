@@ -11,14 +11,14 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import Field
 from pydantic_core import to_jsonable_python
 
-from gclane.errors import Refused
 from gclane.queue.job import JobState
 from gclane.schemas import RepoSort
 from gclane.service import Service
 from gclane.tasks.erase.find import parse_ids
 from gclane.tasks.erase.task import Erase
 from gclane.tasks.registry import TASKS
-from gclane.tasks.task import Name
+from gclane.tasks.requests import Name
+from gclane.util.errors import Refused
 from gclane.web.access import SESSION_COOKIE, CallersService, Offset, csrf_token
 from gclane.web.console import sessions
 from gclane.web.console.charts import size_chart, with_gaps
@@ -86,7 +86,7 @@ def repository(request: Request, service: CallersService, name: Name) -> Respons
     if not (summary := service.repo(name)):  # another spelling, made since the last scan, or none
         name = service.plan(name).repo
         summary = service.repo(name)
-    runs = service.history(repo=name, limit=CHARTED).items
+    runs = service.history(repo=name, kind="gc", limit=CHARTED).items
     return _page(
         request,
         service,
@@ -95,7 +95,11 @@ def repository(request: Request, service: CallersService, name: Name) -> Respons
         repo=summary,
         job=service.newest("gc", name),
         inspections=service.newest_and_result("inspect", name),
-        check=service.newest("check", name),
+        buttons=[
+            (task, service.newest(kind, name))
+            for kind, task in TASKS.items()
+            if task.button and (service.caller.is_admin or not task.is_for_admins())
+        ],
         repair=service.newest("repair", name),
         detach=service.newest("detach", name),
         restore=service.newest("restore", name),
@@ -129,23 +133,22 @@ def lost_list(request: Request, service: CallersService, name: Name | None = Non
 
 
 @router.get("/queue")
-@router.get("/line")
 def queue(request: Request, service: CallersService, offset: Offset = 0) -> Response:
     is_admin, queues = service.caller.is_admin, list[dict[str, Any]]()
     for kind, task in TASKS.items():
         status, start = service.queue(kind), offset if kind == "gc" else 0
         in_use = status.queued or status.running or status.paused
-        if kind == "gc" or (in_use and (is_admin or not task.admin_only)):
+        if kind == "gc" or (in_use and (is_admin or not task.is_for_admins())):
             page = service.jobs(kind=kind, live=True, limit=ROWS, offset=start)
             rows = page.items if is_admin else with_gaps(status, page, is_first=not start)
             queues.append({"status": status, "page": page, "rows": rows})
-    lanes = service.lanes(all_kinds=True) if is_admin else []
+    lanes = service.lanes() if is_admin else []
     return _page(
         request,
         service,
         "queue",
         queues=queues,
-        finished=service.jobs(live=False, limit=FEW, all_kinds=True).items,
+        finished=service.jobs(live=False, limit=FEW).items,
         lanes=lanes if len({lane.lane for lane in lanes}) > 1 else [],
         this_lane=service.app.database.lane,
         offset=offset,
@@ -174,7 +177,7 @@ def history(
     offset: Offset = 0,
 ) -> Response:
     page = service.history(
-        repo=repo or None, state=JobState(state) if state else None, limit=ROWS, offset=offset, all_kinds=True
+        repo=repo or None, state=JobState(state) if state else None, limit=ROWS, offset=offset
     )
     kept = service.app.settings.history
     return _page(request, service, "history", page=page, repo=repo, state=state, offset=offset, kept=kept)

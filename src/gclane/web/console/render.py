@@ -16,7 +16,8 @@ from markupsafe import Markup
 
 from gclane.tasks.formatting import details, outcome, tags
 from gclane.tasks.registry import TASKS
-from gclane.units import DAY, HOUR, MINUTE, plural, printable, show_duration, show_size
+from gclane.util.text import plural, printable
+from gclane.util.units import DAY, HOUR, MINUTE, show_duration, show_size
 from gclane.web.access import CSRF_HEADER
 from gclane.web.console.wording import for_a_page
 from gclane.web.problems import problem

@@ -9,8 +9,8 @@ from fastapi import APIRouter, Body, Request, Response
 from fastapi.responses import RedirectResponse
 
 from gclane.auth.tokens import CODE_SECONDS, SESSION_SECONDS
-from gclane.errors import Forbidden, NotFound, Unavailable
 from gclane.hosts.gitea.people import CALLBACK
+from gclane.util.errors import Forbidden, NotFound, Unavailable
 from gclane.web.access import CSRF_HEADER, SESSION_COOKIE, identify
 from gclane.web.console.render import HEADERS, render
 

@@ -1,0 +1,1 @@
+"""Readers of Git's own files. They start no Git."""

@@ -1,0 +1,1 @@
+"""Work on one repository that several kinds of job share."""

@@ -1,0 +1,203 @@
+"""Examining a repository: every byte against its checksum, and then whatever is new to the record.
+
+The short way can only show that a repository is sound. At any doubt, `git fsck` decides.
+"""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from gclane.git import queries
+from gclane.git.formats.ids import is_id
+from gclane.git.formats.packindex import tail
+from gclane.git.formats.refs import LIST_REFS, parse_refs
+from gclane.git.formats.reftable import REFTABLE_HEAD, table_digests
+from gclane.git.owner import LARGEST_FILE
+from gclane.git.queries import Missing
+from gclane.maintenance.integrity import diagnosis
+from gclane.maintenance.integrity.fsck import run_fsck
+from gclane.repo.objects.checksums import checksummed_files, mismatched
+from gclane.repo.record import files as record
+from gclane.repo.record.health import MOST_LISTED, Damage, Health, read_health, write_health
+from gclane.repo.record.lenders import remember_lenders
+from gclane.repo.record.reftables import bad_tables
+from gclane.repo.refs.roots import ROOTS
+from gclane.repo.repository import Repository, as_failure
+from gclane.repo.retention.deletion_guard import is_partial
+from gclane.repo.retention.tracking import note_refs
+from gclane.repo.root.borrowers import lenders_of
+from gclane.repo.root.names import name_of
+from gclane.repo.survey import LIMBO
+from gclane.util.errors import JobFailure
+from gclane.util.fs import listing, read_or_empty, read_start, status_of
+
+# The record keeps a copy of each, for a repair.
+COPIED = ("HEAD", "config", "shallow")
+# These decide what the refs reach, so after a change to one the last check no longer counts.
+_UNCHANGED = ("HEAD", "shallow", "info/grafts", "objects/info/alternates")
+# Arguments of one command, far below the kernel's limit.
+PACKS_AT_ONCE = 500
+
+
+@dataclass
+class Examination:
+    damage: list[Damage] = field(default_factory=list)
+    bad_files: list[str] = field(default_factory=list)  # all that do not match their checksums
+    bad_borrowed: list[str] = field(default_factory=list)  # the same of its lenders, by absolute path
+    bytes_read: int = 0
+    full: bool = False  # whether git fsck ran
+    dangling_symrefs: list[str] = field(default_factory=list)
+
+
+def find_damage(
+    repo: Repository, *, full: bool = False, to_read: Callable[[list[str]], list[str]] = lambda files: files
+) -> Examination:
+    """Look for damage. `to_read` may leave out files that are known to be sound."""
+    found = Examination(diagnosis.cannot_open(repo))
+    if not found.damage:
+        _examine_contents(repo, found, full, to_read)
+    return found
+
+
+def examine(
+    repo: Repository, *, full: bool = False, to_read: Callable[[list[str]], list[str]] = lambda files: files
+) -> Examination:
+    """Look for damage, and mark the repository as damaged or sound. Changes nothing but the record."""
+    found = find_damage(repo, full=full, to_read=to_read)
+    try:
+        write_health(repo.git_dir, Health(time.time(), tuple(found.damage[:MOST_LISTED])))
+    except OSError as error:
+        cause = as_failure(error)
+        if not found.damage and read_health(repo.git_dir).damage:
+            raise JobFailure(cause.code, f"It is sound, but stays marked as damaged: {cause}") from None
+        repo.note("unrecorded", f"the result could not be recorded: {cause}")
+    return found
+
+
+def _examine_contents(
+    repo: Repository, found: Examination, full: bool, to_read: Callable[[list[str]], list[str]]
+) -> None:
+    repo.begin("read-files")
+    with suppress(JobFailure):  # refs that cannot be listed are found below
+        found.damage += note_refs(repo).damage
+    # In this order, so that the files hold all that the listed refs reach.
+    listed = repo.git.attempt(*LIST_REFS, idle=False)
+    refs, files = listed.stdout.read(), checksummed_files(repo)
+    lenders = lenders_of(repo.objects)
+    borrowed = [file for lender in lenders for file in checksummed_files(repo, lender)]
+    in_limbo = [f"{LIMBO}/{name}" for name in listing(repo.limbo) if name.startswith("pack-")]
+    reading = to_read(files + borrowed + in_limbo)
+    found.bytes_read = sum(
+        status.st_size for file in reading if (status := status_of(os.path.join(repo.git_dir, file)))
+    )
+    for file in _bad_files(repo, files, reading):
+        (found.bad_borrowed if os.path.isabs(file) else found.bad_files).append(file)
+    found.damage += diagnosis.damaged_files(repo, found.bad_files) + diagnosis.dangling_alternates(repo)
+    found.damage += diagnosis.damaged_tables(repo) + [diagnosis.DAMAGED_LENDER] * bool(found.bad_borrowed)
+    if listed.status or listed.stderr:
+        named = {ref for damage in found.damage if damage.code == "refs" for ref in damage.refs}
+        unreadable = [] if bad_tables(repo.git_dir) else diagnosis.unreadable_refs(repo)
+        found.damage += (each for each in unreadable if not (each.refs and named.issuperset(each.refs)))
+    if found.damage:
+        if {"lender", "alternates"}.isdisjoint(damage.code for damage in found.damage):
+            found.damage += diagnosis.missing_besides(repo, found.bad_files)
+        found.damage.sort(key=lambda damage: damage.code in ("junk", "derived"))  # the main thing first
+        return
+    found.damage += diagnosis.wrong_head(repo)
+
+    files += borrowed
+    files += (
+        f"objects/pack/{name}" for name in listing(repo.objects + "/pack") if name.endswith(".promisor")
+    )
+    basis = hashlib.sha256(
+        repr([read_or_empty(f"{repo.git_dir}/{name}") for name in _UNCHANGED]).encode()
+    ).hexdigest()
+    covered = record.read_json(repo.git_dir, "covered.json")
+    trusted = not (full or listed.status or listed.stderr or read_health(repo.git_dir).damage)
+    if not (trusted and covered.get("basis") == basis and _is_sound_since(repo, covered, files, lenders)):
+        repo.begin("fsck")
+        found.full, result = True, run_fsck(repo)
+        found.damage += [] if result.is_clean else diagnosis.reported_by_fsck(repo, result)
+        found.damage += [] if found.damage else diagnosis.staged_and_missing(repo)
+        if names := result.dangling_symrefs:
+            found.dangling_symrefs = names
+            what = f"symbolic refs such as {name_of(names[0])} lead nowhere"
+            repo.note("dangling-symref", f"{what}, which clones accept; gclane repair sets them aside")
+        if result.oddities:
+            kinds = ", ".join(
+                f"{kind} ({count:,})" for kind, count in result.oddities.most_common(MOST_LISTED)
+            )
+            repo.note("oddities", f"its history has oddities that clones accept: {kinds}")
+    if not found.damage and listed.status == 0:
+        tips = sorted(set(parse_refs(refs).values()))
+        with suppress(OSError):  # on a full disk, the next check is a longer one
+            record.write_json(
+                repo.git_dir,
+                "covered.json",
+                {"basis": basis, "files": files, "tips": tips, "tables": table_digests(repo.git_dir)},
+            )
+            record.write(repo.git_dir, "refs", refs)
+            remember_lenders(repo.git_dir, lenders)
+            for name in COPIED:
+                content = read_start(f"{repo.git_dir}/{name}", LARGEST_FILE)
+                if content == REFTABLE_HEAD:
+                    content = b"ref: " + repo.git.attempt("symbolic-ref", "HEAD", idle=False).stdout.read()
+                record.write(repo.git_dir, name, content)
+
+
+def _bad_files(repo: Repository, files: Sequence[str], reading: Sequence[str]) -> list[str]:
+    bad = mismatched(repo, reading)
+    bad += [file for file in diagnosis.mismatched_pairs(repo, files) if file[:-3] + "pack" not in bad]
+    return list(dict.fromkeys(bad + ["index"] * _is_corrupt_index(repo)))
+
+
+def _is_sound_since(
+    repo: Repository, covered: dict[str, Any], files: Sequence[str], lenders: Sequence[str]
+) -> bool:
+    """Whether Git has no complaint about the packs, refs and commits that are new since the last check."""
+
+    def passes(*arguments: str) -> bool:
+        finished = repo.git.attempt(*arguments)
+        return finished.status == 0 and not finished.stderr
+
+    repo.begin("check-new-objects")
+    try:
+        known, tips = set(covered["files"]), list(filter(is_id, covered["tips"]))
+    except (KeyError, TypeError):
+        return False
+    new, any_gone = [file for file in files if file not in known], not known.issubset(files)
+    packs = [file for file in new if file.endswith(".pack")]
+    if not all(
+        passes("verify-pack", *packs[at : at + PACKS_AT_ONCE]) for at in range(0, len(packs), PACKS_AT_ONCE)
+    ):
+        return False
+    for index, mark in (("multi-pack-index", "multi-pack-index"), ("commit-graph", "graph")):
+        suspect = any(mark in file for file in (files if any_gone else new))
+        folders = [repo.objects, *lenders] if suspect else []
+        if not all(passes(index, "verify", "--no-progress", f"--object-dir={each}") for each in folders):
+            return False
+    if set(repo.git.attempt("for-each-ref", "--format=%(objecttype)", "refs/heads").stdout) - {b"commit\n"}:
+        return False
+    checked_refs = repo.git.attempt("refs", "verify")  # from Git 2.47, and a part of fsck since
+    if checked_refs.status and "is not a git command" not in checked_refs.stderr:
+        return False
+    # While every covered file is still there, so is all that the covered tips reach.
+    missing: Missing = "allow-promisor" if is_partial(repo.survey(), repo.config) else "error"
+    walk = queries.connectivity(
+        repo.git, *ROOTS, tips=[] if any_gone else queries.excluding(tips), missing=missing
+    )
+    return walk.is_complete and not walk.complaints
+
+
+def _is_corrupt_index(repo: Repository) -> bool:
+    """A checkout's index ends with its checksum, or with zeros under index.skipHash."""
+    if not os.path.exists(path := repo.git_dir + "/index"):
+        return False
+    unhashed = (
+        tail(path, repo.config.id_length) == bytes(repo.config.id_length) and read_start(path, 4) == b"DIRC"
+    )
+    return not unhashed and bool(mismatched(repo, ["./index"]))

@@ -1,0 +1,48 @@
+"""What a repository's lost work lacks, so that a check can say so and a repair can look for it."""
+
+import shlex
+import time
+from collections.abc import Iterable
+
+from gclane.git import queries
+from gclane.git.formats.ids import ObjectId
+from gclane.git.queries import BEYOND_REFS
+from gclane.repo.objects.limbo import readable
+from gclane.repo.record.losses import read_guard, read_losses
+from gclane.repo.refs.history import whole_tips
+from gclane.repo.repository import Repository
+from gclane.repo.root.names import name_of
+from gclane.util.text import some_of
+
+
+def lacking_in_lost_work(repo: Repository, nameless: Iterable[str] = ()) -> set[ObjectId]:
+    """The tips that are not whole, and the missing objects that they are known to lead to."""
+    if not (tips := _broken_tips(repo, nameless)):
+        return set()
+    with readable(repo) as git:
+        walk = queries.objects(git, *BEYOND_REFS, tips=tips - queries.absent(git, tips), missing="print")
+    return tips | walk.missing()
+
+
+def note_broken_lost_work(repo: Repository) -> None:
+    """No ref needs it, so it is no damage."""
+    tips = _broken_tips(repo)
+    losses = (loss for loss in read_losses(repo.git_dir)[1] if loss.commit in tips)
+    if names := sorted({name_of(loss.ref) for loss in losses}):
+        remedy = f"gclane repair {shlex.quote(repo.name)} --from CLONE completes it"
+        repo.note(
+            "lost-work", f"lost work of {some_of(names)} lacks objects and cannot be restored; {remedy}"
+        )
+
+
+def _broken_tips(repo: Repository, nameless: Iterable[str] = ()) -> set[ObjectId]:
+    """Of the lost work that should still be there. What is past its grace may have expired."""
+    past_grace = time.time() - repo.grace
+    tips, older = {*read_guard(repo.git_dir).awaited, *nameless}, set[ObjectId]()
+    for loss in read_losses(repo.git_dir)[1]:
+        (tips if loss.at >= past_grace else older).add(loss.commit)
+    if not (tips or older):
+        return set()
+    with readable(repo) as git:
+        tips |= older - queries.absent(git, older)
+        return tips.difference(whole_tips(repo, tips, git))

@@ -1,0 +1,83 @@
+"""The other repositories that use a damaged file, through a hard link or through alternates."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from gclane.git.owner import Owner, acting_as, as_root
+from gclane.maintenance.integrity.diagnosis import DAMAGED_LENDER
+from gclane.maintenance.integrity.examine import Examination
+from gclane.repo.record.files import RECORD
+from gclane.repo.record.health import MOST_LISTED, Damage, read_health, write_health
+from gclane.repo.repository import Repository
+from gclane.repo.root.borrowers import lenders_of
+from gclane.repo.root.names import Repo, name_of, path_of
+from gclane.repo.root.walk import readable_repositories
+from gclane.util.fs import status_of
+from gclane.util.usage import walk
+
+
+def mark_sharers(repo: Repository, found: Examination) -> list[str]:
+    """Mark them as damaged, and return their names."""
+    paths = [*(f"{repo.git_dir}/{file}" for file in found.bad_files), *found.bad_borrowed]
+    # By their names below an object folder.
+    bad = {re.sub("(?s).*/objects/", "", path): status for path in paths if (status := status_of(path))}
+
+    def bad_in(objects: str) -> list[str]:
+        theirs = {file: status_of(f"{objects}/{file}") for file in bad}
+        return [file for file, status in theirs.items() if status and os.path.samestat(status, bad[file])]
+
+    marked = []
+    with as_root():
+        for other in _others(repo) if bad else ():
+            # Failing that, its own check finds it.
+            with suppress(OSError), acting_as(Owner.of(other.git_dir)):
+                objects = other.git_dir + "/objects"
+                marks = [_shared(name_of(f"objects/{file}")) for file in bad_in(objects)]
+                if marks := marks + [DAMAGED_LENDER] * any(map(bad_in, lenders_of(objects))):
+                    _mark(other.git_dir, marks)
+                    marked.append(other.name)
+    return marked
+
+
+def damaged_alike(repo: Repository) -> list[str]:
+    """Those that are marked, and are joined to it by alternates or by a link to a damaged file."""
+    with as_root():
+        marked = [other for other in _others(repo) if read_health(other.git_dir).damage]
+        lenders = {os.path.dirname(lender) for lender in lenders_of(repo.objects)}
+        sources = {repo.git_dir, *(other.git_dir for other in marked if other.git_dir in lenders)}
+        inodes = {inode for git_dir in sources for inode in _damaged_inodes(git_dir)}
+        return [
+            name
+            for name, git_dir in marked
+            if inodes & _damaged_inodes(git_dir)
+            or sources & {git_dir, *map(os.path.dirname, lenders_of(git_dir + "/objects"))}
+        ]
+
+
+def _others(repo: Repository) -> Iterator[Repo]:
+    found = readable_repositories(repo.policy.root)
+    return (other for other in found if other.git_dir != repo.git_dir)
+
+
+def _shared(file: str) -> Damage:
+    message = f"{file}, which it shares with a fork, is corrupt."
+    return Damage("shared", file, message, "gclane repair of any of them heals all.")
+
+
+def _mark(git_dir: str, marks: Sequence[Damage]) -> None:
+    health = read_health(git_dir)
+    new = (mark for mark in marks if all(mark.file != known.file for known in health.damage))
+    write_health(git_dir, health._replace(damage=(*health.damage, *new)[:MOST_LISTED]))
+
+
+def _damaged_inodes(git_dir: str) -> set[tuple[int, int]]:
+    named = [
+        status_of(f"{git_dir}/{path_of(each.file)}")
+        for each in read_health(git_dir).damage
+        if each.file.startswith("objects/")
+    ]
+    files = filter(None, (*named, *walk(f"{git_dir}/{RECORD}/damaged")))
+    return {(file.st_dev, file.st_ino) for file in files if stat.S_ISREG(file.st_mode) and file.st_nlink > 1}

@@ -1,0 +1,1 @@
+"""Moving objects between packs, and writing the indexes. It deletes no object."""

@@ -1,0 +1,50 @@
+"""Whether computing deltas afresh would make a repository smaller, judged from a sample."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from gclane.git import queries
+from gclane.git.failures import failure
+from gclane.git.formats.ids import ObjectId
+from gclane.repo.objects.packs import remove_pack
+from gclane.repo.repository import Repository
+from gclane.repo.survey import packs_in
+from gclane.util.units import MIB, show_size
+
+# Below this, the most that could be won is not worth a walk of the history.
+SMALLEST = MIB
+# Computing afresh takes many times as long as a repack, so it has to win a fifth.
+WORTHWHILE = 0.8
+
+
+def fresh_deltas_win(repo: Repository, revisions: Sequence[str], tips: Iterable[ObjectId] = ()) -> int | None:
+    """The bytes that these revisions' objects take now, if fresh deltas should take far fewer."""
+    if sum(pack.size for pack in packs_in(repo.objects, time.time())) < SMALLEST:
+        return None
+    walk = queries.objects(repo.git, *revisions, tips=tips, paths=True).required()
+    listed = queries.with_bytes_on_disk(repo.git, walk)
+    if (picked := repo.launcher.run_python(Path(__file__).with_name("sample.py"), stdin=listed)).status:
+        raise failure("Sampling the objects", picked)
+    sizes, *sample = picked.stdout
+    total, stored = map(int, sizes.split())
+    fresh = repo.git(
+        "pack-objects", "--stdout", "-q", "--delta-base-offset", "--no-reuse-delta", stdin=sample
+    )
+    return total if fresh.seek(0, os.SEEK_END) < WORTHWHILE * stored else None
+
+
+def smaller_pack(repo: Repository, to_beat: int | None, write: Callable[[list[str]], list[str]]) -> list[str]:
+    """Staged packs from `write`, which takes more options: with fresh deltas if those beat that size."""
+    if to_beat:
+        written = write(["--no-reuse-delta", f"--window={repo.config.window}"])
+        if (size := sum(os.path.getsize(stem + ".pack") for stem in written)) < to_beat:
+            repo.note(
+                "recompressed",
+                f"fresh deltas took its objects from {show_size(to_beat)} to {show_size(size)}",
+            )
+            return written
+        for stem in written:
+            remove_pack(stem)
+    return write([])

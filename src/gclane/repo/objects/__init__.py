@@ -1,0 +1,1 @@
+"""A repository's object files: reading, verifying, writing and removing them."""

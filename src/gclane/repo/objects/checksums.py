@@ -1,0 +1,64 @@
+"""Listing a repository's checksummed files, and finding those that no longer match."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from gclane.git.failures import failure
+from gclane.git.formats.ids import ObjectId
+from gclane.git.formats.packindex import HASHES
+from gclane.git.owner import Owner
+from gclane.repo.repository import Repository
+from gclane.repo.survey import FAN_OUTS, LOOSE_NAME
+from gclane.util.errors import ErrorCode, JobFailure
+from gclane.util.fs import listing
+
+_CHECKSUMMED = re.compile(r"[^.].*\.(pack|idx|rev|bitmap|mtimes|graph)|multi-pack-index|commit-graph")
+_FOLDERS = ("pack", "pack/multi-pack-index.d", "info", "info/commit-graphs")
+
+
+def loose_files(repo: Repository, objects: str = "objects") -> Iterator[str]:
+    folder = os.path.join(repo.git_dir, objects)
+    for fan_out in sorted(FAN_OUTS.intersection(listing(folder))):
+        names = filter(LOOSE_NAME.fullmatch, listing(f"{folder}/{fan_out}"))
+        yield from (f"{objects}/{fan_out}/{name}" for name in names)
+
+
+def checksummed_files(repo: Repository, objects: str = "objects") -> list[str]:
+    """Paths below the Git folder, or absolute ones for a lender's `objects`.
+
+    Loose objects come first, so that none is missed as it is packed.
+    """
+    files = list(loose_files(repo, objects))
+    for folder in _FOLDERS:
+        names = filter(_CHECKSUMMED.fullmatch, listing(os.path.join(repo.git_dir, objects, folder)))
+        files += (f"{objects}/{folder}/{name}" for name in sorted(names) if not name.startswith("tmp_"))
+    return files
+
+
+def mismatched(repo: Repository, files: Sequence[str]) -> list[str]:
+    return [files[int(number)] for number in _verifier(repo, "files", files)] if files else []
+
+
+def unreadable_ids(repo: Repository, stem: str) -> tuple[set[ObjectId], int]:
+    """The ids that a damaged pack has lost, and the offset at which the rest end. Its index must be sound."""
+    end, *lost = _verifier(repo, "entries", [stem])
+    return {line.decode().strip() for line in lost}, int(end)
+
+
+def loose_id(file: str) -> ObjectId:
+    """The id of the loose object at this path below the Git folder."""
+    return "".join(file.split("/")[1:])
+
+
+def _verifier(repo: Repository, mode: str, paths: Iterable[str]) -> Iterable[bytes]:
+    owner = Owner.of(repo.git_dir)
+    ids = " ".join(map(str, (owner.uid, owner.gid, *owner.groups)))
+    arguments = (ids, HASHES[repo.config.id_length], mode)
+    lines = (os.fsencode(path) + b"\0" for path in paths)
+    finished = repo.launcher.run_python(Path(__file__).with_name("verifier.py"), *arguments, stdin=lines)
+    if finished.status != 0:  # it could not read, which says nothing of what is there
+        error = failure("Reading the files", finished)
+        raise JobFailure(ErrorCode.CRASHED, error.cause, "" if error.may_be_damage else error.remedy)
+    return finished.stdout

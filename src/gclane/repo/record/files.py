@@ -1,0 +1,132 @@
+"""gclane's record of a repository: the private folder `gclane` in its Git folder.
+
+    health.json   the format's version, the time of the last check, and the known damage
+    covered.json  the object files, reftables and ref tips that the last sound check covered
+    refs          the refs at that check, as `git for-each-ref` lists them
+    HEAD, config, shallow    copies from that check
+    seen.json, seen-refs     the refs at the last look: what differs from a list, and that list; also those
+                             that vanished, the state of their files, and some earlier values
+    seen-packed-refs         a hard link to the packed-refs of that look
+    guard.json    whether missing refs keep all objects, and when an admin accepted that
+    first-locked, last-locked    dated when gclane first and last held the gc locks
+    copied        there if it was made by copying another repository's objects
+    fork-unchecked           there while a fork that was made during its parent's gc may lack objects
+    name.json     its name below the root, and when it was renamed to that
+    lenders.json  what it borrows from, until it is known to be whole without
+    alternates    those of a borrower, while it is being detached
+    lost.jsonl    the refs that were lost: a line of events, then a line for each ref
+    cited.json    the commits that the host cites, by pull request
+    damaged/      files that were set aside, by time and then by their old path
+
+A record that is missing, unreadable or of another version counts as empty.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from gclane.util.errors import ErrorCode, JobFailure
+from gclane.util.fs import read_or_empty, read_start, remove, sync_folder
+
+RECORD = "gclane"
+FORMAT = 1
+
+
+def read_json(git_dir: str, name: str, most: int = -1) -> dict[str, Any]:
+    with suppress(OSError, ValueError, RecursionError):
+        stored = json.loads(read_start(f"{git_dir}/{RECORD}/{name}", most))
+        if isinstance(stored, dict) and stored.get("format") == FORMAT:
+            return stored
+    return {}
+
+
+def write_json(git_dir: str, name: str, values: dict[str, Any]) -> None:
+    write(git_dir, name, json.dumps({"format": FORMAT, **values}).encode())
+
+
+def read(git_dir: str, name: str) -> bytes:
+    return read_or_empty(f"{git_dir}/{RECORD}/{name}")
+
+
+def write(git_dir: str, name: str, content: bytes) -> None:
+    folder(git_dir)
+    update(git_dir, name, content)
+
+
+def update(git_dir: str, name: str, content: bytes, *, sync: bool = True) -> None:
+    """In a record that is there. It may have gone because somebody is deleting the repository."""
+    if read(git_dir, name) != content:
+        os.rename(_draft(git_dir, name, content, sync), f"{git_dir}/{RECORD}/{name}")
+
+
+def folder(git_dir: str, *below: str) -> str:
+    """Made if need be, but never the Git folder itself, which somebody may just have renamed."""
+    for part in (RECORD, *below):
+        git_dir += "/" + part
+        with suppress(FileExistsError):
+            os.mkdir(git_dir, 0o700)  # so that no web server hands it out
+    return git_dir
+
+
+def set_aside(git_dir: str, files: Iterable[str], *, keep_in_place: bool = False) -> None:
+    """Move damaged files to where Git does not look. They are never deleted."""
+    moment = time.strftime("%Y%m%d-%H%M%S-") + os.urandom(2).hex()
+    for file in files:
+        if os.path.lexists(source := f"{git_dir}/{file}"):
+            *parents, name = file.split("/")
+            target = folder(git_dir, "damaged", moment, *parents) + "/" + name
+            try:
+                os.link(source, target, follow_symlinks=False)
+            except OSError:  # another file system, or another user's file
+                shutil.copy(source, target, follow_symlinks=False)
+            sync_folder(os.path.dirname(target))
+            if not keep_in_place:
+                os.unlink(source)
+
+
+def replace_file(git_dir: str, file: str, content: bytes | None, old: bytes, *, keep: bool = True) -> None:
+    """Under Git's own lock, replace a file that holds `old`, and `keep` that. None removes the file."""
+    path, lock = f"{git_dir}/{file}", f"{git_dir}/{file}.lock"
+    # The lock is a hard link to a draft of ours, so that one which a killed job left is known.
+    name = hashlib.sha256(os.fsencode(file)).hexdigest()[:16]
+    with suppress(FileNotFoundError):
+        if os.path.samefile(lock, f"{git_dir}/{RECORD}/{name}.new"):
+            os.unlink(lock)
+    folder(git_dir)
+    draft = _draft(git_dir, name, content or b"")
+    os.chmod(draft, os.stat(git_dir).st_mode & 0o666)
+    try:
+        os.link(draft, lock)
+    except FileExistsError:
+        raise JobFailure(
+            ErrorCode.BUSY, f"A Git process holds {file}.lock. Ask again when it has ended."
+        ) from None
+    try:
+        if read_or_empty(path) != old:
+            raise JobFailure(ErrorCode.BUSY, f"{file} was changed meanwhile. Ask again.")
+        set_aside(git_dir, [file] * keep, keep_in_place=True)
+        remove(path) if content is None else os.rename(lock, path)
+    finally:
+        with suppress(FileNotFoundError):
+            if os.path.samefile(lock, draft):
+                os.unlink(lock)
+        os.unlink(draft)
+
+
+def _draft(git_dir: str, name: str, content: bytes, sync: bool = True) -> str:
+    remove(draft := f"{git_dir}/{RECORD}/{name}.new")
+    try:
+        with open(draft, "xb") as file:
+            file.write(content)
+            file.flush()
+            if sync:
+                os.fsync(file)
+    except OSError:  # on a full disk, it would hold the last blocks
+        remove(draft)
+        raise
+    return draft

@@ -1,0 +1,84 @@
+"""When a repository was last checked, and the damage that is known in it."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from itertools import accumulate
+from typing import NamedTuple
+
+from gclane.repo.record.files import read_json, write_json
+from gclane.util.text import printable
+from gclane.util.units import MIB, MINUTE
+
+# Enough to recognise what is affected, in a job's error of a few lines.
+MOST_LISTED = 10
+# Of the refs that one finding affects. Its text has room for fewer, since three must fit a job's error.
+MOST_REFS, REFS_TEXT_LENGTH = 300, 400
+# Ten findings with their lists take less. A scan reads this file for every repository.
+HEALTH_BYTES = MIB
+
+
+@dataclass(frozen=True)
+class Damage:
+    code: str
+    file: str  # below the Git folder; empty if no single file is at fault
+    message: str
+    remedy: str
+    refs: tuple[str, ...] = ()  # those that it affects
+    paths: tuple[str, ...] = ()  # some of them
+    more_refs: int = 0  # how many did not fit in `refs`
+
+    @classmethod
+    def of_refs(
+        cls, code: str, file: str, message: str, remedy: str, refs: Sequence[str], paths: Sequence[str] = ()
+    ) -> "Damage":
+        listed = tuple(ref[-200:] for ref in refs[:MOST_REFS])
+        return cls(code, file, message, remedy, listed, tuple(paths), len(refs) - len(listed))
+
+    def __str__(self) -> str:
+        affects = []
+        if self.refs:
+            ends = accumulate(len(ref) + 2 for ref in self.refs)
+            shown = self.refs[: sum(end <= REFS_TEXT_LENGTH for end in ends)]
+            more = len(self.refs) - len(shown) + self.more_refs
+            rest = f" and {more:,} more (see gclane repos --json)" if more else ""
+            affects.append(f"refs: {', '.join(shown)}{rest}")
+        if self.paths:
+            affects.append(f"paths: {', '.join(self.paths[:3])}" + (", ..." if self.paths[3:] else ""))
+        return f"{self.message} It affects {'; '.join(affects)}." if affects else self.message
+
+
+class Health(NamedTuple):
+    checked_at: float | None = None
+    damage: tuple[Damage, ...] = ()
+
+
+def read_health(git_dir: str) -> Health:
+    """The repository's owner can write the file, so nothing in it is taken on trust."""
+    stored = read_json(git_dir, "health.json", HEALTH_BYTES)
+    try:
+        damage = tuple(_damage(**each) for each in stored["damage"][:MOST_LISTED])
+        at = stored["checked_at"]
+        return Health(at if at and 0 < at < time.time() + MINUTE else None, damage)
+    except (KeyError, TypeError, AttributeError, ValueError, OverflowError):
+        return Health()
+
+
+def _damage(refs: list[str], paths: list[str], more_refs: int = 0, **texts: str) -> Damage:
+    shown = {key: printable(text) for key, text in texts.items()}
+    return Damage(
+        refs=tuple(map(printable, refs)),
+        paths=tuple(map(printable, paths)),
+        more_refs=int(more_refs),
+        **shown,
+    )
+
+
+def write_health(git_dir: str, health: Health) -> None:
+    write_json(
+        git_dir, "health.json", {"checked_at": health.checked_at, "damage": list(map(asdict, health.damage))}
+    )
+
+
+def lacks_objects(health: Health) -> bool:
+    return any(damage.code in ("missing", "object", "pack") for damage in health.damage)

@@ -1,0 +1,1 @@
+"""A repository's refs and reflogs, and the history that they reach."""

@@ -1,0 +1,1 @@
+"""What a repository has lost, and whether it may lose objects."""

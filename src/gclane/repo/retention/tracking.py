@@ -1,0 +1,351 @@
+"""Comparing a repository's refs with the record, and noting what was lost.
+
+The record may only shorten an object's grace if it is whole. So a loss is forgotten only when its tip is
+reached again or when it is past its grace. Otherwise the older ones date nothing any more.
+"""
+
+import errno
+import fcntl
+import logging
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+
+from gclane.git import queries
+from gclane.git.formats.ids import ObjectId
+from gclane.git.formats.refs import Refs
+from gclane.git.queries import BEYOND_REFS
+from gclane.repo.objects.limbo import CLOCK_SLACK, readable
+from gclane.repo.record import files as record
+from gclane.repo.record.files import RECORD
+from gclane.repo.record.health import Damage, read_health, write_health
+from gclane.repo.record.lenders import remember_lenders
+from gclane.repo.record.losses import (
+    GUARD,
+    SEEN,
+    Event,
+    Guard,
+    Loss,
+    counted,
+    read_guard,
+    read_losses,
+    write_losses,
+)
+from gclane.repo.record.naming import note_name
+from gclane.repo.record.seen import (
+    Seen,
+    Storage,
+    find_vanished,
+    link_packed_refs,
+    may_have_lost_refs,
+    read_seen,
+    write_seen,
+)
+from gclane.repo.refs.listing import list_refs
+from gclane.repo.refs.roots import head_leads_somewhere, unfit_tips
+from gclane.repo.repository import Repository
+from gclane.repo.retention.forks import note_first_sight
+from gclane.repo.retention.missing_refs import are_most_of_history, awaiting, nameless_tips, updated_guard
+from gclane.repo.root.borrowers import lenders_of
+from gclane.repo.root.names import name_of
+from gclane.repo.survey import take_survey
+from gclane.util.errors import ErrorCode, JobFailure
+from gclane.util.fs import modified, read_start
+from gclane.util.text import plural
+
+log = logging.getLogger("gclane")
+
+_VANISHED_REMEDY = (
+    "gclane repair REPO takes them from the record. "
+    "If they were removed on purpose, run gclane lost REPO --accept."
+)
+# One push or fetch can span two looks. Losses of different refs this close together are one event.
+EVENT_SECONDS = 2.0
+# Another look takes milliseconds, or seconds when a mirror has moved thousands of refs.
+TURN_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Look:
+    """What the record holds after a look at the refs, or would hold if it could be written."""
+
+    events: tuple[Event, ...]
+    losses: list[Loss]
+    guard: Guard
+    seen: Seen
+    why_unrecorded: str | None = None
+
+    @property
+    def vanished(self) -> Refs:
+        """The last good values of the refs that vanished."""
+        return {name: id for name, id in (self.seen.refs or {}).items() if name in self.seen.vanished}
+
+    @property
+    def damage(self) -> list[Damage]:
+        if not (names := sorted(map(name_of, self.vanished or self.seen.vanished))):
+            return []
+        what = "vanished, went back or became unreadable"
+        message = f"{plural(len(names), 'ref')} {what}, and not by Git's doing."
+        return [Damage.of_refs("refs", "", message, _VANISHED_REMEDY, names)]
+
+
+def note_refs(repo: Repository, *, create: bool = True, thorough: bool = False) -> Look:
+    """Record what was lost since the last look. For `thorough`, see `updated_guard`."""
+    look = None
+    try:
+        if create:
+            record.folder(repo.git_dir)
+        with _turn(repo):
+            started, before = time.time() - CLOCK_SLACK, _recorded(repo)
+            look = _compare(repo, before, thorough=thorough)
+            _record(repo, before, look)
+            os.utime(f"{repo.git_dir}/{RECORD}/{SEEN}", (started, started))
+    except OSError as error:
+        if isinstance(error, FileNotFoundError):  # somebody is deleting the repository
+            raise
+        look = look or compare_refs(repo, thorough=thorough)
+        return replace(look, why_unrecorded=why_unrecorded(error))
+    return look
+
+
+def compare_refs(repo: Repository, *, thorough: bool = False) -> Look:
+    """What `note_refs` would find, for a search or a dry run, which records nothing."""
+    return _compare(repo, _recorded(repo), thorough=thorough)
+
+
+def try_noting_refs(repo: Repository, *, thorough: bool = False) -> Look | None:
+    """For work that goes on without the record. A note says so. None if the refs could not be compared."""
+    try:
+        look = note_refs(repo, thorough=thorough)
+    except JobFailure:  # the work itself meets that, and says what it is
+        repo.check()
+        return None
+    except OSError as error:
+        repo.note("unrecorded", why_unrecorded(error))
+        return None
+    if look.why_unrecorded:
+        repo.note("unrecorded", look.why_unrecorded)
+    return look
+
+
+def why_unrecorded(error: OSError) -> str:
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    remedy = "free some space" if is_full else f"make {RECORD} in its Git folder a folder of the owner's"
+    return f"its refs cannot be recorded ({error.strerror}), so lost branches lose their names; {remedy}"
+
+
+def accept_loss(repo: Repository) -> bool:
+    """Take refs that are missing or have vanished for deleted, and end their alerts. False if none was."""
+    record.folder(repo.git_dir)
+    before, look = _set_guard(
+        repo, lambda look: Guard(accepted_at=time.time(), excuses_head=True), allow_vanished=False
+    )
+    alerted = any(event.is_mass_loss and event.noted > look.guard.accepted_at for event in look.events)
+    return bool(look.guard.since or alerted or before.seen.vanished)
+
+
+def note_given_up(repo: Repository, tips: Iterable[ObjectId]) -> None:
+    """Take the refs that vanished for deleted, and keep all objects for the sake of these old tips."""
+    _set_guard(repo, lambda look: awaiting(look.guard, tips), allow_vanished=False)
+
+
+def keep_nameless(repo: Repository) -> None:
+    """Keep all objects until refs reach every commit, since a repair had to guess at refs."""
+    _set_guard(repo, lambda look: awaiting(look.guard, nameless_tips(repo, look.losses)), allow_vanished=True)
+
+
+def _set_guard(
+    repo: Repository, guard: Callable[[Look], Guard], *, allow_vanished: bool
+) -> tuple[Look, Look]:
+    """Record a look with another guard. Returns the record from before, and the look with its own guard."""
+    with _turn(repo):
+        before = _recorded(repo)
+        look = _compare(repo, before, thorough=False, allow_vanished=allow_vanished)
+        _record(repo, before, replace(look, guard=guard(look)))
+    return before, look
+
+
+def lift_guard(repo: Repository) -> None:
+    """For a job with a grace of its own, which says that what is unreachable may go."""
+    repo.accepts_loss = True
+    with suppress(OSError), _turn(repo):  # on a full disk, it holds for this job alone
+        guard = read_guard(repo.git_dir)
+        if guard.since:
+            repo.note("loss-accepted", "its missing refs no longer keep objects, since a grace was given")
+        if guard.since or not head_leads_somewhere(repo):
+            lifted = Guard(accepted_at=guard.accepted_at, excuses_head=True)
+            record.write_json(repo.git_dir, GUARD, lifted._asdict())
+
+
+def forget(repo: Repository, is_unwanted: Callable[[Loss], bool], *, early: bool = False) -> None:
+    """`early` is for one that is neither reached nor past its grace. Other losses then date nothing."""
+    with _turn(repo):
+        events, losses = read_losses(repo.git_dir)
+        events = tuple(event._replace(only_refs=event.only_refs and not early) for event in events)
+        write_losses(repo.git_dir, events, [loss for loss in losses if not is_unwanted(loss)])
+
+
+def trim_losses(repo: Repository) -> None:
+    """Forget losses that are gone for good, and old ones that refs reach anyway, as after a merge."""
+    with suppress(OSError, JobFailure):
+        if not (losses := read_losses(repo.git_dir)[1]):
+            return
+        past_grace = time.time() - repo.grace
+        with readable(repo) as git:
+            gone = queries.absent(git, _tips(losses))
+            old = _tips(loss for loss in losses if loss.at < past_grace - repo.policy.limbo) - gone
+            unreached = (
+                queries.objects(git, "--filter=tree:0", *BEYOND_REFS, tips=old).required() if old else ()
+            )
+        reached = old.difference(unreached)
+        done = {
+            loss
+            for loss in losses
+            if loss.commit in gone or (loss.at < past_grace and loss.commit in reached)
+        }
+        if done:
+            forget(repo, done.__contains__, early=any(loss.at >= past_grace for loss in done))
+
+
+def _recorded(repo: Repository) -> Look:
+    return Look(*read_losses(repo.git_dir), read_guard(repo.git_dir), read_seen(repo.git_dir))
+
+
+def _compare(repo: Repository, before: Look, *, thorough: bool, allow_vanished: bool = True) -> Look:
+    """Without `allow_vanished`, a ref that vanished counts as deleted."""
+    seen, storage = before.seen, Storage.of(repo.git_dir, before.seen.storage)
+    known, now = seen.refs or {}, list_refs(repo)
+    vanished = find_vanished(repo.git_dir, seen, now, storage) if allow_vanished else {}
+    for name in [*vanished, *_broken(repo, known, now)]:  # damage is no loss
+        now.pop(name, None)
+        if name in known:
+            now[name] = known[name]
+    events, losses, event = before.events, before.losses, None
+    if seen.refs is None:  # anything may have happened since
+        events = tuple(each._replace(only_refs=False) for each in events)
+    if seen.refs != now:
+        events, losses = _with_changes(repo, events, losses, seen, now)
+        event = events[-1].number if events and events[-1] not in before.events and known else None
+        events = counted(events, losses)
+    guard = before.guard
+    if (seen.refs != now or thorough) and not vanished:
+        guard = updated_guard(repo, guard, now, losses, event, thorough=thorough)
+    if seen.refs is None and may_have_lost_refs(repo.git_dir, storage):
+        guard = awaiting(guard, nameless_tips(repo, losses))
+    if released := set(before.guard.events).difference(guard.events):  # the rest gets its grace only now
+        moment = time.time()
+        events = tuple(each._replace(at=moment) if each.number in released else each for each in events)
+        losses = [loss._replace(at=moment) if loss.event in released else loss for loss in losses]
+    moved_on = ((name, id) for name, id in known.items() if now.get(name, id) != id)
+    seen = seen._replace(refs=now, vanished=vanished, storage=storage, earlier=(*seen.earlier, *moved_on))
+    return Look(events, losses, guard, seen)
+
+
+def _broken(repo: Repository, known: Refs, now: Refs) -> list[str]:
+    """The refs that are garbled, or that have moved to what Git would not have let them."""
+    moved = {name: id for name, id in now.items() if id and known.get(name, id) != id}
+    return [*(name for name, id in now.items() if not id), *unfit_tips(repo.git, moved)]
+
+
+def _record(repo: Repository, before: Look, look: Look) -> None:
+    """The refs go last, so that a look which is cut short is made again."""
+    git_dir = repo.git_dir
+    if (look.events, look.losses) != (before.events, before.losses):
+        write_losses(git_dir, look.events, look.losses)
+    if look.guard != before.guard:
+        record.write_json(git_dir, GUARD, look.guard._asdict())
+    if look.seen.vanished != before.seen.vanished:
+        health = read_health(git_dir)
+        others = (each for each in health.damage if each.remedy != _VANISHED_REMEDY)
+        write_health(git_dir, health._replace(damage=(*look.damage, *others)))
+    if look.seen.refs and not before.seen.refs:
+        note_first_sight(repo)
+    if repo.policy.root:
+        note_name(git_dir, repo.name)
+    if lenders := lenders_of(repo.objects):
+        remember_lenders(git_dir, lenders)
+    if look.seen != before.seen:
+        # The first one need not reach the disk, since a record that is missing says nothing.
+        write_seen(git_dir, look.seen, sync=before.seen.refs is not None)
+    link_packed_refs(git_dir, look.seen.storage)
+
+
+def _with_changes(
+    repo: Repository, events: tuple[Event, ...], losses: list[Loss], last: Seen, now: Refs
+) -> tuple[tuple[Event, ...], list[Loss]]:
+    seen = now if last.refs is None else last.refs
+
+    def is_reached(name: str, id: str) -> bool:
+        return name in now and (
+            id == now[name]
+            or (not name.startswith("refs/tags/") and queries.is_ancestor(repo.git, id, now[name]))
+        )
+
+    gone = {name: id for name, id in seen.items() if now.get(name) != id and not is_reached(name, id)}
+    kept = [
+        loss
+        for loss in losses
+        # A ref that was made again, on or after its lost tip, has it back. A repeated loss is dated anew.
+        if loss.commit not in (gone.get(loss.ref), now.get(loss.ref))
+        and (loss.ref in seen or not is_reached(loss.ref, loss.commit))
+    ]
+    if not gone:
+        return events, kept
+    # Read after the refs, so that none of them can have changed later.
+    at = take_survey(repo.git_dir, time.time()).refs_changed
+    if at < last.at or last.vanished.keys() & gone.keys():
+        # They went with no trace in the files' times. All dating rests on those, so they are put right.
+        os.utime(repo.git_dir + "/refs")
+        at = modified(repo.git_dir + "/refs")
+    noted = time.time()
+    at = min(at or noted, noted)
+    event = Event(events[-1].number + 1 if events else 1, at, noted, 0, len(seen), 0, has_only_refs(repo))
+    again = any(loss.ref in gone and loss.event == event.number - 1 for loss in losses)
+    deleted = sum(loss.deleted and loss.event == event.number - 1 for loss in losses)
+    # With new refs in between it is no longer one push, and could lose more refs than there were.
+    goes_on = events and not again and len(seen) + deleted <= events[-1].refs_before
+    if goes_on and 0 <= at - (latest := events[-1]).at < EVENT_SECONDS:
+        events, event = (
+            events[:-1],
+            latest._replace(at=at, noted=noted, only_refs=latest.only_refs and event.only_refs),
+        )
+    new = [Loss(name, id, name not in now, at, event.number) for name, id in gone.items()]
+    size = 0
+    with suppress(JobFailure):
+        size = queries.bytes_reached(repo.git.urgent(), *BEYOND_REFS, "--reflog", tips=_tips(new))
+    repo.check()
+    event = event._replace(size=event.size + size, lost=event.lost + len(new))
+    if event.refs_before == 1:
+        event = event._replace(took_most_history=are_most_of_history(repo, _tips(new)))
+    if event.is_mass_loss:
+        log.warning("%s has lost %d of its %s", repo.name, event.lost, plural(event.refs_before, "ref"))
+    return (*events, event), kept + new
+
+
+def has_only_refs(repo: Repository) -> bool:
+    """Whether no checkout or detached HEAD can keep an object that the refs have let go."""
+    checkouts = any(os.path.lexists(f"{repo.git_dir}/{name}") for name in ("index", "worktrees"))
+    return not checkouts and read_start(repo.git_dir + "/HEAD", 4) == b"ref:"
+
+
+def _tips(losses: Iterable[Loss]) -> set[ObjectId]:
+    return {loss.commit for loss in losses}
+
+
+@contextmanager
+def _turn(repo: Repository) -> Iterator[None]:
+    fd, deadline = os.open(f"{repo.git_dir}/{RECORD}", os.O_DIRECTORY), time.monotonic() + TURN_SECONDS
+    try:
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            if time.monotonic() > deadline:
+                raise JobFailure(ErrorCode.BUSY, "Another gclane is recording its refs. Ask again later.")
+            repo.check()
+            time.sleep(0.01)
+        yield
+    finally:
+        os.close(fd)

@@ -1,0 +1,1 @@
+"""The folder that holds the repositories: their names, and who borrows from whom."""

@@ -1,0 +1,1 @@
+"""Detach: a borrower gets its own copy of all that it borrows."""

@@ -1,0 +1,50 @@
+"""What a gc plans from: the repository's state, what was asked, and what it has done so far."""
+
+from dataclasses import dataclass, field, replace
+
+from gclane.maintenance.dating import worthwhile_losses
+from gclane.maintenance.state import RepoState
+from gclane.repo.repository import Repository
+from gclane.tasks.gc.order import GcOrder
+from gclane.util.units import DAY
+
+# Measuring garbage walks the whole history, so it is done no more often than Gitaly repacks.
+MEASURE_EVERY = 5 * DAY
+
+
+@dataclass
+class SoFar:
+    """What a running gc has done and learnt."""
+
+    tried: set[str] = field(default_factory=set)  # steps, by name
+    garbage: int | None = None  # bytes that a full repack would free, once measured
+    cruft_is_unreachable: bool = False  # this gc has moved all that is reachable out of the cruft
+
+
+@dataclass(frozen=True)
+class GcState(RepoState):
+    full: bool = False
+    so_far: SoFar = field(default_factory=SoFar)
+
+    @classmethod
+    def for_order(cls, repo: Repository, order: GcOrder) -> "GcState":
+        return replace(cls.of(repo), asked_grace=order.grace, full=order.full)
+
+    @property
+    def in_full_hours(self) -> bool:
+        return self.policy.full_hours is None or self.policy.full_hours.include(self.now)
+
+    @property
+    def is_measuring_due(self) -> bool:
+        """Whether to search for unreachable objects: after a large loss, or when some may be old."""
+        survey, long_ago = self.survey, self.now - MEASURE_EVERY
+        if survey.events and worthwhile_losses(survey, self.now):
+            return True
+        packs = [pack for pack in survey.packs if not (pack.kept or pack.cruft or pack.promisor)]
+        oldest = min([survey.loose_since, *(pack.written for pack in packs)])
+        changed = max([survey.refs_changed, *(pack.relinked for pack in packs)])
+        return (
+            oldest <= long_ago
+            and survey.garbage_measured_at <= long_ago
+            and changed > survey.garbage_measured_at
+        )

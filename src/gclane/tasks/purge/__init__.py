@@ -1,0 +1,1 @@
+"""Purge: an account is locked out, and then deleted."""

@@ -1,0 +1,1 @@
+"""Helpers that know nothing of Git or of jobs."""

@@ -1,0 +1,125 @@
+"""Watching folders with inotify, and knowing where it cannot be relied on."""
+
+import errno
+import os
+import re
+import select
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
+
+from inotify_simple import INotify, flags
+
+from gclane.util.fs import is_within
+
+Tag = TypeVar("Tag")
+
+MOUNT_TABLE = "/proc/self/mountinfo"
+# File systems that only this kernel writes to. On others, such as NFS and FUSE, changes come unannounced.
+_LOCAL = frozenset({"bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"})
+_NAMES = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO | flags.MOVE_SELF | flags.ONLYDIR
+_GONE = flags.DELETE | flags.MOVED_FROM | flags.IGNORED | flags.MOVE_SELF
+_WRITES = flags.MODIFY | flags.CLOSE_WRITE
+
+
+class Change(NamedTuple, Generic[Tag]):
+    tag: Tag
+    name: str  # empty if the folder itself was moved or removed
+    is_folder: bool
+    is_gone: bool
+    is_moved: bool  # gone, and now elsewhere
+    is_touched: bool  # only its mode, owner or times changed
+
+
+class Watch(Generic[Tag]):
+    """Every method raises OSError once changes may have been missed."""
+
+    def __init__(self, top: str) -> None:
+        """The folders will be at or below `top`, where a new mount would hide them from inotify."""
+        try:
+            self._inotify = INotify()
+        except OSError as error:
+            raise OSError(error.errno, "fs.inotify.max_user_instances is too low") from None
+        self._mount_table = open(MOUNT_TABLE, "rb", buffering=0)  # noqa: SIM115 (closed with the watch)
+        self._top, self._tags, self._mounts = top, dict[int, Tag](), mounts()
+        self._mounted, self._remounted = _mounts_around(top), False
+
+    def close(self) -> None:
+        self._inotify.close()
+        self._mount_table.close()
+
+    def add(self, folder: str, tag: Tag, *, writes: bool = False, touches: bool = False) -> None:
+        """Report names that come and go, and also `writes` and `touches` if asked. It need not exist."""
+        if why := why_unwatchable(folder, self._mounts):
+            raise OSError(errno.ENOTSUP, why, folder)
+        try:
+            self._tags[
+                self._inotify.add_watch(folder, _NAMES | _WRITES * writes | flags.ATTRIB * touches)
+            ] = tag
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError as error:
+            why = "fs.inotify.max_user_watches is too low" if error.errno == errno.ENOSPC else error.strerror
+            raise OSError(error.errno, why, folder) from None
+
+    def forget(self, is_unwanted: Callable[[Tag], bool]) -> None:
+        """A watch follows its folder, also out of the place that was of interest."""
+        for number in [number for number, tag in self._tags.items() if is_unwanted(tag)]:
+            del self._tags[number]
+            with suppress(OSError):  # it went with its folder
+                self._inotify.rm_watch(number)
+
+    def wait(self, seconds: float) -> bool:
+        """Whether there are changes to read, now or within that time."""
+        poll = select.poll()
+        poll.register(self._inotify, select.POLLIN)
+        poll.register(
+            self._mount_table, select.POLLPRI
+        )  # it tells of each change once; see proc_pid_mounts(5)
+        ready = dict(poll.poll(1000 * seconds))
+        if self._mount_table.fileno() in ready:
+            self._remounted |= _mounts_around(self._top) != self._mounted
+        return self._remounted or self._inotify.fileno() in ready
+
+    def changes(self) -> Iterator[Change[Tag]]:
+        """All up to now: the kernel queues an event before the call that caused it returns."""
+        if self.wait(0) and self._remounted:
+            raise OSError(errno.ESTALE, "a file system was mounted or unmounted there")
+        for event in self._inotify.read(timeout=0):
+            if event.mask & flags.Q_OVERFLOW:
+                raise OSError(errno.EOVERFLOW, "more changes came at once than fs.inotify.max_queued_events")
+            if event.wd in self._tags:
+                tag = self._tags.pop(event.wd) if event.mask & flags.IGNORED else self._tags[event.wd]
+                how = (flags.ISDIR, _GONE, flags.MOVED_FROM, flags.ATTRIB)
+                yield Change(tag, event.name, *(bool(event.mask & each) for each in how))
+
+
+def why_unwatchable(folder: str, mounted: Mapping[str, str]) -> str | None:
+    while folder not in mounted and folder not in ("/", ""):
+        folder = folder.rpartition("/")[0] or "/"
+    kind = mounted.get(folder, "an unknown file system")
+    return None if kind in _LOCAL else f"{kind} does not report all changes"
+
+
+def max_watches() -> int:
+    """For one user: the lower of the kernel's limit and that of this user namespace."""
+    files = map(Path, ("/proc/sys/fs/inotify/max_user_watches", "/proc/sys/user/max_inotify_watches"))
+    return min((int(file.read_text()) for file in files if file.exists()), default=0)
+
+
+def mounts() -> dict[str, str]:
+    """The type of file system at each mount point."""
+    return {point: kind for _, point, kind in _mount_rows()}
+
+
+def _mounts_around(folder: str) -> list[tuple[bytes, str, str]]:
+    return [row for row in _mount_rows() if is_within(folder, row[1]) or is_within(row[1], folder)]
+
+
+def _mount_rows() -> Iterator[tuple[bytes, str, str]]:
+    """Each mount's id, mount point and type."""
+    for line in Path(MOUNT_TABLE).read_bytes().split(b"\n")[:-1]:
+        row = line.split(b" ")
+        point = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), row[4])
+        yield row[0], os.fsdecode(point), os.fsdecode(row[row.index(b"-", 6) + 1])
