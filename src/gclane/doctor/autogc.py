@@ -44,6 +44,7 @@ class Pusher:
 
     @property
     def on(self) -> bool:
+        """Whether Git's own gc is on anywhere, or will be after Gitea's next start."""
         return bool(self.by_default or self.repos or self.overruled)
 
     @property
@@ -54,6 +55,7 @@ class Pusher:
 
 
 def examine(git: str, root: str, repos: Sequence[Repo], home_of: HomeOf = home_of) -> list[Pusher]:
+    """Find where Git's own gc is on. Returns one Pusher for each owner of these repositories."""
     owned: dict[int, list[Repo]] = defaultdict(list)
     owners: dict[int, Owner] = {}
     for repo in repos:
@@ -63,8 +65,9 @@ def examine(git: str, root: str, repos: Sequence[Repo], home_of: HomeOf = home_o
             owned[owner.uid].append(repo)
     pushers = []
     for owner in owners.values() or [Owner.of(root)]:
-        pushers.append(pusher := _pusher(root, owner, owned[owner.uid], home_of))
-        _judge(git, root, pusher, owned[owner.uid])
+        pusher = _pusher(root, owner, owned[owner.uid], home_of)
+        pushers.append(pusher)
+        _read_configs(git, root, pusher, owned[owner.uid])
     return pushers
 
 
@@ -95,23 +98,26 @@ def other_gc(git: str, root: str, repo: Repo) -> str | None:
 
 
 def turn_off(git: str, root: str, repos: Sequence[Repo], editor: Editor, home_of: HomeOf = home_of) -> None:
-    """In global configs first; then in the repositories where that was not enough."""
+    """Turn Git's own gc off: in global configs first, then in repositories where that was not enough."""
     for pusher in examine(git, root, repos, home_of):
         if not (pusher.by_default and pusher.gitconfig):
             continue
         if pusher.gitea:
-            editor.set([(pusher.gitconfig, pusher.owner, _off(pusher.by_default))])
+            editor.set([(pusher.gitconfig, pusher.owner, _off_values(pusher.by_default))])
             continue
         # Only for this root, so that the user's other repositories keep their gc.
         included = f"{pusher.gitconfig}-gclane-{hashlib.sha256(os.fsencode(root)).hexdigest()[:8]}"
-        troubles = len(editor.outcome.troubles)
-        editor.set([(pusher.gitconfig, pusher.owner, ((f"includeIf.{_condition(root)}.path", included),))])
-        if len(editor.outcome.troubles) == troubles:
-            editor.set([(included, pusher.owner, _off(OFF))])
-    editor.set(wish for pusher in examine(git, root, repos, home_of) for wish in _own_configs(pusher))
+        troubles_before = len(editor.outcome.troubles)
+        editor.set(
+            [(pusher.gitconfig, pusher.owner, ((f"includeIf.{_include_condition(root)}.path", included),))]
+        )
+        if len(editor.outcome.troubles) == troubles_before:
+            editor.set([(included, pusher.owner, _off_values(OFF))])
+    editor.set(edit for pusher in examine(git, root, repos, home_of) for edit in _repo_edits(pusher))
 
 
-def _own_configs(pusher: Pusher) -> Iterator[tuple[str, Owner, Values]]:
+def _repo_edits(pusher: Pusher) -> Iterator[tuple[str, Owner, Values]]:
+    """The edits to repositories' own configs that turn Git's gc off: a file, its owner and its values."""
     for repo, on in pusher.repos.items():
         files: dict[str, dict[str, str]] = defaultdict(dict)
         for key, scope in on.items():
@@ -119,10 +125,11 @@ def _own_configs(pusher: Pusher) -> Iterator[tuple[str, Owner, Values]]:
             if scope in ("local", "worktree") or not pusher.gitea:
                 files["config.worktree" if scope == "worktree" else "config"][key] = scope
         for file, keys in files.items():
-            yield f"{repo.git_dir}/{file}", pusher.owner, _off(keys)
+            yield f"{repo.git_dir}/{file}", pusher.owner, _off_values(keys)
 
 
 def _pusher(root: str, owner: Owner, repos: list[Repo], home_of: HomeOf) -> Pusher:
+    """The owner's Pusher, with the environment and global config that Git has during a push."""
     own = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL") if owner.uid == os.geteuid() else ()
     names = (*own, "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
     env = {name: os.environ[name] for name in names if os.environ.get(name)}
@@ -141,11 +148,13 @@ def _global_config(env: Mapping[str, str]) -> str | None:
         return None if named == os.devnull else os.path.abspath(named)
     if not os.path.isdir(home := env.get("HOME", "")):
         return None
-    usual, xdg = home + "/.gitconfig", env.get("XDG_CONFIG_HOME", home + "/.config") + "/git/config"
+    usual = home + "/.gitconfig"
+    xdg = env.get("XDG_CONFIG_HOME", home + "/.config") + "/git/config"
     return os.path.abspath(xdg if os.path.exists(xdg) and not os.path.exists(usual) else usual)
 
 
-def _judge(git: str, root: str, pusher: Pusher, repos: list[Repo]) -> None:
+def _read_configs(git: str, root: str, pusher: Pusher, repos: list[Repo]) -> None:
+    """Read the configs, and fill in the pusher: where Git's own gc is on, and what cannot be read."""
     try:
         defaults, conditional = _defaults(git, root, pusher)
     except OSError as error:
@@ -160,11 +169,11 @@ def _judge(git: str, root: str, pusher: Pusher, repos: list[Repo]) -> None:
             if not (conditional or _MAY_MATTER.search(text)):
                 on = pusher.by_default
             elif conditional or _INCLUDES.search(text):
-                on = _left_on(_listed(git, pusher, GIT_DIR=repo.git_dir))
+                on = _left_on(_list_config(git, pusher, GIT_DIR=repo.git_dir))
             elif (known := answers.get(text)) is not None:
                 on = known
             else:
-                own = _listed(git, pusher, f"--file={repo.git_dir}/config")
+                own = _list_config(git, pusher, f"--file={repo.git_dir}/config")
                 on = answers[text] = _left_on([*defaults, *(entry._replace(scope="local") for entry in own)])
         except OSError as error:
             pusher.unreadable.append(f"{repo.name} ({error.strerror})")
@@ -176,15 +185,17 @@ def _judge(git: str, root: str, pusher: Pusher, repos: list[Repo]) -> None:
 def _defaults(git: str, root: str, pusher: Pusher) -> tuple[list[ConfigEntry], bool]:
     """What holds in every repository of the root, and whether other conditions may make some differ."""
     entries, conditional = [], False
-    for entry in _listed(git, pusher):
+    for entry in _list_config(git, pusher):
         entries.append(entry)
         if entry.key.startswith("includeif."):
             path = re.sub(r"^~(?=/)", lambda _: pusher.env.get("HOME", ""), entry.value)
             path = os.path.join(os.path.dirname(entry.file), path)
             if not _MAY_MATTER.search(read_text(path, pusher.owner) or ""):
                 continue
-            if entry.key == f"includeif.{_condition(root)}.path":
-                entries += [each._replace(scope=entry.scope) for each in _listed(git, pusher, "--file", path)]
+            if entry.key == f"includeif.{_include_condition(root)}.path":
+                entries += [
+                    each._replace(scope=entry.scope) for each in _list_config(git, pusher, "--file", path)
+                ]
             else:
                 conditional = conditional or not _is_elsewhere(entry.key, root)
     if pusher.gitea and not pusher.gitconfig:
@@ -192,12 +203,14 @@ def _defaults(git: str, root: str, pusher: Pusher) -> tuple[list[ConfigEntry], b
     return entries, conditional
 
 
-def _listed(git: str, pusher: Pusher, *source: str, **env: str) -> list[ConfigEntry]:
+def _list_config(git: str, pusher: Pusher, *source: str, **env: str) -> list[ConfigEntry]:
+    """The entries that `git config --list` gives as the pusher, with includes followed."""
     options = ("--list", "--includes", "--null", "--show-scope", "--show-origin")
     return config_entries(git_config(git, *source, *options, env=pusher.env | env, owner=pusher.owner))
 
 
 def _left_on(entries: list[ConfigEntry]) -> On:
+    """The keys that these entries do not turn off, each with the scope that decides."""
     last = {entry.key: entry for entry in entries if entry.key in OFF}
     scopes = _NEVER_SET | {key: entry.scope for key, entry in last.items()}
     return {
@@ -210,12 +223,16 @@ def _is_off(key: str, value: str) -> bool:
     return bool(re.fullmatch(pattern, value.lower()))
 
 
-def _off(keys: Mapping[str, str]) -> Values:
+def _off_values(keys: Mapping[str, str]) -> Values:
+    """Each of these keys with the value that turns it off."""
     return tuple((key, OFF[key]) for key in keys)
 
 
-def _condition(root: str) -> str:
-    """A pattern in which the root's own wildcards mean themselves. A config cannot spell a newline here."""
+def _include_condition(root: str) -> str:
+    """The includeIf condition that matches every repository below the root.
+
+    The root's own wildcards mean themselves. A config cannot spell a newline here, so ? stands for it.
+    """
     return "gitdir:" + re.sub(r"[][*?\\]", r"\\\g<0>", root.rstrip("/")).replace("\n", "?") + "/"
 
 

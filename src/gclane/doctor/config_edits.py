@@ -26,7 +26,10 @@ Values = tuple[tuple[str, str], ...]
 
 
 class Edit(NamedTuple):
-    """Texts are decoded as file names are, which keeps every byte. None is a file that is not there."""
+    """One change to a config file, as the journal keeps it.
+
+    Texts are decoded as file names are, which keeps every byte. None is a file that is not there.
+    """
 
     path: str
     owner: Owner
@@ -36,6 +39,8 @@ class Edit(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """The files that were changed, and those that could not be, each with its reason."""
+
     changed: list[str]
     troubles: list[str]
 
@@ -58,7 +63,7 @@ def git_config(git: str, *arguments: str, env: Mapping[str, str] = {}, owner: Ow
 
 
 class Editor:
-    """Holds the journal of one root, and keeps a second doctor waiting."""
+    """Edits Git configs and keeps the journal of one root. A second doctor waits for it."""
 
     def __init__(self, git: str, folder: Path) -> None:
         self._git, self._journal = git, folder / JOURNAL
@@ -91,44 +96,47 @@ class Editor:
         """Make each file end with its values, so that they win over all else in it."""
         planned: dict[str, Edit] = {}
         for name, owner, values in wishes:
-            with self._noting(name):
+            with self._noting_trouble(name):
                 if (path := os.path.realpath(name)) in self._system:
                     raise OSError(errno.EPERM, "it is the system-wide config")
                 before = read_text(path, owner)
-                if (after := _with(self._git, before or "", values)) != before:
+                if (after := _with_values(self._git, before or "", values)) != before:
                     planned.setdefault(path, Edit(path, owner, before, after, values))
         if not planned:
             return
         self._save([*self._edits, *planned.values()])
         for edit in planned.values():
-            with self._noting(edit.path):
-                _replace(edit, edit.before, edit.after)
+            with self._noting_trouble(edit.path):
+                _replace_file(edit, edit.before, edit.after)
                 self._edits.append(edit)
                 self.outcome.changed.append(edit.path)
         self._save(self._edits)
 
     def undo(self) -> None:
-        """Newest first. What cannot be undone now stays in the journal."""
+        """Take back the journal's edits, newest first. What cannot be undone now stays in the journal."""
         stuck: list[Edit] = []
         for edit in reversed(self._edits):
             stuck.insert(0, edit)
             if any(later.path == edit.path for later in stuck[1:]):
                 continue
-            with self._noting(edit.path):
+            with self._noting_trouble(edit.path):
                 now = read_text(edit.path, edit.owner)
                 if now not in (None, edit.before):
-                    wanted = edit.before if now == edit.after else _without(self._git, now or "", edit)
+                    wanted = edit.before if now == edit.after else _without_edit(self._git, now or "", edit)
                     if wanted != now:
-                        _replace(edit, now, wanted)
+                        _replace_file(edit, now, wanted)
                         self.outcome.changed.append(edit.path)
                 del stuck[0]
         self._save(stuck)
 
     def _save(self, edits: list[Edit]) -> None:
+        """Make the journal hold just these edits. With none, remove it."""
         try:
             if not edits:
-                return self._journal.unlink(missing_ok=True)
-            with open(draft := self._journal.with_suffix(".new"), "w") as file:
+                self._journal.unlink(missing_ok=True)
+                return
+            draft = self._journal.with_suffix(".new")
+            with open(draft, "w") as file:
                 json.dump(edits, file)
                 file.flush()
                 os.fsync(file)
@@ -138,7 +146,8 @@ class Editor:
             raise Refused(f"{self._journal} cannot be written ({error.strerror}). Free some space.") from None
 
     @contextmanager
-    def _noting(self, path: str) -> Iterator[None]:
+    def _noting_trouble(self, path: str) -> Iterator[None]:
+        """Catch an OSError, and list it among the outcome's troubles under this path."""
         try:
             yield
         except OSError as error:
@@ -147,17 +156,22 @@ class Editor:
 
 
 @contextmanager
-def _scratch(text: str) -> Iterator[Path]:
+def _scratch_config(text: str) -> Iterator[Path]:
+    """A temporary config file with this text, for `git config` to work on."""
     with tempfile.TemporaryDirectory(prefix="gclane-") as folder:
-        (copy := Path(folder, "config")).write_bytes(os.fsencode(text))
+        copy = Path(folder, "config")
+        copy.write_bytes(os.fsencode(text))
         yield copy
 
 
 @lru_cache(64)  # a host writes the same config into every repository
-def _with(git: str, text: str, values: Values) -> str:
-    """Older values go, because `git config KEY VALUE`, which hosts run, fails on a key that is set twice."""
+def _with_values(git: str, text: str, values: Values) -> str:
+    """A config's text with these values at its end.
+
+    Older values go, because `git config KEY VALUE`, which hosts run, fails on a key that is set twice.
+    """
     if text:
-        with _scratch(text) as copy:
+        with _scratch_config(text) as copy:
             for key, value in values:
                 only_ours = ("--fixed-value", key, value) if key.endswith(".path") else (key,)
                 git_config(git, f"--file={copy}", "--unset-all", *only_ours)
@@ -175,9 +189,12 @@ def _with(git: str, text: str, values: Values) -> str:
     return text
 
 
-def _without(git: str, text: str, edit: Edit) -> str | None:
-    """For a file that was edited since: take back only those of our values that still stand."""
-    with _scratch(edit.before or "") as old, _scratch(text) as copy:
+def _without_edit(git: str, text: str, edit: Edit) -> str | None:
+    """A config's text with an edit taken back, for a file that was changed since. None removes the file.
+
+    Only those of our values that still stand are taken back.
+    """
+    with _scratch_config(edit.before or "") as old, _scratch_config(text) as copy:
         before, now = (git_config(git, f"--file={file}", "--list", "-z").split("\0") for file in (old, copy))
         for key, value in edit.values:
             if not (ours := [entry for entry in now if entry.lower() == f"{key}\n{value}".lower()]):
@@ -198,8 +215,11 @@ def _quoted(text: str) -> str:
     return '"' + re.sub(r'["\\]', r"\\\g<0>", text) + '"'
 
 
-def _replace(edit: Edit, expected: str | None, text: str | None) -> None:
-    """Through PATH.lock, as Git does, so that its writers and this one exclude each other."""
+def _replace_file(edit: Edit, expected: str | None, text: str | None) -> None:
+    """Give the edit's file this text, or remove it for None, if it still holds what is `expected`.
+
+    It goes through PATH.lock, as Git does, so that its writers and this one exclude each other.
+    """
     path, lock = edit.path, edit.path + ".lock"
     with (
         acting_as(edit.owner),
@@ -210,7 +230,8 @@ def _replace(edit: Edit, expected: str | None, text: str | None) -> None:
                 raise OSError(errno.EBUSY, "it was changed at the same moment")
             if text is None:
                 os.unlink(path)
-                return os.unlink(lock)
+                os.unlink(lock)
+                return
             file.write(os.fsencode(text))
             file.flush()
             old = None if expected is None else os.stat(path)

@@ -34,6 +34,7 @@ from gclane.util.watch import max_watches, mounts, why_unwatchable
 
 # The parts of a repository that Git writes, and whose files are few enough to check one by one.
 _WALKED = ("refs", "reftable", "logs", "info", "objects/info")
+_RUN_FIX = "gclane doctor --fix turns it off, and --undo takes that back."
 
 
 @dataclass(frozen=True)
@@ -45,26 +46,27 @@ class Finding:
 
     @classmethod
     def about(cls, subjects: Iterable[str], code: str, message: str, remedy: str) -> Iterator["Finding"]:
-        """None without subjects. The message's {} becomes their count."""
-        if found := tuple(dict.fromkeys(map(_text, subjects))):
+        """Yield one finding about these subjects, if there are any. The message's {} becomes their count."""
+        if found := tuple(dict.fromkeys(map(_printable, subjects))):
             yield cls(code, message.replace("{}", plural(len(found), "repository"), 1), remedy, found)
 
 
 class Doctor:
+    """Checks the set-up of one root, and fixes what it can."""
+
     def __init__(self, settings: Settings, home_of: HomeOf = home_of) -> None:
         assert settings.root
         self._settings, self._root, self._home_of = settings, settings.root, home_of
-        own_url, through_gitea = (
-            settings.public_url or f"http://{settings.listen}",
-            settings.sign_in == "gitea",
-        )
-        self._people = (
-            People(settings.gitea_url or "", settings.gitea_token_file, own_url) if through_gitea else None
-        )
+        self._people: People | None = None
+        if settings.sign_in == "gitea":
+            own_url = settings.public_url or f"http://{settings.listen}"
+            self._people = People(settings.gitea_url or "", settings.gitea_token_file, own_url)
         walk = RootWalk(self._root)
-        self.repos, self._errors = list(walk.repositories()), walk.unreadable
+        self.repos = list(walk.repositories())
+        self._errors = walk.unreadable
         # A Git folder, objects, objects/pack, refs, its heads and tags; and a seventh for nested names.
-        self._watches_needed, mounted = 7 * len(self.repos), mounts()
+        self._watches_needed = 7 * len(self.repos)
+        mounted = mounts()
         folders = (self._root, *(repo.git_dir for repo in self.repos))
         self._unwatchable = next(filter(None, (why_unwatchable(folder, mounted) for folder in folders)), None)
 
@@ -83,7 +85,10 @@ class Doctor:
         return [finding for part in parts for finding in part()]
 
     def fix(self) -> Outcome:
-        """Turn Git's own gc off. With no Git at all there is nothing to ask, and `findings` says so."""
+        """Turn Git's own gc off, and set up signing in through Gitea if that is chosen.
+
+        With no Git at all there is nothing to ask, and `findings` says so.
+        """
         if not (git := shutil.which(self._settings.git)):
             return Outcome([], [])
         with self._editor() as editor:
@@ -94,6 +99,7 @@ class Doctor:
         return editor.outcome
 
     def undo(self) -> Outcome:
+        """Take back the changes that `fix` made to Git configs."""
         with self._editor() as editor:
             editor.undo()
         return editor.outcome
@@ -120,6 +126,7 @@ class Doctor:
         )
 
     def _git(self) -> Iterator[Finding]:
+        """Findings on the Git program, and on its own gc."""
         try:
             find_git(self._settings.git)
         except Refused as refusal:
@@ -128,6 +135,7 @@ class Doctor:
             yield from _auto_gc(autogc.examine(os.path.abspath(git), self._root, self.repos, self._home_of))
 
     def _host(self) -> Iterator[Finding]:
+        """Findings on Gitea's settings, and on ours for reaching it."""
         for code, message, remedy in advice(self._settings, self._people):
             yield Finding(code, message, remedy)
         with suppress(OSError):  # reported as unreadable
@@ -146,6 +154,7 @@ class Doctor:
             yield _refused("lock", refusal)
 
     def _limits(self) -> Iterator[Finding]:
+        """Findings on a grace that is too short, and on disks with less room than min_free."""
         settings = self._settings
         if settings.grace < SAFE_GRACE:
             yield Finding(
@@ -161,8 +170,8 @@ class Doctor:
             if (free := shutil.disk_usage(folder).free) < settings.min_free:
                 yield Finding(
                     "space",
-                    f"The disk of {_text(folder)} has {show_size(free)} free, which is less than min_free "
-                    f"({show_size(settings.min_free)}). A repack that does not fit is skipped.",
+                    f"The disk of {_printable(folder)} has {show_size(free)} free, which is less than "
+                    f"min_free ({show_size(settings.min_free)}). A repack that does not fit is skipped.",
                     "Free some space. gclane repos shows where a gc would give back most.",
                 )
 
@@ -177,26 +186,25 @@ class Doctor:
             )
 
     def method(self, *, is_serving: bool) -> str:
-        """Whether a server looks after this root, and how it learns of changes."""
+        """A sentence on whether a server looks after this root, and how it learns of changes."""
         too_few = "there are too few inotify watches" if self._watches_needed > max_watches() else None
         why = self._unwatchable or too_few
+        if is_serving and why:
+            return f"A server scans this root, since {why}."
         if is_serving:
-            return (
-                f"A server scans this root, since {why}."
-                if why
-                else "A server watches this root with inotify."
-            )
+            return "A server watches this root with inotify."
         how = f"scan it, since {why}" if why else "watch it with inotify"
         return f"No server of yours runs for this root. One would {how}."
 
     def _ownership(self) -> Iterator[Finding]:
-        strays, closed, errors = [], [], list(self._errors)
+        """Findings on files with the wrong owner, and on folders that cannot be written or read."""
+        strays, read_only, errors = [], [], list(self._errors)
         for repo in self.repos:
             try:
-                if stray := _stray(repo):
+                if stray := _wrong_owner(repo):
                     strays.append(f"{repo.name} ({stray})")
                 if not os.access(repo.git_dir + "/objects", os.W_OK, effective_ids=True):
-                    closed.append(repo.name)
+                    read_only.append(repo.name)
             except FileNotFoundError:  # a push or a gc is at work there
                 continue
             except OSError as error:
@@ -208,7 +216,7 @@ class Doctor:
             "Give each to the user that the host runs as: chown -R USER: REPOSITORY",
         )
         as_owner = "Run gclane as the user who owns the repositories, or as root."
-        yield from Finding.about(closed, "read-only", "This user cannot write to {}.", as_owner)
+        yield from Finding.about(read_only, "read-only", "This user cannot write to {}.", as_owner)
         yield from Finding.about(
             (f"{error.filename} ({error.strerror})" for error in errors),
             "unreadable",
@@ -217,28 +225,29 @@ class Doctor:
         )
 
     def _borrowers(self) -> Iterator[Finding]:
+        """Findings on lenders that are unknown or outside the root."""
         root = self._root
-        loans = find_borrowers(root, self._settings.lenders)  # what it cannot read is reported as unreadable
+        search = find_borrowers(root, self._settings.lenders)  # what it cannot read is reported as unreadable
 
         def described(found: Iterable[Borrower]) -> list[str]:
             lenders = {borrower.removeprefix(root + "/").removesuffix("/.git"): to for borrower, to in found}
             return [f"{name_of(borrower)} (from {lender})" for borrower, lender in sorted(lenders.items())]
 
         yield from Finding.about(
-            described(loans.dangling),
+            described(search.dangling),
             "dangling-alternates",
             "The alternates of {} lead nowhere. The lender is unknown, so no gc deletes an object.",
             "In objects/info/alternates of each, write the lender's present path, or remove the line.",
         )
         yield from Finding.about(
-            loans.unmatched,
+            search.unmatched,
             "lenders",
             "Entries of the lenders setting match nothing. Until they do, no gc deletes an object.",
             "Give each as a name below the root, such as alice/app.git, or remove it.",
         )
-        outside = (loan for loan in loans.objects if not is_within(loan.lender, root))
+        outside = (each for each in search.objects if not is_within(each.lender, root))
         yield from Finding.about(
-            described(loan for loan in outside if is_within(loan.path, root) and loan not in loans.dangling),
+            described(each for each in outside if is_within(each.path, root) and each not in search.dangling),
             "outside-lender",
             "Objects are borrowed from outside the root by {}. A gc of the lender can delete them.",
             "Move the lender into the root, or run gclane detach REPO for each.",
@@ -246,20 +255,37 @@ class Doctor:
 
 
 def _auto_gc(pushers: Sequence[Pusher]) -> Iterator[Finding]:
-    fix = "gclane doctor --fix turns it off, and --undo takes that back."
-    lines = ", ".join(f"{key} = {value}" for key, value in OFF.items())
-    in_app_ini = f"In the [git.config] section of app.ini, set {lines}. Then restart Gitea."
+    """Findings on where Git's own gc is on, will be on, or may be on."""
+    yield from _auto_gc_now(pushers)
+    yield from _auto_gc_later(pushers)
+    yield from Finding.about(
+        (what for pusher in pushers for what in pusher.unreadable),
+        "config",
+        "Some Git configs cannot be read, so Git's own gc may be on.",
+        "Repair them, or run gclane doctor as their owner.",
+    )
+
+
+def _auto_gc_now(pushers: Sequence[Pusher]) -> Iterator[Finding]:
+    """Findings on the repositories in which Git's own gc is on."""
     on = {repo.name: scopes for pusher in pushers for repo, scopes in pusher.repos.items()}
     own = {name for name, scopes in on.items() if {"local", "worktree"} & {*scopes.values()}}
     message = "Git's own gc is on in {}, so a push can start a gc outside the queue."
-    yield from Finding.about((name for name in on if name not in own), "auto-gc", message, fix)
+    yield from Finding.about((name for name in on if name not in own), "auto-gc", message, _RUN_FIX)
     yield from Finding.about(
-        sorted(own), "auto-gc", "Git's own gc is turned on by the own config of {}.", fix
+        sorted(own), "auto-gc", "Git's own gc is turned on by the own config of {}.", _RUN_FIX
     )
+
+
+def _auto_gc_later(pushers: Sequence[Pusher]) -> Iterator[Finding]:
+    """Findings on what turns Git's own gc on in new repositories, or at Gitea's next start."""
+    lines = ", ".join(f"{key} = {value}" for key, value in OFF.items())
+    in_app_ini = f"In the [git.config] section of app.ini, set {lines}. Then restart Gitea."
     later, homeless = [], []
     for pusher in pushers:
         if pusher.gitea and pusher.overruled:
-            keys, app_ini = " and ".join(pusher.overruled), _text(pusher.gitea.app_ini or "app.ini")
+            keys = " and ".join(pusher.overruled)
+            app_ini = _printable(pusher.gitea.app_ini or "app.ini")
             yield Finding("gitea", f"Gitea turns {keys} on at every start, as {app_ini} says.", in_app_ini)
         elif pusher.by_default and pusher.gitconfig:
             later.append(pusher.gitconfig)
@@ -270,25 +296,22 @@ def _auto_gc(pushers: Sequence[Pusher]) -> Iterator[Finding]:
                 f"{in_app_ini} Or run gclane as Gitea's user, with GIT_CONFIG_GLOBAL naming that file.",
             )
         elif pusher.by_default:
-            homeless.append(_user(pusher.owner.uid))
+            homeless.append(_user_name(pusher.owner.uid))
     message = "Git's own gc will be on in repositories that are made later"
-    yield from Finding.about(later, "auto-gc-later", f"{message}, since these do not turn it off.", fix)
+    yield from Finding.about(later, "auto-gc-later", f"{message}, since these do not turn it off.", _RUN_FIX)
     yield from Finding.about(
         homeless,
         "auto-gc-later",
         f"{message} by these users, who have no global Git config to write.",
         f"Give each a home folder, or set {lines} in the system-wide config yourself.",
     )
-    yield from Finding.about(
-        (what for pusher in pushers for what in pusher.unreadable),
-        "config",
-        "Some Git configs cannot be read, so Git's own gc may be on.",
-        "Repair them, or run gclane doctor as their owner.",
-    )
 
 
-def _stray(repo: Repo) -> str | None:
-    """A file of somebody else's. Loose objects are too many to check; a stranger's push leaves a ref too."""
+def _wrong_owner(repo: Repo) -> str | None:
+    """Describe the first file in a repository that has the wrong owner. None if none is found.
+
+    Loose objects are too many to check; a stranger's push leaves a ref too.
+    """
     top = os.stat(repo.git_dir)
     if top.st_uid == 0 and os.stat(repo.git_dir.removesuffix("/.git") + "/..").st_uid != 0:
         return "it is root's, in a folder that is not"
@@ -296,7 +319,8 @@ def _stray(repo: Repo) -> str | None:
     while pending:
         below = pending.pop()
         for name, entry in listing(f"{repo.git_dir}/{below}").items():
-            path, status = below + name, entry.stat(follow_symlinks=False)
+            path = below + name
+            status = entry.stat(follow_symlinks=False)
             is_folder = stat.S_ISDIR(status.st_mode)
             shared = (
                 top.st_mode & stat.S_IWGRP and status.st_gid == top.st_gid and status.st_mode & stat.S_IRGRP
@@ -306,22 +330,22 @@ def _stray(repo: Repo) -> str | None:
             if status.st_uid != top.st_uid and not (
                 shared or linked or entry.is_symlink() or path == "hooks"
             ):
-                return f"{path} is {_user(status.st_uid)}'s"
+                return f"{path} is {_user_name(status.st_uid)}'s"
             if is_folder and (path in ("objects", "objects/pack") or path.startswith(_WALKED)):
                 pending.append(path + "/")
     return None
 
 
 def _refused(code: str, refusal: Refused) -> Finding:
-    return Finding(code, _text(refusal.cause), refusal.remedy)
+    return Finding(code, _printable(refusal.cause), refusal.remedy)
 
 
-def _user(uid: int) -> str:
+def _user_name(uid: int) -> str:
     with suppress(KeyError):
         return pwd.getpwuid(uid).pw_name
     return f"user {uid}"
 
 
-def _text(path: str) -> str:
-    """JSON cannot carry a byte that is not UTF-8."""
+def _printable(path: str) -> str:
+    """A path with each byte that is not UTF-8 escaped, since JSON cannot carry one."""
     return os.fsencode(path).decode(errors="backslashreplace")

@@ -14,9 +14,10 @@ MTIME_STEP = 2
 
 @contextmanager
 def keeping_idle_time(git_dir: str) -> Iterator[None]:
-    """Around packing refs: packed-refs gets the time of the last change to a ref."""
+    """Wraps the packing of refs, and then gives packed-refs the time of the last change to a ref."""
     loose = (status.st_mtime for status in walk(git_dir + "/refs") if stat.S_ISREG(status.st_mode))
-    before = modified(packed := git_dir + "/packed-refs")
+    packed = git_dir + "/packed-refs"
+    before = modified(packed)
     changed = max([before + MTIME_STEP, *loose])
     yield
     # Grace does not rest on it: any change to a ref also moves the mtime of a folder below refs.

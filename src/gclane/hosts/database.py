@@ -6,7 +6,7 @@ from gclane.util.errors import Note
 
 
 class HostDatabase:
-    """That of a host which stores nothing."""
+    """Tells a host what a job has changed. This base class is for a host that stores nothing."""
 
     def make_refs(self, repo: Repository, refs: Refs) -> None:
         """Have the host make those refs that it must know of. The caller makes any that is still missing."""

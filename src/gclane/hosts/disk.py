@@ -20,11 +20,13 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
 def linked_notes(usage: Usage) -> tuple[Note, ...]:
+    """A note on the space that hard links keep on the disk, if there is any."""
     message = f"{show_size(usage.linked)} stay on the disk, because forks or backups hard-link them."
     return (Note("hard-linked", message),) if usage.linked else ()
 
 
 def measure(folder: str, check: Callable[[], None] = lambda: None, *, idle: bool = True) -> Usage:
+    """The disk usage of a folder, counted by a child process. All zero if there is no such folder."""
     if not os.path.isdir(folder):
         return Usage(0, 0, 0, {})
     command = [sys.executable, "-I", "-S", str(Path(__file__).parents[1] / "util/usage.py"), folder]
@@ -38,16 +40,18 @@ def measure(folder: str, check: Callable[[], None] = lambda: None, *, idle: bool
 def other_files(account: str, folder: str, repos: Iterable[str]) -> tuple[str, ...]:
     """What an account's folder holds besides these repositories. A folder with none is named whole."""
     inside = {path_of(repo.partition("/")[2]) for repo in repos}
-    leading = {str(parent) for repo in inside for parent in PurePath(repo).parents}
+    above_repos = {str(parent) for repo in inside for parent in PurePath(repo).parents}
     found, pending = [], [""]
     while pending:
         below = pending.pop()
         with suppress(PermissionError):  # the search for borrowers makes an obstacle of it
             for name, entry in listing(f"{folder}/{below}").items():
-                if (path := below + name) in leading and entry.is_dir(follow_symlinks=False):
+                path = below + name
+                if path in above_repos and entry.is_dir(follow_symlinks=False):
                     pending.append(path + "/")
                 elif path not in inside:
-                    found.append(f"{account}/{name_of(path)}" + "/" * entry.is_dir(follow_symlinks=False))
+                    slash = "/" if entry.is_dir(follow_symlinks=False) else ""
+                    found.append(f"{account}/{name_of(path)}{slash}")
     return tuple(sorted(found))
 
 

@@ -32,6 +32,8 @@ class PurgeReport:
 
 @dataclass(frozen=True)
 class PurgePreview:
+    """What a purge would delete and what stands in its way, as the caller is shown it."""
+
     account: str
     repos: tuple[str, ...]
     bytes_reclaimable: int
@@ -53,6 +55,7 @@ class Contents:
 
     @property
     def fingerprint(self) -> str:
+        """A short hash of the names of the repositories and other files."""
         return hashlib.sha256(ascii((sorted(self.repos), self.files)).encode()).hexdigest()[:16]
 
     def require_no_obstacles(self) -> None:
@@ -62,6 +65,8 @@ class Contents:
 
 @dataclass(frozen=True)
 class Lockout:
+    """An account that is locked for a purge, with the changes that locked it."""
+
     account: str
     forge: str
     asked_by: str
@@ -71,6 +76,7 @@ class Lockout:
     previewed: tuple[str, ...] | None = None  # the names that were confirmed, if a preview was
 
     def require_previewed(self, names: Iterable[str]) -> None:
+        """Refuse names that the confirmed preview did not show. With no preview, all pass."""
         if self.previewed is not None and (unseen := sorted(set(names).difference(self.previewed))):
             raise Conflict(
                 f"The preview did not show {some_of(unseen)}. Preview the purge again.",
@@ -94,14 +100,18 @@ class Forge(ABC):
     def inspect(
         self, account: str, lockout: Lockout | None, check: Callable[[], None] = lambda: None
     ) -> Contents:
-        """Look, and change nothing. Once deleting has begun, a namesake made since is not the account."""
+        """Find what a purge would take, and change nothing.
+
+        Once deleting has begun, a namesake made since is not the account.
+        """
 
     @abstractmethod
     def plan_lockout(self, account: str, earlier: Changes | None) -> Changes:
         """What `lock_out` will change, together with earlier changes that were never put back."""
 
     @abstractmethod
-    def lock_out(self, lockout: Lockout) -> None: ...
+    def lock_out(self, lockout: Lockout) -> None:
+        """Stop pushes to the account, by making the changes that were planned."""
 
     @abstractmethod
     def put_back(self, lockout: Lockout) -> None:
@@ -121,8 +131,12 @@ class Forge(ABC):
         """A sentence on a purge that stopped after it began to delete."""
 
     def _dependents(self, folders: list[str], check: Callable[[], None]) -> list[str]:
-        """Obstacles: whatever outside the account may need files in these folders. The first holds it now."""
-        loans, obstacles = find_borrowers(self.root, self.lenders, check), []
+        """An obstacle for whatever outside the account may need files in these folders.
+
+        The first folder is where the account is now.
+        """
+        search = find_borrowers(self.root, self.lenders, check)
+        obstacles = []
 
         def names(paths: Iterable[str]) -> str:
             return some_of(
@@ -130,6 +144,7 @@ class Forge(ABC):
             )
 
         def others(found: list[Borrower], *, anywhere: bool = False) -> str:
+            """Name the borrowers outside the account that borrow from its folders, or from `anywhere`."""
             return names(
                 borrower
                 for borrower, lender in found
@@ -137,27 +152,27 @@ class Forge(ABC):
                 and any(anywhere or (is_within(lender, f) and not is_within(borrower, f)) for f in folders)
             )
 
-        if loans.error:
+        if search.error:
             return [
-                f"The search for borrowers could not finish ({loans.error}). Let gclane read the whole root."
+                f"The search for borrowers could not finish ({search.error}). Let gclane read the whole root."
             ]
-        if borrowers := others(loans.objects):
+        if borrowers := others(search.objects):
             obstacles.append(
                 f"Other repositories borrow this account's objects and would break: {borrowers}. "
                 "Run gclane detach REPO for each, and replace a symlink into the account with a copy."
             )
-        elif links := others(loans.links):
+        elif links := others(search.links):
             obstacles.append(
                 f"Worktrees or symlinks of others lead into this account and would break: {links}. "
                 "Remove each, or replace it with a copy."
             )
-        if listed := names(each for each in loans.listed if is_within(each, folders[0])):
+        if listed := names(each for each in search.listed if is_within(each, folders[0])):
             obstacles.append(
                 f"The lenders setting says that others borrow from {listed}. Detach those borrowers, and "
                 "take the entry out."
             )
-        # A loan that leads into the account is named above.
-        dangling = [loan for loan in loans.dangling if not any(is_within(loan.lender, f) for f in folders)]
+        # A borrower whose lender is in the account is named above.
+        dangling = [each for each in search.dangling if not any(is_within(each.lender, f) for f in folders)]
         if lost := others(dangling, anywhere=True):
             obstacles.append(
                 f"The alternates of {lost} lead nowhere, and may mean this account. Correct or remove them."
@@ -169,13 +184,14 @@ class Forge(ABC):
                 f"Objects are missing or corrupt in {lacking}, and this account may have the only other "
                 "copy. Run gclane repair for each first."
             )
-        if loans.unmatched:
+        if search.unmatched:
             obstacles.append(
                 f"The lenders setting has entries that match nothing, and may mean this account: "
-                f"{some_of(loans.unmatched)}. Correct or remove them."
+                f"{some_of(search.unmatched)}. Correct or remove them."
             )
         return obstacles
 
 
 def no_such_account(name: str, hint: str) -> NotFound:
-    return NotFound(f"There is no account {name if len(name) <= 200 else name[:200] + '...'!r}. {hint}")
+    shown = name if len(name) <= 200 else name[:200] + "..."
+    return NotFound(f"There is no account {shown!r}. {hint}")

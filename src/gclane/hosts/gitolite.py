@@ -8,6 +8,7 @@ from gclane.util.fs import read_start
 
 
 def is_gitolites(repo: Repo) -> bool:
+    """Whether gitolite manages this repository, judged by its update hook and its gl- files."""
     with suppress(OSError):
         if os.readlink(repo.git_dir + "/hooks/update").endswith("/hooks/common/update"):
             return True

@@ -21,6 +21,8 @@ _ACCOUNT = "lane = :lane AND account = :account"
 
 
 class Lockouts:
+    """Accounts that are locked for a purge. Each has a live purge job, or is marked as stranded."""
+
     def __init__(self, forge: Forge | None, database: Database) -> None:
         self._forge, self._database = forge, database
         self._turn = threading.Lock()
@@ -37,7 +39,7 @@ class Lockouts:
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        """Held to make or end a lockout, so that no thread or process meets one that is half made."""
+        """Hold the lock for making or ending a lockout, so that nobody meets one that is half made."""
         with self._turn:
             deadline = time.monotonic() + TURN_SECONDS
             while time.monotonic() < deadline:
@@ -56,10 +58,12 @@ class Lockouts:
         return [_decode(row) for row in self._database.read("SELECT * FROM lockouts WHERE lane = :lane")]
 
     def is_locked(self, account: str | None) -> bool:
+        """Whether the account counts as locked. A stranded lockout counts only if deleting has begun."""
         lockout = self.get(account) if account else None
         return lockout is not None and (lockout.deleting or not lockout.stranded)
 
     def in_force(self, account: str) -> Lockout:
+        """The account's lockout. Raises Conflict if it has none, or only a stranded one."""
         if (lockout := self.get(account)) is None or lockout.stranded:
             raise Conflict(f"{account} is no longer locked out, so it is left alone. Ask again.")
         return lockout
@@ -126,8 +130,14 @@ class Lockouts:
 
 
 def _decode(row: Row) -> Lockout:
-    changes, previewed = json.loads(row["changes_json"]), json.loads(row["previewed_json"] or "null")
-    flags = bool(row["deleting"]), bool(row["stranded"])
+    changes = json.loads(row["changes_json"])
+    previewed = json.loads(row["previewed_json"] or "null")
     return Lockout(
-        row["account"], row["forge"], row["asked_by"], changes, *flags, previewed and tuple(previewed)
+        account=row["account"],
+        forge=row["forge"],
+        asked_by=row["asked_by"],
+        changes=changes,
+        deleting=bool(row["deleting"]),
+        stranded=bool(row["stranded"]),
+        previewed=previewed and tuple(previewed),
     )

@@ -10,7 +10,7 @@ from gclane.repo.repository import Host, Repository, open_with
 from gclane.repo.root.names import Repo, no_such_repo, resolve
 from gclane.util.errors import Note, NotFound
 
-_UNASKED = Note(
+_GITEA_URL_NOT_SET = Note(
     "host-unknown",
     "no unreachable object is deleted, because Gitea's pull requests may cite it. "
     "Set gitea_url and gitea_token_file, so that Gitea can be asked.",
@@ -18,10 +18,11 @@ _UNASKED = Note(
 
 
 def _ask_cited(repo: Repository) -> Note | None:
+    """Record the commits that Gitea's pull requests cite. A note says why they are not known."""
     if not repo.policy.gitea_url:
         root = repo.policy.root
         is_giteas = root and find_gitea(root, [repo.git_dir], Owner.of(repo.git_dir), None)
-        return _UNASKED if is_giteas and has_pull_requests(repo.git_dir) else None
+        return _GITEA_URL_NOT_SET if is_giteas and has_pull_requests(repo.git_dir) else None
     with as_root():  # the owner may not be able to read Python's files
         from gclane.hosts.gitea.cited import ask_cited  # it loads the HTTP client
 
@@ -32,7 +33,10 @@ open_repository = partial(open_with, Host(gitea_configs, _ask_cited))
 
 
 def resolve_typed(policy: GcPolicy, name: str) -> Repo:
-    """Gitea shows a name as it was typed, and stores it in lower case."""
+    """Find a repository by its name, or in Gitea's root by that name in lower case.
+
+    Gitea shows a name as it was typed, and stores it in lower case.
+    """
     with suppress(NotFound):
         return resolve(policy.root, name)
     with suppress(NotFound, OSError):

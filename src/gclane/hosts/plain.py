@@ -44,7 +44,7 @@ class PlainForge(Forge):
     def inspect(
         self, account: str, lockout: Lockout | None, check: Callable[[], None] = lambda: None
     ) -> Contents:
-        home, trash = self._places(account)
+        home, trash = self._folder_and_trash(account)
         in_trash = os.path.lexists(trash) or bool(lockout and lockout.deleting)
         folder = trash if in_trash else home
         if os.path.islink(folder):
@@ -52,11 +52,13 @@ class PlainForge(Forge):
         if not in_trash and not os.path.isdir(home):
             raise no_such_account(account, _WHAT_AN_ACCOUNT_IS)
         walk = RootWalk(self.root)
-        repos, unreadable = list(walk.repositories(os.path.basename(folder))), walk.unreadable
+        repos = list(walk.repositories(os.path.basename(folder)))
         if is_git_dir(listing(self.root)) or any("/" not in repo.name for repo in repos):
             raise Refused(f"{account!r} is a repository or a part of one. {_WHAT_AN_ACCOUNT_IS}")
         self._refuse_other_hosts(repos)
-        obstacles = [f"{error.filename!r} cannot be read ({error.strerror})." for error in unreadable[:1]]
+        obstacles = [
+            f"{error.filename!r} cannot be read ({error.strerror})." for error in walk.unreadable[:1]
+        ]
         notes = []
         if in_trash and os.path.lexists(home):
             message = f"A new {account} was made after the lockout. It stays; purge again to remove it too."
@@ -64,52 +66,54 @@ class PlainForge(Forge):
         # A borrower names its lender by the path that it had before the rename.
         borrowers = self._dependents([folder, home], check)
         names = tuple(f"{account}/{repo.name.partition('/')[2]}" for repo in repos)
-        obstacles += *_mounted(folder), *borrowers
-        return Contents(folder, names, tuple(obstacles), tuple(notes), other_files(account, folder, names))
+        obstacles += [*_mount_obstacles(folder), *borrowers]
+        files = other_files(account, folder, names)
+        return Contents(folder, repos=names, obstacles=tuple(obstacles), notes=tuple(notes), files=files)
 
     def plan_lockout(self, account: str, earlier: Changes | None) -> Changes:
         # Trash of which there is no record may be half deleted, so it is never moved back.
-        found_in_trash = os.path.lexists(self._places(account)[1])
+        found_in_trash = os.path.lexists(self._folder_and_trash(account)[1])
         return (earlier or {"renamed": False}) if found_in_trash else {"renamed": True}
 
     def lock_out(self, lockout: Lockout) -> None:
-        home, trash = self._places(lockout.account)
+        home, trash = self._folder_and_trash(lockout.account)
         if not os.path.lexists(trash):
             self._rename(home, trash, "Run gclane as a user who can write the root.")
 
     def put_back(self, lockout: Lockout) -> None:
-        home, trash = self._places(lockout.account)
+        home, trash = self._folder_and_trash(lockout.account)
         if lockout.changes["renamed"] and os.path.lexists(trash):
             self._rename(trash, home, "If a new folder has taken the name, move it aside.")
 
     def remove(
         self, lockout: Lockout, contents: Contents, job: Supervisor, deleting: Callable[[bool], None]
     ) -> int:
-        trash = self._places(lockout.account)[1]
+        trash = self._folder_and_trash(lockout.account)[1]
         if contents.folder != trash:
             raise Conflict(f"{lockout.account} was moved back out of the trash, so it is left alone.")
         repos = [repo.git_dir.removesuffix("/.git") for repo in self._repos(trash)]
-        entries = measure((*repos, trash)[0], job.check).entries
+        paths = (*repos, trash)
+        entries_in_first = measure(paths[0], job.check).entries
         launcher = Launcher(AS_OURSELVES, job.check)  # one for all, so that the job starves at most once
         job.check()
         deleting(True)
-        for done, path in enumerate((*repos, trash)):
+        for done, path in enumerate(paths):
             job.progress("delete", done, len(repos))
-            if mounted := _mounted(trash):
+            if mounted := _mount_obstacles(trash):
                 raise Conflict(mounted[0])
             if complaint := unlink(self.root, path, launcher):
-                if done == 0 and measure(path, idle=False).entries == entries:
+                if done == 0 and measure(path, idle=False).entries == entries_in_first:
                     deleting(False)
                 raise Refused(f"Deleting failed ({complaint}). Check who owns the account's files.")
         sync_folder(self.root)
         return len(repos)
 
     def what_is_left(self, lockout: Lockout) -> str:
-        trash = self._places(lockout.account)[1]
+        trash = self._folder_and_trash(lockout.account)[1]
         repos = plural(len(self._repos(trash)), "repository")
         return f"What is left of {lockout.account} ({repos}, perhaps not whole) is in {name_of(trash)}."
 
-    def _places(self, account: str) -> tuple[str, str]:
+    def _folder_and_trash(self, account: str) -> tuple[str, str]:
         """The account's folder and its trash. At the same depth, relative alternates still lead somewhere."""
         digest = hashlib.sha256(account.encode()).hexdigest()[:16]
         return os.path.join(self.root, path_of(account)), os.path.join(self.root, TRASH_PREFIX + digest)
@@ -127,10 +131,9 @@ class PlainForge(Forge):
             ) from error
 
     def _refuse_other_hosts(self, repos: list[Repo]) -> None:
-        owner, sample = (
-            Owner.of(self.root),
-            [*repos, *islice(readable_repositories(self.root), SAMPLED_REPOS)],
-        )
+        """Refuse a root that Gitea, Forgejo or gitolite manages."""
+        owner = Owner.of(self.root)
+        sample = [*repos, *islice(readable_repositories(self.root), SAMPLED_REPOS)]
         if self._beside_gitea or find_gitea(self.root, [repo.git_dir for repo in sample], owner, None):
             raise Refused(
                 "This root is Gitea's or Forgejo's. Deleting folders behind its back leaves broken pages and "
@@ -144,6 +147,6 @@ class PlainForge(Forge):
                 )
 
 
-def _mounted(folder: str) -> tuple[str, ...]:
+def _mount_obstacles(folder: str) -> tuple[str, ...]:
     points = mounts_in(folder)
     return (f"A purge crosses no mount. Unmount {some_of(points)} first.",) if points else ()

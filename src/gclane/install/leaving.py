@@ -16,12 +16,14 @@ from gclane.repo.root.names import Repo, path_of
 from gclane.repo.survey import EXPIRED, GARBAGE_MEASURED, LIMBO, LOCKS_LEFT
 from gclane.util.fs import remove
 
-_OURS = (RECORD, LIMBO, GARBAGE_MEASURED, EXPIRED, LOCKS_LEFT)
+_OUR_FILES = (RECORD, LIMBO, GARBAGE_MEASURED, EXPIRED, LOCKS_LEFT)
 
 
 def has_our_files(git_dir: str) -> bool:
     staged = any(Path(git_dir, "objects/pack").glob(STAGED + "*"))
-    return staged or left_by_dead_gc(git_dir) or any(os.path.lexists(f"{git_dir}/{name}") for name in _OURS)
+    return (
+        staged or left_by_dead_gc(git_dir) or any(os.path.lexists(f"{git_dir}/{name}") for name in _OUR_FILES)
+    )
 
 
 def leave(found: Repo, policy: GcPolicy, kept_in: Path) -> bool:
@@ -41,6 +43,6 @@ def leave(found: Repo, policy: GcPolicy, kept_in: Path) -> bool:
                 target = kept_in / path_of(found.name) / os.path.basename(folder)
                 shutil.copytree(folder, target, symlinks=True, dirs_exist_ok=True)
                 os.sync()
-        for name in _OURS:
+        for name in _OUR_FILES:
             remove(f"{repo.git_dir}/{name}")
     return bool(damaged)

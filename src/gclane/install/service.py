@@ -24,8 +24,12 @@ from gclane.settings import SYSTEM_CONFIG, Settings
 from gclane.state import running_servers
 from gclane.util.errors import Refused
 
-UNIT, TMPFILES = Path("/etc/systemd/system/gclane.service"), Path("/etc/tmpfiles.d/gclane.conf")
-CONFIG, LINK, GROUP, STATE = Path(SYSTEM_CONFIG), Path("/usr/bin/gclane"), "gclane", "/var/lib/gclane"
+UNIT = Path("/etc/systemd/system/gclane.service")
+TMPFILES = Path("/etc/tmpfiles.d/gclane.conf")
+CONFIG = Path(SYSTEM_CONFIG)
+LINK = Path("/usr/bin/gclane")
+GROUP = "gclane"
+STATE = "/var/lib/gclane"
 # A server is ready in a second or two; this allows for a box that is swapping.
 START_SECONDS = 60
 # Without the second line, systemd can drop CAP_SETUID as it installs the system call filter.
@@ -47,50 +51,60 @@ class Installation:
 
     def __init__(self, settings: Settings) -> None:
         assert settings.root
-        self.root, self.state = settings.root, settings.state if CONFIG.exists() else STATE
+        self.root = settings.root
+        self.state = settings.state if CONFIG.exists() else STATE
         if not self.root.isprintable():
             raise Refused("A unit cannot name this root, whose path has a control character. Rename it.")
         walk = RootWalk(self.root)
         repos = list(walk.repositories())
-        for error in walk.unreadable:  # its owner may be another
+        if walk.unreadable:  # its owner may be another
+            error = walk.unreadable[0]
             raise Refused(f"{error.filename} cannot be read ({error.strerror}).", "Run this as root.")
         owners = {os.stat(repo.git_dir).st_uid for repo in repos} or {os.stat(self.root).st_uid}
         self.user = user_of(owners.pop() if len(owners) == 1 else 0)
         self.program = os.path.realpath(sys.argv[0])
         gitea = find_gitea(self.root, [repo.git_dir for repo in repos], Owner.of(self.root), None)
-        self.host = (
-            "Gitea or Forgejo" if gitea else "gitolite" if any(map(is_gitolites, repos)) else "plain Git"
-        )
-        self.repos, self.is_giteas = len(repos), bool(gitea)
+        if gitea:
+            self.host = "Gitea or Forgejo"
+        elif any(map(is_gitolites, repos)):
+            self.host = "gitolite"
+        else:
+            self.host = "plain Git"
+        self.repos = len(repos)
+        self.is_giteas = bool(gitea)
 
     def steps(self) -> Iterator[Step]:
-        """Only what is not done yet."""
-        name, groups = self.user.pw_name, {group.gr_name: group.gr_mem for group in grp.getgrall()}
+        """The steps that install and start the service. A file or a group that is in place gets none."""
+        name = self.user.pw_name
+        groups = {group.gr_name: group.gr_mem for group in grp.getgrall()}
         if GROUP not in groups:
-            yield _command("groupadd", "--system", GROUP)
+            yield _command_step("groupadd", "--system", GROUP)
         if self.user.pw_uid and name not in groups.get(GROUP, ()):
-            yield _command("usermod", "--append", "--groups", GROUP, name)
+            yield _command_step("usermod", "--append", "--groups", GROUP, name)
         if not (shutil.which("gclane", path=_PATH) or LINK.is_symlink()):
             yield Step(f"link {LINK} to {self.program}", partial(LINK.symlink_to, self.program))
         if not CONFIG.exists():
             config = _template("config.toml").replace('"/srv/git"', json.dumps(self.root, ensure_ascii=False))
-            yield _file(CONFIG, config, GROUP)
+            yield _write_step(CONFIG, config, private_to=GROUP)
         if not TMPFILES.exists():
-            yield _file(TMPFILES, _template("gclane.tmpfiles"))
-        yield _command("systemd-tmpfiles", "--create", str(TMPFILES))
+            yield _write_step(TMPFILES, _template("gclane.tmpfiles"))
+        yield _command_step("systemd-tmpfiles", "--create", str(TMPFILES))
         unit = self.unit()
-        if changed := not UNIT.exists() or UNIT.read_text() != unit:
+        changed = not UNIT.exists() or UNIT.read_text() != unit
+        if changed:
             if UNIT.exists():
                 yield Step(f"keep the old unit as {UNIT}.old", partial(shutil.copy, UNIT, f"{UNIT}.old"))
-            yield _file(UNIT, unit)
-        yield _command("systemctl", "daemon-reload")
-        yield _command("systemctl", "enable", "--quiet", "gclane")
-        yield _command("systemctl", "restart" if changed else "start", "gclane")
-        yield Step("wait until the server answers", self._wait)
+            yield _write_step(UNIT, unit)
+        yield _command_step("systemctl", "daemon-reload")
+        yield _command_step("systemctl", "enable", "--quiet", "gclane")
+        yield _command_step("systemctl", "restart" if changed else "start", "gclane")
+        yield Step("wait until the server answers", self._wait_for_server)
 
     def unit(self) -> str:
-        """It names the version, so that an upgrade changes it, which restarts the service."""
-        writable = [self.root, *[self.state] * (self.state != STATE)]
+        """The text of the unit. It names the version, so an upgrade changes it and restarts the service."""
+        writable = [self.root]
+        if self.state != STATE:
+            writable.append(self.state)
         values = {
             "ExecStart": f"{_quoted(self.program)} serve --config {CONFIG}",
             "User": self.user.pw_name,
@@ -105,7 +119,7 @@ class Installation:
         )
 
     def check(self) -> None:
-        """Refuse before anything is changed."""
+        """Refuse, before any change, unless this is root, systemd runs, and the user can run gclane."""
         if os.geteuid() != 0:
             raise Refused("Installing a service takes root. Run it with sudo, or see it with --dry-run.")
         if not has_systemd():
@@ -120,7 +134,7 @@ class Installation:
                 "python3 -m venv /opt/gclane && /opt/gclane/bin/pip install ."
             )
 
-    def _wait(self) -> None:
+    def _wait_for_server(self) -> None:
         deadline = time.monotonic() + START_SECONDS
         while not any(server.root == self.root for server in running_servers(self.state)):
             if time.monotonic() > deadline or _run("systemctl", "is-active", "gclane").returncode:
@@ -129,14 +143,14 @@ class Installation:
 
 
 def removal_steps(*, stopped: bool) -> Iterator[Step]:
-    """Those that stop the service, or those that follow once it is `stopped`."""
+    """The steps that stop the service, or those that remove it once it is `stopped`."""
     if UNIT.exists() and has_systemd() and not stopped:
-        yield _command("systemctl", "disable", "--quiet", "--now", "gclane")
+        yield _command_step("systemctl", "disable", "--quiet", "--now", "gclane")
     if UNIT.exists() and stopped:
         for path in filter(os.path.lexists, (UNIT, TMPFILES, Path(f"{UNIT}.old"))):
             yield Step(f"remove {path}", path.unlink)
         if has_systemd():
-            yield _command("systemctl", "daemon-reload")
+            yield _command_step("systemctl", "daemon-reload")
 
 
 def has_systemd() -> bool:
@@ -153,7 +167,7 @@ def user_of(uid: int) -> pwd.struct_passwd:
 
 
 def run_as(user: pwd.struct_passwd, *command: str, quiet: bool = False, env: Mapping[str, str] = {}) -> int:
-    """As `sudo -Hu` would run it. Its exit status."""
+    """Run a command as `sudo -Hu` would, and return its exit status."""
     output = subprocess.DEVNULL if quiet else None
     return subprocess.run(
         command,
@@ -172,18 +186,21 @@ def _template(name: str) -> str:
 
 
 def _quoted(path: str) -> str:
-    """As systemd.syntax(7) quotes, with no specifier left in it."""
-    return (
-        path if re.fullmatch(r"[\w./-]+", path) else json.dumps(path, ensure_ascii=False).replace("%", "%%")
-    )
+    """Quote a path as systemd.syntax(7) says, with no specifier left in it."""
+    if re.fullmatch(r"[\w./-]+", path):
+        return path
+    return json.dumps(path, ensure_ascii=False).replace("%", "%%")
 
 
-def _file(path: Path, text: str, private_to: str | None = None) -> Step:
+def _write_step(path: Path, text: str, private_to: str | None = None) -> Step:
+    """A step that writes a file of root's, which all can read or only the group `private_to`."""
+
     def write() -> None:
         if not path.parent.exists():
             path.parent.mkdir(parents=True)
             path.parent.chmod(0o755)
-        (draft := path.with_name(f".{path.name}.new")).write_text(text)
+        draft = path.with_name(f".{path.name}.new")
+        draft.write_text(text)
         shutil.chown(draft, 0, private_to or 0)
         draft.chmod(0o640 if private_to else 0o644)
         draft.replace(path)
@@ -191,7 +208,7 @@ def _file(path: Path, text: str, private_to: str | None = None) -> Step:
     return Step(f"write {path}", write)
 
 
-def _command(*words: str) -> Step:
+def _command_step(*words: str) -> Step:
     def run() -> None:
         if (done := _run(*words)).returncode:
             said = " ".join(done.stderr.split())

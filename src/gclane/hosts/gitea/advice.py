@@ -8,7 +8,7 @@ from gclane.hosts.gitea.people import APPLICATION, People
 from gclane.repo.policy import GcPolicy
 from gclane.util.errors import Refused
 
-_HARM = {
+_HARMFUL_TASKS = {
     "git_gc_repos": "runs git gc on every repository, outside the queue, and prunes with no limbo",
     "repo_maintenance": "runs git maintenance, outside the queue",
     "gc_lfs": "deletes LFS files whose pointers are in limbo, which a restore would need",
@@ -16,7 +16,9 @@ _HARM = {
 
 
 def advice(policy: GcPolicy, people: People | None) -> Iterator[tuple[str, str, str]]:
-    gitea, has_maintenance = gitea_of(policy.root or ""), False
+    """Check Gitea's API, its application for signing in here, and its cron tasks."""
+    gitea = gitea_of(policy.root or "")
+    has_maintenance = False
     try:
         if policy.gitea_url:
             with GiteaApi(policy.gitea_url, policy.gitea_token_file) as api:
@@ -41,9 +43,10 @@ def advice(policy: GcPolicy, people: People | None) -> Iterator[tuple[str, str, 
             "Gitea cannot be asked, so repositories with pull requests lose no object.",
             str(refusal),
         )
-    for task, harm in _HARM.items():
-        # Only repo_maintenance is on by default, in the versions that have it.
-        if (is_on := gitea.is_scheduled(task) if gitea else None) is None:
+    for task, harm in _HARMFUL_TASKS.items():
+        is_on = gitea.is_scheduled(task) if gitea else None
+        if is_on is None:
+            # Only repo_maintenance is on by default, in the versions that have it.
             is_on = task == "repo_maintenance" and has_maintenance
         if is_on and not (task == "git_gc_repos" and gitea and gitea.gc_is_auto):
             remedy = f"Set ENABLED = false under [cron.{task}] in app.ini, and restart Gitea."

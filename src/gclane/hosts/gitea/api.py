@@ -34,8 +34,9 @@ class GiteaApi:
     def __init__(
         self, url: str, token_file: str | None, check: Callable[[], None] = lambda: None, *, token: str = ""
     ) -> None:
-        """With the admin's token from the file, or with somebody's own `token`."""
-        self._token, self._check = token or _read_token(token_file or ""), check
+        """Make a client with the admin's token from the file, or with somebody's own `token`."""
+        self._token = token or _read_token(token_file or "")
+        self._check = check
         if not re.fullmatch(r"https?://[^/@?#\s]+(/[^?#\s]*)?", url):
             raise Refused(
                 "GCLANE_GITEA_URL must be Gitea's address with no password, such as http://127.0.0.1:3000."
@@ -74,10 +75,11 @@ class GiteaApi:
             remedy = f"GCLANE_GITEA_TOKEN_FILE must hold an admin's token with {SCOPES}."
         kind = NoEffect if 300 <= status < 500 else Unavailable
         raise kind(
-            f"Gitea at {self.url} answered {method} {path} with {status} ({self._tell(said)}). {remedy}"
+            f"Gitea at {self.url} answered {method} {path} with {status} ({self._redacted(said)}). {remedy}"
         )
 
     def status(self, method: str, path: str) -> int:
+        """Make a call and return only its HTTP status."""
         return self._send(method, path, {}).status_code
 
     def refusal(self, path: str) -> str:
@@ -95,12 +97,17 @@ class GiteaApi:
             known = len(items)
             listed = self.call("GET", f"{path}{'&' if '?' in path else '?'}limit={PAGE_SIZE}&page={page}")
             items |= {item[key]: item for item in listed or ()}
-            if len(items) == known and (empty_pages := empty_pages - 1) < 0:
-                break
+            if len(items) == known:
+                empty_pages -= 1
+                if empty_pages < 0:
+                    break
         return list(items.values())
 
     def _send(self, method: str, path: str, body: dict[str, object]) -> httpx.Response:
-        """On a thread, because httpx bounds each read and not the whole, and cannot be told to stop."""
+        """Send one request and wait for its answer, up to a deadline.
+
+        It runs on a thread, because httpx bounds each read and not the whole, and cannot be told to stop.
+        """
         seconds = DELETE_SECONDS if method == "DELETE" else CALL_SECONDS
         answer: Future[httpx.Response] = Future()
 
@@ -121,10 +128,12 @@ class GiteaApi:
             return answer.result()
         except httpx.HTTPError as error:
             kind = NoEffect if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) else Unavailable
-            raise kind(f"Gitea at {self.url} did not answer ({self._tell(str(error))}). Is it up?") from None
+            raise kind(
+                f"Gitea at {self.url} did not answer ({self._redacted(str(error))}). Is it up?"
+            ) from None
 
-    def _tell(self, said: str) -> str:
-        """Gitea quotes a token that it does not know."""
+    def _redacted(self, said: str) -> str:
+        """Shorten a text for an error and take the token out. Gitea quotes a token that it does not know."""
         return said.replace(self._token, "the token")[:300].rstrip(".")
 
 
@@ -135,7 +144,7 @@ def repo_path(name: str) -> str | None:
 
 
 def _read_token(path: str) -> str:
-    """The path is left out of errors too, in case the token itself was given in its place."""
+    """The token in a file. Errors leave the path out, in case the token itself was given in its place."""
     try:
         token = read_start(path, 4096).strip()
     except OSError as error:

@@ -25,14 +25,18 @@ SLACK_SECONDS = 2
 
 
 def ask_cited(repo: Repository) -> Note | None:
-    """Only pull requests that have changed since the last time are read. None if that worked."""
+    """Record the commits that the repository's pull requests cite. A note says why that failed.
+
+    Only pull requests that have changed since the last time are read.
+    """
     numbers = set(re.findall(r"(?m)^refs/pull/(\d+)/head$", "\n".join(list_refs(repo))))
     if not (numbers and (path := repo_path(repo.name))):
         with suppress(OSError):
             remove(f"{repo.git_dir}/{RECORD}/{CITED}")
         return None
     try:
-        policy, known = repo.policy, record.read_json(repo.git_dir, CITED)
+        policy = repo.policy
+        known = record.read_json(repo.git_dir, CITED)
         with as_root(), GiteaApi(policy.gitea_url or "", policy.gitea_token_file, repo.check) as api:
             known = _updated(repo, api, path, numbers, known)
         record.write_json(repo.git_dir, CITED, known)
@@ -50,15 +54,17 @@ def ask_cited(repo: Repository) -> Note | None:
 def _updated(
     repo: Repository, api: GiteaApi, path: str, numbers: set[str], known: dict[str, Any]
 ) -> dict[str, Any]:
-    started, about = time.time(), api.call("GET", path)
+    """The `known` record of cited commits, brought up to date for the pull requests with these numbers."""
+    started = time.time()
+    about = api.call("GET", path)
     if not _is_usable(known, about["id"], started):
         known = {"since": 0, "by": {}}
     since = datetime.fromtimestamp(known["since"], UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     # A mirror's refs/pull are its source's. Every push, comment and review moves updated_at.
     changed = [] if about["mirror"] else api.pages(f"{path}/issues?type=pulls&state=all&since={since}")
-    page_size = (
-        min(PAGE_SIZE, api.call("GET", "/settings/api")["max_response_items"]) if changed else PAGE_SIZE
-    )
+    page_size = PAGE_SIZE
+    if changed:
+        page_size = min(PAGE_SIZE, api.call("GET", "/settings/api")["max_response_items"])
     by = {number: cited for number, cited in known["by"].items() if number in numbers}
     for done, pull in enumerate(changed):
         repo.count(done, len(changed))
@@ -70,6 +76,7 @@ def _updated(
 
 
 def _is_usable(known: dict[str, Any], id: int, now: float) -> bool:
+    """Whether a record is well formed, is of the repository with this id, and is not from the future."""
     with suppress(KeyError, TypeError, AttributeError):
         lists = all(isinstance(each, list) for each in known["by"].values())
         return bool(lists and known["id"] == id and 0 <= known["since"] <= now)
@@ -77,6 +84,7 @@ def _is_usable(known: dict[str, Any], id: int, now: float) -> bool:
 
 
 def _cited_by(api: GiteaApi, path: str, number: int, page_size: int) -> list[str]:
+    """The commits that one pull request's reviews and pushes name."""
     reviews = api.pages(f"{path}/pulls/{number}/reviews")
     ids = {review["commit_id"] for review in reviews}
     # Comments on code are taken out of the timeline after it is paged.

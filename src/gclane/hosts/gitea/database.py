@@ -27,12 +27,13 @@ from gclane.util.units import MINUTE
 log = logging.getLogger("gclane")
 
 # Gitea can only measure all repositories at once. So it is asked when the gcs pause, and not often.
-PAUSE_SECONDS, MEASURE_EVERY = 3.0, 10 * MINUTE
+PAUSE_SECONDS = 3.0
+MEASURE_EVERY = 10 * MINUTE
 # Gitea may write secrets into app.ini as it starts.
 STARTING_SECONDS = 5
 # Calls in a row. The rest of an event is then restored without it, since a wait for each could take hours.
 MOST_FAILURES = 3
-_LISTED = ("refs/heads/", "refs/tags/")
+_BRANCHES_AND_TAGS = ("refs/heads/", "refs/tags/")
 
 
 class GiteaDatabase(HostDatabase):
@@ -42,20 +43,23 @@ class GiteaDatabase(HostDatabase):
         self._gc_auto_is_off = gc_auto_is_off
         self._changed_at: float | None = None
         self._measured_at = -math.inf
-        self._loop = Loop("measuring by Gitea", self._step)
+        self._loop = Loop("measuring by Gitea", self._measure_when_due)
         self._loop.start()
 
     def make_refs(self, repo: Repository, refs: Refs) -> None:
         if not (path := repo_path(repo.name)):
             return
-        unlisted, failures, why = [ref for ref in refs if ref.startswith(_LISTED)], 0, ""
+        unlisted = [ref for ref in refs if ref.startswith(_BRANCHES_AND_TAGS)]
+        failures, why = 0, ""
         for ref in unlisted.copy():
             try:
                 self._make_ref(repo, path, ref, refs[ref])
                 unlisted.remove(ref)
                 failures = 0
             except Refused as refusal:
-                failures, why = failures + isinstance(refusal, Unavailable), str(refusal)
+                why = str(refusal)
+                if isinstance(refusal, Unavailable):
+                    failures += 1
                 if failures >= MOST_FAILURES:
                     break
         if unlisted:
@@ -85,7 +89,8 @@ class GiteaDatabase(HostDatabase):
         self._loop.stop()
         self._measure()
 
-    def _step(self) -> float | None:
+    def _measure_when_due(self) -> float | None:
+        """Have Gitea measure if that is due. Returns the seconds to wait, or None if no size has changed."""
         if self._changed_at is None:
             return None
         due = max(self._changed_at + PAUSE_SECONDS, self._measured_at + MEASURE_EVERY) - time.monotonic()
@@ -94,7 +99,10 @@ class GiteaDatabase(HostDatabase):
         return max(due, 0)
 
     def _measure(self) -> None:
-        """Its gc task measures, but is a real gc of every repository unless all this holds."""
+        """Have Gitea measure its repositories, by starting its gc task.
+
+        That task is a real gc of every repository, unless it runs `git gc --auto` and gc.auto is off.
+        """
         if self._changed_at is None:
             return
         self._changed_at, self._measured_at = None, time.monotonic()
@@ -108,6 +116,7 @@ class GiteaDatabase(HostDatabase):
             log.log(logging.WARNING if isinstance(refusal, NoEffect) else logging.INFO, "%s", refusal)
 
     def _obstacle(self) -> str | None:
+        """What an admin must do before Gitea's gc task surely runs with --auto. None if it does."""
         gitea = gitea_of(self._root)
         if not (gitea and gitea.app_ini and gitea.gc_is_auto):
             return "set ARGS = --auto under [cron.git_gc_repos] in app.ini, and restart Gitea"
@@ -117,7 +126,7 @@ class GiteaDatabase(HostDatabase):
         return "restart Gitea, which may not have read its present app.ini"
 
     def _started_at(self) -> float:
-        """Of the Gitea on its port, or else of the oldest that runs. 0 if none can be seen."""
+        """The start time of the Gitea on its port, or else of the oldest that runs. 0 if none is seen."""
         starts = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):

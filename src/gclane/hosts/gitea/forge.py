@@ -43,44 +43,45 @@ class GiteaForge(Forge):
     ) -> Contents:
         folder = os.path.join(self.root, account)
         with self._api(check) as api:
-            caller = api.call("GET", "/user")
-            if not isinstance(caller, dict) or not caller.get("is_admin"):
-                raise Refused(
-                    "The token in GCLANE_GITEA_TOKEN_FILE is not a Gitea admin's. Make one that is."
-                )
+            caller = _require_admin(api)
             owner = _owner(api, account, lockout)
             if owner is None and lockout and lockout.deleting:
                 gone = Note("gone", f"The {account} that was locked out has been deleted or renamed already.")
                 return Contents("", (), notes=(gone,))
             if owner is None:
                 raise no_such_account(account, _WHAT_AN_ACCOUNT_IS)
-            known, is_forgejo = _repos(api, account), _is_forgejo(api)
-            repos, notes = sorted(_name(repo) for repo in known), [*_NOTES, *_pull_requests(api, known)]
+            known = _repos(api, account)
+            is_forgejo = _is_forgejo(api)
+            repos = sorted(_name_in_root(repo) for repo in known)
+            notes = [*_NOTES, *_pull_request_notes(api, known)]
             obstacles = []
             if owner["id"] == caller["id"]:
                 obstacles.append(f"The token is {account}'s own. Use another admin's.")
             is_user = not _is_organisation(api, account)
-            if (is_forgejo or not is_user) and api.call("GET", f"/packages/{account}?limit=1", optional=True):
-                obstacles.append(f"The host keeps this account while it has packages. Delete {account}'s.")
-            if is_user and (owned := _solely_owned(api, account, owner["id"])):
-                obstacles.append(
-                    f"{account} is the only owner of {some_of(owned)}, which Gitea would delete with the "
-                    "user. Add another owner, or purge the organisation first."
-                )
+            obstacles += _deletion_obstacles(
+                api, account, owner["id"], is_user=is_user, is_forgejo=is_forgejo
+            )
         if repos and not any(os.path.isdir(os.path.join(self.root, repo)) for repo in repos):
             obstacles.append(
                 f"None of {account}'s repositories is below {self.root}, so this may be another Gitea. "
                 "Check the root and GCLANE_GITEA_URL."
             )
         obstacles += self._dependents([os.path.realpath(folder)], check)
-        notes += [_FORGEJO_USER_NOTE if is_forgejo else _USER_NOTE] if is_user else []
+        if is_user:
+            notes.append(_FORGEJO_USER_NOTE if is_forgejo else _USER_NOTE)
         adopted = {*repos, *(repo.removesuffix(".git") + ".wiki.git" for repo in repos)}
         on_disk = readable_repositories(self.root, account)
         if unadopted := [repo.name for repo in on_disk if repo.name not in adopted]:
             message = f"These go too, though Gitea has not adopted them: {some_of(unadopted)}."
             notes.append(Note("unadopted", message))
         files = other_files(account, folder, adopted)
-        return Contents(os.path.realpath(folder), tuple(repos), tuple(obstacles), tuple(notes), files)
+        return Contents(
+            os.path.realpath(folder),
+            repos=tuple(repos),
+            obstacles=tuple(obstacles),
+            notes=tuple(notes),
+            files=files,
+        )
 
     def plan_lockout(self, account: str, earlier: Changes | None) -> Changes:
         with self._api() as api:
@@ -104,12 +105,14 @@ class GiteaForge(Forge):
     def remove(
         self, lockout: Lockout, contents: Contents, job: Supervisor, deleting: Callable[[bool], None]
     ) -> int:
-        account, removed, calls = lockout.account, 0, 0
+        account = lockout.account
+        removed = calls = 0
 
         def delete(path: str) -> None:
             nonlocal calls
             job.check()
-            if (calls := calls + 1) == 1:
+            calls += 1
+            if calls == 1:
                 deleting(True)
             try:
                 api.call("DELETE", path)
@@ -126,7 +129,7 @@ class GiteaForge(Forge):
             for _ in range(ROUNDS):
                 if not (repos := _repos(api, account)):
                     break
-                lockout.require_previewed(map(_name, repos))
+                lockout.require_previewed(map(_name_in_root, repos))
                 total = removed + len(repos)
                 for repo in repos:
                     job.progress("delete", removed, total)
@@ -135,18 +138,14 @@ class GiteaForge(Forge):
             else:
                 raise Conflict(f"Somebody keeps making repositories in {account}. Stop them first.")
             job.progress("delete-account", removed, removed)
-            if _is_organisation(api, account):
-                delete(f"/orgs/{account}")
-            else:
-                # Gitea refuses this for a last owner, whose organisation `purge=true` would delete unasked.
-                for organisation in api.pages(f"/users/{account}/orgs"):
-                    delete(f"/orgs/{organisation['username']}/members/{account}")
-                # With `purge=true`, Forgejo also deletes the user's issues in other people's repositories.
-                delete(f"/admin/users/{account}" + ("" if _is_forgejo(api) else "?purge=true"))
+            _delete_account(api, account, delete)
         return removed
 
     def what_is_left(self, lockout: Lockout) -> str:
-        """Read from the disk, since the likeliest reason to ask is that Gitea has stopped answering."""
+        """A sentence on the repositories that are left.
+
+        It reads the disk, since the likeliest reason to ask is that Gitea has stopped answering.
+        """
         found = readable_repositories(self.root, lockout.account)
         repos = [repo.name for repo in found if not repo.name.endswith(".wiki.git")]
         left = plural(len(repos), "repository") + (f" ({some_of(repos)})" if repos else "")
@@ -156,21 +155,64 @@ class GiteaForge(Forge):
         return GiteaApi(self._url, self._token_file, check)
 
     def _set_locked(self, changes: Changes, locked: bool) -> None:
-        """By id, so that what was renamed or transferred meanwhile is put back too."""
+        """Bar the user's sign-in and archive the repositories, or undo both.
+
+        It goes by id, so that what was renamed or transferred meanwhile is put back too.
+        """
         with self._api() as api:
             if not isinstance(api.call("GET", "/user"), dict):  # below, a 404 must mean what Gitea means
                 raise Unavailable(f"{api.url} does not answer as Gitea does. Check GCLANE_GITEA_URL.")
-            users = api.call("GET", f"/users/search?uid={changes['id']}")["data"] if changes["barred"] else []
-            for user in users:
-                if user["id"] == changes["id"] and user["prohibit_login"] != locked:
-                    # Gitea insists on these two, and an external sign-in breaks if they change.
-                    same = {"login_name": user["login_name"] or user["login"], "source_id": user["source_id"]}
-                    api.call("PATCH", f"/admin/users/{user['login']}", prohibit_login=locked, **same)
+            if changes["barred"]:
+                _set_barred(api, changes["id"], locked)
             # Archiving is what stops collaborators and deploy keys.
             for number in changes["archived"]:
                 repo = api.call("GET", f"/repositories/{number}", optional=True)
                 if repo and repo["archived"] != locked:
                     api.call("PATCH", f"/repos/{repo['full_name']}", archived=locked)
+
+
+def _require_admin(api: GiteaApi) -> Any:
+    """The user whose token this is. Refuses one who is not an admin."""
+    caller = api.call("GET", "/user")
+    if not isinstance(caller, dict) or not caller.get("is_admin"):
+        raise Refused("The token in GCLANE_GITEA_TOKEN_FILE is not a Gitea admin's. Make one that is.")
+    return caller
+
+
+def _deletion_obstacles(
+    api: GiteaApi, account: str, account_id: int, *, is_user: bool, is_forgejo: bool
+) -> list[str]:
+    """Why the host would refuse to delete the account, or would delete an organisation with it."""
+    obstacles = []
+    if (is_forgejo or not is_user) and api.call("GET", f"/packages/{account}?limit=1", optional=True):
+        obstacles.append(f"The host keeps this account while it has packages. Delete {account}'s.")
+    if is_user and (owned := _solely_owned(api, account, account_id)):
+        obstacles.append(
+            f"{account} is the only owner of {some_of(owned)}, which Gitea would delete with the "
+            "user. Add another owner, or purge the organisation first."
+        )
+    return obstacles
+
+
+def _delete_account(api: GiteaApi, account: str, delete: Callable[[str], None]) -> None:
+    """Delete the user or organisation itself, once its repositories are gone."""
+    if _is_organisation(api, account):
+        delete(f"/orgs/{account}")
+        return
+    # Gitea refuses this for a last owner, whose organisation `purge=true` would delete unasked.
+    for organisation in api.pages(f"/users/{account}/orgs"):
+        delete(f"/orgs/{organisation['username']}/members/{account}")
+    # With `purge=true`, Forgejo also deletes the user's issues in other people's repositories.
+    delete(f"/admin/users/{account}" + ("" if _is_forgejo(api) else "?purge=true"))
+
+
+def _set_barred(api: GiteaApi, user_id: int, barred: bool) -> None:
+    """Forbid or allow a user's sign-in."""
+    for user in api.call("GET", f"/users/search?uid={user_id}")["data"]:
+        if user["id"] == user_id and user["prohibit_login"] != barred:
+            # Gitea insists on these two, and an external sign-in breaks if they change.
+            same = {"login_name": user["login_name"] or user["login"], "source_id": user["source_id"]}
+            api.call("PATCH", f"/admin/users/{user['login']}", prohibit_login=barred, **same)
 
 
 def _owner(api: GiteaApi, account: str, lockout: Lockout | None) -> Any:
@@ -189,11 +231,11 @@ def _is_forgejo(api: GiteaApi) -> bool:
     return api.call("GET", "/../forgejo/v1/version", optional=True) is not None
 
 
-def _name(repo: Any) -> str:
+def _name_in_root(repo: Any) -> str:
     return f"{repo['full_name'].lower()}.git"
 
 
-def _pull_requests(api: GiteaApi, repos: list[Any]) -> Iterator[Note]:
+def _pull_request_notes(api: GiteaApi, repos: list[Any]) -> Iterator[Note]:
     """The open pull requests that go with these repositories, and those elsewhere that Gitea then closes."""
 
     def open_in(repo: Any) -> list[Any]:
@@ -204,7 +246,8 @@ def _pull_requests(api: GiteaApi, repos: list[Any]) -> Iterator[Note]:
             yield Note(code, f"{plural(len(names), 'open pull request')} will be {fate}: {some_of(names)}.")
 
     # A pull request leads from a repository to one that is related to it by a fork.
-    own, related = {repo["id"] for repo in repos}, dict[int, Any]()
+    own = {repo["id"] for repo in repos}
+    related: dict[int, Any] = {}
     for repo in repos:
         for source in filter(None, (repo, repo.get("parent"))):
             forks = api.pages(f"/repos/{source['full_name']}/forks") if source["forks_count"] else []
@@ -220,6 +263,7 @@ def _repos(api: GiteaApi, account: str) -> list[Any]:
 
 
 def _solely_owned(api: GiteaApi, account: str, user_id: int) -> list[str]:
+    """The organisations whose only owner is this user."""
     return [
         organisation["username"]
         for organisation in api.pages(f"/users/{account}/orgs")

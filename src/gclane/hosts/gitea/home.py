@@ -21,6 +21,8 @@ _APP_INIS = ("/etc/forgejo", "/etc/gitea", "../custom/conf", "../../custom/conf"
 
 
 class Gitea(NamedTuple):
+    """What the disk tells of the Gitea or Forgejo that serves a root."""
+
     gitconfig: str | None
     app_ini: str | None
     imposed: dict[str, str]  # app.ini's [git.config], which Gitea writes into the config at every start
@@ -34,7 +36,7 @@ class Gitea(NamedTuple):
 
     @property
     def may_keep_lfs_elsewhere(self) -> bool:
-        """In S3 or its like, or where only an app.ini that cannot be read would tell."""
+        """Whether its LFS files may be in S3 or its like, or where only an unread app.ini would tell."""
         if not self.ini:
             return not any(map(os.path.isdir, self.lfs_folders))
         kinds = (
@@ -50,7 +52,10 @@ class Gitea(NamedTuple):
 
 
 def find_gitea(root: str, git_dirs: Sequence[str], owner: Owner, last_resort: str | None) -> Gitea | None:
-    """None if these repositories are not Gitea's."""
+    """Find the app.ini and Git config of the Gitea that has these repositories. None if none has.
+
+    `last_resort` is one more Git config to try, if the repositories have Gitea's hook.
+    """
     hooks = (f"{git_dir}/hooks/{name}" for git_dir in git_dirs[:SAMPLE] for name in _HOOKS)
     hook = "".join(_read(path, owner) + "\n" for path in hooks if os.path.lexists(path))
     if not hook and os.path.exists(root + "/../.gitolite.rc"):
@@ -63,31 +68,49 @@ def find_gitea(root: str, git_dirs: Sequence[str], owner: Owner, last_resort: st
     homes = [os.path.join(data, ini.get("git", {}).get("home_path") or "home")] if ini else []
     homes += [os.path.join(root, home) for home in _HOMES]
     files = [os.path.normpath(home + "/.gitconfig") for home in homes]
-    # Gitea always sets this key, for its pull requests by push; hardly anybody else does.
-    marked = (
-        file
-        for file in filter(None, (*files, last_resort if hook else None))
-        if re.search(r"(?i)procReceiveRefs *= *refs/for", _read(file, owner))
+    if hook and last_resort:
+        files.append(last_resort)
+    gitconfig = next((file for file in files if _is_giteas_config(file, owner)), None)
+    if not (hook or app_ini or gitconfig or os.path.basename(root) in _ROOT_NAMES):
+        return None
+    return Gitea(
+        gitconfig=gitconfig,
+        app_ini=app_ini,
+        imposed=ini.get("git.config", {}),
+        ini=ini,
+        lfs_folders=_lfs_folders(root, ini, work, data),
     )
-    gitconfig = next(marked, None)
-    certain = hook or app_ini or gitconfig or os.path.basename(root) in _ROOT_NAMES
-    named_lfs = (
+
+
+def _is_giteas_config(file: str, owner: Owner) -> bool:
+    # Gitea always sets this key, for its pull requests by push; hardly anybody else does.
+    return bool(re.search(r"(?i)procReceiveRefs *= *refs/for", _read(file, owner)))
+
+
+def _lfs_folders(root: str, ini: dict[str, dict[str, str]], work: str, data: str) -> tuple[str, ...]:
+    """Where Gitea's LFS files may be: the folders that app.ini names, and then the usual ones."""
+    named = (
         *(ini.get(section, {}).get("path") for section in ("lfs", "storage.lfs")),
         ini.get("server", {}).get("lfs_content_path"),
     )
-    lfs = [os.path.join(base, path) for path in named_lfs if path for base in (work, data)]
-    lfs += [os.path.join(data, ini.get("storage", {}).get("path", ""), "lfs")] if ini else []
-    lfs += (os.path.normpath(os.path.join(root, place)) for place in ("../lfs", "../data/lfs"))
-    return Gitea(gitconfig, app_ini, ini.get("git.config", {}), ini, tuple(lfs)) if certain else None
+    folders = [os.path.join(base, path) for path in named if path for base in (work, data)]
+    if ini:
+        folders.append(os.path.join(data, ini.get("storage", {}).get("path", ""), "lfs"))
+    folders += (os.path.normpath(os.path.join(root, place)) for place in ("../lfs", "../data/lfs"))
+    return tuple(folders)
 
 
 def gitea_of(root: str) -> Gitea | None:
+    """The Gitea that serves a root, judged by its first few repositories."""
     repos = [repo.git_dir for repo in islice(readable_repositories(root), SAMPLE)]
-    return find_gitea(root, repos, Owner.of((*repos, root)[0]), None)
+    return find_gitea(root, repos, Owner.of(repos[0] if repos else root), None)
 
 
 def has_pull_requests(git_dir: str) -> bool:
-    """Judged by its files. A mirror's refs/pull are its source's, and a reftable may hold any ref."""
+    """Whether a repository may have pull requests of its own, judged by its files.
+
+    A mirror's refs/pull are its source's, and a reftable may hold any ref.
+    """
     if re.search(rb"(?m)^\tfetch = \+refs/\*:refs/\*$", read_start(git_dir + "/config", LARGEST_FILE)):
         return False
     is_loose = any(os.path.isdir(f"{git_dir}/{name}") for name in ("refs/pull", "reftable"))
@@ -95,11 +118,13 @@ def has_pull_requests(git_dir: str) -> bool:
 
 
 def gitea_configs(root: str | None, git_dir: str) -> list[str]:
+    """Gitea's own global Git config for this repository, as a list of one file or none."""
     gitea = find_gitea(root, [git_dir], Owner.of(git_dir), None) if root else None
     return [gitea.gitconfig] if gitea and gitea.gitconfig else []
 
 
 def _app_ini_naming(root: str, owner: Owner) -> str | None:
+    """The app.ini, in one of the usual places, that names this root as its repositories' ROOT."""
     for place in _APP_INIS:
         app_ini = os.path.normpath(os.path.join(root, place, "app.ini"))
         named = _parse_ini(_read(app_ini, owner)).get("repository", {}).get("root", "")
@@ -109,13 +134,17 @@ def _app_ini_naming(root: str, owner: Owner) -> str | None:
 
 
 def _read(path: str, owner: Owner) -> str:
+    """A file's text, or nothing if it cannot be read."""
     with suppress(OSError, ValueError):
         return read_text(path, owner) or ""
     return ""
 
 
 def _parse_ini(text: str) -> dict[str, dict[str, str]]:
-    """Not configparser, which refuses keys before the first section and Gitea's quoted blocks."""
+    """The values of an app.ini, by section and key in lower case.
+
+    This is not configparser, which refuses keys before the first section and Gitea's quoted blocks.
+    """
     sections: dict[str, dict[str, str]] = {}
     section = ""
     for line in text.splitlines():

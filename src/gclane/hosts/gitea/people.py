@@ -8,7 +8,8 @@ import httpx
 from gclane.hosts.gitea.api import CALL_SECONDS, GiteaApi
 from gclane.util.errors import Refused, Unauthenticated, Unavailable
 
-APPLICATION, CALLBACK = "gclane", "/sign-in-gitea"
+APPLICATION = "gclane"
+CALLBACK = "/sign-in-gitea"
 _APPLICATIONS = "/user/applications/oauth2"
 
 
@@ -20,15 +21,18 @@ class Person(NamedTuple):
 
 
 class People:
+    """Asks Gitea who a person is and which repositories she administers."""
+
     def __init__(self, url: str, token_file: str | None, own_url: str) -> None:
-        self._url, self._token_file, self.callback = (
-            url.rstrip("/"),
-            token_file,
-            own_url.rstrip("/") + CALLBACK,
-        )
+        self._url = url.rstrip("/")
+        self._token_file = token_file
+        self.callback = own_url.rstrip("/") + CALLBACK
 
     def with_token(self, token: str) -> Person:
-        """A token gives no more here than its scopes do there. Posting to what does not exist shows those."""
+        """The person whose Gitea token this is.
+
+        A token gives no more here than its scopes do there. Posting to what does not exist shows those.
+        """
         with GiteaApi(self._url, None, token=token) as api:
             if api.status("GET", "/user") in (401, 403):
                 raise Unauthenticated(
@@ -40,7 +44,7 @@ class People:
                 and api.status("POST", "/admin/cron/-") == 404
                 and not self._is_public_only(api)
             ):
-                return Person(user["login"], True, frozenset())
+                return Person(user["login"], is_admin=True, repos=frozenset())
             if api.status("GET", "/user/repos?limit=1") == 403:
                 raise Unauthenticated("That Gitea token also needs the scope read:repository.")
             may_write = api.status("POST", "/repos/-/-/branches") == 404
@@ -49,27 +53,32 @@ class People:
             hidden = (private or [repo for repo in repos if not _is_public(repo)])[:1]
             if any(api.status("GET", f"/repos/{repo['full_name']}") != 200 for repo in hidden):
                 repos = list(filter(_is_public, repos))
-            return Person(user["login"], False, _administered(repos), may_write)
+            return Person(user["login"], is_admin=False, repos=_administered(repos), may_write=may_write)
 
     def _is_public_only(self, theirs: GiteaApi) -> bool:
-        """Gitea tells nobody a token's scopes, so an admin's is tried on a private repository."""
+        """Whether an admin's token is limited to public repositories.
+
+        Gitea tells nobody a token's scopes, so it is tried on a private repository.
+        """
         with self._api() as api:
             private = api.call("GET", "/repos/search?is_private=true&limit=1")["data"]
         return any("public" in theirs.refusal(f"/repos/{repo['full_name']}") for repo in private)
 
     def with_id(self, id: int) -> Person:
-        """For a session. It is asked with the admin's token, so that no person's is stored."""
+        """The person with this id, for a session. The admin's token asks, so that no person's is stored."""
         with self._api() as api:
             found = [user for user in api.call("GET", f"/users/search?uid={id}")["data"] if user["id"] == id]
             if not found or found[0]["prohibit_login"] or not found[0]["active"]:
                 raise Unauthenticated("Gitea no longer lets this person sign in.")
             login, is_admin = found[0]["login"], found[0]["is_admin"]
-            return Person(
-                login, is_admin, _administered([] if is_admin else api.pages(f"/user/repos?sudo={login}"))
-            )
+            repos = [] if is_admin else api.pages(f"/user/repos?sudo={login}")
+            return Person(login, is_admin, _administered(repos))
 
     def begin(self) -> tuple[str, str, str]:
-        """The address to send a browser to, the state that it must bring back, and the PKCE verifier."""
+        """Start a sign-in.
+
+        Returns the address to send a browser to, the state that it must bring back, and the PKCE verifier.
+        """
         from authlib.oauth2.rfc6749.parameters import (
             prepare_grant_uri,  # few servers need it
         )
@@ -86,7 +95,7 @@ class People:
         return address, state, verifier
 
     def finish(self, code: str, verifier: str) -> tuple[int, str]:
-        """The id and the name of who signed in."""
+        """Finish a sign-in, and return the id and the name of who signed in."""
         from authlib.oauth2.rfc6749.parameters import prepare_token_request
 
         proof = {"code": code, "code_verifier": verifier, "client_id": self._client_id()}
@@ -112,13 +121,21 @@ class People:
             return next((each for each in api.pages(_APPLICATIONS) if each["name"] == APPLICATION), None)
 
     def set_up_application(self) -> None:
-        """It is a public client, which PKCE protects, so there is no secret to keep."""
+        """Make gclane's OAuth2 application in Gitea, or add our callback to the one that is there.
+
+        It is a public client, which PKCE protects, so there is no secret to keep.
+        """
         known = self.application()
-        if not known or self.callback not in known["redirect_uris"]:
-            method, path = ("PATCH", f"{_APPLICATIONS}/{known['id']}") if known else ("POST", _APPLICATIONS)
-            addresses = [*(known["redirect_uris"] if known else ()), self.callback]
-            with self._api() as api:
-                api.call(method, path, name=APPLICATION, redirect_uris=addresses, confidential_client=False)
+        if not known:
+            method, path = "POST", _APPLICATIONS
+            addresses = [self.callback]
+        elif self.callback not in known["redirect_uris"]:
+            method, path = "PATCH", f"{_APPLICATIONS}/{known['id']}"
+            addresses = [*known["redirect_uris"], self.callback]
+        else:
+            return
+        with self._api() as api:
+            api.call(method, path, name=APPLICATION, redirect_uris=addresses, confidential_client=False)
 
     def _client_id(self) -> str:
         if not (application := self.application()):
@@ -134,5 +151,6 @@ def _is_public(repo: Any) -> bool:
 
 
 def _administered(repos: list[Any]) -> frozenset[str]:
+    """The names in the root of those repositories that the person administers, and of their wikis."""
     names = (repo["full_name"].lower() for repo in repos if repo["permissions"]["admin"])
     return frozenset(name + ending for name in names for ending in (".git", ".wiki.git"))
