@@ -8,13 +8,12 @@ from gclane.util.text import ordinal
 
 
 def outcome(job: AnyJob) -> str:
+    """Where a job stands, or how it ended, in a few words."""
     match job.state:
+        case JobState.QUEUED if job.waiting_for:
+            return f"waiting for {job.waiting_for}"
         case JobState.QUEUED:
-            return (
-                f"waiting for {job.waiting_for}"
-                if job.waiting_for
-                else f"{ordinal((job.position or 0) + 1)} in the queue"
-            )
+            return f"{ordinal((job.position or 0) + 1)} in the queue"
         case JobState.RUNNING if job.progress and job.progress.total:
             return f"{job.progress.step} {job.progress.done or 0:,}/{job.progress.total:,}"
         case JobState.RUNNING:

@@ -43,10 +43,14 @@ class History:
         kept_seconds: float,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        self._database, self._kinds, self._kept_seconds, self._clock = database, kinds, kept_seconds, clock
+        self._database = database
+        self._kinds = kinds
+        self._kept_seconds = kept_seconds
+        self._clock = clock
         self._trimmed_at = -math.inf
         self._records: dict[str, GcOutcomes] = {}
-        self._read_up_to, self._reading = 0, threading.Lock()  # every gc up to this number is in the records
+        self._reading = threading.Lock()
+        self._read_up_to = 0  # every gc up to this number is in the records
         self._finishes: dict[str, int] = {}  # how many jobs of each kind had ended by then
 
     def page(
@@ -59,15 +63,16 @@ class History:
         kinds: Iterable[str] = (),
         **equal: str | int | None,
     ) -> list[Job[Any, Any]]:
-        """Newest first. With no `kinds`, all. `equal` names columns and the values that they must have."""
+        """A page of finished jobs, newest first.
+
+        With no `kinds`, of all kinds. `equal` names columns and the values that they must have.
+        """
         wanted = {column: value for column, value in equal.items() if value is not None}
         names = {f"kind_{at}": kind for at, kind in enumerate(kinds or self._kinds)}
         # One kind's numbers are in order of time. The plus keeps SQLite off the index of all times.
         narrow = wanted.keys() & {"subject", "number"}
-        age, order = (
-            "+" * bool(narrow) + "finished_at",
-            "number" if narrow and len(names) == 1 else "finished_at",
-        )
+        age = "+finished_at" if narrow else "finished_at"
+        order = "number" if narrow and len(names) == 1 else "finished_at"
         now = self._clock() + CLOCK_SLACK
         if order == "finished_at" and self._database.read(
             "SELECT 1 FROM history WHERE lane = :lane AND finished_at > :now LIMIT 1", now=now
@@ -117,7 +122,10 @@ class History:
         return {row["subject"]: row["at"] for row in rows}
 
     def gc_outcomes(self) -> Mapping[str, GcOutcomes]:
-        """By repository. It goes by the jobs' numbers, which no clock can put out of order."""
+        """How each repository's gcs have gone.
+
+        It goes by the jobs' numbers, which no clock can put out of order.
+        """
         with self._reading:
             queues = self._database.read(
                 "SELECT kind, last_finish, (SELECT min(number) FROM jobs WHERE lane = :lane AND kind = 'gc' "
@@ -126,8 +134,8 @@ class History:
             finishes = {queue["kind"]: queue["last_finish"] for queue in queues}
             if finishes.get("purge") != self._finishes.get("purge"):  # it renames the account's rows
                 self._records, self._read_up_to = {}, 0
-            for queue in queues if finishes != self._finishes else ():
-                if queue["kind"] == "gc":
+            for queue in queues:
+                if queue["kind"] == "gc" and finishes != self._finishes:
                     self._read_gcs()
                     self._read_up_to = (
                         queue["first_live"] - 1 if queue["first_live"] else queue["last_number"]
@@ -136,6 +144,7 @@ class History:
             return self._records
 
     def _read_gcs(self) -> None:
+        """Add the gcs that have ended since the last reading to their repositories' records."""
         number = self._read_up_to
         while rows := self._database.read(
             "SELECT subject, number, state, error, error_code, finished_at FROM history "
@@ -161,6 +170,7 @@ class History:
                 self.trim()
 
     def trim(self) -> None:
+        """Delete the jobs that are too old, and the oldest beyond `MOST_JOBS`."""
         self._database.execute(
             "DELETE FROM history WHERE lane = :lane AND (finished_at < :horizon OR finished_at < (SELECT "
             "finished_at FROM history WHERE lane = :lane ORDER BY finished_at DESC LIMIT 1 OFFSET :most))",

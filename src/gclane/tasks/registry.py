@@ -30,4 +30,5 @@ TASKS = {task.name: task for task in _KINDS}
 
 
 def box_locked_kinds() -> list[str]:
+    """The names of the kinds whose jobs take the box lock."""
     return [name for name, task in TASKS.items() if task.takes_box_lock]

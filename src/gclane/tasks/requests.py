@@ -47,5 +47,5 @@ def validated(model: type[Body], values: Mapping[str, object]) -> Body:
 
 
 def describe_faults(faults: Sequence[Any]) -> str:
-    """The first of pydantic's errors, in a line."""
+    """The first five of pydantic's errors, in a line."""
     return "; ".join(f"{'.'.join(map(str, fault['loc']))[:80]}: {fault['msg']}" for fault in faults[:5])

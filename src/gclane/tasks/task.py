@@ -91,6 +91,7 @@ class Task(JobKind[Order, Report]):
     @classmethod
     @cache
     def request_type(cls) -> type[Body]:
+        """The model that checks a request for this kind of job."""
         more = {"only_if_idle": _ONLY_IF_IDLE} if cls.takes_box_lock else {}
         return request_model(f"{cls.type_name()}Request", cls.order_type, {**cls.request_only, **more})
 
@@ -99,6 +100,7 @@ class Task(JobKind[Order, Report]):
         return bool(cls.admin_only) or cls.scope is not Scope.REPOSITORY
 
     def require_permission(self, request: Mapping[str, Any], caller: Caller) -> None:
+        """Refuse a caller who is no admin if the kind, or an option that she has set, is for admins."""
         if self.is_for_admins():
             caller.require_admin(self.admin_only or f"ask for {self.title.lower()}")
         for each in fields(self.order_type):  # type: ignore[arg-type]
@@ -106,7 +108,10 @@ class Task(JobKind[Order, Report]):
                 caller.require_admin(each.metadata["admin_only"])
 
     def submit(self, request: dict[str, Any], caller: Caller) -> tuple[Job[Order, Report], bool]:
-        """The live job for a request that is allowed and whose `repo` is resolved, and whether it is new."""
+        """Queue or join a job. Returns the live job, and whether it is new.
+
+        The request must already be allowed, and its `repo` resolved.
+        """
         only_if_idle = request.pop("only_if_idle", False)
         cap = None if caller.is_admin else OWNER_QUEUED
         order = self.order_for(request, caller)
@@ -141,7 +146,8 @@ class Task(JobKind[Order, Report]):
 
     def scheduled_order(self, repo: str | None, last_done: float) -> Order:
         """What the schedule asks for. `repo` is None for the box."""
-        return self.order_type(*filter(None, [repo]))
+        arguments = [repo] if repo else []
+        return self.order_type(*arguments)
 
     # How it ends
 
@@ -160,6 +166,7 @@ class Task(JobKind[Order, Report]):
         return None
 
     def _recover(self, name: str) -> None:
+        """Clean up after a killed job in one repository, and have it looked at again."""
         with suppress(NotFound, OSError, JobFailure):  # the next scan tries again, and logs a failure
             if left_by_dead_gc(resolve(self.settings.root, name).git_dir):
                 with open_repository(name, self.settings) as repo:
@@ -167,7 +174,7 @@ class Task(JobKind[Order, Report]):
         self.env.refresh(name)
 
     def recover(self) -> None:
-        """Called once by a server, when its queues have started."""
+        """Take up what a crash left undone. A server calls it once, when its queues have started."""
 
     def close(self) -> None:
         self.queue.close()

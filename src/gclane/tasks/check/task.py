@@ -60,17 +60,18 @@ class Check(Task[CheckOrder, CheckReport]):
 
     @staticmethod
     def summary(report: CheckReport) -> str:
-        return f"sound, {show_size(report.bytes_read)} read" + ", with git fsck" * report.full
+        words = f"sound, {show_size(report.bytes_read)} read"
+        return f"{words}, with git fsck" if report.full else words
 
     @staticmethod
     def tags(order: CheckOrder) -> list[str]:
-        return ["full"] * order.full
+        return ["full"] if order.full else []
 
     def interval(self) -> float | None:
         return self.settings.check_every
 
     def last_done(self, health: Mapping[str, Health]) -> Mapping[str, float]:
-        """By the repositories' own records, which follow a rename and outlast the history."""
+        """When each was last checked, by its own record, which follows a rename and outlasts the history."""
         return {name: each.checked_at or 0 for name, each in health.items()}
 
     def scheduled_order(self, repo: str | None, last_done: float) -> CheckOrder:
@@ -82,9 +83,11 @@ class Check(Task[CheckOrder, CheckReport]):
         return CheckOrder(order.repo, live.order.full or order.full, since)
 
     def run(self, order: CheckOrder, context: Context) -> CheckReport:
-        started, shared = time.time(), list[tuple[int, ...]]()
+        started = time.time()
+        shared: list[tuple[int, ...]] = []  # the identities of the shared files that this check reads
 
         def to_read(files: list[str]) -> list[str]:
+            """The files, less the shared ones that a check has read since `read_since`."""
             # Loose objects are too many to remember, and are small.
             keys = {file: _identity(repo, file) for file in files if "/pack/" in file}
             since = math.inf if order.read_since is None or order.full else order.read_since
@@ -113,7 +116,7 @@ class Check(Task[CheckOrder, CheckReport]):
 
 
 def _identity(repo: Repository, file: str) -> tuple[int, ...]:
-    """Empty unless the file is hard-linked or borrowed."""
+    """A key for a file that is hard-linked or borrowed. Empty for any other."""
     status = status_of(os.path.join(repo.git_dir, file))
     shared = status and (status.st_nlink > 1 or os.path.isabs(file))
     return (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns) if status and shared else ()

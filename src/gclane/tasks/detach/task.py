@@ -1,4 +1,4 @@
-"""Detach: give a borrower its own copy of all that it needs of its lenders, and end the loan."""
+"""Detach: give a borrower its own copy of all that it needs of its lenders, and stop its borrowing."""
 
 import os
 from collections.abc import Iterator
@@ -68,18 +68,19 @@ class Detach(Task[DetachOrder, DetachReport]):
 
 
 def _require_no_borrowers(repo: Repository) -> None:
-    """They reach its lenders through its alternates."""
-    loans = search(repo)
-    if loans.error:
+    """Fail if others borrow from it, since they reach its lenders through its alternates."""
+    borrower_search = search(repo)
+    if borrower_search.error:
         raise JobFailure(
-            ErrorCode.CRASHED, f"The search for its own borrowers stopped ({loans.error.strerror})."
+            ErrorCode.CRASHED, f"The search for its own borrowers stopped ({borrower_search.error.strerror})."
         )
-    if borrowers := sorted(set(loans.borrowers_of(repo.objects)) - {repo.git_dir}):
+    if borrowers := sorted(set(borrower_search.borrowers_of(repo.objects)) - {repo.git_dir}):
         count = plural(len(borrowers), "other repository")
         raise JobFailure(ErrorCode.BUSY, f"It lends to {count}. Detach those first.")
 
 
 def _detach(repo: Repository, lenders: list[str]) -> int:
+    """Copy what it borrows, and drop its alternates. Returns how many objects were copied."""
     repo.begin("copy-objects")
     check_connectivity(repo)
     if repo.why_cited_unknown:
@@ -124,7 +125,7 @@ def _copy_borrowed(repo: Repository, git: Git) -> int:
 
 
 def _not_in(own: ObjectSet, walk: Walk) -> Iterator[bytes]:
-    """The walk's other objects, with their paths, as lines for Git."""
+    """The walk's objects that are not in `own`, with their paths, as lines for Git."""
     listed = walk.with_paths()
     while paths := dict(islice(listed, BATCH)):
         present = own.among(paths)

@@ -23,6 +23,8 @@ _NO_PACK = re.compile(r".*\.(idx|rev|bitmap|mtimes|keep|promisor|graph|lock)|mul
 
 
 class Copy(NamedTuple):
+    """A file that holds some of the objects, or a place that could not be read."""
+
     file: str  # below the Git folder
     place: str
     ids: frozenset[ObjectId]
@@ -30,7 +32,7 @@ class Copy(NamedTuple):
 
     @property
     def is_leftover(self) -> bool:
-        """Git takes no object from it, so it can go whole."""
+        """Whether Git takes no object from it, so that it can go whole."""
         return self.place in ("temporary file", "quarantine", "set aside", "preserved pack")
 
 
@@ -39,7 +41,7 @@ Indexer = Callable[[str], PackIndex]
 
 
 def copies_in(git_dir: str, ids: Collection[ObjectId], index: Indexer) -> list[Copy]:
-    """Starts no Git, unless a pack has no usable index."""
+    """The files of a Git folder that hold any of `ids`. Starts no Git, unless a pack has no usable index."""
     for _ in range(READINGS):
         before = _packs_changed(git_dir)
         copies = list(_read_folders(git_dir, ids, index))
@@ -49,6 +51,7 @@ def copies_in(git_dir: str, ids: Collection[ObjectId], index: Indexer) -> list[C
 
 
 def _packs_changed(git_dir: str) -> int:
+    """When the pack folder last changed, in nanoseconds. 0 if that cannot be read."""
     with suppress(OSError):  # reading it says why
         return os.stat(git_dir + "/objects/pack").st_mtime_ns
     return 0
@@ -72,11 +75,15 @@ def _read_folders(git_dir: str, ids: Collection[ObjectId], index: Indexer) -> It
                 pending.append(file)
             elif _may_hold_objects(file):
                 has_index = name.endswith(".pack") and name[:-4] + "idx" in entries
-                yield from filter(None, [_read(git_dir, file, has_index, ids, index)])
+                if copy := _read(git_dir, file, has_index, ids, index):
+                    yield copy
 
 
 def _may_hold_objects(file: str) -> bool:
-    """Among the objects, any file that Git does not know may be a pack under another program's name."""
+    """Whether a file may be a pack or a temporary loose object.
+
+    Among the objects, any file that Git does not know may be a pack under another program's name.
+    """
     folder, name = os.path.split(file)
     if name.endswith("pack") or name.startswith(("tmp_pack_", "tmp_obj_", "noz")) or name == "offered":
         return True
@@ -84,6 +91,7 @@ def _may_hold_objects(file: str) -> bool:
 
 
 def _read(git_dir: str, file: str, has_index: bool, ids: Collection[ObjectId], index: Indexer) -> Copy | None:
+    """The file as a `Copy`, or None if it is gone or holds none of `ids`."""
     path = f"{git_dir}/{file}"
     try:
         if os.path.basename(file).startswith(("tmp_obj_", "noz")):  # the second is JGit's
@@ -99,6 +107,7 @@ def _read(git_dir: str, file: str, has_index: bool, ids: Collection[ObjectId], i
 
 
 def _in_pack(path: str, has_index: bool, ids: Collection[ObjectId], index: Indexer) -> set[ObjectId]:
+    """Those of `ids` that a pack holds. Empty if the file is no pack."""
     if has_index:
         try:
             pack = PackIndex.of_any_hash(path.removesuffix(".pack")).verified()
@@ -112,8 +121,9 @@ def _in_pack(path: str, has_index: bool, ids: Collection[ObjectId], index: Index
 
 
 def _ids_of_loose(path: str) -> set[ObjectId]:
-    """In both hashes. A file that is cut off is no object."""
-    inflater, sums = zlib.decompressobj(), [hashlib.new(name) for name in HASHES.values()]
+    """The ids of a loose object's file, in both hashes. A file that is cut off is no object."""
+    inflater = zlib.decompressobj()
+    sums = [hashlib.new(name) for name in HASHES.values()]
     with reading(path) as file, suppress(zlib.error):
         while data := inflater.unconsumed_tail or file.read(MIB):
             content = inflater.decompress(data, MIB)
@@ -123,6 +133,7 @@ def _ids_of_loose(path: str) -> set[ObjectId]:
 
 
 def _place(file: str, has_index: bool) -> str:
+    """The kind of place that a file is in, in the words of a report."""
     top, *below = file.split("/")
     if top != "objects":
         return "limbo" if top == LIMBO else "set aside"

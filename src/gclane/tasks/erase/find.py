@@ -46,8 +46,10 @@ class Found:
     error: str | None = None  # why that is not known
 
     def __str__(self) -> str:
-        more = [f"{self.ref_count - len(self.refs):,} more refs"] * (self.ref_count > len(self.refs))
-        holders = [some_of(list(self.refs))] * bool(self.refs) + more + list(self.others)
+        holders = [some_of(list(self.refs))] if self.refs else []
+        if self.ref_count > len(self.refs):
+            holders.append(f"{self.ref_count - len(self.refs):,} more refs")
+        holders += self.others
         held = f"held by {', '.join(holders)}" if holders else "unreachable"
         return f"{self.repo}: {self.error or held}; in {', '.join(self.places)}"
 
@@ -91,16 +93,16 @@ class Find(Task[FindOrder, FindReport]):
         return FindOrder(parse_ids(request["ids"]))
 
     def settle(self, order: FindOrder) -> None:
-        """It changes nothing."""
+        """Do nothing, since a search changes nothing."""
 
     def run(self, order: FindOrder, context: Context) -> FindReport:
         return find(order.ids, self.settings, context)
 
 
 def parse_ids(typed: list[str] | str) -> tuple[str, ...]:
-    ids = sorted(
-        {id.lower() for id in (typed.replace(",", " ").split() if isinstance(typed, str) else typed)}
-    )
+    """The ids that somebody typed, in lower case and sorted, each once. Raises `Refused`."""
+    words = typed.replace(",", " ").split() if isinstance(typed, str) else typed
+    ids = sorted({word.lower() for word in words})
     if wrong := [id for id in ids if not is_id(id)]:
         message = (
             f"{wrong[0][:80]!r} is not a whole object id. In a clone, git rev-parse COMMIT:PATH gives one."
@@ -112,6 +114,7 @@ def parse_ids(typed: list[str] | str) -> tuple[str, ...]:
 
 
 def topic_of(ids: tuple[ObjectId, ...]) -> str:
+    """A short name for a job on these ids."""
     if len(ids) == 1:
         return ids[0]
     digest = hashlib.sha256(" ".join(ids).encode()).hexdigest()[:8]
@@ -119,7 +122,10 @@ def topic_of(ids: tuple[ObjectId, ...]) -> str:
 
 
 def find(ids: tuple[str, ...], policy: GcPolicy, context: Context) -> FindReport:
-    result, found = search(wanted := set(ids), policy, context), []
+    """Search the root for these objects, and say what holds them in each repository."""
+    wanted = set(ids)
+    result = search(wanted, policy, context)
+    found = []
     for hit in result.hits:
         try:
             with open_found(hit.repo, policy, context) as repo:
@@ -137,16 +143,26 @@ def find(ids: tuple[str, ...], policy: GcPolicy, context: Context) -> FindReport
 
 
 def described(hit: Hit, holders: Holders) -> Found:
+    """One repository's entry in the report."""
     names = sorted(holders.refs, key=lambda name: (not is_branch_or_tag(name), name))
     others = {"reflog": holders.logged, "checkout": holders.checkout, "pull request": holders.cited}
     shown = tuple(map(name_of, names[:MOST_NAMED]))
     return Found(
-        hit.repo.name, tuple(hit.places), shown, len(names), tuple(each for each in others if others[each])
+        hit.repo.name,
+        tuple(hit.places),
+        refs=shown,
+        ref_count=len(names),
+        others=tuple(label for label, holds in others.items() if holds),
     )
 
 
 def report_of(result: Search, found: list[Found]) -> FindReport:
-    answer = "found" if found else "unknown" if result.unread else "nowhere"
+    if found:
+        answer = "found"
+    elif result.unread:
+        answer = "unknown"
+    else:
+        answer = "nowhere"
     ids = tuple(sorted(result.found))
     return FindReport(answer, result.searched, tuple(found), ids, tuple(result.unread[:MOST_NAMED]))
 

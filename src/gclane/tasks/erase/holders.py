@@ -25,12 +25,16 @@ class Holders(NamedTuple):
 
 
 def holders_of(repo: Repository, ids: Collection[ObjectId]) -> Holders:
-    """It compares each commit with its parents, so it costs about what `git log --raw` does."""
+    """Find what keeps any of these objects reachable.
+
+    It compares each commit with its parents, so it costs about what `git log --raw` does.
+    """
     for pack in repo.survey().packs:  # Git would miss an object whose entry is rotten, and what holds it
         with suppress(FileNotFoundError):
             PackIndex(pack.stem, repo.config.id_length).verified()
     wanted = {id for id in ids if len(id) == 2 * repo.config.id_length}
-    cited, others = set(cited_tips(repo)), set(extra_tips(repo, cited=False))
+    cited = set(cited_tips(repo))
+    others = set(extra_tips(repo, cited=False))
     kinds = {id: kind for id, kind in queries.types_of(repo.git, wanted) if kind != "missing"}
     leading = wanted | _commits_leading_to(repo, kinds, cited | others)
 
@@ -50,23 +54,27 @@ def holders_of(repo: Repository, ids: Collection[ObjectId]) -> Holders:
     beyond_refs = queries.objects(repo.git, *checkouts, tips=others, missing="allow-any").required()
     checkout = not leading.isdisjoint(beyond_refs)
     return Holders(
-        {name: id for name, id in named.items() if id in held},
-        dict(logs),
-        logged_ids(repo) & leading,
-        checkout,
-        bool(cited & leading),
-        set(kinds.values()),
+        refs={name: id for name, id in named.items() if id in held},
+        reflogs=dict(logs),
+        logged=logged_ids(repo) & leading,
+        checkout=checkout,
+        cited=bool(cited & leading),
+        kinds=set(kinds.values()),
     )
 
 
 def drop_reflog_entries(repo: Repository, holders: Holders) -> None:
-    """Rewriting sets each entry's old id from the entry before it, and in files clears the first one's."""
+    """Delete the reflog entries that hold the objects.
+
+    Rewriting sets each entry's old id from the entry before it, and in files clears the first one's.
+    """
     for log, numbers in holders.reflogs.items():
         named = [f"{log}@{{{number}}}" for number in sorted(numbers, reverse=True)]
-        command = (
-            ["delete", *named] if named else ["expire", "--expire=never", "--expire-unreachable=never", log]
-        )
-        repo.git("reflog", command[0], "--rewrite", *command[1:], idle=False)
+        if named:
+            repo.git("reflog", "delete", "--rewrite", *named, idle=False)
+        else:
+            never = ("--expire=never", "--expire-unreachable=never")
+            repo.git("reflog", "expire", "--rewrite", *never, log, idle=False)
     if holders.logged & logged_ids(repo):  # in a reftable, or a worktree's log
         for log, oldest in {log: int(number) for _, log, number in entries(repo, "--all")}.items():
             before = repo.git.attempt("rev-parse", "--quiet", "--verify", f"{log}@{{{oldest + 1}}}")
@@ -75,6 +83,7 @@ def drop_reflog_entries(repo: Repository, holders: Holders) -> None:
 
 
 def logged_ids(repo: Repository) -> set[ObjectId]:
+    """The commits that any reflog names."""
     return set(queries.commits(repo.git, "--no-walk", "--reflog").required())
 
 
@@ -95,7 +104,7 @@ def _commits_leading_to(repo: Repository, kinds: dict[str, str], tips: set[Objec
 
 
 def _tips_among(repo: Repository, tips: set[ObjectId], leading: set[ObjectId]) -> set[ObjectId]:
-    """A ref may also name a tag, a tree or a blob."""
+    """Those tips that lead to the objects. A ref may also name a tag, a tree or a blob."""
     ordered = sorted(filter(None, tips))
     peeled = queries.types_of(repo.git, (f"{tip}^{{}}" for tip in ordered))
     held = set()

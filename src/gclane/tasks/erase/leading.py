@@ -18,10 +18,12 @@ BATCH = 5000
 
 
 def with_all_leading_to(repo: Repository, ids: set[ObjectId]) -> set[ObjectId] | None:
-    """None if a ref, a reflog or a checkout still reaches one of them."""
-    reached = defaultdict[int, bytearray](
-        bytearray
-    )  # as tables, since a set would take four times the memory
+    """These objects, and the unreachable ones that lead to them.
+
+    None if a ref, a reflog or a checkout still reaches one of them.
+    """
+    # As tables, since a set would take four times the memory.
+    reached = defaultdict[int, bytearray](bytearray)
     for id in queries.objects(repo.git, *ROOTS, tips=extra_tips(repo, cited=False)).required():
         if id in ids:
             return None
@@ -33,7 +35,8 @@ def with_all_leading_to(repo: Repository, ids: set[ObjectId]) -> set[ObjectId] |
         table = bytes(reached.pop(fan_out, b""))
         unreachable += set(own.ids(fan_out)).difference(split_ids(table, repo.config.id_length))
 
-    referrers, candidates = defaultdict(list), {*unreachable, *ids}
+    referrers = defaultdict(list)
+    candidates = {*unreachable, *ids}
     with limbo.readable(repo) as git:
         for id, named in _links(git, unreachable, repo.config.id_length):
             for each in candidates.intersection(named):

@@ -32,7 +32,10 @@ Rewritten = dict[tuple[int, int], tuple[float, float, str | None]]
 
 
 class Removal:
-    """The caller holds the repository's gc locks from the first call to the last."""
+    """Takes the erased objects out of one repository.
+
+    The caller holds the repository's gc locks from the first call to the last.
+    """
 
     def __init__(self, repo: Repository, erased: set[ObjectId], rewritten: Rewritten) -> None:
         """One job's removals share `rewritten`, so that forks which shared a pack share the new one."""
@@ -41,6 +44,7 @@ class Removal:
         self._leaving: list[str] = []  # in limbo
 
     def move_to_limbo(self) -> None:
+        """Move the erased objects to limbo, and write the packs that held them again without them."""
         repo, survey = self.repo, self.repo.survey()
         for pack in survey.limbo:
             if self._holds(pack.stem, self._erased):
@@ -59,7 +63,10 @@ class Removal:
             shallow.drop_expired(repo)
 
     def delete(self, last: set[ObjectId]) -> None:
-        """For good. The packs that hold the ids to go `last` let a second run find what a kill has left."""
+        """Delete for good what was moved to limbo.
+
+        The packs that hold the ids in `last` go last, so that a second run can find what a kill has left.
+        """
         for name in ("covered.json", "refs"):  # or a repair could bring a dropped ref back
             remove(f"{self.repo.git_dir}/{RECORD}/{name}")
         holds = {stem: self._holds(stem, last) for stem in self._leaving}
@@ -68,23 +75,26 @@ class Removal:
         self.repo.update_server_info()
 
     def _replace(self, stem: str) -> None:
+        """Install a copy of a pack without the erased objects, and move the old one to limbo."""
         repo, status = self.repo, os.stat(stem + ".pack")
         times = status.st_mtime, os.stat(stem + ".idx").st_mtime
-        mtime, written, model = self._rewritten.get(key := (status.st_dev, status.st_ino), (*times, None))
+        key = status.st_dev, status.st_ino
+        mtime, written, replacement = self._rewritten.get(key, (*times, None))
         with staging(repo) as prefix:
-            staged = link_if_possible(model, prefix) or self._write_rest(
+            staged = link_if_possible(replacement, prefix) or self._write_rest(
                 stem, prefix, status.st_size, repo.git
             )
             if staged and os.path.exists(stem + ".mtimes"):
                 self._copy_ages(stem, staged)
             new = staged and install(repo, staged)
         if new:
-            for marker in filter(lambda suffix: os.path.exists(stem + suffix), (".keep", ".promisor")):
-                shutil.copy(stem + marker, new + marker)
+            for marker in (".keep", ".promisor"):
+                if os.path.exists(stem + marker):
+                    shutil.copy(stem + marker, new + marker)
             for suffix, moment in ((".pack", mtime), (".idx", written)):  # the rest keeps its grace
                 with suppress(PermissionError):
                     os.utime(new + suffix, (moment, moment))
-        self._rewritten[key] = mtime, written, model or new
+        self._rewritten[key] = mtime, written, replacement or new
         self._require_rest_in(stem, new)
         self._leaving.append(limbo.add(repo, stem))
         packs.drop_midx(repo)
@@ -94,6 +104,7 @@ class Removal:
         sync_folder(repo.objects + "/pack")
 
     def _replace_in_limbo(self, stem: str, since: float) -> None:
+        """Add a copy of a limbo pack without the erased objects, and list the old one for deletion."""
         repo, new = self.repo, None
         with staging(repo) as prefix, limbo.readable(repo) as git:
             if staged := self._write_rest(stem, prefix, os.path.getsize(stem + ".pack"), git):
@@ -103,19 +114,25 @@ class Removal:
         self._leaving.append(stem)
 
     def _write_rest(self, stem: str, prefix: str, size: int, git: Git) -> str | None:
-        """In the old pack's order. Git reuses its deltas, but for those that leaned on an erased object."""
+        """Stage a pack of all that the old one holds but the erased objects.
+
+        It keeps their order. Git reuses the deltas, but for those that leaned on an erased object.
+        """
         index = PackIndex(stem, self.repo.config.id_length)
         ordered = (id for _, id in sorted(zip(index.offsets(), index, strict=True)))
         lines = as_lines(id for id in ordered if id not in self._erased)
         return pack_objects(self.repo, prefix, ["--threads=1"], lines, size, git)
 
     def _copy_ages(self, stem: str, staged: str) -> None:
+        """Give a staged cruft pack the ages that its objects had in the old one."""
         index, ages = PackIndex(stem, self.repo.config.id_length), read_ages(stem)
-        ages = ages if len(ages) == index.count else [int(time.time())] * index.count
+        if len(ages) != index.count:
+            ages = [int(time.time())] * index.count
         kept = [age for id, age in zip(index, ages, strict=True) if id not in self._erased]
         write_ages(staged, kept, index.id_length)
 
     def _require_rest_in(self, stem: str, new: str | None) -> None:
+        """Fail unless the `new` pack has every object of the old one that is not erased."""
         holders = VerifiedPacks(self.repo, [new] if new else [])
         if not self._erased.issuperset(holders.lacking(ObjectSet.packed(self.repo, [stem]))):
             raise JobFailure(

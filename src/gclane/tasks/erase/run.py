@@ -34,6 +34,8 @@ from gclane.util.text import some_of
 
 @dataclass
 class Plan:
+    """What an erase would take, and what stands in its way."""
+
     search: Search
     found: list[Found] = field(default_factory=list)
     holders: dict[str, Holders] = field(default_factory=dict)
@@ -41,18 +43,18 @@ class Plan:
     other_refs: list[str] = field(default_factory=list)  # obstacles too, unless they may be dropped
 
     def fingerprint(self, ids: set[ObjectId]) -> str:
-        """Of all that an erase would take: the objects, the repositories and the refs."""
+        """A digest of all that an erase would take: the objects, the repositories and the refs."""
         refs = {name: sorted(holders.refs.items()) for name, holders in sorted(self.holders.items())}
         return hashlib.sha256(ascii((sorted(ids), refs)).encode()).hexdigest()[:16]
 
     @property
     def leaves_files(self) -> bool:
-        """A commit, a tree or a tag goes without what it leads to."""
+        """Whether any of the objects is no blob. A commit, a tree or a tag goes without what it leads to."""
         return any(each.kinds - {"blob"} for each in self.holders.values())
 
 
 def make_plan(ids: set[ObjectId], policy: GcPolicy, context: Context) -> Plan:
-    """Changes nothing."""
+    """Find the objects, what holds them, and the obstacles to erasing them. Changes nothing."""
     plan = Plan(search(ids, policy, context))
     for hit in plan.search.hits:
         name = hit.repo.name
@@ -89,7 +91,7 @@ def _obstacles(hit: Hit, holders: Holders, root: str) -> Iterator[str]:
 
 
 def erase(ids: set[ObjectId], plan: Plan, policy: GcPolicy, context: Context) -> int:
-    """How many objects went, with those that led to them."""
+    """Erase the objects as planned. Returns how many went, with those that led to them."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # three for each fork
     # Lenders first, since a borrower's commits can lead to the object through theirs.
@@ -97,7 +99,8 @@ def erase(ids: set[ObjectId], plan: Plan, policy: GcPolicy, context: Context) ->
     with ExitStack() as stack:
         repos, locks = [], []
         for hit in hits:
-            repos.append(repo := stack.enter_context(open_repository(hit.repo.name, policy, context)))
+            repo = stack.enter_context(open_repository(hit.repo.name, policy, context))
+            repos.append(repo)
             locks.append(stack.enter_context(repo.locked()))
             stack.enter_context(as_root())
         erased = set(ids)
@@ -121,7 +124,10 @@ def erase(ids: set[ObjectId], plan: Plan, policy: GcPolicy, context: Context) ->
 
 
 def _prepare(repo: Repository, held: Locks, hit: Hit, holders: Holders) -> None:
-    """Afterwards nothing holds the objects, and they are only where Git or limbo has them."""
+    """Clear leftover files, and drop the reflog entries and refs that hold the objects.
+
+    Afterwards nothing holds the objects, and they are only where Git or limbo has them.
+    """
     repo.require_pushes_ended()
     packs.remove_staged(repo)
     if os.path.exists(f"{repo.limbo}/{UNCHECKED}"):  # a killed job's
@@ -150,18 +156,23 @@ def _prepare(repo: Repository, held: Locks, hit: Hit, holders: Holders) -> None:
 
 
 def _move_to_limbo(removals: list[Removal]) -> None:
-    """In all of them or in none, since a borrower's push can land on its lender's objects."""
+    """Move the objects to limbo, and check that no ref needs them.
+
+    It does so in all repositories or in none, since a borrower's push can land on its lender's objects.
+    """
     try:
         for removal in reversed(removals):
             with _working_in(removal.repo, "rewrite-packs"):
                 removal.move_to_limbo()
         for removal in removals:
-            with _working_in(repo := removal.repo, "check-refs"):
+            repo = removal.repo
+            with _working_in(repo, "check-refs"):
                 repo.require_pushes_ended()
-                has_limbo = os.path.isdir(repo.limbo)
-                if not (
-                    limbo.refs_are_whole(repo, thorough=True) if has_limbo else walk_history(repo).is_complete
-                ):
+                if os.path.isdir(repo.limbo):
+                    is_whole = limbo.refs_are_whole(repo, thorough=True)
+                else:
+                    is_whole = walk_history(repo).is_complete
+                if not is_whole:
                     raise JobFailure(
                         ErrorCode.BUSY, "Somebody pushed it again, so it was put back. Run gclane find."
                     )
@@ -174,6 +185,7 @@ def _move_to_limbo(removals: list[Removal]) -> None:
 
 @contextmanager
 def _working_in(repo: Repository, step: str) -> Iterator[None]:
+    """Take a step as the repository's owner, and put the repository's name in any failure."""
     try:
         with acting_as(Owner.of(repo.git_dir)):
             repo.begin(step)

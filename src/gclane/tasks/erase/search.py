@@ -23,24 +23,32 @@ from gclane.util.fs import read_start, status_of
 
 @dataclass
 class Hit:
+    """A repository that has or borrows some of the objects."""
+
     repo: Repo
     copies: list[Copy]
     lenders: list[str]  # the object folders in which it finds them too
 
     @property
     def places(self) -> list[str]:
-        return list(dict.fromkeys([*map(self._place, self.copies), *["borrowed"] * bool(self.lenders)]))
+        places = [self._place(copy) for copy in self.copies]
+        if self.lenders:
+            places.append("borrowed")
+        return list(dict.fromkeys(places))
 
     def _place(self, copy: Copy) -> str:
         path = f"{self.repo.git_dir}/{copy.file}"
         if copy.place != "pack":
             return copy.place
         shared = (status := status_of(path)) and status.st_nlink > 1
-        return "shared " * bool(shared) + ("cruft" if os.path.exists(path[:-4] + "mtimes") else "pack")
+        kind = "cruft" if os.path.exists(path[:-4] + "mtimes") else "pack"
+        return f"shared {kind}" if shared else kind
 
 
 @dataclass
 class Search:
+    """What a search of the root found, and what it could not read."""
+
     hits: list[Hit] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)  # each a place, and why
     found: set[ObjectId] = field(default_factory=set)
@@ -48,15 +56,21 @@ class Search:
 
 
 def search(ids: Collection[ObjectId], policy: GcPolicy, context: Supervisor) -> Search:
-    """It includes nested repositories, those being purged, and those outside that the root links to."""
+    """Search every repository of the root for these objects.
+
+    It includes nested repositories, those being purged, and those outside that the root links to.
+    """
     assert policy.root
-    root, result, walk = policy.root, Search(), RootWalk(policy.root, check=context.check)
+    root = policy.root
+    result = Search()
+    walk = RootWalk(root, check=context.check)
     repos = sorted(
         Repo(name_of(git_dir.removesuffix("/.git").removeprefix(root + "/")), git_dir)
         for git_dir in set(walk.git_dirs())
     )
     result.unread += (f"{name_of(str(error.filename))} ({error.strerror})" for error in walk.unreadable)
-    result.searched, lent = len(repos), dict[str, list[Copy]]()
+    result.searched = len(repos)
+    lent: dict[str, list[Copy]] = {}  # by lender, so that each is read once
 
     def read(repo: Repo) -> Iterator[Copy]:
         with ExitStack() as scratch:
@@ -69,18 +83,26 @@ def search(ids: Collection[ObjectId], policy: GcPolicy, context: Supervisor) -> 
                 else:
                     yield copy
 
+    def lends_them(lender: str) -> bool:
+        if lender not in lent:
+            folder, name = os.path.split(lender)
+            if name == "objects":
+                lent[lender] = list(read(Repo(name_of(folder), folder)))
+            else:
+                lent[lender] = []
+                result.unread.append(f"{name_of(lender)} (it is in no Git folder)")
+        return any(copy.place in ("pack", "loose") for copy in lent[lender])
+
     for done, repo in enumerate(repos):
         context.check()
         context.progress("search", done, len(repos))
-        copies, lenders = list(read(repo)), []
+        copies = list(read(repo))
+        lenders = []
         try:
-            borrows = read_start(repo.git_dir + "/objects/info/alternates", 1)
-            for lender in lenders_of(repo.git_dir + "/objects") if borrows else ():
-                if lender not in lent:
-                    folder, name = os.path.split(lender)
-                    lent[lender] = list(read(Repo(name_of(folder), folder))) if name == "objects" else []
-                    result.unread += [f"{name_of(lender)} (it is in no Git folder)"] * (name != "objects")
-                lenders += [lender] * any(copy.place in ("pack", "loose") for copy in lent[lender])
+            if read_start(repo.git_dir + "/objects/info/alternates", 1):
+                for lender in lenders_of(repo.git_dir + "/objects"):
+                    if lends_them(lender):
+                        lenders.append(lender)
         except OSError as error:
             result.unread.append(f"the lenders of {repo.name} ({error.strerror})")
         if copies or lenders:
@@ -97,13 +119,15 @@ def _lfs_stores(root: str, repos: list[Repo]) -> Iterator[str]:
     """Where LFS may have the same file, under another id."""
     gitea, why = gitea_of(root), "LFS files are not searched"
     stores = {f"{repo.git_dir}/lfs/objects": f"{repo.name}/lfs" for repo in repos}
-    stores |= {folder: name_of(folder) for folder in gitea.lfs_folders} if gitea else {}
+    if gitea:
+        stores |= {folder: name_of(folder) for folder in gitea.lfs_folders}
     yield from (f"{name} ({why})" for folder, name in stores.items() if _may_hold_files(folder))
     if gitea and gitea.may_keep_lfs_elsewhere:
         yield f"Gitea's LFS store, if it has one ({why})"
 
 
 def _may_hold_files(folder: str) -> bool:
+    """Whether there are files below a folder, or a part of it cannot be read."""
     errors: list[OSError] = []
     if not os.access(os.path.dirname(folder), os.F_OK):  # as in most repositories
         return False
@@ -112,11 +136,12 @@ def _may_hold_files(folder: str) -> bool:
 
 
 def open_found(found: Repo, policy: GcPolicy, context: Supervisor) -> AbstractContextManager[Repository]:
-    """For reading. By its path, since it may have no name in the root."""
+    """Open a repository for reading. It goes by its path, since it may have no name in the root."""
     return open_repository(name_of(found.git_dir), replace(policy, root=None), context)
 
 
 def _index(found: Repo, pack: str, policy: GcPolicy, context: Supervisor, scratch: ExitStack) -> PackIndex:
+    """Index a pack in a temporary folder, which lasts until `scratch` is closed."""
     with open_found(found, policy, context) as repo:
         stem = scratch.enter_context(tempfile.TemporaryDirectory(prefix="gclane-")) + "/pack"
         os.symlink(pack, stem + ".pack")  # Git wants that ending

@@ -72,17 +72,16 @@ class Erase(Task[EraseOrder, EraseReport]):
             return (
                 f"cannot be erased yet from {repos}" if report.obstacles else f"would be erased from {repos}"
             )
-        again = "STILL THERE, or pushed again: " * bool(report.after.found)
+        again = "STILL THERE, or pushed again: " if report.after.found else ""
         return f"erased {plural(report.objects_erased, 'object')} from {repos}; {again}{report.after.summary}"
 
     @staticmethod
     def details(report: EraseReport) -> list[str]:
-        fate = "dropped" if report.after else "to be dropped"
-        dropped = [f"{fate}: {some_of(list(report.other_refs))}"] * bool(
-            report.other_refs and not report.obstacles
-        )
-        lines = (report.after or report.before).lines
-        return [*lines, *dropped, *report.obstacles, *(note.message for note in report.notes)]
+        lines = list((report.after or report.before).lines)
+        if report.other_refs and not report.obstacles:
+            fate = "dropped" if report.after else "to be dropped"
+            lines.append(f"{fate}: {some_of(list(report.other_refs))}")
+        return [*lines, *report.obstacles, *(note.message for note in report.notes)]
 
     def topic(self, order: EraseOrder) -> str:
         topic = topic_of(order.ids)
@@ -108,21 +107,29 @@ class Erase(Task[EraseOrder, EraseReport]):
         return next((job for job in self.queue.jobs(limit=RECENT_JOBS) if job.order.ids == ids), None)
 
     def _previewed(self, ids: tuple[str, ...]) -> str | None:
+        """The fingerprint of the last job on these ids, if that was a dry run within the last day."""
         job = self.newest_of(ids)
         if not (job and job.order.dry_run and job.report and job.enqueued_at.timestamp() > time.time() - DAY):
             return None
         return job.report.fingerprint or None
 
     def run(self, order: EraseOrder, context: Context) -> EraseReport:
-        plan = make_plan(ids := set(order.ids), self.settings, context)
-        before, obstacles = report_of(plan.search, plan.found), list(plan.obstacles)
+        ids = set(order.ids)
+        plan = make_plan(ids, self.settings, context)
+        before = report_of(plan.search, plan.found)
+        obstacles = list(plan.obstacles)
         if plan.other_refs and not order.drop_refs:
             obstacles.append(f"Other refs hold it ({some_of(plan.other_refs)}). --drop-refs deletes them.")
-        files_stay = (_FILES,) * plan.leaves_files
+        files_stay = (_FILES,) if plan.leaves_files else ()
         if order.dry_run:
             fingerprint = "" if plan.obstacles else plan.fingerprint(ids)
             return EraseReport(
-                before, None, tuple(obstacles), tuple(plan.other_refs), 0, files_stay, fingerprint
+                before,
+                after=None,
+                obstacles=tuple(obstacles),
+                other_refs=tuple(plan.other_refs),
+                notes=files_stay,
+                fingerprint=fingerprint,
             )
         if not obstacles and order.fingerprint not in (None, plan.fingerprint(ids)):
             obstacles.append("What would go is not what the preview showed. Look at a new preview first.")
@@ -134,12 +141,10 @@ class Erase(Task[EraseOrder, EraseReport]):
             for hit in plan.search.hits:
                 self.env.refresh(hit.repo.name)
         self.env.host.sizes_changed()
-        notes = (
-            _ROTATE,
-            *files_stay,
-            _BEYOND,
-            *[_GITEA] * bool(self.settings.gitea_url or gitea_of(self.settings.root or "")),
-        )
+        notes = [_ROTATE, *files_stay, _BEYOND]
+        if self.settings.gitea_url or gitea_of(self.settings.root or ""):
+            notes.append(_GITEA)
+        after = find(order.ids, self.settings, context)
         return EraseReport(
-            before, find(order.ids, self.settings, context), (), tuple(plan.other_refs), count, notes
+            before, after, other_refs=tuple(plan.other_refs), objects_erased=count, notes=tuple(notes)
         )

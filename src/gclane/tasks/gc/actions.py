@@ -20,6 +20,7 @@ from gclane.util.fs import stamp
 
 
 def clear_debris(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None:
+    """Remove leftover files and empty ref folders. Index each unindexed pack, or move it to limbo."""
     survey = state.survey
     among_refs = survey.empty_ref_folders or any(not path.startswith(repo.objects) for path in survey.debris)
     with keeping_grace(repo, survey) if among_refs else nullcontext():
@@ -46,10 +47,12 @@ def pack_refs(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None:
 
 
 def unlink_copies(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None:
+    """Remove the loose objects that a pack holds too."""
     repack.unlink_copies(repo, state)
 
 
 def repack_full(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None:
+    """Repack the reachable objects together, and the unreachable ones as cruft."""
     stamp(f"{repo.git_dir}/{GARBAGE_MEASURED}", time.time())
     survey = state.survey
     # A pack's own bitmap needs all reachable objects in that pack.

@@ -32,7 +32,10 @@ class Estimate(NamedTuple):
 
 
 def estimate(git_dir: str, state: GcState) -> Estimate:
-    """Garbage does not count: a gc moves it to limbo, and a later one frees it."""
+    """What the planned steps would free, and the room that they need.
+
+    Garbage does not count: a gc moves it to limbo, and a later one frees it.
+    """
     planned, survey = plan(state), state.survey
     steps = [each.step for each in planned]
     rewritten = {pack for each in planned for pack in each.packs}
@@ -54,37 +57,46 @@ def estimate(git_dir: str, state: GcState) -> Estimate:
     if WRITE_BITMAP in steps:
         written += BITMAP_BYTES * sum(pack.objects for pack in survey.packs if not pack.in_midx)
     usage = Usage.of(*set(going)) if going else None
-    return Estimate((usage.total - usage.linked if usage else 0) - written, written)
+    removed = usage.total - usage.linked if usage else 0
+    return Estimate(frees=removed - written, room=written)
 
 
 def _without_copies(packs: list[Pack]) -> int:
     """The bytes of these packs, if each object were in them once."""
-    size, ids = sum(pack.size for pack in packs), list[ObjectId]()
+    size = sum(pack.size for pack in packs)
+    if len(packs) < 2:
+        return size
+    ids: list[ObjectId] = []
     many = sum(pack.objects for pack in packs) > 256 * len(SAMPLED_FAN_OUTS)
+    fan_outs = SAMPLED_FAN_OUTS if many else range(256)
     with suppress(JobFailure, OSError):  # damaged, or just repacked
-        for index in (PackIndex.of_any_hash(pack.stem) for pack in packs if len(packs) > 1):
-            ids += (id for fan_out in (SAMPLED_FAN_OUTS if many else range(256)) for id in index.ids(fan_out))
+        for pack in packs:
+            index = PackIndex.of_any_hash(pack.stem)
+            ids += (id for fan_out in fan_outs for id in index.ids(fan_out))
     return size * len(set(ids)) // len(ids) if ids else size
 
 
 def _loose_when_packed(git_dir: str, survey: Survey) -> int:
-    files, indexes = [], list[PackIndex]()
+    """About how many bytes the loose objects that no pack has yet would take in a pack."""
+    files = []
+    indexes: list[PackIndex] = []
     with suppress(JobFailure, OSError):
         indexes = [PackIndex.of_any_hash(pack.stem) for pack in survey.packs if not pack.cruft]
     for fan_out in range(256):
         ids = loose_ids(git_dir + "/objects", fan_out)
         for index in indexes:
             with suppress(OSError):
-                ids -= index.holding(fan_out, ids) if ids else ids
+                if ids:
+                    ids -= index.holding(fan_out, ids)
         paths = (f"{git_dir}/{loose_path(id)}" for id in ids)
         files += [(status.st_size, path) for path in paths if (status := status_of(path))]
     size = sum(size for size, _ in files)
-    return round(
-        size * (_share_left_by_deltas(sorted(files)) if size > WORTH_SAMPLING else 1)
-    ) + INDEX_BYTES * len(files)
+    share = _share_left_by_deltas(sorted(files)) if size > WORTH_SAMPLING else 1
+    return round(size * share) + INDEX_BYTES * len(files)
 
 
 def _share_left_by_deltas(files: list[tuple[int, str]]) -> float:
+    """The share of these files' bytes that deltas would leave, by a sample. `files` is sorted by size."""
     ends = list(accumulate(size for size, _ in files))
     picks = [bisect(ends, ends[-1] * (2 * pick + 1) // (2 * SAMPLES)) for pick in range(SAMPLES)]
     shares = {}
@@ -96,6 +108,7 @@ def _share_left_by_deltas(files: list[tuple[int, str]]) -> float:
 
 
 def _lines(path: str) -> set[bytes]:
+    """The lines at the start of a loose object. Empty if it cannot be read."""
     with suppress(OSError, zlib.error):
         return set(
             zlib.decompressobj().decompress(read_start(path, COMPARED_BYTES), COMPARED_BYTES).split(b"\n")

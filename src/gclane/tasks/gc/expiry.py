@@ -22,6 +22,7 @@ from gclane.util.fs import remove, stamp
 
 
 def expire_cruft(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None:
+    """Move the unreachable objects that have outlived their grace to limbo, unless anything needs them."""
     if not state.expired_ages or _must_wait(repo):
         return
     stamp(f"{repo.git_dir}/{EXPIRED}", time.time())
@@ -82,6 +83,7 @@ def _write_survivors(repo: Repository, state: GcState) -> list[str]:
 
 
 def check_limbo(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None:
+    """Put limbo back if the refs need anything in it."""
     if state.survey.limbo_unchecked:
         _can_do_without_limbo(repo)
     elif not limbo.refs_are_whole(repo, thorough=False):
@@ -89,7 +91,7 @@ def check_limbo(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None
 
 
 def empty_limbo(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None:
-    """The one place where an object is deleted for good."""
+    """Delete the packs whose time in limbo is over. No other step of a gc deletes an object for good."""
     if _must_wait(repo) or not repo.wait_for_pushes():
         _note_postponed(repo)
         return
@@ -99,7 +101,7 @@ def empty_limbo(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None
 
 
 def _can_do_without_limbo(repo: Repository) -> bool:
-    """If anything may need what is in limbo, it is put back."""
+    """Whether nothing needs what is in limbo. If anything may, limbo is put back."""
     # In this order: a push that ends before the first look has moved its ref before the second.
     if os.path.exists(f"{repo.limbo}/{UNCHECKED}") and _must_wait(repo):
         limbo.put_back(repo)
@@ -122,12 +124,14 @@ def restore_needed(repo: Repository) -> bool:
 
 
 def _reason_to_keep(repo: Repository) -> Note | None:
+    """Why no object may be deleted, if there is a reason. It is added to the notes."""
     if note := reason_to_keep(repo):
         repo.note(note.code, note.message)
     return note
 
 
 def _must_wait(repo: Repository) -> bool:
+    """Whether a push is writing objects. If so, a note says that the expiry is postponed."""
     if pushing := is_pushing(repo.objects):
         _note_postponed(repo)
     return pushing

@@ -47,10 +47,14 @@ def _take_missing(repo: Repository) -> None:
 
 
 def _possible_parents(repo: Repository) -> list[str]:
-    """If its parent has been renamed, any repository that its owner could read as well."""
+    """The Git folder of its parent. If that has been renamed, of every repository with the same owner.
+
+    Its owner could read those as well.
+    """
     if parent := parent_of(repo):
         return [parent]
-    owner, found = os.stat(repo.git_dir).st_uid, list[str]()
+    owner = os.stat(repo.git_dir).st_uid
+    found = []
     for other in readable_repositories(repo.policy.root):
         if other.git_dir != repo.git_dir and (status := status_of(other.git_dir)) and status.st_uid == owner:
             found.append(other.git_dir)

@@ -17,9 +17,9 @@ from gclane.util.units import show_size
 
 
 def measure_garbage(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None:
-    stamp(
-        f"{repo.git_dir}/{GARBAGE_MEASURED}", time.time()
-    )  # first, so that one which fails is not tried in a loop
+    """Work out how many bytes a full repack would free, and keep that in `state.so_far`."""
+    # First, so that one which fails is not tried in a loop.
+    stamp(f"{repo.git_dir}/{GARBAGE_MEASURED}", time.time())
     survey = state.survey
     own = survey.own_bytes + loose_bytes(repo)
     if survey.borrows:  # Git would count the lender's bytes too; a borrower's own are few
@@ -35,7 +35,7 @@ def measure_garbage(repo: Repository, state: GcState, packs: Sequence[Pack]) -> 
 
 
 def note_holders(repo: Repository, state: GcState) -> None:
-    """What a repack keeps though no ref needs it, with the command that lets it go."""
+    """Add notes on what a repack keeps though no ref needs it, with the command that lets it go."""
 
     def note(code: str, size: int, message: str) -> None:
         if size > WORTH_SAYING:

@@ -17,6 +17,7 @@ GcRunner = Callable[[GcOrder, Context], GcReport]
 
 
 def merge_orders(live: GcJob, order: GcOrder) -> GcOrder:
+    """The order of a live gc that `order` joins: full if either is. Their graces must be the same."""
     if order.grace != live.order.grace:
         message = f"{live.id} is already {live.state} with another grace. Ask again when it has ended."
         raise Conflict(message, code="other-grace")
@@ -24,6 +25,8 @@ def merge_orders(live: GcJob, order: GcOrder) -> GcOrder:
 
 
 class Gc(JobKind[GcOrder, GcReport]):
+    """The gc as a kind of job that any runner carries out."""
+
     name = "gc"
     order_type = GcOrder
     report_type = GcReport
@@ -42,7 +45,7 @@ class Gc(JobKind[GcOrder, GcReport]):
 
 
 class GcQueue(JobQueue[GcOrder, GcReport]):
-    """In memory and with no box lock, unless given them."""
+    """A queue of gcs. It is in memory and takes no box lock, unless it is given a database and a lock."""
 
     def __init__(
         self,

@@ -22,6 +22,8 @@ HOURS_LOOK = 30 * MINUTE
 
 
 class Need(NamedTuple):
+    """Why a sweep should pick a repository, and how urgently."""
+
     reasons: tuple[str, ...]
     urgency: float  # 1 is a threshold just reached
 
@@ -42,12 +44,9 @@ def explain(state: GcState) -> Iterator[Note]:
         yield Note("kept", f"{size_of(kept)} are in packs that a .keep file protects")
     if shared := [pack for pack in survey.packs if pack.stays_shared]:
         yield Note("shared", f"{size_of(shared)} are in packs that a fork hard-links, and stay shared")
-    if (
-        state.so_far.garbage
-        and state.so_far.garbage > WORTH_SAYING
-        and REPACK_FULL.name not in state.so_far.tried
-    ):
-        size = show_size(state.so_far.garbage)
+    unreachable = state.so_far.garbage or 0
+    if unreachable > WORTH_SAYING and REPACK_FULL.name not in state.so_far.tried:
+        size = show_size(unreachable)
         yield Note(
             "not-worthwhile", f"about {size} is unreachable: too little for a full repack, unless asked"
         )

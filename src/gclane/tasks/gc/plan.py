@@ -48,6 +48,8 @@ class Step:
 
 
 class Planned(NamedTuple):
+    """A step that is needed, with its reason and the packs that it rewrites."""
+
     step: Step
     reason: str
     packs: list[Pack]
@@ -113,7 +115,9 @@ def _why_expire_cruft(state: GcState) -> str | None:
         return None
     if state.expired_ages:
         return "unreachable objects have outlived their grace"
-    return _why_full(state) and "if the repack finds unreachable objects that have outlived their grace"
+    if _why_full(state):
+        return "if the repack finds unreachable objects that have outlived their grace"
+    return None
 
 
 def _why_empty_limbo(state: GcState) -> str | None:
@@ -137,11 +141,8 @@ def _why_merge_packs(state: GcState) -> str | None:
 
 
 def _why_pack_refs(state: GcState) -> str | None:
-    return (
-        plural(state.survey.loose_refs, "loose ref")
-        if state.survey.loose_refs > 0 and state.config.pack_refs
-        else None
-    )
+    count = state.survey.loose_refs
+    return plural(count, "loose ref") if count > 0 and state.config.pack_refs else None
 
 
 def _why_write_bitmap(state: GcState) -> str | None:
@@ -173,6 +174,7 @@ def _writes_packs(state: GcState) -> bool:
 
 
 def _is_outdated(state: GcState, written: float) -> bool:
+    """Whether a file from the time `written` is older than a pack, or will be after this gc."""
     return _writes_packs(state) or any(pack.written > written for pack in state.survey.packs)
 
 

@@ -37,6 +37,7 @@ def gc_one(order: GcOrder, context: Supervisor, policy: GcPolicy = GcPolicy()) -
 
 
 def run_gc(order: GcOrder, context: Supervisor, policy: GcPolicy) -> GcReport:
+    """Run one gc, and clean up in any fork that was made of the repository meanwhile."""
     try:
         with open_repository(order.repo, policy, context) as repo:
             run = _Run(repo, order)
@@ -98,6 +99,7 @@ class _Run:
         )
 
     def _take_steps(self, held: Locks) -> None:
+        """Take the steps that heal, check the refs, and take the rest. It plans again after each step."""
         if held.cleared:
             self._done.append(CLEAR_DEBRIS)
         keep_linked_packs(self._repo)
@@ -111,6 +113,7 @@ class _Run:
             raise self._undone
 
     def _take(self, planned: Planned, held: Locks) -> None:
+        """Take one step and survey again. A step that fails is tried again, is skipped, or ends the gc."""
         step, before = planned.step, self._state
         before.so_far.tried.add(step.name)
         self._repo.begin(step.name)
@@ -178,7 +181,7 @@ class _Run:
 
 
 def _require_whole(repo: Repository, state: GcState) -> None:
-    """The tips of the refs must be there, and all their history if a pack has gone."""
+    """Fail unless the tips of the refs are there, and all their history if a pack has gone."""
     if state.survey.borrows and (gone := lost_lenders(repo.objects, repo.policy.root)):
         raise JobFailure(ErrorCode.DAMAGED, f"It borrows from '{name_of(gone[0])}', which is gone.")
     if bad_tables(repo.git_dir):  # Git would read it as having no refs
@@ -189,7 +192,7 @@ def _require_whole(repo: Repository, state: GcState) -> None:
 
 
 def _clean_forks(lock: os.stat_result, root: str, policy: GcPolicy, context: Supervisor) -> None:
-    """A hard-link fork that was made during the gc has its lock and its temporary files."""
+    """Clear the gc's lock and temporary files from each hard-link fork that was made while it ran."""
     for fork in readable_repositories(root):
         with suppress(OSError, JobFailure):  # it has no such lock, or its own gc will see to it
             if os.path.samestat(os.lstat(fork.git_dir + "/objects/maintenance.lock"), lock):

@@ -23,6 +23,8 @@ class SoFar:
 
 @dataclass(frozen=True)
 class GcState(RepoState):
+    """A repository's state, with what this gc was asked for and what it has done."""
+
     full: bool = False
     so_far: SoFar = field(default_factory=SoFar)
 
@@ -32,6 +34,7 @@ class GcState(RepoState):
 
     @property
     def in_full_hours(self) -> bool:
+        """Whether the time of day allows a full repack."""
         return self.policy.full_hours is None or self.policy.full_hours.include(self.now)
 
     @property

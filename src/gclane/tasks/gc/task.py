@@ -65,6 +65,7 @@ class GcTask(Task[GcOrder, GcReport]):
         return replace(report, notes=(*report.notes, stale)) if stale else report
 
     def _ration_full(self, name: str) -> None:
+        """Refuse an owner's full gc if the repository had one within the last hour."""
         live, now = self.queue.status(name), time.time()
         unchanged = live and (live.state is JobState.RUNNING or (live.order.full and not live.finished))
         if live and unchanged and not self.queue._is_cancelling(live.id):
@@ -77,6 +78,7 @@ class GcTask(Task[GcOrder, GcReport]):
 
 
 def parse_grace(grace: str | int | None, caller: Caller) -> int | None:
+    """The seconds of grace that a request gives, if any. Only an admin may give one."""
     if grace is None:
         return None
     caller.require_admin("change the grace")

@@ -28,7 +28,10 @@ class LargeFile:
 def largest_files(
     repo: Repository, survey: Survey, holders: Iterable[tuple[str, list[str], list[ObjectId]]]
 ) -> list[LargeFile]:
-    """Of its own objects, not of those that it borrows. Each holder is a label, revisions and more tips."""
+    """The largest files among its own objects, not among those that it borrows.
+
+    Each holder is a label, revisions and more tips.
+    """
     commits = list[ObjectId]()
 
     def blobs() -> Iterator[tuple[int, ObjectId]]:
@@ -40,7 +43,9 @@ def largest_files(
 
     # One object can be in every pack, and loose too.
     sizes = {id: size for size, id in heapq.nlargest(LISTED * (len(survey.packs) + 1), blobs())}
-    wanted, found, walked = list(sizes)[:LISTED], dict[ObjectId, tuple[str, str]](), list[str]()
+    wanted = list(sizes)[:LISTED]
+    found: dict[ObjectId, tuple[str, str]] = {}  # a path, and the label of what holds it
+    walked: list[str] = []
     for label, revisions, tips in (*holders, (UNREACHABLE, [], commits)):
         if not (unfound := set(wanted).difference(found)):
             break

@@ -75,7 +75,10 @@ class Inspect(Task[InspectOrder, Breakdown]):
 
 
 def measure(name: str, context: Supervisor, policy: GcPolicy) -> Breakdown:
-    """Walks the whole history, at idle priority. Writes only to the record."""
+    """Split a repository's bytes by what keeps them, and list its largest files.
+
+    It walks the whole history, at idle priority, and writes only to the record.
+    """
     with open_repository(name, policy, context) as repo:
         repo.begin("measure")
         try_noting_refs(repo)
@@ -109,11 +112,8 @@ def _object_parts(repo: Repository, state: RepoState) -> Iterator[Part]:
         left -= size
         yield Part(kind, label, size)
     doubt = repo.why_cited_unknown
-    size = (
-        min(left, reached_bytes(repo, ["--not", *counted], tips, sources))
-        if (tips := cited_tips(repo))
-        else 0
-    )
+    tips = cited_tips(repo)
+    size = min(left, reached_bytes(repo, ["--not", *counted], tips, sources)) if tips else 0
     yield Part("cited", _CITED, size, "old heads and reviewed commits, kept for good")
     left -= size
     yield Part(
@@ -122,6 +122,7 @@ def _object_parts(repo: Repository, state: RepoState) -> Iterator[Part]:
 
 
 def _holders(repo: Repository) -> Iterator[tuple[str, str, list[str]]]:
+    """The kind, label and revisions of each thing that holds objects, in the order of counting."""
     names = repo.git("for-each-ref", "--format=%(refname)")
     counts = Counter(re.sub(rb"(?s)^(refs/[^/]*/).*|\n", rb"\1", name) for name in names)
     namespaces = [name for name, _ in counts.most_common() if name not in (b"refs/heads/", b"refs/tags/")]
@@ -134,6 +135,7 @@ def _holders(repo: Repository) -> Iterator[tuple[str, str, list[str]]]:
 
 
 def _until(state: RepoState) -> str:
+    """When the unreachable objects leave the disk, or why there is no date."""
     if state.protections:
         return state.protections[0].message
     if garbage := garbage_date(state):
@@ -142,6 +144,7 @@ def _until(state: RepoState) -> str:
 
 
 def _file_parts(repo: Repository, state: RepoState) -> Iterator[Part]:
+    """The parts that are counted by their files: kept and shared packs, limbo, LFS and debris."""
     survey = state.survey
 
     def size(packs: Iterator[Pack]) -> int:

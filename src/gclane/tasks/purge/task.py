@@ -1,6 +1,7 @@
 """Purge: lock an account out, then queue its removal.
 
-Outside a turn, every lockout has a live job or is marked as stranded. `recover` restores that after a crash.
+Each locked account has a live purge, or is marked as having none (stranded), except while somebody holds
+`Lockouts.turn`. `recover` makes that true again after a crash.
 """
 
 import logging
@@ -51,8 +52,11 @@ class Purge(Task[PurgeOrder, PurgeReport]):
 
     def __init__(self, env: TaskEnv) -> None:
         super().__init__(env)
-        self._lockouts, self._loop = env.lockouts, Loop("undoing of lockouts", self._settle_jobless)
-        self._serving, self._resumed, self._logged = False, False, set[str]()
+        self._lockouts = env.lockouts
+        self._loop = Loop("undoing of lockouts", self._settle_jobless)
+        self._serving = False
+        self._resumed = False  # whether purges that had begun to delete have had their one new try
+        self._logged: set[str] = set()
         # A job that is RUNNING while nobody works the queue was left by a crash, and must not be joined.
         with env.database.lease(self.name) if self._lockouts.all() else nullcontext() as vacant:
             first = self.queue.jobs(live=True, limit=1) if vacant else []
@@ -69,7 +73,7 @@ class Purge(Task[PurgeOrder, PurgeReport]):
         return self.request(account, asked_by=caller.name, fingerprint=request["fingerprint"])
 
     def run(self, order: PurgeOrder, context: Context) -> PurgeReport:
-        """Deletes only an account that was locked out before its job was queued."""
+        """Delete the account, but only if it was locked out before its job was queued."""
         lockouts, account = self._lockouts, order.account
 
         def deleting(begun: bool) -> None:
@@ -77,7 +81,8 @@ class Purge(Task[PurgeOrder, PurgeReport]):
                 lockouts.save(replace(lockouts.in_force(account), deleting=begun or lockout.deleting))
 
         try:
-            forge = lockouts.forge(lockout := lockouts.in_force(account))
+            lockout = lockouts.in_force(account)
+            forge = lockouts.forge(lockout)
             context.progress("inspect")
             contents = forge.inspect(account, lockout, context.check)
             contents.require_no_obstacles()
@@ -88,7 +93,8 @@ class Purge(Task[PurgeOrder, PurgeReport]):
             removed = forge.remove(lockout, contents, context, deleting)
         except Conflict as obstacle:
             raise JobFailure(ErrorCode.BUSY, str(obstacle)) from obstacle
-        after, notes = measure(contents.folder), linked_notes(before) + contents.notes
+        after = measure(contents.folder)
+        notes = linked_notes(before) + contents.notes
         if after.entries:  # Gitea only logs a folder that it could not remove
             notes += (Note("left-behind", f"The host left {name_of(contents.folder)}. Delete it by hand."),)
         lockouts.finish(account)
@@ -99,12 +105,14 @@ class Purge(Task[PurgeOrder, PurgeReport]):
             return self._lockouts.settle(order.account)
 
     def preview(self, account: str) -> PurgePreview:
+        """What a purge of the account would remove, and what stands in its way."""
         account = self._lockouts.forge().account_named(account)
-        self._end_needless_loans()
+        self._forget_needless_lenders()
         lockout = self._lockouts.get(account)
         contents = self._lockouts.forge(lockout).inspect(account, lockout)
         usage = measure(contents.folder, idle=False)  # somebody is waiting for it
-        freed, notes = usage.total - usage.linked, linked_notes(usage) + contents.notes
+        freed = usage.total - usage.linked
+        notes = linked_notes(usage) + contents.notes
         return PurgePreview(
             account, contents.repos, freed, contents.obstacles, notes, contents.files, contents.fingerprint
         )
@@ -112,16 +120,18 @@ class Purge(Task[PurgeOrder, PurgeReport]):
     def request(
         self, account: str, *, asked_by: str, fingerprint: str | None = None
     ) -> tuple[PurgeJob, bool]:
-        """The account's live purge, and whether this call made it. The lockout is in force on return."""
+        """Lock the account out and queue its purge, or join the live one.
+
+        Returns the job, and whether this call made it. The lockout is in force on return.
+        """
         account = self._lockouts.forge().account_named(account)
-        self._end_needless_loans()
+        self._forget_needless_lenders()
         while True:
             with self._lockouts.turn():
                 live, lockout = self._live(account), self._lockouts.get(account)
                 if live is None:
-                    return self._begin(
-                        account, lockout, asked_by, self._previewed(account, lockout, fingerprint)
-                    )
+                    previewed = self._previewed(account, lockout, fingerprint)
+                    return self._begin(account, lockout, asked_by, previewed)
                 # A job settles before it ends, and settling takes the turn: this one stays live meanwhile.
                 ending = live.id in self._abandoned or self.queue._is_cancelling(live.id)
                 if lockout and not lockout.stranded and not ending:
@@ -145,8 +155,8 @@ class Purge(Task[PurgeOrder, PurgeReport]):
                 for job in self.queue.jobs(live=True):
                     log.warning("%s stays locked out until %s has run", printable(job.subject), job.id)
 
-    def _end_needless_loans(self) -> None:
-        """A fork that was made independent by hand is no obstacle."""
+    def _forget_needless_lenders(self) -> None:
+        """Forget the lenders of forks that were made independent by hand, so that those are no obstacle."""
         for found in readable_repositories(self.settings.root):
             with suppress(OSError, JobFailure):  # it then stays one
                 if former_lenders(found.git_dir) and not lenders_of(found.git_dir + "/objects"):
@@ -174,6 +184,7 @@ class Purge(Task[PurgeOrder, PurgeReport]):
     def _begin(
         self, account: str, earlier: Lockout | None, asked_by: str, previewed: tuple[str, ...] | None
     ) -> tuple[PurgeJob, bool]:
+        """Record the lockout, end the account's jobs, lock it out on the host, and queue the purge."""
         forge = self._lockouts.forge(earlier)
         if earlier and earlier.deleting:
             lockout = replace(earlier, asked_by=asked_by, stranded=False, previewed=previewed)
@@ -195,7 +206,10 @@ class Purge(Task[PurgeOrder, PurgeReport]):
             raise
 
     def _end_jobs(self, queue: JobQueue[Any, Any], account: str) -> None:
-        """No new job starts once the lockout is recorded, so this comes to an end."""
+        """Cancel the account's jobs in one queue, and wait until they have ended.
+
+        No new job starts once the lockout is recorded, so this comes to an end.
+        """
         deadline = time.monotonic() + ENDING_SECONDS
         while live := queue.jobs(prefix=account + "/", live=True):
             for job in reversed(live):  # the running one last, or each would start as the one before ends
@@ -208,6 +222,7 @@ class Purge(Task[PurgeOrder, PurgeReport]):
                 raise Conflict(f"{live[0].id} was cancelled but has not stopped. Ask again later.") from None
 
     def _settle_jobless(self) -> float:
+        """Deal with every lockout that has no live purge. Returns the seconds until the next round."""
         for lockout in self._lockouts.all():
             if (news := self._settle_if_jobless(lockout.account)) and news not in self._logged:
                 self._logged.add(news)
@@ -216,6 +231,7 @@ class Purge(Task[PurgeOrder, PurgeReport]):
         return RETRY_SECONDS
 
     def _settle_if_jobless(self, account: str) -> str | None:
+        """Resume the purge or settle the lockout of an account with no live job. Returns what to log."""
         if (live := self._live(account)) and live.id in self._abandoned:
             deadline = time.monotonic() + ENDING_SECONDS
             while self._live(account) == live and time.monotonic() < deadline:
@@ -233,5 +249,8 @@ class Purge(Task[PurgeOrder, PurgeReport]):
 
 
 def _as_typed(name: str) -> str:
-    """Nobody can see, or type, which kind of space a name has, or how many."""
+    """The name in NFC, with single plain spaces.
+
+    Nobody can see, or type, which kind of space a name has, or how many.
+    """
     return " ".join(unicodedata.normalize("NFC", name).split())

@@ -26,9 +26,14 @@ _MINIMAL_CONFIG = """[core]
 
 
 def repair_basics(repo: Repository, source_head: bytes) -> None:
-    git_dir, formats = repo.git_dir, formats_on_disk(repo.git_dir)
+    """Restore the folders, HEAD and config, where they are missing or broken."""
+    git_dir = repo.git_dir
+    formats = formats_on_disk(git_dir)
     reftable = "refstorage" in formats
-    for name in ("objects", "objects/pack", "refs", *(["reftable"] if reftable else [])):
+    folders = ["objects", "objects/pack", "refs"]
+    if reftable:
+        folders.append("reftable")
+    for name in folders:
         if not os.path.lexists(path := f"{git_dir}/{name}"):
             os.mkdir(path)
             os.chmod(path, os.stat(git_dir).st_mode & 0o7777)
@@ -37,7 +42,8 @@ def repair_basics(repo: Repository, source_head: bytes) -> None:
         choices = (record.read(git_dir, "HEAD"), source_head, f"ref: refs/heads/{branches[0]}\n".encode())
         content = REFTABLE_HEAD if reftable else next(filter(is_valid_head, choices))
         _rewrite(repo, "HEAD", content)
-        repo.note("head", "HEAD was written again" + f", as {os.fsdecode(content).strip()}" * (not reftable))
+        as_what = "" if reftable else f", as {os.fsdecode(content).strip()}"
+        repo.note("head", f"HEAD was written again{as_what}")
     saved = record.read(git_dir, "config")
     if not reftable:  # the refs may have been migrated since
         saved = DECLARES_REFTABLE.sub(b"", saved)
@@ -52,7 +58,10 @@ def repair_basics(repo: Repository, source_head: bytes) -> None:
 
 
 def repair_shallow(repo: Repository, boundaries: bytes = b"") -> None:
-    """Drop garbled lines, and add those `boundaries` whose commits are here without their parents."""
+    """Repair the list of shallow commits.
+
+    It drops garbled lines, and adds those `boundaries` whose commits are here without their parents.
+    """
     old = read_or_empty(repo.git_dir + "/shallow")
     valid = re.compile(rb"(?m)^[0-9a-f]{%d}$" % (2 * repo.config.id_length))
     lines = valid.findall(old)
@@ -69,7 +78,7 @@ def repair_shallow(repo: Repository, boundaries: bytes = b"") -> None:
 
 
 def drop_dangling_alternates(repo: Repository) -> None:
-    """Only once nothing is missing."""
+    """Stop borrowing from lenders that are gone. Call it only once nothing is missing."""
     file = "objects/info/alternates"
     lines = read_or_empty(f"{repo.git_dir}/{file}").replace(b"\0", b"\n").splitlines()
     kept = [

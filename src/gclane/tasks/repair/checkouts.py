@@ -18,7 +18,9 @@ def repair_heads(repo: Repository, *, give_up: bool = False) -> None:
 
     To `give_up` is to do the same for any detached HEAD whose history is not whole.
     """
-    for folder in () if has_reftable(repo.git_dir) else _checkouts(repo):
+    if has_reftable(repo.git_dir):
+        return
+    for folder in _checkouts(repo):
         old = read_or_empty(f"{repo.git_dir}/{folder}HEAD")
         if is_valid_head(old) and (old.startswith(b"ref:") or not give_up or _is_whole(repo, old.strip())):
             continue
@@ -42,6 +44,7 @@ def give_up_staged(repo: Repository) -> None:
 
 
 def _checkouts(repo: Repository) -> list[str]:
+    """The folders, below the Git folder, that can have a HEAD and an index. The first is itself."""
     return ["", *(f"worktrees/{name}/" for name in listing(repo.git_dir + "/worktrees"))]
 
 

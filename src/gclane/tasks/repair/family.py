@@ -63,20 +63,25 @@ class FamilyRepair:
     def __init__(self, policy: GcPolicy, context: Context, source: Clone | Bundle | None) -> None:
         self._policy, self._context, self._source = policy, context, source
         self._salvaged: dict[int, str] = {}
-        self._finder, self._notes = Finder(source), dict[str, list[Note]]()
+        self._finder = Finder(source)
+        self._notes: dict[str, list[Note]] = {}  # by repository
         self._source_refs: dict[str, Refs] = {}  # by repository
         self.forks: list[str] = []
 
     def repair(self, name: str, *, accept_loss: bool = False) -> RepairReport:
-        """`accept_loss` holds for this repository alone, since a fork is somebody else's."""
+        """Repair the repository and its damaged forks. Raises `JobFailure` if it stays damaged.
+
+        `accept_loss` holds for this repository alone, since a fork is somebody else's.
+        """
         # All are salvaged before any is completed, so that none is asked for a shared file's bad objects.
         was_damaged = self._salvage(name, first=True)
         for fork in self.forks:
             with suppress(JobFailure):  # it stays marked, and is counted below
                 self._salvage(fork)
         damage = self._complete(name, accept_loss=accept_loss) if was_damaged else []
-        was_damaged |= not damage and self._complete_lost_work(name)
-        left = [fork for fork in self.forks if not self._completes(fork)]
+        if not damage and self._complete_lost_work(name):
+            was_damaged = True
+        left = [fork for fork in self.forks if not self._try_completing(fork)]
         notes = [note for note in self._notes[name] if note.code not in ("oddities", "dangling-symref")]
         if damage:
             raise damage_failure(damage, remedy=self._remedy(name, notes, accept_loss))
@@ -131,7 +136,8 @@ class FamilyRepair:
                     salvage_files(repo, contents.bad_files, self._salvaged)
         return bool(found.damage or found.dangling_symrefs)
 
-    def _completes(self, fork: str) -> bool:
+    def _try_completing(self, fork: str) -> bool:
+        """Complete a fork. False if that fails or leaves damage."""
         try:
             return not self._complete(fork)
         except JobFailure:
@@ -150,12 +156,7 @@ class FamilyRepair:
                             keep_nameless(repo)
                     held.begin(Locking.REFS)
                     if accept_loss:
-                        if has_reftable(repo.git_dir):
-                            repair_reftable(repo, known, {}, give_up=True)
-                        give_up(repo, known)
-                        if (lacking := run_fsck(repo, "--connectivity-only")).wanted:
-                            _drop_broken_reflog_entries(repo)
-                            lacking = run_fsck(repo, "--connectivity-only")
+                        lacking = _accept_loss(repo, known)
                     if not (lacking.missing or lacking.bad_refs):
                         _finish(repo, held, lacking)
             return examine(repo, full=True).damage
@@ -201,8 +202,20 @@ class FamilyRepair:
         return self._source.file(file) if self._source else b""
 
 
+def _accept_loss(repo: Repository, known: KnownRefs) -> Fsck:
+    """Give up the refs and reflog entries whose objects are nowhere. Returns what is still lacking."""
+    if has_reftable(repo.git_dir):
+        repair_reftable(repo, known, {}, give_up=True)
+    give_up(repo, known)
+    lacking = run_fsck(repo, "--connectivity-only")
+    if lacking.wanted:
+        _drop_broken_reflog_entries(repo)
+        lacking = run_fsck(repo, "--connectivity-only")
+    return lacking
+
+
 def _finish(repo: Repository, held: Locks, lacking: Fsck) -> None:
-    """Once the refs have all their objects: drop what leads nowhere, and write the derived files."""
+    """Drop what leads nowhere, and write the derived files. The refs must have all their objects."""
     repo.begin("rebuild")
     drop_dangling_alternates(repo)
     set_refs_aside(repo, lacking.dangling_symrefs)

@@ -17,6 +17,8 @@ from gclane.util.fs import is_within
 
 
 class Finder:
+    """Fetches missing objects from one source after another, and counts them."""
+
     def __init__(self, given: Source | None) -> None:
         self._given = given
         self.found = 0  # objects, in all repositories
@@ -31,7 +33,8 @@ class Finder:
 
     def find_missing(self, repo: Repository) -> Fsck:
         """Fetch what the refs lack, and return what they still do."""
-        lacking, before = run_fsck(repo, "--connectivity-only"), -1
+        lacking = run_fsck(repo, "--connectivity-only")
+        before = -1
         # An object that is found may lead to others that are missing, so it goes round until none comes.
         while lacking.wanted and before != self.found:
             repo.begin("find-objects")
@@ -57,7 +60,10 @@ class Finder:
                         wanted = lacking_in_lost_work(repo, nameless)
 
     def _take(self, repo: Repository, source: Source, wanted: set[ObjectId]) -> bool:
-        """Whether any object came. A fault on this side is raised, so that nothing is given up for it."""
+        """Fetch the wanted objects from one source. Returns whether any came.
+
+        A fault on this side is raised, so that nothing is given up for it.
+        """
         try:
             count = take(repo, source, wanted)
         except (JobFailure, OSError) as error:
@@ -74,7 +80,7 @@ class Finder:
         return count > 0
 
     def _sources(self, repo: Repository, *, neighbours: bool = True) -> list[Source]:
-        """From the nearest to the furthest."""
+        """The places to look for objects, from the nearest to the furthest."""
         sources: list[Source] = [Limbo(), Preserved()]
         if neighbours:
             with as_root():

@@ -3,6 +3,7 @@
 import shlex
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Mapping
 
 from gclane.git import queries
 from gclane.git.formats.refs import Refs, format_refs, parse_refs
@@ -44,6 +45,11 @@ def give_up(repo: Repository, known: KnownRefs) -> None:
     give_up_staged(repo)
     note_given_up(repo, old.values())
     try_noting_refs(repo, thorough=True)
+    _note_fates(repo, new)
+
+
+def _note_fates(repo: Repository, new: Mapping[str, str | None]) -> None:
+    """Tell the admin which refs were set back or deleted, and where to look for their work."""
     if fates := [
         f"{name_of(name)} is {f'back at {id[:12]}' if id else 'deleted'}" for name, id in new.items()
     ]:

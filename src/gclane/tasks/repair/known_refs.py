@@ -31,6 +31,8 @@ SAME_DIGITS = 24
 
 
 class KnownRefs:
+    """What the reflogs, the record and the source know of a repository's refs."""
+
     def __init__(self, repo: Repository, from_source: Refs, source_head: bytes) -> None:
         self._repo = repo
         self.id = re.compile(f"[0-9a-f]{{{2 * repo.config.id_length}}}")
@@ -49,10 +51,12 @@ class KnownRefs:
 
     @property
     def names(self) -> set[str]:
+        """The refs that the record or the source knows, apart from symbolic ones."""
         return set().union(*self._lists).difference(self.symbolic)
 
     @property
     def recorded(self) -> Refs:
+        """The refs as the record last saw them."""
         return self._lists[0]
 
     def missing_tips(self, names: Iterable[str]) -> set[str]:
@@ -61,6 +65,7 @@ class KnownRefs:
         return queries.absent(self._repo.git, tips) if tips else set()
 
     def head(self, default: str) -> str:
+        """What HEAD should hold: that of the record, else of the source, else the branch `default`."""
         usable = (
             os.fsdecode(each.strip())
             for each in self._heads
@@ -97,12 +102,15 @@ class KnownRefs:
         )
 
     def every_value(self, name: str) -> list[str]:
-        """All that it is known to have held."""
+        """Every id that the ref is known to have held."""
         earlier = (id for each, id in self._earlier if each == name and self.id.fullmatch(id))
         return [*self._values(name), *earlier]
 
     def note_those_gone_back(self) -> None:
-        """While a branch is missing, Git takes any push to it, also from a clone that is behind."""
+        """If refs have vanished, add a note on those that were force-pushed since the last sound check.
+
+        While a branch is missing, Git takes any push to it, also from a clone that is behind.
+        """
         git_dir = self._repo.git_dir
         last_sound = modified(f"{git_dir}/{record.RECORD}/refs")
         moved = (loss for loss in read_losses(git_dir)[1] if not loss.deleted and loss.at >= last_sound)
@@ -114,16 +122,18 @@ class KnownRefs:
             )
 
     def _last_value(self, name: str) -> str:
-        """What its reflog or else the record says. Empty if neither knows it."""
+        """The ref's last id, by its reflog or else by the record. Empty if neither knows it."""
         log = f"{self._repo.git_dir}/logs/{name}"
         last_entry = os.fsdecode(b"".join(tail(log, 4096).splitlines()[-1:])) if os.path.isfile(log) else ""
         return "".join(self.id.findall(last_entry)[1:2]) or self.recorded.get(name, "")
 
     def _values(self, name: str, readable: Mapping[str, str] = {}) -> list[str]:
+        """The ids that the ref may hold, the most trusted first."""
         values = (self._last_value(name), *(each.get(name) for each in (readable, *self._lists)))
         return [id for id in dict.fromkeys(values) if id and self.id.fullmatch(id)]
 
     def _noted(self, refs: Refs) -> Refs:
+        """Return `refs`, after adding a note that asks the admin to check them."""
         if listed := [f"{name_of(name)} at {id[:12]}" for name, id in refs.items()]:
             self._repo.note(
                 "refs", f"check that these restored refs are the newest: {some_of(sorted(listed))}"

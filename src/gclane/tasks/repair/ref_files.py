@@ -21,7 +21,10 @@ _COPIES = ("refs/pull/", "refs/remotes/", "refs/merge-requests/")
 
 
 def repair_ref_files(repo: Repository, known: KnownRefs, dangling: Mapping[str, str]) -> None:
-    """`dangling` refs hold the id of an object that is nowhere, which may be a garbled id."""
+    """Restore packed-refs, the loose refs and HEAD from what is known of them.
+
+    `dangling` refs hold the id of an object that is nowhere, which may be a garbled id.
+    """
     _repair_packed(repo, known, dangling)
     for name, old in _loose_refs(repo):
         value = old.strip(string.whitespace)
@@ -29,8 +32,10 @@ def repair_ref_files(repo: Repository, known: KnownRefs, dangling: Mapping[str, 
             new = known.corrected({name: value}).get(name)
         elif _is_readable(known, name, value) and name not in known.no_commits:
             continue
+        elif name in known.symbolic:
+            new = "ref: " + known.symbolic[name]
         else:
-            new = "ref: " + known.symbolic[name] if name in known.symbolic else known.newest([name]).get(name)
+            new = known.newest([name]).get(name)
         if new:
             _rewrite(repo, name, new + "\n", old)
     # HEAD may be good enough for Git to start, and still name no branch that could exist.
@@ -79,17 +84,21 @@ def set_refs_aside(repo: Repository, names: list[str]) -> None:
 
 
 def _is_readable(known: KnownRefs, name: str, value: str) -> bool:
+    """Whether a loose ref holds an id that is not all zeros, or the name of another ref."""
     if target := re.fullmatch(f"ref: *({REF_NAME})", value):
         return target[1] != name
     return bool(known.id.fullmatch(value) and value.strip("0"))
 
 
 def _repair_packed(repo: Repository, known: KnownRefs, dangling: Mapping[str, str]) -> None:
-    old = os.fsdecode(read_or_empty(path := repo.git_dir + "/packed-refs"))
+    """Write packed-refs again if it is garbled, or if refs in it have to be restored."""
+    path = repo.git_dir + "/packed-refs"
+    old = os.fsdecode(read_or_empty(path))
     text = _with_last_line_ended(old, known)
     pairs = re.findall(rf"(?m)^({known.id.pattern}) ({REF_NAME})\n", text)
     others = re.findall(rf"(?m)\A# pack-refs with:[ a-z-]*\n|^\^{known.id.pattern}\n", text)
-    refs, names = {name: id for id, name in pairs}, [name for _, name in pairs]
+    refs = {name: id for id, name in pairs}
+    names = [name for _, name in pairs]
     unsorted = " sorted" in old.partition("\n")[0] and names != sorted(names, key=os.fsencode)
     is_emptied = not old and os.path.exists(path)
     garbled = len(pairs) + len(others) != len(os.fsencode(text).splitlines()) or unsorted or is_emptied
@@ -110,7 +119,10 @@ def _repair_packed(repo: Repository, known: KnownRefs, dangling: Mapping[str, st
 
 
 def _with_last_line_ended(text: str, known: KnownRefs) -> str:
-    """A last line that lacks only its newline is whole, unless it is the start of a ref that is known."""
+    """The text of packed-refs, with a newline added if its last line lacks only that.
+
+    Such a line is whole, unless it is the start of a ref that is known.
+    """
     id, _, name = text.rpartition("\n")[2].partition(" ")
     longer = (
         other for other in known.names if other.startswith(name) and known.recorded.get(other, id) == id
@@ -120,7 +132,7 @@ def _with_last_line_ended(text: str, known: KnownRefs) -> str:
 
 
 def without_clashes(names: set[str], present: set[str]) -> set[str]:
-    """Git has no ref a/b beside a ref a."""
+    """Those names that can exist beside the `present` refs. Git has no ref a/b beside a ref a."""
 
     def folders(name: str) -> set[str]:
         return {name[:at] for at, char in enumerate(name) if char == "/"}
@@ -134,6 +146,7 @@ def _loose_refs(repo: Repository) -> Iterator[tuple[str, str]]:
 
 
 def _files_under_refs(repo: Repository) -> Iterator[tuple[str, str]]:
+    """The name and content of each file under refs, apart from locks and symlinks."""
     if has_reftable(repo.git_dir):  # its refs/heads is a file, which keeps old Gits out
         return
     for folder, _, files in os.walk(repo.git_dir + "/refs"):

@@ -23,17 +23,16 @@ from gclane.util.text import some_of
 def repair_reftable(
     repo: Repository, known: KnownRefs, dangling: Mapping[str, str], *, give_up: bool = False
 ) -> None:
-    """`dangling` refs hold the id of an object that is nowhere, which may be a garbled id.
+    """Restore refs: in place if the reftable is sound, or else by writing a new stack.
+
+    `dangling` refs hold the id of an object that is nowhere, which may be a garbled id.
 
     Unless it may `give_up`, it writes no stack that would lack a ref.
     """
     folder, bad = repo.git_dir + "/reftable", bad_tables(repo.git_dir)
     old = read_or_empty(folder + "/tables.list")
-    probes = (repo.git.attempt(*command) for command in (LIST_REFS, ("refs", "verify"), ("reflog", "list")))
-    head_is_lost = all(
-        repo.git.attempt(*how, "-q", "HEAD").status for how in (["symbolic-ref"], ["rev-parse", "--verify"])
-    )
-    if not (bad or head_is_lost or any(map(_complains, probes))):
+    head_is_lost = _is_head_lost(repo)
+    if not (bad or head_is_lost or _git_finds_fault(repo)):
         for name, id in known.newest(known.vanished).items():
             wrong = known.vanished[name]  # Git refuses if the ref has moved since
             repo.git.attempt("update-ref", "--no-deref", name, id, wrong)
@@ -60,16 +59,28 @@ def repair_reftable(
             repo.note("reftable", f"these refs lacked their objects: {names}")
         is_master = "refs/heads/main" not in known.names and "refs/heads/master" in {*refs, *known.names}
         default = "refs/heads/master" if is_master else "refs/heads/main"
-        stack.write(
-            refs, {"HEAD": known.head(default).removeprefix("ref:").strip()} | known.symbolic | symbolic
-        )
+        head = known.head(default).removeprefix("ref:").strip()
+        stack.write(refs, {"HEAD": head} | known.symbolic | symbolic)
         replace_file(repo.git_dir, "reftable/tables.list", stack.move_to(folder), old)
     set_aside(repo.git_dir, (f"reftable/{table}" for table in tables))
     repo.note("reftable", "the reftable was written again, without its reflogs")
 
 
+def _is_head_lost(repo: Repository) -> bool:
+    """Whether HEAD names neither a branch nor a commit."""
+    return all(
+        repo.git.attempt(*how, "-q", "HEAD").status for how in (["symbolic-ref"], ["rev-parse", "--verify"])
+    )
+
+
+def _git_finds_fault(repo: Repository) -> bool:
+    """Whether Git complains as it lists the refs, verifies them, or lists the reflogs."""
+    commands = (LIST_REFS, ("refs", "verify"), ("reflog", "list"))
+    return any(_complains(repo.git.attempt(*command)) for command in commands)
+
+
 def _complains(finished: Finished) -> bool:
-    """Of the refs. What Git says of a lender that is gone is no fault of theirs."""
+    """Whether Git complained of the refs. What it says of a lender that is gone is no fault of theirs."""
     return bool(finished.status) or any("alternate" not in line for line in finished.stderr.splitlines())
 
 
@@ -77,14 +88,13 @@ class _Stack:
     """A scratch repository that has the objects of the real one."""
 
     def __init__(self, repo: Repository, scratch: str) -> None:
-        self._repo, self._folder = repo, Path(scratch, "refs.git/reftable")
+        self._repo = repo
+        self._folder = Path(scratch, "refs.git/reftable")
         git_dir = {"GIT_DIR": os.path.relpath(self._folder.parent, repo.git_dir)}
         formats = ("--ref-format=reftable", f"--object-format={HASHES[repo.config.id_length]}")
         repo.git("init", "-q", "--bare", "--template=", *formats, env=git_dir)
-        self._git, self._list = (
-            git_with_objects(repo, repo.objects).with_env(git_dir),
-            self._folder / "tables.list",
-        )
+        self._git = git_with_objects(repo, repo.objects).with_env(git_dir)
+        self._list = self._folder / "tables.list"
         self._empty = self._list.read_bytes()
 
     def read(self, folder: str, tables: Sequence[str]) -> tuple[Refs, dict[str, str]]:
@@ -104,11 +114,12 @@ class _Stack:
             self._git.attempt("symbolic-ref", name, target)
 
     def move_to(self, folder: str) -> bytes:
-        """Returns the list of the tables, which makes them the repository's."""
+        """Move the tables into `folder`. Returns their list, which makes them the repository's."""
         for table in self._list.read_text().split():
             os.rename(self._folder / table, f"{folder}/{table}")
         return self._list.read_bytes()
 
     def _refs_of(self, tables: Sequence[str]) -> Finished:
+        """Have Git list the refs of these tables alone."""
         self._list.write_bytes(b"".join(as_lines(tables)))
         return self._git.attempt(*LIST_REFS)

@@ -35,7 +35,8 @@ def salvage_files(repo: Repository, bad: Sequence[str], salvaged: dict[int, str]
     # Both name objects that may be about to go, and Git would believe them.
     set_aside(repo.git_dir, [*others, *derived_files(repo)])
     for file in packs:
-        stem, inode = f"{repo.git_dir}/{file[:-5]}", os.stat(f"{repo.git_dir}/{file}").st_ino
+        stem = f"{repo.git_dir}/{file[:-5]}"
+        inode = os.stat(f"{repo.git_dir}/{file}").st_ino
         with staging(repo) as prefix, scratch_objects(repo) as scratch:
             staged = link_if_possible(salvaged.get(inode), prefix) or _salvage(
                 repo, stem, file[:-4] + "idx" in bad, prefix, scratch
@@ -84,7 +85,8 @@ def _salvage(repo: Repository, stem: str, bad_index: bool, prefix: str, scratch:
             raise failure("git unpack-objects", unpacked)
         ids = queries.every_object(git)
     else:
-        index, (lost, end) = PackIndex(stem, length), unreadable_ids(repo, stem)
+        index = PackIndex(stem, length)
+        lost, end = unreadable_ids(repo, stem)
         ids = [id for id in index if id not in lost]
         # Git refuses a pack whose header or trailer is wrong, so it is given a copy with both put right.
         with repo.room_for(2 * size):

@@ -17,7 +17,10 @@ from gclane.util.text import some_of
 
 
 def refs_if_related(repo: Repository, source: Clone | Bundle) -> Refs:
-    """Those of another project, given by mistake, would publish its history here."""
+    """The source's refs, or none if it has no commit in common with the repository.
+
+    Those of another project, given by mistake, would publish its history here.
+    """
     refs, recorded = source.refs(repo), read_seen(repo.git_dir).refs or {}
 
     def is_any_known(ids: set[str]) -> bool:
@@ -32,7 +35,10 @@ def refs_if_related(repo: Repository, source: Clone | Bundle) -> Refs:
 
 
 def make_lost_refs(repo: Repository, look: Look, offered: Refs, label: str) -> bool:
-    """Where refs are missing and nothing knows their names, name what is here as a source does."""
+    """Where refs are missing and nothing knows their names, name what is here as a source does.
+
+    Returns whether any ref was made.
+    """
     present, deleted = set(list_refs(repo)), {loss.ref for loss in look.losses}
     names = sorted(without_clashes(offered.keys() - present - deleted, present))
     if not names:

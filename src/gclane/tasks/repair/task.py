@@ -53,9 +53,8 @@ class Repair(Task[RepairOrder, RepairReport]):
         return order if order.source else live.order
 
     def run(self, order: RepairOrder, context: Context) -> RepairReport:
-        family = FamilyRepair(
-            self.settings, context, open_source(path_of(order.source)) if order.source else None
-        )
+        source = open_source(path_of(order.source)) if order.source else None
+        family = FamilyRepair(self.settings, context, source)
         try:
             return family.repair(order.repo, accept_loss=order.accept_loss)
         finally:

@@ -80,7 +80,8 @@ def list_lost(repo: Repository, *, recorded_only: bool = False, for_admin: bool 
         texts = _describe(git, {tip.commit for tip in tips})
         whole = _whole(repo, git, state.survey, set(texts))
     needing_limbo = whole - _whole(repo, repo.git, state.survey, whole) if state.survey.limbo else set()
-    dates, never_expires = TipDates(repo, state), bool(state.protections)
+    dates = TipDates(repo, state)
+    never_expires = bool(state.protections)
 
     def until(tip: _Tip) -> float | None:
         if never_expires or tip.commit not in whole:
@@ -91,15 +92,16 @@ def list_lost(repo: Repository, *, recorded_only: bool = False, for_admin: bool 
 
     return [
         LostWork(
-            repo.name,
-            tip.ref and name_of(tip.ref),
-            tip.commit,
-            tip.how,
-            *texts[tip.commit],
-            moment(tip.at),
-            moment(until(tip)),
-            tip.event,
-            None if tip.commit in whole else _INCOMPLETE,
+            repo=repo.name,
+            ref=tip.ref and name_of(tip.ref),
+            commit=tip.commit,
+            how=tip.how,
+            subject=texts[tip.commit][0],
+            author=texts[tip.commit][1],
+            lost_at=moment(tip.at),
+            restorable_until=moment(until(tip)),
+            event=tip.event,
+            why_no_date=None if tip.commit in whole else _INCOMPLETE,
         )
         for tip in sorted(tips, key=lambda tip: -(tip.at or 0))
         if tip.commit in texts
@@ -115,7 +117,8 @@ def _unrecorded(repo: Repository, git: Git, survey: Survey, recorded: list[_Tip]
     walk = queries.commits_with_parents(git, *BEYOND_REFS, tips=[*commits, *(move.old for move in logged)])
     unreachable = set(walk.required())
 
-    found, named = list[_Tip](), {(tip.ref, tip.commit) for tip in recorded}
+    found: list[_Tip] = []
+    named = {(tip.ref, tip.commit) for tip in recorded}
     forced = (move for move in logged if move.old in unreachable and move.ref != "refs/stash")
     for move in islice(forced, MOST_UNRECORDED):
         if (move.ref, move.old) not in named and not queries.is_ancestor(repo.git, move.old, move.new):
@@ -132,7 +135,7 @@ def _is_small(survey: Survey) -> bool:
 
 
 def _whole(repo: Repository, git: Git, survey: Survey, tips: set[ObjectId]) -> set[ObjectId]:
-    """Those that have all their history. In a large repository with no sign of trouble, that is assumed."""
+    """The tips that have all their history. In a large repository with no sign of trouble, it is assumed."""
     is_damaged = bool(survey.health.damage)
     if _is_small(survey) or survey.limbo or is_damaged:
         return set(whole_tips(repo, tips, git, verify=is_damaged, most_walks=MOST_WALKS))

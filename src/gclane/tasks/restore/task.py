@@ -80,7 +80,7 @@ class Restore(Task[RestoreOrder, Restored]):
         return replace(report, tips=()) if report.may_be_a_copy else report
 
     def order_for(self, request: dict[str, Any], caller: Caller) -> RestoreOrder:
-        """What would fail is refused now, so that it changes nothing and leaves no job."""
+        """The order for a request. What would fail is refused now, with no change made and no job left."""
         order = RestoreOrder(**request)
         if (order.ref is None) == (order.event is None) and order != RestoreOrder(order.repo):
             raise Refused("Give either --ref NAME or --event NUMBER; gclane lost lists both.")
@@ -107,14 +107,17 @@ class Restore(Task[RestoreOrder, Restored]):
 
 
 def _wanted(repo: Repository, order: RestoreOrder, *, for_admin: bool) -> list[Wanted]:
+    """The refs that an order asks to have made."""
     if order.event is not None:
         return whole_event(repo, order.event, order.new_name)
     return [one_ref(repo, order.ref or "", order.commit, order.new_name, for_admin=for_admin)]
 
 
 def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase) -> Restored:
+    """Make the wanted refs that nothing is in the way of, with limbo put back if they need it."""
     skipped = [name_of(each.ref) for each in wanted if each.in_the_way]
-    wanted, size = [each for each in wanted if not each.in_the_way], 0
+    wanted = [each for each in wanted if not each.in_the_way]
+    size = 0
     tips = [each.lost.commit for each in wanted]
     # With the gc's locks, nothing can expire between the walk and the new refs.
     with repo.locked() as held:
@@ -135,7 +138,11 @@ def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase) ->
         forget(repo, lambda loss: (loss.ref, loss.commit) in back)
     notes = [Note("exists", f"these exist and were not moved: {some_of(skipped)}")] if skipped else []
     return Restored(
-        size, (), tuple(name_of(each.ref) for each in wanted[:MOST_TIPS]), len(wanted), (*notes, *repo.notes)
+        bytes_restored=size,
+        tips=(),
+        refs=tuple(name_of(each.ref) for each in wanted[:MOST_TIPS]),
+        refs_made=len(wanted),
+        notes=(*notes, *repo.notes),
     )
 
 
@@ -153,7 +160,10 @@ def _are_whole(repo: Repository, tips: list[ObjectId], *, verify: bool = False) 
 
 
 def restore(name: str, policy: GcPolicy, context: Context | None = None) -> Restored:
-    """An empty limbo is no error; a gc that is running in the repository is."""
+    """Put back all that is in limbo.
+
+    An empty limbo is no error; a gc that is running in the repository is.
+    """
     with open_repository(name, policy, context) as repo:
         try_noting_refs(repo)
         if not listing(repo.limbo):

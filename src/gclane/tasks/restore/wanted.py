@@ -14,6 +14,8 @@ SHORTEST_ID = 4
 
 
 class Wanted(NamedTuple):
+    """A piece of lost work, and the ref that is to bring it back."""
+
     lost: LostWork
     ref: str  # to be made
     in_the_way: str | None  # an existing ref
@@ -31,11 +33,10 @@ def one_ref(
             f"{repo.name} has lost nothing named {typed[:200]!r} that can be restored. See gclane lost.",
             code="not-lost",
         )
-    ref = (
-        _renamed(lost, new_name)
-        if new_name
-        else path_of(lost.ref or f"refs/heads/restored-{lost.commit[:8]}")
-    )
+    if new_name:
+        ref = _renamed(lost, new_name)
+    else:
+        ref = path_of(lost.ref or f"refs/heads/restored-{lost.commit[:8]}")
     _check_name(repo, ref)
     if taken := _in_the_way(list_refs(repo), ref):
         suggestion = _short(lost.ref or "restored").replace("/", "-") + f"-{lost.commit[:8]}"
@@ -47,12 +48,13 @@ def one_ref(
 
 
 def whole_event(repo: Repository, number: int, prefix: str | None) -> list[Wanted]:
-    """With a `prefix`, each is named PREFIX/NAME."""
+    """The refs that one event took. With a `prefix`, each is named PREFIX/NAME."""
     if not (losses := [each for each in list_lost(repo, recorded_only=True) if each.event == number]):
         raise NotFound(
             f"{repo.name} has no event {number} left to restore. gclane lost lists them.", code="not-lost"
         )
-    refs, wanted = list_refs(repo), dict[str, Wanted]()
+    refs = list_refs(repo)
+    wanted: dict[str, Wanted] = {}
     folders = {name[:at]: name for name in refs for at, char in enumerate(name) if char == "/"}
     for lost in losses:
         ref = _renamed(lost, f"{prefix}/{_short(lost.ref or '')}") if prefix else path_of(lost.ref or "")
@@ -67,6 +69,7 @@ def whole_event(repo: Repository, number: int, prefix: str | None) -> list[Wante
 
 
 def _match(rows: list[LostWork], typed: str, commit: str | None) -> LostWork | None:
+    """The first row with the `typed` ref name, or else with an id that begins so."""
     rows = [row for row in rows if row.commit.startswith(commit or "")]
     for name in (typed, f"refs/heads/{typed}", f"refs/tags/{typed}", f"refs/{typed}"):
         if row := next((row for row in rows if row.ref == name), None):
@@ -78,7 +81,10 @@ def _match(rows: list[LostWork], typed: str, commit: str | None) -> LostWork | N
 
 
 def _renamed(lost: LostWork, new_name: str) -> str:
-    """Only a branch or a tag, since other refs mean something to Git or to the host."""
+    """The whole ref for a new name.
+
+    It is always a branch or a tag, since other refs mean something to Git or to the host.
+    """
     if new_name.startswith(("refs/heads/", "refs/tags/")):
         return path_of(new_name)
     return ("refs/tags/" if (lost.ref or "").startswith("refs/tags/") else "refs/heads/") + path_of(new_name)
@@ -103,9 +109,10 @@ def _check_name(repo: Repository, ref: str) -> None:
 
 
 def _in_the_way(refs: Refs, ref: str) -> str | None:
-    """Git has no ref a/b beside a ref a."""
+    """An existing ref that keeps `ref` from being made. Git has no ref a/b beside a ref a."""
     return _at_or_above(refs, ref) or next((name for name in refs if name.startswith(ref + "/")), None)
 
 
 def _at_or_above(refs: Refs, ref: str) -> str | None:
+    """The existing ref that has this name, or the name of one of its folders."""
     return next((ref[:at] for at, char in enumerate(ref + "/") if char == "/" and ref[:at] in refs), None)

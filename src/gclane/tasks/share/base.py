@@ -49,7 +49,8 @@ def write_base(repo: Repository, tips: Sequence[ObjectId], size: int) -> str:
         options = ["--all", "--write-bitmap-index"] if repo.config.bitmaps else ["--all"]
 
         def write(fresh: list[str]) -> list[str]:
-            return list(filter(None, [pack_objects(repo, prefix, options + fresh, (), size, git)]))
+            stem = pack_objects(repo, prefix, options + fresh, (), size, git)
+            return [stem] if stem else []
 
         (staged,) = smaller_pack(repo, to_beat, write)
         _drop_bitmaps(repo)
@@ -84,7 +85,10 @@ def drop_copies(repo: Repository, base: str) -> None:
 
 
 def _drop_bitmaps(repo: Repository) -> None:
-    """Git reads one bitmap, and warns every client of a second."""
+    """Remove the multi-pack-index and every pack's bitmap.
+
+    Git reads one bitmap, and warns every client of a second.
+    """
     drop_midx(repo)
     for name, entry in listing(repo.objects + "/pack").items():
         if name.endswith(".bitmap") and not name.startswith("."):

@@ -19,6 +19,8 @@ MOST_CANDIDATES = 200
 
 
 class Member(NamedTuple):
+    """A repository that can take a base pack."""
+
     name: str
     roots: frozenset[ObjectId]  # commits without parents
     place: tuple[object, ...]  # hard links need one owner, one mode and one file system
@@ -26,7 +28,10 @@ class Member(NamedTuple):
 
 
 def as_member(repo: Repository) -> Member | None:
-    """None if it cannot take a base pack: its history is not all its own, or its packs must stay."""
+    """The repository as a member of a family, or None if it cannot take a base pack.
+
+    It cannot if its history is not all its own, or if its packs must stay.
+    """
     survey, config = repo.survey(), repo.config
     linked = os.path.islink(repo.objects) or os.path.islink(repo.objects + "/pack")
     unusual = survey.borrows or survey.cut_history or is_partial(survey, config) or config.precious
@@ -42,7 +47,7 @@ def as_member(repo: Repository) -> Member | None:
 
 
 def families(members: Sequence[Member]) -> Iterator[list[Member]]:
-    """Those that are joined by common root commits, two or more at a time."""
+    """Groups of two or more members that are joined by common root commits."""
     holders, seen = defaultdict(list), set()
     for member in members:
         for root in member.roots:
@@ -52,14 +57,15 @@ def families(members: Sequence[Member]) -> Iterator[list[Member]]:
         seen.add(first.name)
         for member in family:
             for relative in (each for root in member.roots for each in holders.pop((member.place, root), ())):
-                family += [relative] * (relative.name not in seen)
-                seen.add(relative.name)
+                if relative.name not in seen:
+                    family.append(relative)
+                    seen.add(relative.name)
         if len(family) > 1:
             yield family
 
 
 def best_users(counts: Mapping[int, int], among: int) -> int:
-    """The members, as bits, whose common commits times their number less one are most. 0 if there are none.
+    """The members, as bits, for whom one base pack saves the most copies of commits. 0 if there are none.
 
     `counts` says how many commits are held by exactly each set. One fork that left early would otherwise
     shrink the base for all.
@@ -78,7 +84,7 @@ def best_users(counts: Mapping[int, int], among: int) -> int:
 
 
 def saving(members: Sequence[Member], base_bytes: int) -> int:
-    """Their bytes now, less those of one base pack and of the rest of each."""
+    """The bytes that sharing would save: theirs now, less one base pack and the rest of each."""
     linked = {inode: size for member in members for inode, size in member.usage.linked_inodes.items()}
     now = sum(member.usage.total - member.usage.linked for member in members) + sum(linked.values())
     return now - base_bytes - sum(max(0, member.usage.total - base_bytes) for member in members)

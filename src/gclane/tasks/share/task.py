@@ -103,12 +103,26 @@ class Share(Task[ShareOrder, ShareReport]):
 
 
 class _Sharing:
+    """One run of a share job."""
+
     def __init__(self, env: TaskEnv, order: ShareOrder, context: Context) -> None:
         self._env, self._order, self._context = env, order, context
         self._notes: list[Note] = []
 
     def run(self) -> ShareReport:
-        settings, order, members = self._env.settings, self._order, list[Member]()
+        order = self._order
+        shared: list[Family] = []
+        for family in families(self._find_members()):
+            if not order.repos or any(member.name in order.repos for member in family):
+                with self._leaving_out(f"the family of {family[0].name}"):
+                    shared += self._share_family(family)
+        freed = 0 if order.dry_run else sum(family.saving for family in shared)
+        return ShareReport(order.dry_run, freed, tuple(shared), tuple(self._notes[:MOST_LISTED]))
+
+    def _find_members(self) -> list[Member]:
+        """The repositories that can take a base pack, apart from excluded ones and locked accounts'."""
+        settings, order = self._env.settings, self._order
+        members: list[Member] = []
         walk = RootWalk(settings.root or "")
         found = [repo.name for repo in walk.repositories()]
         for error in walk.unreadable:
@@ -120,23 +134,20 @@ class _Sharing:
             wanted = name in order.repos or not matches(name, settings.exclude)
             if wanted and not self._env.lockouts.is_locked(account_of(name)):
                 with self._leaving_out(name), self._opened(name) as repo:
-                    members += filter(None, [as_member(repo)])
-        shared: list[Family] = []
-        for family in families(members):
-            if not order.repos or any(member.name in order.repos for member in family):
-                with self._leaving_out(f"the family of {family[0].name}"):
-                    shared += self._share_family(family)
-        freed = 0 if order.dry_run else sum(family.saving for family in shared)
-        return ShareReport(order.dry_run, freed, tuple(shared), tuple(self._notes[:MOST_LISTED]))
+                    if member := as_member(repo):
+                        members.append(member)
+        return members
 
     def _share_family(self, family: Sequence[Member]) -> Iterator[Family]:
+        """Give a base pack to each group of the family for which that is worthwhile, unless in a dry run."""
         holders = dict[ObjectId, int]()  # commit: the members whose refs reach it, as bits
         for bit, member in enumerate(family):
             with self._leaving_out(member.name), self._opened(member.name) as repo:
                 repo.begin("compare-histories")
                 for commit in queries.commits(repo.git, "--all", use_graph=True).required():
                     holders[commit] = holders.get(commit, 0) | 1 << bit
-        counts, left = Counter(holders.values()), (1 << len(family)) - 1
+        counts = Counter(holders.values())
+        left = (1 << len(family)) - 1  # the members that have no base yet, as bits
         while users := best_users(counts, left):
             left &= ~users
             members = [member for bit, member in enumerate(family) if users >> bit & 1]
@@ -148,15 +159,17 @@ class _Sharing:
                 size = queries.bytes_reached(repo.git, tips=tips)
             if size > WORTH_SHARING and (saved := saving(members, size)) > WORTHWHILE_SAVING * size:
                 names = [member.name for member in members]
-                yield (
-                    Family(tuple(sorted(names)), size, saved)
-                    if self._order.dry_run
-                    else self._share(names, tips, size)
-                )
+                if self._order.dry_run:
+                    yield Family(tuple(sorted(names)), size, saved)
+                else:
+                    yield self._share(names, tips, size)
 
     def _share(self, names: list[str], tips: list[ObjectId], size: int) -> Family:
+        """Write the base pack in the first repository, and link it into the others."""
         folders = [resolve(self._env.settings.root, name).git_dir for name in names]
-        before, base, done = Usage.of(*folders), "", []
+        before = Usage.of(*folders)
+        base = ""
+        done = []
         for name in names:
             # With no base there is nothing to go on with.
             with (
@@ -182,6 +195,7 @@ class _Sharing:
 
     @contextmanager
     def _leaving_out(self, what: str) -> Iterator[None]:
+        """Turn a failure into a note that `what` was left out, and go on."""
         try:
             yield
         except (JobFailure, NotFound) as error:
