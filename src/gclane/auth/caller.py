@@ -8,7 +8,7 @@ from gclane.util.errors import Forbidden
 
 @dataclass(frozen=True)
 class Caller:
-    """One that is no admin, and has neither an account nor repositories, is refused everything."""
+    """Who is asking. One that is no admin, and has no account and no `repos`, is refused everything."""
 
     name: str  # as jobs record it
     account: str | None = None
@@ -31,9 +31,13 @@ class Caller:
             raise Forbidden(f"Only an admin can {action}.")
 
     def redact(self, text: str, root: str | None) -> str:
-        """Git's errors quote paths, which for a fork may lead into another account."""
+        """Hide from an owner the paths that are not hers.
+
+        Git's errors quote paths, which for a fork may lead into another account.
+        """
         if self.is_admin:
             return text
-        for own in [self.prefix] if self.repos is None else self.repos:
+        own_paths = [self.prefix] if self.repos is None else self.repos
+        for own in own_paths:
             text = text.replace(f"{root}/{own}", own)
         return re.sub(r"(?:(?<![^\s'\"(])/|[^\s'\"]*\.\./)(?:[^;'\"]*/)?[^\s;'\"]*", "(another folder)", text)

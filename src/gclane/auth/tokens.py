@@ -51,6 +51,7 @@ class Tokens:
         self._database, self._clock = database, clock
 
     def create(self, account: str | None, label: str = "", lifetime: int | None = None) -> Issued:
+        """Make a token for an account, or with none an admin's. `lifetime` is in seconds."""
         name = account and account.removeprefix(CREATOR)
         if name is not None and (name in ("", ".", "..") or "/" in name or not name.isprintable()):
             raise Refused(
@@ -64,7 +65,7 @@ class Tokens:
         return self._database.write(lambda query: self._issue(query, "token", account, label, expires))
 
     def sign_in_code(self) -> str:
-        """Opens one admin session."""
+        """Make a code that opens one admin session."""
         expires = self._clock() + CODE_SECONDS
         return self._database.write(lambda query: self._issue(query, "code", None, "console", expires)).secret
 
@@ -73,26 +74,32 @@ class Tokens:
 
         def trade(query: Query) -> Issued:
             proof = {"digest": _digest(secret), "now": self._clock()}
-            used = query(f"DELETE FROM credentials WHERE kind = 'code' AND {_VALID} RETURNING *", **proof)
-            found = used or query(f"SELECT * FROM credentials WHERE kind = 'token' AND {_VALID}", **proof)
+            used_code = query(
+                f"DELETE FROM credentials WHERE kind = 'code' AND {_VALID} RETURNING *", **proof
+            )
+            found = used_code or query(
+                f"SELECT * FROM credentials WHERE kind = 'token' AND {_VALID}", **proof
+            )
             if not found:
                 raise Unauthenticated(self._why_refused(query, secret))
-            row, expires = found[0], self._clock() + SESSION_SECONDS
-            if used:
+            row = found[0]
+            expires = self._clock() + SESSION_SECONDS
+            if used_code:
                 return self._issue(query, "session", None, row["label"], expires)
             expires = min(expires, row["expires_at"] or math.inf)
-            return self._issue(query, "session", row["account"], row["label"], expires, row["id"])
+            return self._issue(query, "session", row["account"], row["label"], expires, parent=row["id"])
 
         return self._database.write(trade).secret
 
     def open_gitea_session(self, user_id: int, login: str) -> str:
-        account, expires = f"{GITEA_USER}{user_id}", self._clock() + SESSION_SECONDS
+        account = f"{GITEA_USER}{user_id}"
+        expires = self._clock() + SESSION_SECONDS
         return self._database.write(
             lambda query: self._issue(query, "session", account, login, expires)
         ).secret
 
     def _why_refused(self, query: Query, secret: str) -> str:
-        """More than "unknown" is told only to somebody who has the secret."""
+        """Why a secret opens no session. More than "unknown" is told only to somebody who has it."""
         if not re.fullmatch(r"gclane_[0-9a-f]{48}", secret.strip()):
             return "That is not a whole token. One begins with gclane_ and has 55 characters; copy it again."
         rows = query(
@@ -111,6 +118,7 @@ class Tokens:
         )
 
     def caller(self, secret: str, kind: str = "token") -> Caller:
+        """The caller whose token or session this is. Raises Unauthenticated unless it is valid."""
         rows = self._database.read(
             f"SELECT * FROM credentials WHERE kind = :kind AND {_VALID} "
             "AND (parent IS NULL OR parent IN (SELECT id FROM credentials))",
@@ -125,20 +133,24 @@ class Tokens:
         return _caller(rows[0])
 
     def all(self) -> list[Token]:
-        """With the sessions that sign-in links opened, since those have no token to end with."""
+        """The tokens, oldest first, and the sessions with no token to end with, as from sign-in links."""
         rows = self._database.read(
             f"SELECT * FROM credentials WHERE kind <> 'code' AND parent IS NULL AND {_VISIBLE} "
             "ORDER BY created_at"
         )
         return [
             Token(
-                row["id"], row["account"], row["label"], moment(row["created_at"]), moment(row["expires_at"])
+                id=row["id"],
+                account=row["account"],
+                label=row["label"],
+                created_at=moment(row["created_at"]),
+                expires_at=moment(row["expires_at"]),
             )
             for row in rows
         ]
 
     def revoke(self, token_id: str) -> None:
-        """Its sessions end with it."""
+        """Delete a token, and the sessions that were opened with it."""
         if token_id not in {token.id for token in self.all()}:
             raise NotFound(f"There is no token {token_id[:20]!r}. gclane token list shows their ids.")
         self._database.execute("DELETE FROM credentials WHERE id = :id OR parent = :id", id=token_id)
@@ -152,6 +164,7 @@ class Tokens:
         expires: float | None,
         parent: str | None = None,
     ) -> Issued:
+        """Store a new token, code or session, and delete the codes and sessions that have expired."""
         issued = Issued(secrets.token_hex(6), f"gclane_{secrets.token_hex(24)}")
         query("DELETE FROM credentials WHERE kind <> 'token' AND expires_at < :now", now=self._clock())
         query(
@@ -170,7 +183,7 @@ class Tokens:
 
 
 def _digest(secret: str) -> str:
-    """Secrets are 192 random bits, so a fast hash is enough."""
+    """The hash that is stored for a secret. Secrets are 192 random bits, so a fast hash is enough."""
     return hashlib.sha256(secret.strip().encode(errors="replace")).hexdigest()
 
 

@@ -4,7 +4,7 @@ import os
 import re
 import time
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,7 +12,7 @@ from gclane.cli.jobs import named
 from gclane.cli.repos import Repo
 from gclane.cli.show import complain, say
 from gclane.cli.target import Config, Json, Root, Target
-from gclane.queue.job import JobState
+from gclane.queue.job import Job, JobState
 from gclane.repo.root.names import name_of
 from gclane.repo.root.walk import RootWalk
 from gclane.util.errors import ErrorCode, Refused
@@ -28,8 +28,9 @@ def check(
     config: Config = None,
 ) -> None:
     """Look for damage, and remember it. Exits 1 unless all are sound."""
-    target, started = Target(root, config, repos or ()), time.time()
-    names, missed = (named(target, repos), []) if repos else (every_repository(target))
+    target = Target(root, config, repos or ())
+    started = time.time()
+    names, missed = (named(target, repos), []) if repos else every_repository(target)
     if not (names or missed):
         complain(f"There is no repository in {target.settings.root}. Is its disk mounted?")
     for why in missed:
@@ -44,24 +45,26 @@ def check(
                 follower.add_when_idle("check", partial(submit, repo=name, only_if_idle=True))
                 ended += follower.wait()
                 continue
-            follower.add(job := submit(repo=name), partial(submit, repo=name))
+            job = submit(repo=name)
+            follower.add(job, partial(submit, repo=name))
             if full and not job.order.full:
                 complain(f"{job.id} is already running, and is not full. Ask again when it has ended.")
                 follower.incomplete = True
         ended += follower.wait()
         if len(names) != 1 and not as_json:
-            sound = sum(job.state is JobState.DONE for job in ended)
-            damaged = sum(job.error_code is ErrorCode.DAMAGED for job in ended)
-            unfinished = len(ended) - sound - damaged
-            say(
-                f"Total: {sound:,} sound, {damaged:,} damaged"
-                + f", {unfinished:,} not checked" * bool(unfinished)
-                + "."
-            )
+            _show_total(ended)
+
+
+def _show_total(checks: list[Job[Any, Any]]) -> None:
+    sound = sum(job.state is JobState.DONE for job in checks)
+    damaged = sum(job.error_code is ErrorCode.DAMAGED for job in checks)
+    unfinished = len(checks) - sound - damaged
+    not_checked = f", {unfinished:,} not checked" if unfinished else ""
+    say(f"Total: {sound:,} sound, {damaged:,} damaged{not_checked}.")
 
 
 def every_repository(target: Target) -> tuple[list[str], list[str]]:
-    """Their names, and the folders that could not be read."""
+    """The names of the root's repositories, and a line for each folder that could not be read."""
     walk = RootWalk(target.require_root())
     names = [repo.name for repo in walk.repositories()]
     return names, [f"{error.filename} cannot be read ({error.strerror})" for error in walk.unreadable]

@@ -40,17 +40,23 @@ LEFT_FOR_THE_CONSOLE = ["docs/blog", "platform/search", "web/design-system"]
 
 
 def run_demo(listen: str | None, stay: bool) -> None:
-    yours = load_settings(listen=listen)
-    git = find_git(yours.git)[0]
+    """Serve a scratch box and play the demo on it. With `stay`, go on serving until Ctrl-C."""
+    own_settings = load_settings(listen=listen)
+    git = find_git(own_settings.git)[0]
     with tempfile.TemporaryDirectory(prefix="gclane-demo-") as scratch:
         root = Path(scratch, "git").resolve()
         say(f"Making untidy repositories in {root}")
         for name in (*PRESSED, *LEFT_FOR_THE_CONSOLE):
             _make_untidy(git, root / f"{name}.git", random.Random(name))
         # Little is taken from the user's settings, so that no real database or webhook hears of the demo.
-        address = yours.listen if listen else Address("127.0.0.1", 0)
+        address = own_settings.listen if listen else Address("127.0.0.1", 0)
         settings = Settings(
-            root=str(root), state=f"{scratch}/state", git=git, lock=yours.lock, listen=address, auto=False
+            root=str(root),
+            state=f"{scratch}/state",
+            git=git,
+            lock=own_settings.lock,
+            listen=address,
+            auto=False,
         )
         shown: Future[None] = Future()
 
@@ -79,6 +85,7 @@ def run_demo(listen: str | None, stay: bool) -> None:
 
 
 def _press_twice(app: ServerApp) -> None:
+    """Have ten owners ask for a gc twice, all at once, and show the jobs that this makes."""
     tokens = {name: app.tokens.create(name.partition("/")[0]).secret for name in PRESSED}
 
     def press(name: str) -> str:
@@ -102,6 +109,7 @@ def _press_twice(app: ServerApp) -> None:
 
 
 def _lose_a_branch(app: ServerApp, git: str, root: Path) -> None:
+    """Delete a main branch, and restore it as its owner would."""
     name = PRESSED[0]
     say()
     say(f"A bad day: the owner of {name} deletes its main branch, and has no clone.")
@@ -121,8 +129,10 @@ def _git(git: str, repo: Path, *arguments: str, stdin: bytes = b"") -> None:
 
 
 def _make_untidy(git: str, repo: Path, chance: random.Random) -> None:
-    """Loose history, loose tags, a branch deleted a month ago, and the remains of a killed repack."""
+    """Make a repository with loose history and loose tags.
 
+    Some also get a deleted branch, or the remains of a killed repack. All files are backdated.
+    """
     run = partial(_git, git, repo)
 
     def commit(branch: str, path: str, content: bytes) -> bytes:

@@ -29,7 +29,8 @@ def doctor(
         raise Refused("--fix and --undo are opposites. Give one of them.")
     target = Target(root, config)
     target.require_root()
-    doctor, findings = Doctor(target.settings), list[Finding]()
+    doctor = Doctor(target.settings)
+    findings: list[Finding] = []
     if fix or undo:
         changed, troubles = doctor.fix() if fix else doctor.undo()
         files = [name_of(path) for path in dict.fromkeys(changed)]
@@ -60,6 +61,7 @@ def doctor(
 
 
 def _show_some(subjects: Sequence[str]) -> None:
+    """Print the first few subjects, and how many more there are."""
     for subject in subjects[:EXAMPLES]:
         say(f"    {subject}")
     if len(subjects) > EXAMPLES:

@@ -60,7 +60,8 @@ def erase(
         if not preview.report:
             return
         if preview.report.obstacles:
-            raise Refused(" ".join(["Nothing was erased.", *preview.report.obstacles * as_json]))
+            unsaid = preview.report.obstacles if as_json else ()  # otherwise they were printed with the job
+            raise Refused(" ".join(["Nothing was erased.", *unsaid]))
         if dry_run:
             return
         asking = not yes and preview.report.before.found
@@ -71,7 +72,7 @@ def erase(
 
 
 def _ids_of(typed: list[str]) -> list[str]:
-    """A file gives its ids as a blob, in SHA-1 and in SHA-256."""
+    """The object ids that arguments stand for. A file gives its ids as a blob, in SHA-1 and in SHA-256."""
     ids = []
     for each in typed:
         if re.fullmatch(r"[0-9a-fA-F,\s]*", each) and not os.path.isfile(each):

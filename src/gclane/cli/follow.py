@@ -10,7 +10,7 @@ from typing import Self
 
 import typer
 
-from gclane.cli.show import complain, say, show_job, show_json
+from gclane.cli.show import complain, say, show_job_or_json
 from gclane.cli.target import Backend
 from gclane.queue.job import JobState
 from gclane.tasks.formatting import outcome
@@ -26,62 +26,65 @@ INTERRUPTED_STATUS = 128 + signal.SIGINT
 
 
 class Follower:
-    """Leaving it ends the command with status 1 if a job did not end DONE."""
+    """Waits for jobs and prints them. Leaving it ends the command with status 1 if one did not end DONE."""
 
     def __init__(self, backend: Backend, *, local: bool, as_json: bool) -> None:
         """`local` jobs are run by this process, so they end with it."""
         self._backend, self._local, self._as_json = backend, local, as_json
         self._pending: dict[str, AnyJob] = {}
-        self._again: dict[str, Callable[[], AnyJob]] = {}
+        self._resubmits: dict[str, Callable[[], AnyJob]] = {}
         self._ended: list[AnyJob] = []
         self._told: set[str] = set()
         self.incomplete = False
 
     def add(self, job: AnyJob, again: Callable[[], AnyJob] | None = None) -> None:
-        """`again` asks anew, should this job turn out to be what a killed command left running."""
+        """Follow a job. `again` asks anew, should it turn out to be what a killed command left running."""
         self._pending[job.id] = job
         if again and self._local and job.state is JobState.RUNNING:
-            self._again[job.id] = again
+            self._resubmits[job.id] = again
         if self._local and (job.position or 0) >= len(self._pending):
             for ahead in self._backend.jobs(kind=job.kind, live=True, limit=(job.position or 0) + 1).items:
                 if ahead.state is JobState.QUEUED and ahead.id not in self._pending:
-                    self._announce(ahead)
+                    self._announce_ahead(ahead)
 
     def add_when_idle(self, own_kind: str, submit: Callable[[], AnyJob]) -> None:
-        """Ask only once no job runs or waits, so that a person waits behind one such job at most."""
+        """Submit and follow a job once no other runs or waits, so a person waits behind one such at most."""
         while True:
             try:
-                return self.add(submit())
+                self.add(submit())
+                return
             except NotFound:
-                return None  # removed since the scan
+                return  # removed since the scan
             except Conflict as conflict:
                 if conflict.code != "not-idle":
                     self.incomplete = True
-                    return complain(str(conflict))
+                    complain(str(conflict))
+                    return
             for kind in box_locked_kinds():
                 for ahead in self._backend.jobs(kind=kind, live=True, limit=1).items:
                     if kind == own_kind or ahead.started_at or not self._backend.queue(kind).paused:
                         self._wait_for_anothers(ahead)
 
     def wait(self) -> list[AnyJob]:
-        """Print each pending job as it ends."""
+        """Wait for the pending jobs, print each as it ends, and return them."""
         start = len(self._ended)
         for job in list(self._pending.values()):
             ended = self._watch(job)
-            if (again := self._again.pop(job.id, None)) and ended.error_code is ErrorCode.INTERRUPTED:
+            if (again := self._resubmits.pop(job.id, None)) and ended.error_code is ErrorCode.INTERRUPTED:
                 del self._pending[job.id]
-                self.add(job := again())
+                job = again()
+                self.add(job)
                 ended = self._watch(job)
             self._record(ended)
         return self._ended[start:]
 
     def total(self) -> None:
+        """Print how many jobs were done and what they reclaimed, if more than one has ended."""
         if len(self._ended) > 1 and not self._as_json:
             done = [job for job in self._ended if job.state is JobState.DONE and job.report]
             size = sum(job.report.bytes_reclaimed for job in done if job.report)
-            missed = (
-                f"; {len(self._ended) - len(done)} did not finish" if len(done) < len(self._ended) else ""
-            )
+            unfinished = len(self._ended) - len(done)
+            missed = f"; {unfinished} did not finish" if unfinished else ""
             say(f"Total: {plural(len(done), 'repository')} done, {reclaimed(size)}{missed}.")
 
     def __enter__(self) -> Self:
@@ -95,22 +98,27 @@ class Follower:
             raise typer.Exit(1)
 
     def _wait_for_anothers(self, job: AnyJob) -> None:
-        """With no server, a job that an earlier command left queued runs only if somebody asks for it."""
+        """Wait for a job that somebody else asked for.
+
+        With no server, one that an earlier command left queued is run here, since nothing else would.
+        """
         if self._local and job.state is JobState.QUEUED:
-            self._announce(job)
+            self._announce_ahead(job)
             self._backend.run_queued(job)  # type: ignore[union-attr]
         self._watch(job)
 
     def _watch(self, job: AnyJob) -> AnyJob:
+        """Show a job's progress until it ends, and return it as it ended."""
         with ExitStack() as stack:
-            spinner, checked = None, 0.0
+            spinner = None
+            pause_checked_at = 0.0
             while not job.finished and not (job := self._backend.job(job.id, wait=REDRAW_SECONDS)).finished:
                 state = outcome(job)
-                if job.state is JobState.QUEUED and time.monotonic() - checked > 1:
-                    checked = time.monotonic()
+                if job.state is JobState.QUEUED and time.monotonic() - pause_checked_at > 1:
+                    pause_checked_at = time.monotonic()
                     if self._backend.queue(job.kind).paused:
-                        flag = f" --kind {job.kind}" * (job.kind != "gc")
-                        self._tell(f"The queue is paused; gclane resume{flag} starts it again.")
+                        flag = "" if job.kind == "gc" else f" --kind {job.kind}"
+                        self._tell_once(f"The queue is paused; gclane resume{flag} starts it again.")
                 if sys.stderr.isatty():
                     from rich.console import Console
                     from rich.text import Text
@@ -118,26 +126,28 @@ class Follower:
                     spinner = spinner or stack.enter_context(Console(stderr=True).status(""))
                     spinner.update(Text(printable(f"{job.id}  {job.subject}  {state}"), no_wrap=True))
                 elif job.waiting_for:
-                    self._tell(f"{job.id} is {state}.")
+                    self._tell_once(f"{job.id} is {state}.")
         return job
 
-    def _announce(self, job: AnyJob) -> None:
-        self._tell(
+    def _announce_ahead(self, job: AnyJob) -> None:
+        self._tell_once(
             f"{job.id} of {job.subject}, which {' and '.join(job.asked_by)} asked for, is ahead of it. "
             "With no server, it runs here first, and keeps all that its own settings would."
         )
 
-    def _tell(self, news: str) -> None:
+    def _tell_once(self, news: str) -> None:
         if news not in self._told:
             self._told.add(news)
             complain(news)
 
     def _record(self, job: AnyJob) -> None:
+        """Move a job from the pending to the ended, and print it."""
         del self._pending[job.id]
         self._ended.append(job)
-        show_json(job) if self._as_json else show_job(job)
+        show_job_or_json(job, self._as_json)
 
     def _give_up(self) -> None:
+        """After Ctrl-C, cancel the jobs that this process runs, or leave a server's jobs to it."""
         if not self._local:
             if self._pending:
                 ids = ", ".join(self._pending)
@@ -145,7 +155,7 @@ class Follower:
             return
         for signal_number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(signal_number, signal.SIG_IGN)  # the clean-up is short, and must finish
-        self._again.clear()
+        self._resubmits.clear()
         for job in reversed(self._pending.values()):
             self._backend.cancel(job.id)
         self.wait()

@@ -25,10 +25,13 @@ def hold(
     """Run a command, such as a backup, while no gc runs. Exits as the command does."""
     fd = wait_for_box_lock(load_settings(config, root=root).lock)
     children: list[subprocess.Popen[bytes]] = []
-    early: list[int] = []
+    early_signals: list[int] = []
 
     def pass_on(number: int, frame: object) -> None:
-        children[0].send_signal(number) if children else early.append(number)
+        if children:
+            children[0].send_signal(number)
+        else:
+            early_signals.append(number)
 
     signal.signal(signal.SIGINT, lambda *_: None)  # a terminal sends it to the command too
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -38,7 +41,7 @@ def hold(
         # The command inherits the lock, so that it stays held if only this process is killed.
         with subprocess.Popen(command, pass_fds=[fd]) as child:
             children.append(child)
-            for received in early:
+            for received in early_signals:
                 child.send_signal(received)
         status = child.returncode if child.returncode >= 0 else SIGNALLED - child.returncode
     except OSError as error:
@@ -50,7 +53,7 @@ def hold(
 
 
 def wait_for_box_lock(path: str) -> int:
-    """The descriptor that holds it."""
+    """Take the box lock, saying once who is waited for. Returns the descriptor that holds it."""
     told = set[str]()
 
     def keep_waiting(holder: str) -> bool:

@@ -26,24 +26,26 @@ def install(folder: Annotated[str, typer.Argument(metavar="ROOT")], dry_run: Dry
     """Set up and start the systemd service for a root. Run it again after an upgrade."""
     from gclane.install.service import CONFIG, Installation, run_as
 
-    settings = _installed(folder) if CONFIG.exists() else load_settings(root=folder)
+    settings = _installed_settings(folder) if CONFIG.exists() else load_settings(root=folder)
     installation = Installation(settings)
-    user, repos = installation.user, plural(installation.repos, "repository")
+    user = installation.user
+    repos = plural(installation.repos, "repository")
     say(f"{settings.root}: {installation.host}, {repos}, served as {user.pw_name}.")
     if not dry_run:
         installation.check()
-    _take(installation.steps(), dry_run)
+    _take_steps(installation.steps(), dry_run)
     say(f"    gclane doctor --fix, as {user.pw_name}")
     if dry_run:
-        return say("Nothing was changed.")
+        say("Nothing was changed.")
+        return
     if installation.is_giteas and not settings.gitea_url:
         say(f"To keep what its pull requests cite, set gitea_url and gitea_token_file in {SYSTEM_CONFIG}.")
     say(f"gclane is running. For a link to the console: sudo -Hu {user.pw_name} gclane sign-in")
     raise typer.Exit(run_as(user, installation.program, "doctor", "--fix", "--config", SYSTEM_CONFIG))
 
 
-def _installed(folder: str) -> Settings:
-    """The settings that the service will read, which are kept."""
+def _installed_settings(folder: str) -> Settings:
+    """The settings that the service will read, which are kept. Unsets this process's GCLANE_ variables."""
     for variable in [name for name in os.environ if name.startswith("GCLANE_")]:
         del os.environ[variable]
     settings = load_settings(SYSTEM_CONFIG)
@@ -60,15 +62,15 @@ def uninstall(dry_run: DryRun = False, root: Root = None, config: Config = None)
     folder, settings = target.require_root(), target.settings
     # Another user's part of the work is done as that user, who finds the service stopped.
     is_ours = os.geteuid() == 0 and UNIT.exists() and load_settings(SYSTEM_CONFIG).root == folder
-    _take(removal_steps(stopped=False) if is_ours else (), dry_run)
+    if is_ours:
+        _take_steps(removal_steps(stopped=False), dry_run)
     owner = os.stat(settings.state).st_uid if os.path.isdir(settings.state) else os.geteuid()
     if os.geteuid() == 0 and owner != 0:
-        options = [
-            "--root",
-            folder,
-            *(["--config", os.path.abspath(config)] if config else []),
-            *["--dry-run"] * dry_run,
-        ]
+        options = ["--root", folder]
+        if config:
+            options += ["--config", os.path.abspath(config)]
+        if dry_run:
+            options.append("--dry-run")
         status = run_as(
             user_of(owner),
             os.path.realpath(sys.argv[0]),
@@ -78,11 +80,13 @@ def uninstall(dry_run: DryRun = False, root: Root = None, config: Config = None)
         )
     else:
         status = _leave_repositories(settings, folder, dry_run)
-    _take(removal_steps(stopped=True) if is_ours and not status else (), dry_run)
+    if is_ours and status == 0:
+        _take_steps(removal_steps(stopped=True), dry_run)
     raise typer.Exit(status)
 
 
 def _leave_repositories(settings: Settings, root: str, dry_run: bool) -> int:
+    """Give Git its gc back, put limbo back and remove gclane's files. Returns the exit status."""
     from gclane.doctor.findings import Doctor
     from gclane.install.leaving import has_our_files, leave
 
@@ -111,10 +115,11 @@ def _leave_repositories(settings: Settings, root: str, dry_run: bool) -> int:
     for trouble in troubles:
         complain(f"Not done, so run this again: {trouble}")
     say(f"The config and the state in {settings.state} are kept. Delete them if you do not come back.")
-    return int(bool(troubles))
+    return 1 if troubles else 0
 
 
-def _take(steps: Iterable["Step"], dry_run: bool) -> None:
+def _take_steps(steps: Iterable["Step"], dry_run: bool) -> None:
+    """Print each step, and do it unless this is a dry run."""
     for step in steps:
         say(f"    {step.description}")
         try:

@@ -8,13 +8,23 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from gclane.cli.show import complain, outcome, say, show_advice, show_job, show_json, show_table, when
+from gclane.cli.show import (
+    complain,
+    outcome,
+    say,
+    show_advice,
+    show_job_or_json,
+    show_json,
+    show_table,
+    warn,
+    when,
+)
 from gclane.cli.target import Backend, Config, Json, Root, Target
 from gclane.git.program import find_git
 from gclane.queue.job import Job, JobState
 from gclane.repo.root.names import name_of, no_such_repo, resolve
 from gclane.repo.root.walk import RootWalk
-from gclane.schemas import Page
+from gclane.schemas import Page, RepoPlan
 from gclane.util.errors import Note, NotFound, Refused
 from gclane.util.text import plural
 from gclane.util.units import parse_duration, show_duration, show_size
@@ -42,31 +52,26 @@ def gc(
     With no REPO, takes all that need work; with --full or --grace too, all there are.
     """
     target = Target(root, config, repos or ())
-    if grace not in (None, "now"):
-        try:
-            parse_duration(grace or "")
-        except ValueError as error:
-            raise Refused(f"--grace is wrong: {error}.") from None
+    _check_grace(grace)
     if no_wait and not dry_run and not (target.server and repos):
         raise Refused("--no-wait needs a running server (gclane serve) and the names of the repositories.")
-    names, alerts = (named(target, repos), []) if repos else _sweep(target, full or bool(grace), dry_run)
-    for alert in alerts:
-        left_out = f"{alert.message.rstrip('.')}, so it was left out."
-        complain(left_out if alert.code == "unreadable" else f"warning: {alert.message}")
-    incomplete = any(alert.code in ("unreadable", "damaged") for alert in alerts)
+    if repos:
+        names, incomplete = named(target, repos), False
+    else:
+        names, alerts = _plan_sweep(target, everything=full or bool(grace), dry_run=dry_run)
+        _complain_of(alerts)
+        incomplete = any(alert.code in ("unreadable", "damaged") for alert in alerts)
     if not names:
         if not as_json:
-            say("No other repository needs work." if incomplete else "No repository needs work.")
-            if _is_nearly_full(target):
-                with target.backend() as backend:
-                    show_advice(backend.space())
+            _say_nothing_to_do(target, incomplete)
         raise typer.Exit(1 if incomplete else 0)
     with target.following(as_json, rootless=True) as (backend, follower):
         follower.incomplete = incomplete
         for name in names:
             submit = partial(backend.submit, "gc", repo=name, full=full, grace=grace, force=force)
             if dry_run:
-                follower.incomplete |= not _show_plan(backend, name, full, grace, as_json)
+                if not _show_plan(backend, name, full, grace, as_json):
+                    follower.incomplete = True
             elif not repos:
                 follower.add_when_idle("gc", partial(submit, only_if_idle=True))
                 follower.wait()
@@ -75,10 +80,36 @@ def gc(
                 if full and not job.order.full:
                     complain(f"{job.id} is already running, and is not full. Ask again when it has ended.")
                     follower.incomplete = True
-                (show_json if as_json else show_job)(job) if no_wait else follower.add(job, submit)
+                if no_wait:
+                    show_job_or_json(job, as_json)
+                else:
+                    follower.add(job, submit)
         follower.wait()
         follower.total()
         if not (repos or as_json) and _is_nearly_full(target):
+            show_advice(backend.space())
+
+
+def _check_grace(grace: str | None) -> None:
+    if grace is not None and grace != "now":
+        try:
+            parse_duration(grace)
+        except ValueError as error:
+            raise Refused(f"--grace is wrong: {error}.") from None
+
+
+def _complain_of(alerts: list[Note]) -> None:
+    for alert in alerts:
+        if alert.code == "unreadable":
+            complain(f"{alert.message.rstrip('.')}, so it was left out.")
+        else:
+            complain(f"warning: {alert.message}")
+
+
+def _say_nothing_to_do(target: Target, incomplete: bool) -> None:
+    say("No other repository needs work." if incomplete else "No repository needs work.")
+    if _is_nearly_full(target):
+        with target.backend() as backend:
             show_advice(backend.space())
 
 
@@ -89,8 +120,12 @@ def _is_nearly_full(target: Target) -> bool:
 
 
 def named(target: Target, typed: list[str]) -> list[str]:
-    """Every name is checked before any job is made."""
-    names, root = [], target.settings.root
+    """Resolve what was typed to repositories' names, so that all are checked before any job is made.
+
+    With no root, a folder stands for the repositories below it.
+    """
+    root = target.settings.root
+    names = []
     for each in typed:
         try:
             names.append(resolve(root, target.name(each)).name)
@@ -106,8 +141,11 @@ def named(target: Target, typed: list[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _sweep(target: Target, everything: bool, dry_run: bool) -> tuple[list[str], list[Note]]:
-    """What needs work, and the alerts about repositories. A sweep that finds nothing opens no state."""
+def _plan_sweep(target: Target, everything: bool, dry_run: bool) -> tuple[list[str], list[Note]]:
+    """The names of what needs work, and the alerts about repositories.
+
+    Except in a dry run, urgent repairs are done first. A sweep that finds nothing opens no state.
+    """
     from gclane.scheduling.alerts import CODES, catalogue_alerts
     from gclane.scheduling.catalogue import Catalogue
 
@@ -124,6 +162,7 @@ def _sweep(target: Target, everything: bool, dry_run: bool) -> tuple[list[str], 
 
 
 def _show_plan(backend: Backend, name: str, full: bool, grace: str | None, as_json: bool) -> bool:
+    """Print what a gc would do. False if planning was refused."""
     try:
         plan = backend.plan(name, full=full, grace=grace)
     except Refused as refusal:
@@ -136,18 +175,19 @@ def _show_plan(backend: Backend, name: str, full: bool, grace: str | None, as_js
     for step in plan.steps:
         say(f"    {step.step:<20}{step.reason}")
     if plan.steps:
-        change = (
-            f"frees about {show_size(plan.frees)}"
-            if plan.frees >= 0
-            else f"the disk grows by about {show_size(-plan.frees)}"
-        )
-        say(
-            f"    space: {change}; needs {show_size(plan.room_needed)} of room"
-            + ", WHICH IS NOT FREE" * (not plan.fits)
-        )
+        say(f"    space: {_describe_space(plan)}")
     for note in plan.notes:
         say(f"    note: {note.message}")
     return True
+
+
+def _describe_space(plan: RepoPlan) -> str:
+    if plan.frees >= 0:
+        change = f"frees about {show_size(plan.frees)}"
+    else:
+        change = f"the disk grows by about {show_size(-plan.frees)}"
+    shortage = "" if plan.fits else ", WHICH IS NOT FREE"
+    return f"{change}; needs {show_size(plan.room_needed)} of room{shortage}"
 
 
 def status(
@@ -162,12 +202,12 @@ def status(
         raise Refused("Give a repository or --job, not both.")
     target = Target(root, config, [repo] if repo else ())
     with target.backend() as backend:
-        if repo is not None or job:
-            for alert in [] if repo is None else backend.alerts(target.name(repo)):
-                (complain if as_json else say)(f"warning: {alert.message}")
-            (show_json if as_json else show_job)(
-                backend.job(job) if job else backend.gc_status(target.name(repo or ""))
-            )
+        if repo is not None:
+            for alert in backend.alerts(target.name(repo)):
+                warn(alert.message, as_json)
+            show_job_or_json(backend.gc_status(target.name(repo)), as_json)
+        elif job:
+            show_job_or_json(backend.job(job), as_json)
         elif as_json:
             for live in paged(partial(backend.jobs, live=True), 10_000):
                 show_json(live)
@@ -182,26 +222,28 @@ def _show_queue(backend: Backend, target: Target) -> None:
     method = "scanning" if any(alert.code == "scanning" for alert in alerts) else "watching with inotify"
     server = f" ({method if target.server else 'no server is running'})"
     say(f"{target.settings.root}: {state}{', paused' if queue.paused else ''}{server}")
-    live, ended = (
-        backend.jobs(live=True, limit=20),
-        backend.history(limit=5).items,
-    )
+    live = backend.jobs(live=True, limit=20)
+    ended = backend.history(limit=5).items
     if jobs := [*reversed(ended), *live.items]:
         say()
         show_table(("JOB", "SUBJECT", "STATE"), ((job.id, job.subject, outcome(job)) for job in jobs))
     if live.next_offset:
         say("... and more; --json lists them.")
-    if lanes := [
-        lane for lane in backend.lanes() if lane.lane and (lane.kind == "gc" or lane.running or lane.queued)
-    ]:
-        say()
-        rows = (
-            (lane.lane, lane.kind + ", paused" * lane.paused, f"{lane.queued:,}", lane.running or "")
-            for lane in lanes
-        )
-        show_table(("LANE", "QUEUE", "QUEUED", "RUNNING"), rows, right=[2])
+    _show_lanes(backend)
     for alert in alerts:
         say(f"warning: {alert.message}")
+
+
+def _show_lanes(backend: Backend) -> None:
+    """Print each named lane's gc queue, and its other queues that have jobs."""
+    rows = []
+    for lane in backend.lanes():
+        if lane.lane and (lane.kind == "gc" or lane.running or lane.queued):
+            queue = f"{lane.kind}, paused" if lane.paused else lane.kind
+            rows.append((lane.lane, queue, f"{lane.queued:,}", lane.running or ""))
+    if rows:
+        say()
+        show_table(("LANE", "QUEUE", "QUEUED", "RUNNING"), rows, right=[2])
 
 
 def cancel(
@@ -213,7 +255,7 @@ def cancel(
     """End a queued or running job."""
     with Target(root, config).backend() as backend:
         backend.cancel(job)
-        (show_json if as_json else show_job)(backend.job(job, wait=30))  # Git is given a few seconds to stop
+        show_job_or_json(backend.job(job, wait=30), as_json)  # Git is given a few seconds to stop
 
 
 def pause(
@@ -231,7 +273,10 @@ def pause(
             while not job.finished:
                 job = backend.job(job.id, wait=30)
             queue = backend.queue(kind)
-    show_json(queue) if as_json else say(f"Paused, with {queue.running} running and {queue.queued:,} queued.")
+    if as_json:
+        show_json(queue)
+    else:
+        say(f"Paused, with {queue.running} running and {queue.queued:,} queued.")
 
 
 def _running_job(backend: Backend) -> Job[Any, Any] | None:
@@ -245,7 +290,10 @@ def resume(kind: Kind = "gc", as_json: Json = False, root: Root = None, config: 
     """Start jobs again after a pause."""
     with Target(root, config).backend() as backend:
         queue = backend.resume(kind)
-    show_json(queue) if as_json else say(f"Resumed, with {plural(queue.queued, 'job')} queued.")
+    if as_json:
+        show_json(queue)
+    else:
+        say(f"Resumed, with {plural(queue.queued, 'job')} queued.")
 
 
 def history(
@@ -288,6 +336,7 @@ def history(
 
 
 def paged(read: Callable[..., Page[Item]], limit: int) -> Iterator[Item]:
+    """Yield up to `limit` items, read a page at a time. A limit of 0 yields all."""
     offset: int | None = 0
     while offset is not None and (not limit or offset < limit):
         page = read(limit=min(1000, limit - offset) if limit else 1000, offset=offset)

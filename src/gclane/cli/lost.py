@@ -8,7 +8,7 @@ import typer
 
 from gclane.cli.jobs import Limit, paged
 from gclane.cli.repos import Repo
-from gclane.cli.show import complain, say, show_json, show_table, when
+from gclane.cli.show import complain, say, show_json, show_table, warn, when
 from gclane.cli.target import Backend, Config, Json, Root, Target
 from gclane.repo.root.names import name_of, path_of
 from gclane.util.errors import ErrorCode, Refused
@@ -35,20 +35,26 @@ def lost(
     """List deleted and force-pushed branches and tags."""
     target = Target(root, config, [repo] if repo else ())
     if accept:
-        return _accept(target, repo, as_json)
+        _accept_loss(target, repo, as_json)
+        return
     with target.backend(rootless=repo is not None) as backend:
         if repo is None:
             backend.scan()
         rows = list(paged(partial(backend.lost, None if repo is None else target.name(repo)), limit))
         alerts = [alert for alert in backend.alerts(repo and target.name(repo)) if alert.code in _ALERTS]
     for alert in alerts:
-        (complain if as_json else say)(f"warning: {alert.message}")
+        warn(alert.message, as_json)
     if as_json:
         for row in rows:
             show_json(row)
-        return None
-    if not rows:
-        return say("No lost work is known that could be restored.")
+    elif rows:
+        _show_lost(rows, repo, limit)
+    else:
+        say("No lost work is known that could be restored.")
+
+
+def _show_lost(rows: list["LostWork"], repo: str | None, limit: int) -> None:
+    """Print the table of lost work, and how to bring it back."""
     table = [
         ("REPOSITORY", "REF", "COMMIT", "HOW", "SUBJECT", "AUTHOR", "LOST", "RESTORABLE UNTIL", "EVENT"),
         *(
@@ -60,29 +66,29 @@ def lost(
                 row.subject[:SUBJECT_WIDTH],
                 row.author,
                 when(row.lost_at) if row.lost_at else "",
-                _until(row),
+                _restorable_until(row),
                 str(row.event or ""),
             )
             for row in rows
         ),
     ]
-    header, *cells = (line[repo is not None :] for line in table)
+    first_column = 0 if repo is None else 1  # one repository needs no column for its name
+    header, *cells = (line[first_column:] for line in table)
     show_table(header, cells)
     if len(rows) == limit:
         say("There may be more; --limit 0 lists all.")
     say(f"To bring one back: gclane restore {shlex.quote(repo or 'REPO')} --ref NAME, or --event NUMBER")
     for why in dict.fromkeys(row.why_no_date for row in rows if row.why_no_date):
         say(f"Where no date is given, {why}.")
-    return None
 
 
-def _until(row: "LostWork") -> str:
+def _restorable_until(row: "LostWork") -> str:
     if row.restorable_until:
         return when(row.restorable_until)
     return "no date" if row.why_no_date else "no end"
 
 
-def _accept(target: Target, repo: str | None, as_json: bool) -> None:
+def _accept_loss(target: Target, repo: str | None, as_json: bool) -> None:
     if not repo:
         raise Refused("--accept is for one repository. Give its name; gclane status says which wait for it.")
     with target.backend(rootless=True) as backend:
@@ -114,7 +120,8 @@ def restore(
     target = Target(root, config, [repo])
     if (ref, event, new_name) == (None, None, None):
         with target.backend(rootless=True) as backend:
-            return _restore_limbo(backend, target.name(repo), as_json)
+            _restore_limbo(backend, target.name(repo), as_json)
+        return
     ref, new_name = (text and name_of(path_of(text)) for text in (ref, new_name))
     with target.following(as_json, rootless=True) as (backend, follower):
         submit = partial(
@@ -124,7 +131,6 @@ def restore(
         (job,) = follower.wait()
         if job.error_code is ErrorCode.INCOMPLETE:
             complain("To restore those too, beside the present ones, add: --as restored")
-    return None
 
 
 def _restore_limbo(backend: Backend, name: str, as_json: bool) -> None:

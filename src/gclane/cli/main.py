@@ -65,7 +65,7 @@ def _options(
 
 
 class _Complaints(logging.Handler):
-    """Warnings as one line each. A command prints its jobs itself."""
+    """Prints gclane's warnings, one line each. Those about jobs are left out: a command prints its jobs."""
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.name == "gclane":

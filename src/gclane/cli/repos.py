@@ -2,7 +2,7 @@
 
 import sys
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -15,6 +15,9 @@ from gclane.schemas import RepoSort, RepoSummary
 from gclane.util.errors import Conflict, Refused
 from gclane.util.text import plural, printable
 from gclane.util.units import show_size
+
+if TYPE_CHECKING:
+    from gclane.hosts.forge import PurgePreview
 
 Repo = Annotated[str, typer.Argument(metavar="REPO")]
 
@@ -64,6 +67,7 @@ def repos(
 
 
 def _need(repo: RepoSummary) -> str:
+    """The NEEDS column: damage, else a failure, else why a gc is due or that it is excluded."""
     if repo.damage:
         return f"damaged: {repo.damage[0].message}"
     if repo.error:
@@ -80,7 +84,8 @@ def inspect(repo: Repo, as_json: Json = False, root: Root = None, config: Config
         if job.report and not as_json:
             total = job.report.total or 1
             rows = (
-                (p.label, show_size(p.size), f"{p.size / total:.0%}", p.note or "") for p in job.report.parts
+                (part.label, show_size(part.size), f"{part.size / total:.0%}", part.note or "")
+                for part in job.report.parts
             )
             show_table(("PART", "SIZE", "SHARE", ""), rows, right=[1, 2])
             if files := [(f.id, show_size(f.size), f.held_by, f.path or "") for f in job.report.largest]:
@@ -128,7 +133,8 @@ def purge(
     config: Config = None,
 ) -> None:
     """Delete an account and all its repositories, for good."""
-    target, account = Target(root, config), name_of(path_of(account))
+    target = Target(root, config)
+    account = name_of(path_of(account))
     with target.following(as_json) as (backend, follower):
         confirm = account
         if dry_run or not yes:
@@ -138,14 +144,7 @@ def purge(
             if as_json:
                 show_json(preview)
             else:
-                count, size = plural(len(preview.repos), "repository"), show_size(preview.bytes_reclaimable)
-                say(f"Purging {preview.account} deletes {count} and frees {size}.")
-                for repo in preview.repos:
-                    say(f"    {repo}")
-                if preview.files:
-                    say("It also deletes these other files and folders:")
-                for line in (*preview.files, *(f"note: {note.message}" for note in preview.notes)):
-                    say(f"    {line}")
+                _show_purge_preview(preview)
                 if dry_run and not preview.obstacles:
                     say(f"To delete no more than this, purge with --fingerprint {preview.fingerprint}")
             if preview.obstacles:
@@ -156,3 +155,16 @@ def purge(
             confirm = typer.prompt(f"This cannot be undone. Type {printable(account)} to go on").strip()
         follower.add(backend.submit("purge", account=account, confirm=confirm, fingerprint=fingerprint))
         follower.wait()
+
+
+def _show_purge_preview(preview: "PurgePreview") -> None:
+    count = plural(len(preview.repos), "repository")
+    say(f"Purging {preview.account} deletes {count} and frees {show_size(preview.bytes_reclaimable)}.")
+    for repo in preview.repos:
+        say(f"    {repo}")
+    if preview.files:
+        say("It also deletes these other files and folders:")
+    for file in preview.files:
+        say(f"    {file}")
+    for note in preview.notes:
+        say(f"    note: {note.message}")

@@ -18,7 +18,16 @@ def say(text: str = "") -> None:
 
 
 def complain(text: str) -> None:
+    """Print a line on standard error."""
     print(f"gclane: {printable(text)}", file=sys.stderr)
+
+
+def warn(text: str, as_json: bool) -> None:
+    """Print a warning: on standard error with --json, which allows nothing else on standard output."""
+    if as_json:
+        complain(f"warning: {text}")
+    else:
+        say(f"warning: {text}")
 
 
 def show_json(value: object) -> None:
@@ -30,6 +39,7 @@ def show_json(value: object) -> None:
 
 
 def outcome(job: Job[Any, Any]) -> str:
+    """A job's state or result, in a few words."""
     from gclane.tasks import formatting  # it loads every kind of job
 
     return formatting.outcome(job)
@@ -39,16 +49,28 @@ def show_job(job: Job[Any, Any]) -> None:
     from gclane.tasks.formatting import details
 
     steps = getattr(job.report, "steps", ())
-    took = (
-        f" in {show_duration(job.seconds)}" if job.seconds is not None and job.state is JobState.DONE else ""
-    )
-    say(f"{job.id}  {job.subject}  {outcome(job)}{took}" + (f" ({', '.join(steps)})" if steps else ""))
+    line = f"{job.id}  {job.subject}  {outcome(job)}"
+    if job.seconds is not None and job.state is JobState.DONE:
+        line += f" in {show_duration(job.seconds)}"
+    if steps:
+        line += f" ({', '.join(steps)})"
+    say(line)
     for detail in details(job):
         say(f"    {detail}")
 
 
+def show_job_or_json(job: Job[Any, Any], as_json: bool) -> None:
+    if as_json:
+        show_json(job)
+    else:
+        show_job(job)
+
+
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[int] = ()) -> None:
-    """Plain columns that are never cut or wrapped, so that grep and cron mail get whole names."""
+    """Print columns, aligning those numbered in `right` to the right.
+
+    Nothing is cut or wrapped, so that grep and cron mail get whole names.
+    """
     from rich.cells import cell_len
 
     lines = [list(header), *([printable(cell) for cell in row] for row in rows)]
@@ -63,10 +85,12 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequ
 
 
 def when(moment: datetime | None) -> str:
+    """A time to the minute in the local zone, or `never`."""
     return moment.astimezone().strftime("%Y-%m-%d %H:%M") if moment else "never"
 
 
 def show_advice(space: "Space") -> None:
+    """Say that the disk is nearly full, and how to free more of it."""
     say(f"The disk is nearly full, with {show_size(space.free)} free. More can be had:")
     for note in space.advice:
         say(f"    {note.message}")

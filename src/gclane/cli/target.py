@@ -39,7 +39,8 @@ class Target:
             servers = [server for server in servers if all(is_within(path, server.root) for path in paths)]
             if len(roots := sorted({server.root for server in servers})) > 1:
                 raise Refused(f"Servers run for {' and '.join(roots)}. Say which with --root.")
-            settings = load_settings(config, root=roots[0]) if roots else settings
+            if roots:
+                settings = load_settings(config, root=roots[0])
         self.settings: Settings = settings
         self.server: Running | None = next((each for each in servers if each.root == settings.root), None)
 
@@ -51,9 +52,13 @@ class Target:
         return self.settings.root
 
     def name(self, typed: str) -> str:
-        """Below the root if that exists, else as a path from the current folder, which `.` always is."""
+        """The name of the repository that was typed: a path below the root, else from the current folder.
+
+        One that starts with `.` or `..` is tried from the current folder, not from the root.
+        """
         here = os.path.abspath(typed)
-        for spelling in (here,) if typed.split("/")[0] in (".", "..") else (typed, here):
+        spellings = [here] if typed.split("/")[0] in (".", "..") else [typed, here]
+        for spelling in spellings:
             with suppress(NotFound):
                 return resolve(self.settings.root, spelling if typed else "").name
         from gclane.hosts.opening import resolve_typed
@@ -63,6 +68,7 @@ class Target:
         return name_of(typed)
 
     def client(self) -> "LocalClient":
+        """A client on the running server's Unix socket."""
         from gclane.client import LocalClient
 
         if not self.server:
@@ -71,6 +77,7 @@ class Target:
 
     @contextmanager
     def following(self, as_json: bool, *, rootless: bool = False) -> Iterator[tuple[Backend, "Follower"]]:
+        """Open the backend, with a Follower for the jobs that are asked of it."""
         from gclane.cli.follow import Follower
 
         with (
@@ -81,6 +88,7 @@ class Target:
 
     @contextmanager
     def backend(self, *, rootless: bool = False) -> Iterator[Backend]:
+        """Open a client of the server, or else a service in this process. `rootless` allows no root."""
         if self.server:
             with self.client() as client:
                 yield client
@@ -96,6 +104,7 @@ class Target:
 
 
 def local_caller() -> str:
+    """The name under which jobs record that this user's command asked for them."""
     try:
         return f"command line ({pwd.getpwuid(os.geteuid()).pw_name})"
     except KeyError:  # a container's user may have no name

@@ -24,7 +24,10 @@ app = typer.Typer(help="Create, list and revoke tokens.", no_args_is_help=True, 
 
 @contextmanager
 def _token_store(target: Target) -> Iterator["LocalClient | Tokens"]:
-    """A server may have been given a database that this command was not, so it is asked if there is one."""
+    """Open the tokens, through the server if one runs and this command names no database.
+
+    The server may have been given a database that this command was not.
+    """
     if target.server and not target.settings.database_url:
         with target.client() as client:
             yield client
@@ -54,14 +57,19 @@ def create(
     """Print a new token. It cannot be shown again."""
     from gclane.auth.tokens import CREATOR
 
-    if admin + (account is not None) + (creator is not None) != 1:
+    if [admin, account is not None, creator is not None].count(True) != 1:
         raise Refused("Give either --admin or --account NAME, or for gitolite --creator USER.")
-    holder = account and name_of(account.rstrip("/")) if creator is None else CREATOR + name_of(creator)
+    holder = None
+    if creator is not None:
+        holder = CREATOR + name_of(creator)
+    elif account is not None:
+        holder = name_of(account.rstrip("/"))
     try:
         lifetime = None if expires is None else parse_duration(expires)
     except ValueError as error:
         raise Refused(f"--expires is wrong: {error}.") from None
-    with _token_store(target := Target(root, config)) as tokens:
+    target = Target(root, config)
+    with _token_store(target) as tokens:
         issued = tokens.create(holder, label, lifetime)
     print(issued.secret)
     if account and (name := account.rstrip("/")) not in (folders := listing(target.require_root())):
@@ -80,23 +88,18 @@ def list_tokens(as_json: Json = False, root: Root = None, config: Config = None)
     if as_json:
         for token in found:
             show_json(token)
-        return
-    rows = (
-        (
-            t.id,
-            _access(t.account),
-            when(t.created_at),
-            when(t.expires_at),
-            t.label,
+    elif found:
+        rows = (
+            (token.id, _access(token.account), when(token.created_at), when(token.expires_at), token.label)
+            for token in found
         )
-        for t in found
-    )
-    show_table(("ID", "ACCESS", "CREATED", "EXPIRES", "LABEL"), rows) if found else say(
-        "There are no tokens."
-    )
+        show_table(("ID", "ACCESS", "CREATED", "EXPIRES", "LABEL"), rows)
+    else:
+        say("There are no tokens.")
 
 
 def _access(account: str | None) -> str:
+    """Whose rights a token has, in words such as `admin`, `owner alice` or `creator bob`."""
     if account and account.startswith("/"):
         return account[1:].replace("/", " ")
     return f"owner {account}" if account else "admin"

@@ -28,11 +28,12 @@ class AdminService(JobService):
         return [each for each in lanes(self.app.database) if kind in (None, each.kind)]
 
     def alerts(self, repo: str | None = None) -> list[Note]:
-        """Of the box, or of one repository."""
+        """The alerts of the box, or of one repository."""
         self.caller.require_admin("see alerts")
         if repo is None:
             return self.app.alerts()
-        entry = self.app.catalogue.refresh(name := self._resolve(repo))
+        name = self._resolve(repo)
+        entry = self.app.catalogue.refresh(name)
         return alerts_about({name: entry}, self.app.settings) if entry else []
 
     def scan(self, *, everything: bool = False, recover: bool = False) -> list[str]:

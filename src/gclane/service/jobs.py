@@ -28,8 +28,9 @@ class JobService:
         self.app, self.caller = app, caller
 
     def enqueue(self, kind: str, request: Body) -> tuple[AnyJob, bool]:
-        """The live job for a request, and whether it is new."""
-        task, values = self._task(kind), dict(request)
+        """Ask for a job. Returns the live job for the request, and whether it is new."""
+        task = self._task(kind)
+        values = dict(request)
         task.require_permission(values, self.caller)
         if task.scope is Scope.REPOSITORY:
             values["repo"] = name = self._resolve(values["repo"])
@@ -43,6 +44,7 @@ class JobService:
         return self.enqueue(kind, validated(self._task(kind).request_type(), fields))[0]
 
     def gc_status(self, repo: str) -> GcJob:
+        """A repository's newest gc."""
         name = self._resolve(repo)
         if job := self.newest("gc", name):
             return job
@@ -69,6 +71,7 @@ class JobService:
         return job, self._shown(result) if result and self._may_read(result) else None
 
     def job(self, job_id: str, wait: float = 0) -> AnyJob:
+        """A job by its id, after waiting up to `wait` seconds for it to end."""
         queue = self.app.env.queues.get(parse_job_id(job_id)[0])
         job = queue and (queue.get(job_id) or self.app.history.get(job_id))
         if not (queue and job and self._may_read(job)):
@@ -87,10 +90,11 @@ class JobService:
         limit: int = 100,
         offset: int = 0,
     ) -> Page[AnyJob]:
-        """Live jobs in the order that they run; otherwise newest first."""
+        """A page of the caller's jobs: live ones in the order that they run, otherwise newest first."""
         if not kind and offset > MIXED_OFFSET:
             raise Refused(f"To page past {MIXED_OFFSET:,} jobs, name a kind.")
-        kinds, skipped = ([kind], offset) if kind else (list(TASKS), 0)
+        kinds = [kind] if kind else list(TASKS)
+        skipped = offset if kind else 0  # by the queue; mixed kinds can be skipped only once they are sorted
         wanted: dict[str, Any] = {"live": live, "limit": offset - skipped + limit + 1, "offset": skipped}
         found = [
             job
@@ -132,6 +136,7 @@ class JobService:
         return self._page(found, limit, offset)
 
     def cancel(self, job_id: str) -> AnyJob:
+        """Cancel a job, unless it has ended. An owner may cancel only what nobody else asked for."""
         if (job := self.job(job_id)).finished:
             return job
         sole_asker = None if self.caller.is_admin else self.caller.name
@@ -146,21 +151,25 @@ class JobService:
         return self.app.tasks[kind]
 
     def _resolve(self, repo: str) -> str:
-        """Another account's repository is answered like a missing one, so that names do not leak."""
+        """The name of the repository that was typed.
+
+        Another account's repository is answered like a missing one, so that names do not leak.
+        """
         if not self.caller.may_see(name := resolve_typed(self.app.settings, repo).name):
             raise no_such_repo(repo)
         return name
 
     def _page(self, one_extra: list[AnyJob], limit: int, offset: int) -> Page[AnyJob]:
+        """A page of jobs as the caller may see them. A job past the limit shows that there is a next page."""
         page = Page.of(one_extra, limit, offset)
         return replace(page, items=[self._shown(job) for job in page.items if self._may_read(job)])
 
     def _may_read(self, job: AnyJob) -> bool:
         if not self.caller.may_see(job.subject):
             return False
-        return job.finished_at is None or job.finished_at.timestamp() >= self._hers_since(job.subject)
+        return job.finished_at is None or job.finished_at.timestamp() >= self._readable_since(job.subject)
 
-    def _hers_since(self, name: str) -> float:
+    def _readable_since(self, name: str) -> float:
         """From when on the caller may read a name's jobs. Before that, it was another repository's name."""
         if self.caller.is_admin:
             return 0
@@ -171,10 +180,12 @@ class JobService:
         return 0 if self.caller.account else math.inf
 
     def _shown(self, job: AnyJob) -> AnyJob:
+        """A job as the caller may see it: whole for an admin, redacted for an owner."""
         if self.caller.is_admin:
             return job
         task = self._task(job.kind)
-        order, report = task.for_owner(job.order), job.report and task.report_for_owner(job.report)
+        order = task.for_owner(job.order)
+        report = job.report and task.report_for_owner(job.report)
         return replace(job, order=order, report=report, error=job.error and self._redact(job.error))
 
     def _redact(self, text: str) -> str:

@@ -37,7 +37,7 @@ _SORT_KEYS: dict[RepoSort, Callable[[Entry, GcOutcomes, Callable[[], Size]], flo
     "size": lambda entry, record, size: -size().total,
     "reclaimable": lambda entry, record, size: -size().reclaimable,
     "urgency": lambda entry, record, size: (
-        -(entry.need.urgency + 1e6 * record.failures + 1e12 * bool(entry.health.damage))
+        -(entry.need.urgency + 1e6 * record.failures + (1e12 if entry.health.damage else 0))
     ),
     "maintained": lambda entry, record, size: -(record.done or 0),
 }
@@ -47,29 +47,28 @@ class RepoService(JobService):
     def repos(
         self, *, search: str = "", sort: RepoSort = "name", limit: int = 100, offset: int = 0
     ) -> Page[RepoSummary]:
-        entries, records, never = self.app.catalogue.entries, self.app.history.gc_outcomes(), GcOutcomes()
-        words, key = search.casefold().strip(), _SORT_KEYS[sort]
+        entries = self.app.catalogue.entries
+        records, no_gc_yet = self.app.history.gc_outcomes(), GcOutcomes()
+        words = search.casefold().strip()
+        sort_key = _SORT_KEYS[sort]
+
+        def rank(name: str) -> tuple[float, str]:
+            size = partial(self.app.catalogue.size, name, entries[name])
+            return sort_key(entries[name], records.get(name, no_gc_yet), size), name.casefold()
+
         names = [name for name in entries if self.caller.may_see(name) and words in name.casefold()]
-        names.sort(
-            key=lambda name: (
-                key(
-                    entries[name],
-                    records.get(name, never),
-                    partial(self.app.catalogue.size, name, entries[name]),
-                ),
-                name.casefold(),
-            )
-        )
+        names.sort(key=rank)
         shown = names[offset : offset + limit + 1]
-        summaries = [self._summary(name, entries[name], records.get(name, never)) for name in shown]
+        summaries = [self._summary(name, entries[name], records.get(name, no_gc_yet)) for name in shown]
         return Page.of(summaries, limit, offset, len(names))
 
     def repo(self, name: str) -> RepoSummary | None:
-        """By its resolved name, as of the last scan."""
+        """One repository's summary, by its resolved name, as of the last scan."""
         entry = self.app.catalogue.get(name) if self.caller.may_see(name) else None
         return entry and self._summary(name, entry, self.app.history.gc_outcomes().get(name, GcOutcomes()))
 
     def plan(self, repo: str, *, full: bool = False, grace: str | int | None = None) -> RepoPlan:
+        """What a gc would do now, why, and what it would free."""
         order = GcOrder(self._resolve(repo), full, parse_grace(grace, self.caller))
         try:
             state = preview(order, self.app.settings)
@@ -77,32 +76,41 @@ class RepoService(JobService):
             raise Conflict(self._redact(str(failure)), code=failure.code) from None
         steps = tuple(PlannedStep(each.step.name, each.reason) for each in plan(state))
         git_dir = resolve(self.app.settings.root, order.repo).git_dir
-        (frees, room), limbo = estimate(git_dir, state), sum(pack.size for pack in state.survey.limbo)
+        frees, room = estimate(git_dir, state)
+        limbo = sum(pack.size for pack in state.survey.limbo)
         fits = room <= spare_bytes(git_dir, self.app.settings)
-        return RepoPlan(order.repo, steps, tuple(explain(state)), limbo, frees, room, fits)
+        return RepoPlan(
+            repo=order.repo,
+            steps=steps,
+            notes=tuple(explain(state)),
+            limbo_bytes=limbo,
+            frees=frees,
+            room_needed=room,
+            fits=fits,
+        )
 
     def space(self, *, search: str = "") -> Space:
+        """The total space of the caller's repositories whose names contain `search`."""
         catalogue, words = self.app.catalogue, search.casefold().strip()
         entries = ((name, entry) for name, entry in catalogue.entries.items() if self.caller.may_see(name))
         sizes = [catalogue.size(name, entry) for name, entry in entries if words in name.casefold()]
-        return total_space(
-            self.app.settings, sizes, catalogue.not_git() if self.caller.is_admin and not words else {}
-        )
+        not_git = catalogue.not_git() if self.caller.is_admin and not words else {}
+        return total_space(self.app.settings, sizes, not_git)
 
     def lost(self, repo: str | None = None, *, limit: int = 100, offset: int = 0) -> Page[LostWork]:
-        """Newest first. With no `repo`, what the records of the caller's repositories hold."""
-        rows = (
-            self._lost_in(self._resolve(repo))
-            if repo is not None
-            else self._lost_anywhere(offset + limit + 1)
-        )
-        return Page.of(rows[offset : offset + limit + 1], limit, offset, None if repo is None else len(rows))
+        """Lost work, newest first. With no `repo`, what the records of the caller's repositories hold."""
+        end = offset + limit + 1
+        if repo is None:
+            return Page.of(self._lost_anywhere(end)[offset:end], limit, offset)
+        rows = self._lost_in(self._resolve(repo))
+        return Page.of(rows[offset:end], limit, offset, len(rows))
 
     def accept_loss(self, repo: str) -> bool:
         """Let what a repository's missing refs reached expire. False if nothing was kept for their sake."""
         self.caller.require_admin("accept a loss")
         try:
-            with open_repository(name := self._resolve(repo), self.app.settings) as opened:
+            name = self._resolve(repo)
+            with open_repository(name, self.app.settings) as opened:
                 accepted = accept_loss(opened)
         except JobFailure as failure:
             raise Conflict(str(failure), code=failure.code) from None
@@ -113,28 +121,31 @@ class RepoService(JobService):
     def losses_version(self, name: str | None = None) -> int:
         """A number that changes when `lost` may, and that starts no Git."""
         entries = self.app.catalogue.entries.items()
-        return hash(
-            tuple(
-                e.events
-                for each, e in entries
-                if e.events and name in (None, each) and self.caller.may_see(each)
-            )
+        events = tuple(
+            entry.events
+            for each, entry in entries
+            if entry.events and name in (None, each) and self.caller.may_see(each)
         )
+        return hash(events)
 
     def _lost_in(self, name: str, *, recorded_only: bool = False) -> list[LostWork]:
+        """One repository's lost work. It has no dates if another gc could delete it sooner."""
         try:
             with open_repository(name, self.app.settings) as opened:
                 rows = list_lost(opened, recorded_only=recorded_only, for_admin=self.caller.is_admin)
                 git_keeps_all = opened.config.precious or opened.config.own_grace > NEVER
         except JobFailure as failure:
             raise Conflict(self._redact(str(failure)), code=failure.code) from None
-        settings, repo = self.app.settings, Repo(opened.name, opened.git_dir)
+        settings = self.app.settings
+        repo = Repo(opened.name, opened.git_dir)
         root = settings.root or os.path.dirname(repo.git_dir)
         if rows and not git_keeps_all and (why := other_gc(settings.git, root, repo)):
             return [replace(row, restorable_until=None, why_no_date=row.why_no_date or why) for row in rows]
         return rows
 
     def _lost_anywhere(self, count: int) -> list[LostWork]:
+        """The caller's recorded losses, newest first. Opens repositories until the first `count` are sure."""
+
         def age(row: LostWork) -> float:
             return -row.lost_at.timestamp() if row.lost_at else 0
 
@@ -162,7 +173,7 @@ class RepoService(JobService):
         return job.report
 
     def _summary(self, name: str, entry: Entry, record: GcOutcomes) -> RepoSummary:
-        if record.ended and record.ended < self._hers_since(name):
+        if record.ended and record.ended < self._readable_since(name):
             record = GcOutcomes()
         size = self.app.catalogue.size(name, entry)
         need, error = entry.need, entry.error or record.error

@@ -19,10 +19,12 @@ LOCAL_CALLER = "gclane.local_caller"
 
 
 def csrf_token(session: str) -> str:
+    """What a console page sends with each change, to prove that it belongs to this session."""
     return hashlib.sha256(f"csrf {session}".encode(errors="replace")).hexdigest()
 
 
 def identify(request: Request, token: str | None = None) -> Caller:
+    """The request's caller. With a session, all but GET and HEAD must carry its CSRF token."""
     callers: Callers = request.app.state.gclane.callers
     if local := request.scope.get(LOCAL_CALLER):
         return Caller(local, is_admin=True)
@@ -41,6 +43,7 @@ def service_of(
     request: Request,
     bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
 ) -> Service:
+    """The service, with the rights of the request's caller."""
     return Service(request.app.state.gclane, identify(request, bearer.credentials if bearer else None))
 
 

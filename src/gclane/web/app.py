@@ -20,7 +20,8 @@ def create_app(gclane: ServerApp) -> FastAPI:
     app = FastAPI(
         title="gclane", version=version("gclane"), docs_url=None, redoc_url=None, redirect_slashes=False
     )
-    app.state.gclane, app.state.waiters = gclane, Waiters(gclane)
+    app.state.gclane = gclane
+    app.state.waiters = Waiters(gclane)
     answer_with_problems(app)
     app.include_router(router)
     app.include_router(local.router)

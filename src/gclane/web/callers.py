@@ -17,40 +17,45 @@ KEPT_SECONDS = 20
 
 
 class Callers:
+    """Finds the Caller for a token or a session, and keeps the host's answers for KEPT_SECONDS."""
+
     def __init__(self, tokens: Tokens, catalogue: Catalogue, people: People | None) -> None:
         self._tokens, self._catalogue, self.people = tokens, catalogue, people
-        self._known: dict[str, tuple[float, Caller]] = {}
+        self._cache: dict[str, tuple[float, Caller]] = {}  # each with the time at which it expires
 
     def with_token(self, token: str) -> Caller:
-        """One of gclane's own is never sent to the host."""
+        """The caller who has this token, gclane's or Gitea's. One of gclane's is never sent to the host."""
         if (people := self.people) and re.fullmatch(r"(?!gclane_)[!-~]{20,4096}", token):
-            return self._kept(
-                hashlib.sha256(token.encode()).hexdigest(), lambda: _as_caller(people.with_token(token))
-            )
+            digest = hashlib.sha256(token.encode()).hexdigest()
+            return self._cached(digest, lambda: _as_caller(people.with_token(token)))
         return self._with_hosts_rights(self._tokens.caller(token))
 
     def with_session(self, session: str) -> Caller:
         return self._with_hosts_rights(self._tokens.caller(session, "session"))
 
     def _with_hosts_rights(self, caller: Caller) -> Caller:
+        """Give a gitolite creator or a Gitea user her repositories. Other callers stay as they are."""
         account = caller.account or ""
         if account.startswith(CREATOR):
-            return self._kept(account, lambda: self._creator(account.removeprefix(CREATOR)))
+            return self._cached(account, lambda: self._creator(account.removeprefix(CREATOR)))
         if not account.startswith(GITEA_USER):
             return caller
         if not (people := self.people):
             raise Unauthenticated("Signing in through Gitea has been turned off.")
-        return self._kept(account, lambda: _as_caller(people.with_id(int(account.removeprefix(GITEA_USER)))))
-
-    def _creator(self, user: str) -> Caller:
-        entries = self._catalogue.entries.items()
-        return Caller(
-            f"creator {user}", repos=frozenset(name for name, e in entries if creator_of(e.git_dir) == user)
+        return self._cached(
+            account, lambda: _as_caller(people.with_id(int(account.removeprefix(GITEA_USER))))
         )
 
-    def _kept(self, key: str, ask: Callable[[], Caller]) -> Caller:
+    def _creator(self, user: str) -> Caller:
+        """A caller who reaches the repositories that this gitolite user created."""
+        entries = self._catalogue.entries.items()
+        repos = frozenset(name for name, entry in entries if creator_of(entry.git_dir) == user)
+        return Caller(f"creator {user}", repos=repos)
+
+    def _cached(self, key: str, ask: Callable[[], Caller]) -> Caller:
+        """The caller that is kept under `key`, or if there is none or it has expired, what `ask` answers."""
         now = time.monotonic()
-        if (known := self._known.get(key)) and now < known[0]:
+        if (known := self._cache.get(key)) and now < known[0]:
             return known[1]
         try:
             caller = ask()
@@ -58,11 +63,13 @@ class Callers:
             raise Unavailable(
                 "Gitea cannot be asked who you are. Try again, or use a gclane token."
             ) from None
-        fresh = {each: known for each, known in self._known.copy().items() if now < known[0]}
-        self._known = fresh | {key: (now + KEPT_SECONDS, caller)}
+        fresh = {each: known for each, known in self._cache.copy().items() if now < known[0]}
+        self._cache = fresh | {key: (now + KEPT_SECONDS, caller)}
         return caller
 
 
 def _as_caller(person: Person) -> Caller:
     repos = None if person.is_admin else person.repos
-    return Caller(f"{person.login} (Gitea)", None, person.is_admin, repos, person.may_write)
+    return Caller(
+        f"{person.login} (Gitea)", is_admin=person.is_admin, repos=repos, may_write=person.may_write
+    )

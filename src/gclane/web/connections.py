@@ -26,6 +26,8 @@ _PIECE = 4096
 
 
 class LimitedConnection(HttpToolsProtocol):
+    """An HTTP connection that is closed if its client stalls, or sends headers that are too large."""
+
     # Those whose client has to send or to read, the longest first.
     _awaited: ClassVar[dict["LimitedConnection", asyncio.TimerHandle]] = {}
     _header_bytes = 0  # since the last request, or the last piece of a body
@@ -45,7 +47,8 @@ class LimitedConnection(HttpToolsProtocol):
         for start in range(0, len(data), _PIECE):
             if self.transport.is_closing():
                 return
-            self._header_bytes += len(piece := data[start : start + _PIECE])
+            piece = data[start : start + _PIECE]
+            self._header_bytes += len(piece)
             if self._header_bytes > HEADER_BYTES:
                 self._refuse_headers()
             else:
@@ -60,7 +63,8 @@ class LimitedConnection(HttpToolsProtocol):
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._header_bytes, self._receiving = 0, False
+        self._header_bytes = 0
+        self._receiving = False
         super().on_message_complete()
         if not (self.flow.write_paused or self.cycle.response_complete):
             self._stop_waiting()
@@ -80,6 +84,7 @@ class LimitedConnection(HttpToolsProtocol):
         super().resume_writing()
 
     def _await_client(self) -> None:
+        """Give the client STALL_SECONDS before it is dropped, unless that time is already running."""
         if self not in self._awaited:
             self._awaited[self] = self.loop.call_later(STALL_SECONDS, self._drop)
 

@@ -31,12 +31,19 @@ class Problem:
 
 
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None, code: str = "") -> Response:
-    title = HTTPStatus(status).phrase
-    body = Problem("about:blank", title, status, printable(detail), code or _CODES.get(status, "invalid"))
+    """An error response whose body is a problem document."""
+    body = Problem(
+        type="about:blank",
+        title=HTTPStatus(status).phrase,
+        status=status,
+        detail=printable(detail),
+        code=code or _CODES.get(status, "invalid"),
+    )
     return Response(to_json(body), status, headers or _HEADERS.get(status), MEDIA_TYPE)
 
 
 def answer_with_problems(app: FastAPI) -> None:
+    """Make the app answer every error with a problem document, and limit the size of bodies."""
     app.add_middleware(_BodyLimit)
 
     @app.exception_handler(Refused)
@@ -59,6 +66,8 @@ def answer_with_problems(app: FastAPI) -> None:
 
 
 class _BodyLimit:
+    """Middleware that refuses a request once its body is over BODY_BYTES."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 

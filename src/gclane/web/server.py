@@ -32,6 +32,8 @@ BACKLOG = 1024
 
 
 class _Listener(uvicorn.Server):
+    """A uvicorn server that runs until `stopping` is set."""
+
     def __init__(self, app: ASGIApp, stopping: asyncio.Event) -> None:
         config = uvicorn.Config(
             app,
@@ -82,6 +84,8 @@ def serve(
 async def _listen(
     app: FastAPI, public: socket.socket, local: socket.socket, local_caller: str, ready: Callable[[], None]
 ) -> None:
+    """Serve both sockets until SIGTERM or SIGINT. Whoever comes through `local` is an admin."""
+
     async def as_admin(scope: Scope, receive: Receive, send: Send) -> None:
         await app({**scope, LOCAL_CALLER: local_caller}, receive, send)
 

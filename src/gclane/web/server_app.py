@@ -18,16 +18,17 @@ class ServerApp(App):
         super().__init__(settings, embedded=False)
         schedule = Schedule(self.env, self.catalogue)
         updates = Updates(self.settings, self.catalogue, schedule.loop.wake)
-        self.url, self._watcher = url, updates.watcher
+        self.url = url
+        self._watcher = updates.watcher
         self._monitor = Monitor(self.settings, self._heavy_job, self._watcher)
-        people = (
-            People(settings.gitea_url or "", settings.gitea_token_file, url)
-            if settings.sign_in == "gitea"
-            else None
-        )
+        people = None
+        if settings.sign_in == "gitea":
+            people = People(settings.gitea_url or "", settings.gitea_token_file, url)
         self.callers = Callers(self.tokens, self.catalogue, people)
         self.metrics = Metrics(self.env, self.catalogue, self._monitor)
-        self._loops = [updates.loop, self._watcher.loop, schedule.loop, *[self._monitor.loop] * monitored]
+        self._loops = [updates.loop, self._watcher.loop, schedule.loop]
+        if monitored:
+            self._loops.append(self._monitor.loop)
 
     def start(self) -> None:
         super().start()
@@ -45,10 +46,13 @@ class ServerApp(App):
         return alerts
 
     def sign_in_link(self) -> str:
-        """The code is in the fragment, which a browser sends to no server and so to no log."""
+        """A one-time link that signs an admin in.
+
+        The code is in the fragment, which a browser sends to no server and so to no log.
+        """
         return f"{self.url}/sign-in#{self.tokens.sign_in_code()}"
 
     def _heavy_job(self) -> str | None:
-        return next(
-            filter(None, (self.tasks[kind].queue._running_here() for kind in box_locked_kinds())), None
-        )
+        """The id of the job that this process runs under the box lock, if there is one."""
+        running = (self.tasks[kind].queue._running_here() for kind in box_locked_kinds())
+        return next(filter(None, running), None)

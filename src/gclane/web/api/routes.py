@@ -58,6 +58,7 @@ def _post(path: str, operation: str, model: Any) -> Callable[[Route], Route]:
 
 
 def _json(value: object, is_new: bool = False) -> Response:
+    """A JSON response that is not cached: 202 for a new job, otherwise 200."""
     return Response(to_json(value), 202 if is_new else 200, {"Cache-Control": "no-store"}, "application/json")
 
 

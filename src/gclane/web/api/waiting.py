@@ -16,6 +16,8 @@ PAUSE_SECONDS = 0.02
 
 
 class Waiters:
+    """The requests that wait for a job to end."""
+
     def __init__(self, app: App) -> None:
         self._queues = app.env.queues
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -25,11 +27,13 @@ class Waiters:
         app.database.changes.listeners.append(self._changed)
 
     async def job(self, service: Service, job_id: str, seconds: float) -> AnyJob:
+        """Return a job once it has ended, or as it is after `seconds`."""
         self._loop = asyncio.get_running_loop()
         job = await run_in_threadpool(service.job, job_id)
         if job.finished or self._released or not seconds:
             return job
-        self._waiting[ended := asyncio.Event()] = job
+        ended = asyncio.Event()
+        self._waiting[ended] = job
         self._start_looking()  # it may have ended since it was read
         try:
             with suppress(TimeoutError):
@@ -46,6 +50,7 @@ class Waiters:
             waiter.set()
 
     def _changed(self) -> None:
+        """Have the jobs looked at again, since the database has changed. Any thread may call it."""
         if self._loop and self._waiting and not self._outdated:
             with suppress(RuntimeError):  # the loop has just closed
                 self._loop.call_soon_threadsafe(self._start_looking)
@@ -56,8 +61,10 @@ class Waiters:
             self._looking = asyncio.create_task(self._look())
 
     async def _look(self) -> None:
+        """Wake the waiters whose jobs have ended, and again for as long as changes come in."""
         while self._outdated:
-            self._outdated, waiting = False, dict(self._waiting)
+            self._outdated = False
+            waiting = dict(self._waiting)
             live = await run_in_threadpool(self._live_among, list(waiting.values()))
             for waiter, job in waiting.items():
                 if job.id not in live:
@@ -65,6 +72,7 @@ class Waiters:
             await asyncio.sleep(PAUSE_SECONDS)
 
     def _live_among(self, jobs: list[AnyJob]) -> set[str]:
+        """The ids of those jobs that are still queued or running."""
         by_kind = defaultdict(set)
         for job in jobs:
             by_kind[job.kind].add(job.id)

@@ -43,15 +43,16 @@ def size_chart(newest_first: list[AnyJob]) -> list[Point]:
     ]
     if not readings:
         return []
-    top = max(size for size, _, _ in readings) or 1
-    start, span = readings[0][1], readings[-1][1] - readings[0][1]
+    largest = max(size for size, _, _ in readings) or 1
+    start = readings[0][1]
+    span = readings[-1][1] - start
     return [
         Point(
-            round(100 * (at - start) / span if span else 50, 2),
-            round(100 - 100 * size / top, 2),
-            size,
-            at,
-            id,
+            x=round(100 * (at - start) / span if span else 50, 2),
+            y=round(100 - 100 * size / largest, 2),
+            size=size,
+            at=at,
+            job_id=job_id,
         )
-        for size, at, id in readings
+        for size, at, job_id in readings
     ]

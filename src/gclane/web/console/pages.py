@@ -39,7 +39,7 @@ router = APIRouter()
 
 
 def add_console(app: FastAPI) -> None:
-    """Call it once the API's error handlers are in place."""
+    """Add the console's pages and files. Call it once the API's error handlers are in place."""
     app.include_router(router, include_in_schema=False)
     app.include_router(sessions.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=STATIC))
@@ -57,7 +57,10 @@ def repositories(
     offset: Offset = 0,
     pin: Annotated[list[Pin] | None, Query(max_length=ROWS)] = None,
 ) -> Response:
-    """A `pin` is ROW:NAME. It holds a pressed row in view when its gc has changed how it sorts."""
+    """The list of repositories.
+
+    A `pin` is ROW:NAME. It holds a pressed row in view when its gc has changed how it sorts.
+    """
     page = service.repos(search=search, sort=sort, limit=ROWS, offset=offset)
     shown = {repo.name: repo for repo in page.items}
     pinned = {name: int(row) for row, _, name in (p.partition(":") for p in pin or ())}
@@ -112,7 +115,7 @@ def repository(request: Request, service: CallersService, name: Name) -> Respons
 
 @router.get("/repo-plan")
 def repository_plan(request: Request, service: CallersService, name: Name) -> Response:
-    """Apart from its page, because planning starts Git and so must not happen at every poll."""
+    """What a gc would do. Apart from its page, because planning starts Git: too much for every poll."""
     return render(request, "plan", plan=service.plan(name))
 
 
@@ -124,8 +127,9 @@ def lost(request: Request, service: CallersService) -> Response:
 
 @router.get("/lost-list")
 def lost_list(request: Request, service: CallersService, name: Name | None = None) -> Response:
-    """Apart from its pages, because listing starts Git."""
-    page, events = service.lost(name, limit=ROWS), defaultdict(list)
+    """The list of lost work. Apart from its pages, because listing starts Git."""
+    page = service.lost(name, limit=ROWS)
+    events = defaultdict(list)
     for row in page.items:
         if row.event and row.how == "deleted":
             events[row.repo, row.event].append(row)
@@ -134,9 +138,11 @@ def lost_list(request: Request, service: CallersService, name: Name | None = Non
 
 @router.get("/queue")
 def queue(request: Request, service: CallersService, offset: Offset = 0) -> Response:
-    is_admin, queues = service.caller.is_admin, list[dict[str, Any]]()
+    is_admin = service.caller.is_admin
+    queues: list[dict[str, Any]] = []
     for kind, task in TASKS.items():
-        status, start = service.queue(kind), offset if kind == "gc" else 0
+        status = service.queue(kind)
+        start = offset if kind == "gc" else 0
         in_use = status.queued or status.running or status.paused
         if kind == "gc" or (in_use and (is_admin or not task.is_for_admins())):
             page = service.jobs(kind=kind, live=True, limit=ROWS, offset=start)
@@ -185,7 +191,7 @@ def history(
 
 @router.get("/erase")
 def erase(request: Request, service: CallersService, ids: str = "") -> Response:
-    """It shows and offers only what was found for the ids in its address."""
+    """Find and erase objects. The page shows and offers only what was found for the ids in its address."""
     service.caller.require_admin("erase an object")
     job = None
     with suppress(Refused):  # Find says what is wrong with them
@@ -209,11 +215,12 @@ def purge(request: Request, service: CallersService, account: str = "") -> Respo
 
 @router.get("/purge-preview")
 def purge_preview(request: Request, service: CallersService, account: Name) -> Response:
-    """Apart from its page, because it visits every file of the account."""
+    """What a purge would delete. Apart from its page, because it visits every file of the account."""
     return render(request, "purge-preview", preview=service.purge_preview(account))
 
 
 def _page(request: Request, service: Service, template: str, **values: Any) -> Response:
+    """Render a whole page, with what all pages need: the caller, the CSRF token, the gc queue and alerts."""
     alerts = service.alerts() if service.caller.is_admin else []
     return render(
         request,

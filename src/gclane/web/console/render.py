@@ -37,7 +37,7 @@ ErrorHandler = Callable[[Request, Exception], Awaitable[Response]]
 
 
 def link(page: str, **query: object) -> str:
-    """Every page is at the top level, so a bare name finds it under any sub-path."""
+    """A page's address, without empty values. All are at the top level, so it works under any sub-path."""
     given = urlencode({key: value for key, value in query.items() if value}, safe="/")
     return f"{page}?{given}" if given else page
 
@@ -56,7 +56,8 @@ def as_pages(handler: ErrorHandler, paths: set[str]) -> ErrorHandler:
     """Show a problem document as a page, on one of the console's paths or to a browser that lost its way."""
 
     async def handle(request: Request, error: Exception) -> Response:
-        answer, path = await handler(request, error), request.url.path
+        answer = await handler(request, error)
+        path = request.url.path
         if path in paths or CSRF_HEADER in request.headers:
             body = json.loads(bytes(answer.body))
             answer = problem(answer.status_code, for_a_page(body["code"], body["detail"]), code=body["code"])
@@ -81,7 +82,7 @@ def _ago(moment: datetime) -> str:
 
 
 def _visible(value: Any) -> Any:
-    """A name must not hide or reorder the text around it."""
+    """Make a value's text printable, since a name must not hide or reorder the text around it."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 

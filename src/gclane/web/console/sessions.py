@@ -42,8 +42,9 @@ def sign_in(request: Request, secret: Annotated[str, Body(embed=True)]) -> Respo
 
 @router.get(CALLBACK)
 def sign_in_through_gitea(request: Request, code: str = "", state: str = "", error: str = "") -> Response:
-    """It sends the browser to Gitea, which sends it back here with a code."""
-    gclane, rules = request.app.state.gclane, _cookie_rules(request)
+    """Send the browser to Gitea, and open a session when Gitea sends it back here with a code."""
+    gclane = request.app.state.gclane
+    rules = _cookie_rules(request)
     if not (people := gclane.callers.people):
         raise NotFound("Signing in through Gitea is off.")
     if not (code or error):
@@ -79,7 +80,10 @@ def sign_out(request: Request) -> Response:
 
 
 def _cookie_rules(request: Request) -> dict[str, Any]:
-    """Given no path, a browser takes the folder of the sign-in page, which is the console's."""
+    """The attributes of the console's cookies.
+
+    Given no path, a browser takes the folder of the sign-in page, which is the console's.
+    """
     public = urlsplit(request.app.state.gclane.settings.public_url or "")
     forwarded = request.headers.get("X-Forwarded-Proto", "").partition(",")[0].strip()
     return {

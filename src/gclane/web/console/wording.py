@@ -13,4 +13,5 @@ _BY_CODE = {
 
 
 def for_a_page(code: str, detail: str) -> str:
+    """The console's words for a refusal, or the API's if it has none of its own."""
     return _BY_CODE.get(code, detail)
