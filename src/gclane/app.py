@@ -29,7 +29,10 @@ log = logging.getLogger("gclane.jobs")
 
 
 class App:
-    """An `embedded` App belongs to one command. A server's is a `ServerApp`."""
+    """The database, catalogue and tasks of one root.
+
+    An `embedded` App belongs to one command. A server's is a `ServerApp`.
+    """
 
     def __init__(self, settings: Settings, *, embedded: bool) -> None:
         self.settings = settings = replace(settings, git=find_git(settings.git)[0])
@@ -42,16 +45,24 @@ class App:
             self._webhook = Webhook(settings.webhook) if settings.webhook else None
             if self._webhook:
                 opened.callback(self._webhook.close)
-            self.tokens, self.history = Tokens(database), History(database, TASKS, settings.history)
+            self.tokens = Tokens(database)
+            self.history = History(database, TASKS, settings.history)
             lockouts = Lockouts(_forge(settings), database)
-            opened.callback((host := _host_database(settings)).close)
+            host = _host_database(settings)
+            opened.callback(host.close)
             self.env = TaskEnv(
-                settings, database, self.history, lockouts, embedded, self.catalogue.changed, host
+                settings=settings,
+                database=database,
+                history=self.history,
+                lockouts=lockouts,
+                embedded=embedded,
+                refresh=self.catalogue.changed,
+                host=host,
             )
             self.tasks = {name: task(self.env) for name, task in TASKS.items()}
             for task in self.tasks.values():
                 task.peers = box_locked_kinds()
-                task.queue.observe(self._after)
+                task.queue.observe(self._after_job)
                 opened.callback(task.close)
             self._opened = opened.pop_all()
 
@@ -69,7 +80,8 @@ class App:
     def __exit__(self, *exception: object) -> None:
         self._opened.close()
 
-    def _after(self, job: AnyJob) -> None:
+    def _after_job(self, job: AnyJob) -> None:
+        """Log a finished job, send a failure to the webhook, and keep the catalogue and history current."""
         level = logging.ERROR if job.state is JobState.FAILED else logging.INFO
         log.log(level, "%s %s: %s", job.id, job.subject, outcome(job))
         if self._webhook and job.state is JobState.FAILED:
@@ -80,6 +92,7 @@ class App:
 
 
 def open_database(settings: Settings) -> Database:
+    """PostgreSQL if a URL is set, or else SQLite in the state folder. With no root, it is in memory."""
     if settings.root is None:
         return SqliteDatabase()
     if settings.database_url is None:
@@ -103,6 +116,7 @@ def _host_database(settings: Settings) -> HostDatabase:
 
 
 def _forge(settings: Settings) -> Forge | None:
+    """The host whose accounts can be purged, if one is set."""
     if settings.root is None or settings.forge is None:
         return None
     if settings.forge == "plain":

@@ -41,7 +41,10 @@ _REFUSALS = {refusal.status: refusal for refusal in errors.Refused.__subclasses_
 
 
 class Client:
-    """Every refusal raises `gclane.Refused`, with the HTTP `status` (503 if unreachable) and a `code`."""
+    """The HTTP API of one server, as methods.
+
+    Every refusal raises `gclane.Refused`, with the HTTP `status` (503 if unreachable) and a `code`.
+    """
 
     def __init__(self, url: str, token: str) -> None:
         headers = {"Authorization": f"Bearer {token.strip()}"}
@@ -50,7 +53,7 @@ class Client:
     def submit(self, kind: str, **fields: object) -> AnyJob:
         """Ask for a job of any kind."""
         path = NAMED_ROUTES[kind][0] if kind in NAMED_ROUTES else _path("queues", kind, "jobs")
-        return _job(self._post(path, **fields))
+        return _parse_job(self._post(path, **fields))
 
     def gc(
         self,
@@ -64,18 +67,22 @@ class Client:
         return self.submit("gc", repo=repo, full=full, grace=grace, force=force, only_if_idle=only_if_idle)
 
     def gc_status(self, repo: str) -> Job[GcOrder, GcReport]:
-        return _job(self._get("repos/gc", repo=repo))
+        """The repository's latest gc job."""
+        return _parse_job(self._get("repos/gc", repo=repo))
 
     def job(self, job_id: str, wait: float = 0) -> AnyJob:
-        return _job(self._get(_path("jobs", job_id), wait=wait))
+        """A job, after waiting up to `wait` seconds for it to finish."""
+        return _parse_job(self._get(_path("jobs", job_id), wait=wait))
 
     def wait(self, job_id: str, timeout: float | None = None) -> AnyJob:
         """The job once it has finished, or TimeoutError."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
-        while not (job := self.job(job_id, wait=max(0, min(30, deadline - time.monotonic())))).finished:
+        while True:
+            job = self.job(job_id, wait=max(0, min(30, deadline - time.monotonic())))
+            if job.finished:
+                return job
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"{job_id} is still {job.state}")
-        return job
 
     def jobs(
         self,
@@ -85,7 +92,7 @@ class Client:
         limit: int = 100,
         offset: int = 0,
     ) -> Page[AnyJob]:
-        return _jobs(self._get("jobs", kind=kind, live=live, limit=limit, offset=offset))
+        return _parse_jobs(self._get("jobs", kind=kind, live=live, limit=limit, offset=offset))
 
     def history(
         self,
@@ -96,10 +103,12 @@ class Client:
         limit: int = 100,
         offset: int = 0,
     ) -> Page[AnyJob]:
-        return _jobs(self._get("history", repo=repo, kind=kind, state=state, limit=limit, offset=offset))
+        return _parse_jobs(
+            self._get("history", repo=repo, kind=kind, state=state, limit=limit, offset=offset)
+        )
 
     def cancel(self, job_id: str) -> AnyJob:
-        return _job(self._post(_path("jobs", job_id, "cancel")))
+        return _parse_job(self._post(_path("jobs", job_id, "cancel")))
 
     def queue(self, kind: str = "gc") -> QueueStatus:
         return _parse(QueueStatus, self._get(_path("queues", kind)))
@@ -127,16 +136,18 @@ class Client:
         return _parse(Space, self._get("space", search=search))
 
     def share(self, *repos: str, dry_run: bool = False) -> Job[ShareOrder, ShareReport]:
-        """The families of these repositories, or all."""
+        """Ask that forks share their objects: in the families of these repositories, or in all."""
         return self.submit("share", repos=repos, dry_run=dry_run)
 
     def detach(self, repo: str) -> Job[DetachOrder, DetachReport]:
         return self.submit("detach", repo=repo)
 
     def scan(self, *, everything: bool = False, recover: bool = False) -> list[str]:
+        """Look at the root afresh, and name the repositories that need work, neediest first."""
         return list(self._post("repos/scan", everything=everything, recover=recover or None))
 
     def plan(self, repo: str, *, full: bool = False, grace: str | int | None = None) -> RepoPlan:
+        """What a gc of the repository would do now."""
         duration = f"{grace}s" if isinstance(grace, int) else grace
         return _parse(RepoPlan, self._get("repos/plan", repo=repo, full=full, grace=duration))
 
@@ -144,23 +155,26 @@ class Client:
         return self.submit("inspect", repo=repo)
 
     def restore(self, repo: str) -> Restored:
+        """Put back what is in limbo, and wait for the report."""
         return _parse(Restored, self._post("repos/restore", repo=repo))
 
     def lost(self, repo: str | None = None, *, limit: int = 100, offset: int = 0) -> Page[LostWork]:
         return _parse(Page[LostWork], self._get("lost", repo=repo, limit=limit, offset=offset))
 
     def accept_loss(self, repo: str) -> bool:
+        """Let what missing refs reached expire. False if there was nothing to accept."""
         return bool(self._post("lost/accept", repo=repo))
 
     def restore_ref(
         self, repo: str, ref: str, *, commit: str | None = None, new_name: str | None = None
     ) -> Job[RestoreOrder, Restored]:
-        """`ref` is a lost ref's name, or a lost commit's id."""
+        """Ask to bring back lost work. `ref` is a lost ref's name, or a lost commit's id."""
         return self.submit("restore", repo=repo, ref=ref, commit=commit, new_name=new_name)
 
     def restore_event(
         self, repo: str, event: int, *, prefix: str | None = None
     ) -> Job[RestoreOrder, Restored]:
+        """Ask to bring back the refs that were lost in one event."""
         return self.submit("restore", repo=repo, event=event, new_name=prefix)
 
     def check(self, repo: str, *, full: bool = False) -> Job[CheckOrder, CheckReport]:
@@ -169,10 +183,11 @@ class Client:
     def repair(
         self, repo: str, *, source: str | None = None, accept_loss: bool = False
     ) -> Job[RepairOrder, RepairReport]:
-        """`source` is the absolute path of a clone or a bundle on the server's box."""
+        """Ask for a repair. `source` is the absolute path of a clone or a bundle on the server's box."""
         return self.submit("repair", repo=repo, source=source, accept_loss=accept_loss)
 
     def find(self, *ids: str) -> Job[FindOrder, FindReport]:
+        """Ask which repositories hold these objects."""
         return self.submit("find", ids=ids)
 
     def erase(
@@ -183,7 +198,7 @@ class Client:
         drop_refs: bool = False,
         fingerprint: str | None = None,
     ) -> Job[EraseOrder, EraseReport]:
-        """Unless it is a dry run, `confirm` must be "erase"."""
+        """Ask to erase these objects. Unless it is a dry run, `confirm` must be "erase"."""
         return self.submit(
             "erase", ids=ids, confirm=confirm, dry_run=dry_run, drop_refs=drop_refs, fingerprint=fingerprint
         )
@@ -211,10 +226,11 @@ class Client:
         )
 
     def _post(self, path: str, **body: object) -> Any:
-        """What is unset is left out, so that the server's default holds."""
+        """Post a JSON body. What is None is left out, so that the server's default holds."""
         return self._call("POST", path, json={key: value for key, value in body.items() if value is not None})
 
     def _call(self, method: str, path: str, **content: Any) -> Any:
+        """The JSON answer to a request. Raises `Refused` if there is none, or if it is a refusal."""
         try:
             answer = self._http.request(method, f"v1/{path}", **content)
             body = answer.json()
@@ -235,7 +251,7 @@ class Client:
 
 
 class LocalClient(Client):
-    """On a server's Unix socket, which takes no token. It also has the methods of `Tokens`."""
+    """A client on a server's Unix socket, which takes no token. It also has the methods of `Tokens`."""
 
     def __init__(self, socket: Path) -> None:
         self._opened = ExitStack()
@@ -261,6 +277,7 @@ class LocalClient(Client):
 
 
 def _path(*parts: str) -> str:
+    """A URL path of these parts, each quoted so that no slash or dot in it can change the route."""
     return "/".join(quote(part, safe="").replace(".", "%2E") for part in parts)
 
 
@@ -272,11 +289,11 @@ def _parse(model: type[Model], body: object) -> Model:
     return parsed
 
 
-def _job(body: Any) -> AnyJob:
-    """The order and the report of a kind that this client does not know stay dictionaries."""
+def _parse_job(body: Any) -> AnyJob:
+    """Parse a job. The order and the report of a kind that this client does not know stay dictionaries."""
     task = TASKS.get(body["kind"])
     return _parse(Job[task.order_type, task.report_type] if task else AnyJob, body)  # type: ignore[name-defined]
 
 
-def _jobs(body: Any) -> Page[AnyJob]:
-    return Page([_job(item) for item in body["items"]], body["next_offset"])
+def _parse_jobs(body: Any) -> Page[AnyJob]:
+    return Page([_parse_job(item) for item in body["items"]], body["next_offset"])

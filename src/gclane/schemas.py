@@ -25,7 +25,7 @@ class Page(Generic[Item]):
 
     @classmethod
     def of(cls, one_extra: list[Item], limit: int, offset: int, total: int | None = None) -> "Page[Item]":
-        """From up to `limit + 1` items, the last of which only shows that there are more."""
+        """A page from up to `limit + 1` items, the last of which only shows that there are more."""
         return cls(one_extra[:limit], offset + limit if len(one_extra) > limit else None, total)
 
 

@@ -32,6 +32,7 @@ class Address(NamedTuple):
 
 
 def _xdg(variable: str, default: str) -> str:
+    """gclane's folder below the one that an XDG variable names, or below its default."""
     folder = os.environ.get(variable, "")
     return os.path.join(folder if os.path.isabs(folder) else os.path.expanduser(default), "gclane")
 
@@ -75,7 +76,7 @@ def _address(text: str) -> Address:
 
 
 def _url(text: str) -> str:
-    """The value is not quoted in the error, since a URL may hold a secret."""
+    """Accept an HTTP or HTTPS URL. The value is not quoted in the error, since a URL may hold a secret."""
     try:
         parts = urlsplit(text)
         valid = (
@@ -133,10 +134,25 @@ KEYS = tuple(setting.name for setting in fields(Settings))
 
 
 def load_settings(config: str | None = None, **flags: str | None) -> Settings:
-    """Raises `Refused`, naming the value that is wrong and where it was set."""
+    """The settings from flags, variables and the config file, in that order of precedence.
+
+    Raises `Refused`, naming the value that is wrong and where it was set.
+    """
+    values: dict[str, Any] = {}
+    for key, (value, source) in _given_values(config, flags).items():
+        try:
+            if value != "":
+                values[key] = _parse(key, value)
+        except ValueError as error:
+            raise Refused(f"{source} is wrong: {error}.") from None
+    return _checked(values)
+
+
+def _given_values(config: str | None, flags: Mapping[str, str | None]) -> dict[str, tuple[object, str]]:
+    """For each setting that was given, its unparsed value and where it was set."""
     given: dict[str, tuple[object, str]] = {}
     if file := _config_file(config):
-        for key, value in _read(file).items():
+        for key, value in _read_config(file).items():
             if key in _PATHS and isinstance(value, str) and value.strip():
                 value = os.path.join(os.path.dirname(file), os.path.expanduser(value.strip()))
             given[key] = value, f"{key} in {file}"
@@ -147,14 +163,7 @@ def load_settings(config: str | None = None, **flags: str | None) -> Settings:
             given[key] = flag, f"--{key}"
         elif value := os.environ.get(variable := f"GCLANE_{key.upper()}", "").strip():
             given[key] = value, variable
-    values: dict[str, Any] = {}
-    for key, (value, source) in given.items():
-        try:
-            if value != "":
-                values[key] = _parse(key, value)
-        except ValueError as error:
-            raise Refused(f"{source} is wrong: {error}.") from None
-    return _checked(values)
+    return given
 
 
 def _parse(key: str, value: object) -> object:
@@ -169,6 +178,7 @@ def _parse(key: str, value: object) -> object:
 
 
 def _checked(values: dict[str, Any]) -> Settings:
+    """Settings from parsed values. Raises `Refused` for an unusable root or an incomplete Gitea set-up."""
     if root := values.get("root"):
         values["root"] = root = os.path.realpath(root)
         if not os.path.isdir(root) or not os.access(root, os.R_OK | os.X_OK):
@@ -176,7 +186,7 @@ def _checked(values: dict[str, Any]) -> Settings:
         if is_git_dir(listing(root)):
             raise Refused(f"The root {root} is itself a repository. Give the folder that holds repositories.")
     for key in _LISTS:
-        values[key] = tuple(_below(root, pattern) for pattern in values.get(key, ()))
+        values[key] = tuple(_name_pattern(root, pattern) for pattern in values.get(key, ()))
     settings = Settings(**values)
     for key in ("forge", "sign_in"):
         if getattr(settings, key) == "gitea" and not (settings.gitea_url and settings.gitea_token_file):
@@ -184,8 +194,8 @@ def _checked(values: dict[str, Any]) -> Settings:
     return settings
 
 
-def _below(root: str | None, pattern: str) -> str:
-    """A pattern as names are written, whether it was given as a path or with a trailing slash."""
+def _name_pattern(root: str | None, pattern: str) -> str:
+    """A pattern written as repository names are, even if it was given as a path or with a trailing slash."""
     pattern = os.path.expanduser(pattern)
     if root and os.path.isabs(pattern):
         if is_within(real := os.path.realpath(pattern), root):
@@ -196,13 +206,14 @@ def _below(root: str | None, pattern: str) -> str:
 
 
 def _config_file(flag: str | None) -> str | None:
+    """The file that the flag or GCLANE_CONFIG names, or else the first of the usual ones that exists."""
     if named := flag or os.environ.get("GCLANE_CONFIG"):
         return _path(named)
     usual = (os.path.join(_xdg("XDG_CONFIG_HOME", "~/.config"), "config.toml"), SYSTEM_CONFIG)
     return next(filter(os.path.lexists, usual), None)
 
 
-def _read(file: str) -> Mapping[str, object]:
+def _read_config(file: str) -> Mapping[str, object]:
     try:
         with Path(file).open("rb") as stream:
             content = stream.read(CONFIG_BYTES + 1)

@@ -13,12 +13,17 @@ from gclane.util.fs import is_within
 
 
 class Running(NamedTuple):
+    """A server that is running: its root, and the socket that it answers on."""
+
     root: str
     socket: Path
 
 
 def state_folder(state: str, root: str) -> Path:
-    """Made if need be. Only its owner can enter, which is why reaching a socket in it is being an admin."""
+    """The root's own folder below `state`, made if need be.
+
+    Only its owner can enter, which is why reaching a socket in it is being an admin.
+    """
     if is_within(os.path.realpath(state), root):
         raise Refused(
             f"The state folder {state} is inside the root. Set GCLANE_STATE to a folder outside it."
@@ -48,6 +53,7 @@ def running_servers(state: str) -> list[Running]:
 
 @contextmanager
 def listening(folder: Path) -> Iterator[socket.socket]:
+    """Listen on this process's socket in the folder, after removing those of servers that have ended."""
     path = folder / f"server-{os.getpid()}.sock"
     for other in folder.glob("server-*.sock"):
         if other == path or not Path("/proc", other.stem.removeprefix("server-")).exists():
@@ -66,7 +72,7 @@ def listening(folder: Path) -> Iterator[socket.socket]:
 
 @contextmanager
 def short_path(path: Path) -> Iterator[str]:
-    """A socket's address holds 107 bytes, which a state folder may exceed."""
+    """A short name for a socket's path. An address holds 107 bytes, which a state folder may exceed."""
     folder = os.open(path.parent, os.O_PATH)
     try:
         yield f"/proc/self/fd/{folder}/{path.name}"

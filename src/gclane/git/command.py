@@ -51,8 +51,9 @@ class ConfigEntry(NamedTuple):
 
 
 def config_entries(listed: str) -> list[ConfigEntry]:
-    """From the output of `git config --list --null --show-scope --show-origin`."""
-    fields, entries = listed.split("\0"), []
+    """Parse the output of `git config --list --null --show-scope --show-origin`."""
+    fields = listed.split("\0")
+    entries = []
     for scope, origin, entry in zip(fields[::3], fields[1::3], fields[2::3], strict=False):
         key, has_value, value = entry.partition("\n")
         entries.append(ConfigEntry(scope, origin.partition(":")[2], key, value if has_value else "true"))
@@ -60,8 +61,12 @@ def config_entries(listed: str) -> list[ConfigEntry]:
 
 
 class Git:
+    """Runs Git commands in the launcher's folder, with Git's limits fitted to `memory` bytes."""
+
     def __init__(self, program: str, launcher: Launcher, memory: int = 1024 * MIB) -> None:
-        self.program, self.launcher, self.git_dir = program, launcher, launcher.folder
+        self.program = program
+        self.launcher = launcher
+        self.git_dir = launcher.folder
         uid = os.stat(self.git_dir).st_uid
         # Only so that Git can expand ~/ in a config; it reads no config from there.
         self._home = (uid == os.geteuid() and os.environ.get("HOME")) or home_of(uid) or "/nonexistent"
@@ -77,7 +82,8 @@ class Git:
             "core.packedGitWindowSize": str(64 * MIB),
         }
         self._overrides = _OVERRIDES | self._limits
-        self._env, self._idle = dict[str, str](), True
+        self._env: dict[str, str] = {}
+        self._idle = True
 
     def with_env(self, env: Mapping[str, str]) -> "Git":
         """A Git whose commands also get these variables."""
@@ -111,7 +117,7 @@ class Git:
         return entries
 
     def _lower_limits(self, own: Mapping[str, str]) -> None:
-        """A repository may ask for less than our limits, and for no reverse index."""
+        """Follow a repository's own config where it asks for less than our limits, or no reverse index."""
         for key, limit in self._limits.items():
             if 0 < size_in(own, key.lower()) < int(limit):
                 self._overrides[key] = own[key.lower()]
@@ -141,7 +147,10 @@ class Git:
         stdout: BinaryIO | None = None,
         merged: bool = False,
     ) -> Finished:
-        """Only the end of stderr is kept. With `merged`, all of it goes to stdout."""
+        """Run a Git command, and return how it ended, even if it failed.
+
+        Only the end of stderr is kept. With `merged`, all of it goes to stdout.
+        """
         overrides = {**self._overrides, **config}
         env = {
             **_ENVIRONMENT,
@@ -162,7 +171,7 @@ def is_on(config: Mapping[str, str], key: str, default: bool) -> bool:
 
 
 def size_in(config: Mapping[str, str], key: str) -> int:
-    """0 if it is unset or is no size, which Git then complains of."""
+    """A config value in bytes. 0 if it is unset or is no size, which Git then complains of."""
     with suppress(ValueError):
         return parse_size(config.get(key, ""))
     return 0

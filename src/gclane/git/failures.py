@@ -27,6 +27,7 @@ _TRANSIENT = (
     (ErrorCode.CRASHED, r"Input/output error|Stale file handle", "Check the disk and the kernel's log."),
 )
 
+# Other known causes that are no damage. Only Git's last complaints are searched for these.
 _NO_DAMAGE = (
     (ErrorCode.CRASHED, r"unknown repository extension", "If a newer Git made it, set GCLANE_GIT to that."),
     (ErrorCode.BUSY, r"File exists|data is locked", "Another Git process holds a lock; ask again later."),

@@ -28,19 +28,22 @@ class Owner(NamedTuple):
 
     @classmethod
     def of(cls, folder: str) -> "Owner":
-        """The folder's mode gives the umask, which keeps new files as readable as the old."""
+        """A folder's owner. Its mode gives the umask, which keeps new files as readable as the old."""
         status = os.stat(folder)
         return cls(status.st_uid, status.st_gid, ~status.st_mode & 0o077)
 
     @property
     def groups(self) -> tuple[int, ...]:
-        """Through these she may reach the root, a lender or a fellow member's files."""
+        """The owner's groups, through which she may reach the root, a lender or a fellow member's files."""
         return _groups_of(self.uid, int(time.monotonic() // MINUTE))
 
 
 @lru_cache(1024)
 def _groups_of(uid: int, minute: int) -> tuple[int, ...]:
-    """Remembered for a minute, since a job asks many times a second and the answer may come from LDAP."""
+    """A user's groups, or none if the user is unknown.
+
+    Remembered for a minute, since a job asks many times a second and the answer may come from LDAP.
+    """
     with suppress(KeyError):
         user = pwd.getpwuid(uid)
         return tuple(os.getgrouplist(user.pw_name, user.pw_gid))
@@ -68,23 +71,24 @@ def _with_rights(owner: Owner | None) -> Iterator[None]:
     if os.geteuid() != 0:
         yield
         return
-    wanted = (owner.uid, owner.gid) if owner else (0, os.getegid())
-    groups = os.getgroups()
-    _set_thread_groups(owner.groups if owner else groups)  # root needs none
-    gid, uid = _libc.setfsgid(wanted[1]), _libc.setfsuid(wanted[0])
+    uid, gid = (owner.uid, owner.gid) if owner else (0, os.getegid())
+    old_groups = os.getgroups()
+    _set_thread_groups(owner.groups if owner else old_groups)  # root needs none
+    old_gid = _libc.setfsgid(gid)
+    old_uid = _libc.setfsuid(uid)
     try:
         # Neither call reports a failure. Given -1, each changes nothing and answers the present id.
-        if (_libc.setfsuid(-1), _libc.setfsgid(-1)) != wanted:
+        if (_libc.setfsuid(-1), _libc.setfsgid(-1)) != (uid, gid):
             raise OSError(
                 errno.ENOTSUP,
-                f"Root cannot act as user {wanted[0]}. Give the service CAP_SETUID and CAP_SETGID, "
+                f"Root cannot act as user {uid}. Give the service CAP_SETUID and CAP_SETGID, "
                 "also in AmbientCapabilities",
             )
         yield
     finally:
-        _libc.setfsuid(uid)
-        _libc.setfsgid(gid)
-        _set_thread_groups(groups)
+        _libc.setfsuid(old_uid)
+        _libc.setfsgid(old_gid)
+        _set_thread_groups(old_groups)
 
 
 def _set_thread_groups(groups: Sequence[int]) -> None:
@@ -93,6 +97,7 @@ def _set_thread_groups(groups: Sequence[int]) -> None:
 
 
 def read_text(path: str, owner: Owner) -> str | None:
+    """A small regular file's text, opened with the owner's rights. None if it is not there."""
     with acting_as(owner):
         try:
             fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)

@@ -42,6 +42,8 @@ class Supervisor(Protocol):
 
 
 class Finished(NamedTuple):
+    """A child process that has ended: its exit status, its output and the end of its stderr."""
+
     status: int
     stdout: BinaryIO
     stderr: str
@@ -52,7 +54,7 @@ class Finished(NamedTuple):
 
 
 class _Starved(Exception):
-    pass
+    """A child at idle priority got too little CPU for longer than the launcher's patience."""
 
 
 @dataclass
@@ -82,7 +84,8 @@ class Launcher:
         with open(os.memfd_create("stdin"), "w+b") as memory:
             source = cast(BinaryIO, stdin) if isinstance(stdin, io.FileIO) else memory
             start = source.tell()
-            memory.writelines(stdin if source is memory else ())
+            if source is memory:
+                memory.writelines(stdin)
             while True:
                 source.seek(start)
                 output = stdout or open(os.memfd_create("stdout"), "w+b")  # noqa: SIM115 (the caller reads it)
@@ -94,7 +97,7 @@ class Launcher:
                     self.after_starving()
 
     def run_python(self, script: Path, *arguments: str, stdin: Iterable[bytes]) -> Finished:
-        """As gclane's own user, since the folder's owner may not be able to read this Python."""
+        """Run a script as gclane's own user, since the folder's owner may not be able to read this Python."""
         with as_root():
             launcher = replace(self, owner=Owner(os.geteuid(), os.getegid(), 0o077))
             return launcher.run([sys.executable, "-I", "-S", str(script), *arguments], stdin)
@@ -102,6 +105,7 @@ class Launcher:
     def _attempt(
         self, command: Sequence[str], stdin: BinaryIO, stdout: BinaryIO, idle: bool, env: Mapping[str, str]
     ) -> Finished:
+        """Run a command once. However that ends, its whole process group is ended too."""
         self.check()
         owner = self.owner or Owner.of(self.folder)
         switching = os.geteuid() == 0 and (owner.uid, owner.gid) != (0, os.getegid())
@@ -132,7 +136,8 @@ class Launcher:
 
     def _watch(self, pid: int, stderr_fd: int, idle: bool) -> bytes:
         """Follow a child until it exits. It is left unreaped, so that its group id stays its own."""
-        stderr, lowered = b"", not idle
+        stderr = b""
+        lowered = not idle
         window_start, window_cpu = time.monotonic(), 0.0
         while True:
             lowered = lowered or _lower_priority(pid)
@@ -143,9 +148,7 @@ class Launcher:
                 stderr = (stderr + chunk)[-STDERR_KEPT:]
                 if counts := _COUNT.findall(chunk):
                     self.on_count(*map(int, counts[-1]))
-            elif os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT | os.WNOHANG) and not _readable(
-                stderr_fd, 0
-            ):
+            elif _has_exited(pid) and not _readable(stderr_fd, 0):
                 return stderr
             self.check()
             if idle and (elapsed := time.monotonic() - window_start) > self.patience:
@@ -155,6 +158,11 @@ class Launcher:
                 window_start, window_cpu = time.monotonic(), cpu
 
 
+def _has_exited(pid: int) -> bool:
+    """Whether a child has exited. It is left unreaped."""
+    return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT | os.WNOHANG) is not None
+
+
 def _readable(fd: int, seconds: float) -> bool:
     poll = select.poll()
     poll.register(fd, select.POLLIN)
@@ -162,7 +170,10 @@ def _readable(fd: int, seconds: float) -> bool:
 
 
 def _lower_priority(pid: int) -> bool:
-    """A new session gets a full share of the CPU whatever its priority, unless its autogroup is niced."""
+    """Put a child last for the CPU and first for the OOM killer. False if that must be tried again.
+
+    A new session gets a full share of the CPU whatever its priority, unless its autogroup is niced.
+    """
     try:
         with as_root():
             Path(f"/proc/{pid}/oom_score_adj").write_text("500")  # short of memory, lose the gc first
@@ -185,6 +196,7 @@ def _signal_group(pid: int, signal_number: int, stderr_fd: int) -> None:
 
 
 def _cpu_seconds(pid: int) -> float:
+    """The CPU time that a process and its descendants have used."""
     total = 0.0
     with suppress(psutil.Error):
         leader = psutil.Process(pid)

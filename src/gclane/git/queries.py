@@ -25,7 +25,8 @@ class Walk:
 
     def __init__(self, finished: Finished) -> None:
         self._finished = finished
-        self.is_complete, self.complaints = finished.status == 0, finished.stderr
+        self.is_complete = finished.status == 0
+        self.complaints = finished.stderr
 
     def required(self) -> Self:
         """Raise `JobFailure` unless it is complete."""
@@ -41,14 +42,14 @@ class Walk:
         return (line.split(None, 1)[0].decode() for line in self.lines() if not line.startswith(b"?"))
 
     def with_paths(self) -> Iterator[tuple[ObjectId, bytes | None]]:
-        """A commit has no path, and a root tree an empty one."""
+        """Each id with its path. A commit has no path, and a root tree an empty one."""
         for line in self.lines():
             id, has_path, path = line[:-1].partition(b" ")
             if not id.startswith(b"?"):
                 yield id.decode(), path if has_path else None
 
     def rows(self) -> Iterator[list[ObjectId]]:
-        """For a walk that lists several ids on each line."""
+        """The ids of each line, for a walk that lists several on a line."""
         return (line.decode().split() for line in self.lines())
 
     def missing(self) -> set[ObjectId]:
@@ -56,12 +57,13 @@ class Walk:
         return {line[1:-1].decode() for line in self.lines() if line.startswith(b"?")}
 
     def lines(self) -> BinaryIO:
+        """Git's output, from its start."""
         self._finished.stdout.seek(0)
         return self._finished.stdout
 
 
 def excluding(tips: Iterable[ObjectId]) -> list[str]:
-    """As tips of a walk: leave out all that these reach."""
+    """Tips for a walk that make it leave out all that these reach."""
     return [f"^{tip}" for tip in tips]
 
 
@@ -70,12 +72,12 @@ def commits(git: Git, *revisions: str, tips: Iterable[str] = (), use_graph: bool
 
 
 def commits_with_parents(git: Git, *revisions: str, tips: Iterable[str] = ()) -> Walk:
-    """Each row is a commit and its parents. A tip that is not there is passed over."""
+    """Walk commits, as rows of a commit and its parents. A tip that is not there is passed over."""
     return _walk(git, ["--parents", "--ignore-missing"], revisions, tips)
 
 
 def commits_with_links(git: Git, *revisions: str, tips: Iterable[str] = ()) -> Walk:
-    """Each row is a commit, its tree and its parents. Parents come before their children."""
+    """Walk commits, as rows of a commit, its tree and its parents. Parents come before their children."""
     options = ["--no-commit-header", "--format=%H %T %P", "--topo-order", "--reverse"]
     return _walk(git, options, revisions, tips)
 
@@ -102,19 +104,21 @@ def objects(
     use_graph: bool = False,
 ) -> Walk:
     """Every object that is reached. To `verify` is to read and hash the content of files too."""
-    options = ["--objects", *_object_options(missing, verify), *([] if paths else ["--no-object-names"])]
+    options = ["--objects", *_object_options(missing, verify)]
+    if not paths:
+        options.append("--no-object-names")
     return _walk(git, options, revisions, tips, use_graph)
 
 
 def connectivity(
     git: Git, *revisions: str, tips: Iterable[str] = (), missing: Missing = "error", verify: bool = False
 ) -> Walk:
-    """Lists nothing, and is complete if every object that is reached is there."""
+    """A walk that lists nothing, and is complete if every object that is reached is there."""
     return _walk(git, ["--objects", "--quiet", *_object_options(missing, verify)], revisions, tips)
 
 
 def count_commits(git: Git, *revisions: str, tips: Iterable[str] = ()) -> int | None:
-    """None if Git cannot tell. A tip that is not there counts for nothing."""
+    """The number of commits reached; None if Git cannot tell. A tip that is not there counts for nothing."""
     walk = _walk(git, ["--count", "--ignore-missing"], revisions, tips, use_graph=True)
     return int(walk.lines().read()) if walk.is_complete else None
 
@@ -128,23 +132,23 @@ def bytes_reached(git: Git, *revisions: str, tips: Iterable[str] = (), use_bitma
 
 
 def is_ancestor(git: Git, old: ObjectId, new: ObjectId) -> bool:
-    """False too if Git cannot tell."""
+    """Whether `old` is `new` or one of its ancestors. False too if Git cannot tell."""
     return old == new or git.attempt("merge-base", "--is-ancestor", old, new, idle=False).status == 0
 
 
 def absent(git: Git, ids: Iterable[ObjectId]) -> set[ObjectId]:
     """Those of the objects that are not there. It reads none, so a corrupt one counts as there."""
-    return {line.split()[0].decode() for line in _ask(git, "%(objectname)", ids) if b" " in line}
+    return {line.split()[0].decode() for line in _batch_check(git, "%(objectname)", ids) if b" " in line}
 
 
 def resolve_names(git: Git, names: Iterable[str]) -> list[ObjectId]:
     """The objects that these names mean, for those that mean one that is there."""
-    return [line[:-1].decode() for line in _ask(git, "%(objectname)", names) if b" " not in line]
+    return [line[:-1].decode() for line in _batch_check(git, "%(objectname)", names) if b" " not in line]
 
 
 def types_of(git: Git, names: Iterable[str]) -> Iterator[tuple[ObjectId, str]]:
     """For each name in turn, its id and its type, or else the name and "missing"."""
-    for line in _ask(git, "%(objectname) %(objecttype)", names):
+    for line in _batch_check(git, "%(objectname) %(objecttype)", names):
         id, _, type = line[:-1].decode().rpartition(" ")
         yield id, type
 
@@ -154,13 +158,15 @@ def of_type(git: Git, ids: Iterable[ObjectId], *types: str) -> Iterator[ObjectId
 
 
 def types_and_sizes(git: Git, ids: Iterable[ObjectId]) -> Iterator[tuple[ObjectId, str, int]]:
-    """Of those that are there. The size is that of the content."""
-    rows = (line.decode().split() for line in _ask(git, "%(objectname) %(objecttype) %(objectsize)", ids))
+    """The id, the type and the content's size of each object that is there."""
+    rows = (
+        line.decode().split() for line in _batch_check(git, "%(objectname) %(objecttype) %(objectsize)", ids)
+    )
     return ((row[0], row[1], int(row[2])) for row in rows if len(row) == 3)
 
 
 def bytes_on_disk(git: Git, ids: Iterable[ObjectId]) -> int:
-    return sum(int(line) for line in _ask(git, "%(objectsize:disk)", ids) if b" " not in line)
+    return sum(int(line) for line in _batch_check(git, "%(objectsize:disk)", ids) if b" " not in line)
 
 
 def with_bytes_on_disk(git: Git, walk: Walk) -> BinaryIO:
@@ -196,7 +202,7 @@ def _walk(
     return Walk(git.attempt(*arguments, stdin=as_lines(tips), config={} if use_graph else NO_GRAPH))
 
 
-def _ask(git: Git, answer: str, names: Iterable[str]) -> Iterable[bytes]:
+def _batch_check(git: Git, answer: str, names: Iterable[str]) -> Iterable[bytes]:
     """One line for each name: the answer, or "NAME missing". With no names, no Git is started."""
     lines = as_lines(names)
     if (first := next(lines, None)) is None:

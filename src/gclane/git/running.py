@@ -42,7 +42,7 @@ def running_git(pid: int, verbs: Sequence[str]) -> RunningGit | None:
             if not name.read(16).startswith(b"git"):
                 return None
         process = psutil.Process(pid)
-        verb, git_dir = _parse(process.cmdline())
+        verb, git_dir = _verb_and_git_dir(process.cmdline())
         if verb not in verbs:
             return None
         try:
@@ -89,6 +89,7 @@ def _places_of(git: RunningGit) -> set[tuple[int, int] | None]:
 
 
 def _identity(folder: str) -> tuple[int, int] | None:
+    """A folder's device and inode, or None if it cannot be reached."""
     with suppress(OSError):
         status = os.stat(folder)
         return status.st_dev, status.st_ino
@@ -101,12 +102,14 @@ def _is_alive(process: psutil.Process) -> bool:
     return False
 
 
-def _parse(command: Sequence[str]) -> tuple[str, str]:
+def _verb_and_git_dir(command: Sequence[str]) -> tuple[str, str]:
     """The verb of a Git command line, and its --git-dir. A -C shows in the process's current folder."""
     words, git_dir = iter(command), ""
     if (program := os.path.basename(next(words, ""))).startswith("git-"):
         return program.removeprefix("git-"), ""
-    for word in words if program == "git" else ():
+    if program != "git":
+        return "", ""
+    for word in words:
         if not word.startswith("-"):
             return word, git_dir
         option, has_value, value = word.partition("=")

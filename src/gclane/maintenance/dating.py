@@ -66,7 +66,10 @@ class Unreachable:
     """The objects that a repack leaves over, with the latest time at which each can have been wanted."""
 
     def __init__(self, repo: Repository, sources: list[Pack], loose: ObjectSet) -> None:
-        """Make it only after Git's walk, since a ref that went meanwhile has moved the refs' clock."""
+        """Read the dates of losses and the time of the last change to refs.
+
+        Make it only after Git's walk, since a ref that went meanwhile has moved the refs' clock.
+        """
         self._repo, self._sources, self._loose = repo, sources, loose
         self._lost = loss_dates(repo)
         self._refs_changed = repo.survey().refs_changed
@@ -75,35 +78,42 @@ class Unreachable:
         self._loose_mtimes: dict[ObjectId, float] = {}
 
     def freshened_packs(self) -> set[str]:
-        """Git raises a file's mtime in place of writing an object again, which restarts its grace."""
+        """The packs whose mtime has changed since `find` read it.
+
+        Git raises a file's mtime in place of writing an object again, which restarts its grace.
+        """
         return {stem for stem, mtime in self._pack_mtimes.items() if modified(stem + ".pack") != mtime}
 
     def freshened_loose(self) -> set[ObjectId]:
+        """The loose objects whose mtime has changed since `find` read it."""
         return {id for id, mtime in self._loose_mtimes.items() if self._loose_mtime(id) != mtime}
 
     def _loose_mtime(self, id: ObjectId) -> float:
         return modified(f"{self._repo.git_dir}/{loose_path(id)}")
 
     def _unreachable_since(self, id: ObjectId) -> float:
-        """At the latest: its recorded loss, or else the last change to any ref."""
+        """When it became unreachable at the latest: its recorded loss, or else the last change to refs."""
         date = self._lost.get(id)
         return min(date.at, self._refs_changed) if date and date.is_certain else self._refs_changed
 
     def find(self, holders: VerifiedPacks) -> Iterator[ObjectId]:
-        """Those that none of the holders has, sorted. Their `ages` are noted on the way."""
+        """The objects that none of the holders has, sorted. Their `ages` are noted on the way."""
         now = time.time()
         indexes = [PackIndex(pack.stem, self._repo.config.id_length) for pack in self._sources]
         tables = {pack.stem: read_ages(pack.stem) for pack in self._sources if pack.cruft}
         for fan_out in range(256):
             self._repo.check()
-            contents, loose = [index.ids(fan_out) for index in indexes], self._loose.ids(fan_out)
+            contents = [index.ids(fan_out) for index in indexes]
+            loose = self._loose.ids(fan_out)
             ages = dict.fromkeys(holders.unheld(fan_out, chain(loose, *contents)), 1.0)
             for id in filter(ages.__contains__, loose):
                 self._loose_mtimes[id] = self._loose_mtime(id)
                 ages[id] = max(self._loose_mtimes[id], self._unreachable_since(id), 1)
             for index, ids in zip(indexes, contents, strict=True):
+                if not ages:
+                    continue
                 table = tables.get(index.stem)
-                for position, id in zip(index.span(fan_out), ids, strict=True) if ages else ():
+                for position, id in zip(index.span(fan_out), ids, strict=True):
                     if id not in ages:
                         continue
                     if table is not None:
@@ -126,6 +136,7 @@ def leaves_disk_at(state: RepoState, unreachable_since: float) -> float:
 
 
 def leaves_limbo_at(state: RepoState, entered: float) -> float:
+    """The earliest time at which a pack that entered limbo then can be deleted."""
     return max(entered + state.policy.limbo, state.now)
 
 
@@ -181,22 +192,27 @@ class TipDates:
 
     def __init__(self, repo: Repository, state: RepoState) -> None:
         self._state = state
-        self._limbo, self._cruft = list[tuple[PackIndex, float]](), list[tuple[PackIndex, Sequence[int]]]()
+        self._limbo: list[tuple[PackIndex, float]] = []
+        self._cruft: list[tuple[PackIndex, Sequence[int]]] = []
         with suppress(OSError, JobFailure):  # a gc has just moved them
             length = repo.config.id_length
             self._limbo = [(PackIndex(pack.stem, length), pack.since) for pack in state.survey.limbo]
             self._cruft = [(PackIndex(pack.stem, length), read_ages(pack.stem)) for pack in state.cruft]
 
     def needing_limbo(self, tip: ObjectId) -> float:
-        """For a tip that is in limbo itself, or else has a part of its history there."""
+        """The date for a tip that is in limbo itself, or else has a part of its history there."""
         entered = min(pack.since for pack in self._state.survey.limbo)
         with suppress(OSError, IndexError):
             entered = max((since for index, since in self._limbo if tip in index), default=entered)
         return leaves_limbo_at(self._state, entered)
 
     def in_grace(self, tip: ObjectId, lost_at: float | None, *, is_recorded: bool) -> float:
-        """For any other. Only a recorded loss overrules the age that a cruft pack has for it."""
-        since, fan_out = min(lost_at or self._state.now, self._state.survey.refs_changed), fan_out_of(tip)
+        """The date for a tip that needs nothing from limbo.
+
+        Only a recorded loss overrules the age that a cruft pack has for it.
+        """
+        since = min(lost_at or self._state.now, self._state.survey.refs_changed)
+        fan_out = fan_out_of(tip)
         if not is_recorded:
             with suppress(OSError, IndexError):
                 for index, ages in self._cruft:
@@ -206,13 +222,15 @@ class TipDates:
 
 
 def _leaving(parts: Iterable[tuple[float, int]]) -> Leaving:
+    """Sum up pairs of a time and the bytes that leave the disk then."""
     days = Counter[str]()
     for moment, size in parts:
         days[show_day(moment)] += size
-    return Leaving(days.total(), days.most_common(1)[0][0], len(days) == 1)
+    return Leaving(size=days.total(), day=days.most_common(1)[0][0], is_all=len(days) == 1)
 
 
 def _bytes_by_age(pack: Pack) -> Iterator[tuple[float, int]]:
+    """Each age in a cruft pack, with the bytes that the objects of that age take in it."""
     if len(pack.ages or ()) <= 1:
         yield from ((age, pack.size) for age in pack.ages or ())
         return

@@ -29,6 +29,7 @@ class RepoState:
         return cls(repo.name, repo.survey(), repo.config, repo.policy, time.time(), repo.free())
 
     def refreshed(self, repo: Repository) -> Self:
+        """The same state with a new survey, time and free space."""
         return replace(self, survey=repo.survey(), now=time.time(), free=repo.free())
 
     @property
@@ -40,6 +41,7 @@ class RepoState:
 
     @property
     def grace(self) -> float:
+        """Seconds that unreachable objects stay: the job's or the policy's, and at least the config's."""
         return max(self.policy.grace if self.asked_grace is None else self.asked_grace, self.config.own_grace)
 
     @property
@@ -49,6 +51,7 @@ class RepoState:
 
     @property
     def partial(self) -> bool:
+        """Whether it is a partial clone."""
         return is_partial(self.survey, self.config)
 
     @property
@@ -57,6 +60,7 @@ class RepoState:
 
     @property
     def bitmappable(self) -> bool:
+        """Whether it can have a bitmap, and its config allows one."""
         survey = self.survey
         return (
             self.config.bitmaps
@@ -66,14 +70,17 @@ class RepoState:
 
     @property
     def cruft(self) -> list[Pack]:
+        """The cruft packs, other than kept ones."""
         return [pack for pack in self.survey.packs if pack.cruft and not pack.kept]
 
     @property
     def expired_ages(self) -> list[int]:
+        """The ages in the cruft packs that are past the grace."""
         return [age for pack in self.cruft for age in pack.ages or () if age <= self.now - self.grace]
 
     @property
     def expired_limbo(self) -> list[LimboPack]:
+        """The packs whose time in limbo is over. With a shortened grace, that is all of them."""
         return [
             pack
             for pack in self.survey.limbo

@@ -25,6 +25,7 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def status_of(path: str) -> os.stat_result | None:
+    """A path's status, following no symlink, or None if it is not there."""
     try:
         return os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -55,6 +56,7 @@ def read_or_empty(path: str) -> bytes:
 
 
 def remove(path: str) -> None:
+    """Remove a file, or a folder with all that is in it, if it is there."""
     with suppress(FileNotFoundError, NotADirectoryError):
         try:
             os.unlink(path)

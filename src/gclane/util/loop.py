@@ -16,9 +16,11 @@ class Loop:
     """Calls `step` until stopped. It returns the seconds until its next call, or None to wait for `wake`."""
 
     def __init__(self, name: str, step: Callable[[], float | None], delay: float = 0) -> None:
-        self.stopping, self._woken = threading.Event(), threading.Event()
+        self.stopping = threading.Event()
+        self._woken = threading.Event()
         self._thread = threading.Thread(target=self._run, args=[step, delay], name=name, daemon=True)
-        self.start, self.wake = self._thread.start, self._woken.set
+        self.start = self._thread.start
+        self.wake = self._woken.set
 
     def stop(self, *, wait: bool = True) -> None:
         self.stopping.set()

@@ -5,6 +5,7 @@ NAMES_SHOWN = 10
 
 
 def plural(count: int, noun: str) -> str:
+    """A count with its noun, such as "1 pack" or "2 repositories"."""
     if count == 1:
         return f"1 {noun}"
     return f"{count:,} {noun[:-1]}ies" if noun.endswith(("ry", "ly")) else f"{count:,} {noun}s"
@@ -21,5 +22,6 @@ def printable(text: str) -> str:
 
 
 def some_of(names: list[str]) -> str:
+    """The first few names, and how many more there are."""
     more = len(names) - NAMES_SHOWN
     return ", ".join(names[:NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

@@ -51,12 +51,13 @@ def parse_size(text: str) -> int:
 def show_size(size: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if abs(size) < 999.95:
-            return f"{size:.{0 if unit == 'B' else 1}f} {unit}"
+            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
         size /= 1000
     return f"{size:.1f} TB"
 
 
 def reclaimed(size: int) -> str:
+    """Bytes freed as "reclaimed 1.2 MB", or as "grew by 1.2 MB" if they are negative."""
     return f"reclaimed {show_size(size)}" if size >= 0 else f"grew by {show_size(-size)}"
 
 
@@ -64,4 +65,4 @@ def show_duration(seconds: float) -> str:
     for unit, length in (("day", DAY), ("hour", HOUR), ("minute", MINUTE)):
         if seconds >= 2 * length:
             return plural(round(seconds / length), unit)
-    return f"{seconds:.{1 if seconds < 10 else 0}f} s"
+    return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"

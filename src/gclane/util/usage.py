@@ -19,10 +19,8 @@ def walk(path: str, *, one_file_system: bool = False) -> Iterator[os.stat_result
         yield (top := os.lstat(path))
     except (FileNotFoundError, NotADirectoryError):
         return
-    pending, unreadable = (
-        [path] * stat.S_ISDIR(top.st_mode),
-        (FileNotFoundError, NotADirectoryError, PermissionError),
-    )
+    pending = [path] if stat.S_ISDIR(top.st_mode) else []
+    unreadable = (FileNotFoundError, NotADirectoryError, PermissionError)
     while pending:
         with suppress(*unreadable), os.scandir(pending.pop()) as entries:
             for entry in entries:
@@ -43,7 +41,10 @@ class Usage(NamedTuple):
 
     @classmethod
     def of(cls, *paths: str, account: bool = False) -> "Usage":
-        """An `account` may hold millions of hard links, so its count spills to disk and lists no inodes."""
+        """Measure these paths and all below them. For an `account`, stay on each path's file system.
+
+        An account may hold millions of hard links, so its count spills to disk and lists no inodes.
+        """
         entries = total = 0
         with closing(sqlite3.connect("" if account else ":memory:")) as links:
             links.execute("CREATE TABLE links (inode TEXT PRIMARY KEY, size, unseen) WITHOUT ROWID")
@@ -62,10 +63,12 @@ class Usage(NamedTuple):
 
     @classmethod
     def of_repository(cls, git_dir: str) -> "Usage":
+        """Measure a Git folder, with its objects and packs even if they are behind a symlink."""
         folders = (git_dir + "/objects", git_dir + "/objects/pack")
         return cls.of(git_dir, *(os.path.realpath(folder) for folder in folders if os.path.islink(folder)))
 
     def freed_by(self, after: "Usage") -> int:
+        """The bytes freed between this measure and `after`, less what hard links elsewhere still keep."""
         gone = self.linked_inodes.keys() - after.linked_inodes.keys()
         return self.total - after.total - sum(self.linked_inodes[inode] for inode in gone)
 

@@ -33,30 +33,39 @@ class Change(NamedTuple, Generic[Tag]):
 
 
 class Watch(Generic[Tag]):
-    """Every method raises OSError once changes may have been missed."""
+    """Reports changes in folders, each with the tag that its folder was added with.
+
+    Every method raises OSError once changes may have been missed.
+    """
 
     def __init__(self, top: str) -> None:
-        """The folders will be at or below `top`, where a new mount would hide them from inotify."""
+        """Start a watch for folders at or below `top`, where a new mount would hide them from inotify."""
         try:
             self._inotify = INotify()
         except OSError as error:
             raise OSError(error.errno, "fs.inotify.max_user_instances is too low") from None
         self._mount_table = open(MOUNT_TABLE, "rb", buffering=0)  # noqa: SIM115 (closed with the watch)
-        self._top, self._tags, self._mounts = top, dict[int, Tag](), mounts()
-        self._mounted, self._remounted = _mounts_around(top), False
+        self._top = top
+        self._tags: dict[int, Tag] = {}  # by inotify's number for the folder
+        self._mounts = mounts()
+        self._mounts_at_start = _mounts_around(top)
+        self._remounted = False
 
     def close(self) -> None:
         self._inotify.close()
         self._mount_table.close()
 
     def add(self, folder: str, tag: Tag, *, writes: bool = False, touches: bool = False) -> None:
-        """Report names that come and go, and also `writes` and `touches` if asked. It need not exist."""
+        """Watch a folder, if it exists, for names that come and go, and `writes` and `touches` if asked."""
         if why := why_unwatchable(folder, self._mounts):
             raise OSError(errno.ENOTSUP, why, folder)
+        mask = _NAMES
+        if writes:
+            mask |= _WRITES
+        if touches:
+            mask |= flags.ATTRIB
         try:
-            self._tags[
-                self._inotify.add_watch(folder, _NAMES | _WRITES * writes | flags.ATTRIB * touches)
-            ] = tag
+            self._tags[self._inotify.add_watch(folder, mask)] = tag
         except (FileNotFoundError, NotADirectoryError):
             pass
         except OSError as error:
@@ -64,7 +73,10 @@ class Watch(Generic[Tag]):
             raise OSError(error.errno, why, folder) from None
 
     def forget(self, is_unwanted: Callable[[Tag], bool]) -> None:
-        """A watch follows its folder, also out of the place that was of interest."""
+        """Stop watching the folders with unwanted tags.
+
+        A watch follows its folder, also out of the place that was of interest.
+        """
         for number in [number for number, tag in self._tags.items() if is_unwanted(tag)]:
             del self._tags[number]
             with suppress(OSError):  # it went with its folder
@@ -74,16 +86,15 @@ class Watch(Generic[Tag]):
         """Whether there are changes to read, now or within that time."""
         poll = select.poll()
         poll.register(self._inotify, select.POLLIN)
-        poll.register(
-            self._mount_table, select.POLLPRI
-        )  # it tells of each change once; see proc_pid_mounts(5)
+        # The mount table tells of each change once; see proc_pid_mounts(5).
+        poll.register(self._mount_table, select.POLLPRI)
         ready = dict(poll.poll(1000 * seconds))
         if self._mount_table.fileno() in ready:
-            self._remounted |= _mounts_around(self._top) != self._mounted
+            self._remounted |= _mounts_around(self._top) != self._mounts_at_start
         return self._remounted or self._inotify.fileno() in ready
 
     def changes(self) -> Iterator[Change[Tag]]:
-        """All up to now: the kernel queues an event before the call that caused it returns."""
+        """All changes up to now: the kernel queues an event before the call that caused it returns."""
         if self.wait(0) and self._remounted:
             raise OSError(errno.ESTALE, "a file system was mounted or unmounted there")
         for event in self._inotify.read(timeout=0):
@@ -91,11 +102,18 @@ class Watch(Generic[Tag]):
                 raise OSError(errno.EOVERFLOW, "more changes came at once than fs.inotify.max_queued_events")
             if event.wd in self._tags:
                 tag = self._tags.pop(event.wd) if event.mask & flags.IGNORED else self._tags[event.wd]
-                how = (flags.ISDIR, _GONE, flags.MOVED_FROM, flags.ATTRIB)
-                yield Change(tag, event.name, *(bool(event.mask & each) for each in how))
+                yield Change(
+                    tag,
+                    event.name,
+                    is_folder=bool(event.mask & flags.ISDIR),
+                    is_gone=bool(event.mask & _GONE),
+                    is_moved=bool(event.mask & flags.MOVED_FROM),
+                    is_touched=bool(event.mask & flags.ATTRIB),
+                )
 
 
 def why_unwatchable(folder: str, mounted: Mapping[str, str]) -> str | None:
+    """Why inotify would miss changes in a folder, or None. `mounted` is from `mounts`."""
     while folder not in mounted and folder not in ("/", ""):
         folder = folder.rpartition("/")[0] or "/"
     kind = mounted.get(folder, "an unknown file system")
@@ -103,7 +121,7 @@ def why_unwatchable(folder: str, mounted: Mapping[str, str]) -> str | None:
 
 
 def max_watches() -> int:
-    """For one user: the lower of the kernel's limit and that of this user namespace."""
+    """How many watches one user may have: the lower of the kernel's limit and this user namespace's."""
     files = map(Path, ("/proc/sys/fs/inotify/max_user_watches", "/proc/sys/user/max_inotify_watches"))
     return min((int(file.read_text()) for file in files if file.exists()), default=0)
 
@@ -114,6 +132,7 @@ def mounts() -> dict[str, str]:
 
 
 def _mounts_around(folder: str) -> list[tuple[bytes, str, str]]:
+    """The mounts at, above or below a folder."""
     return [row for row in _mount_rows() if is_within(folder, row[1]) or is_within(row[1], folder)]
 
 

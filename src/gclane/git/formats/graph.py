@@ -10,6 +10,7 @@ from gclane.util.fs import read_or_empty, read_start, reading
 
 
 def graph_files(git_dir: str) -> tuple[str, str]:
+    """The paths of the single commit-graph file and of the chain file."""
     return f"{git_dir}/objects/info/commit-graph", f"{git_dir}/objects/info/commit-graphs/commit-graph-chain"
 
 

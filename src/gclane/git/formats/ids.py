@@ -10,6 +10,7 @@ FIRST_BYTES = range(256)
 
 
 def fan_out_of(id: ObjectId) -> int:
+    """The id's first byte, as a number."""
     return int(id[:2], 16)
 
 
@@ -19,7 +20,7 @@ def split_ids(joined: bytes, id_length: int) -> list[ObjectId]:
 
 
 def as_lines(names: Iterable[str]) -> Iterator[bytes]:
-    """For Git's standard input."""
+    """The names as lines for Git's standard input."""
     return (f"{name}\n".encode(errors="surrogateescape") for name in names)
 
 

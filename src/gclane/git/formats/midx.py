@@ -7,7 +7,7 @@ from gclane.util.fs import read_start
 
 
 def midx_packs(path: str) -> frozenset[str]:
-    """The names in the file's first chunk, PNAM; see gitformat-pack(5)."""
+    """The packs that a multi-pack-index covers, as its first chunk, PNAM, names them."""
     header = read_start(path, 36)
     if len(header) < 36 or header[12:16] != b"PNAM":
         return frozenset()

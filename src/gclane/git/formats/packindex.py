@@ -19,7 +19,10 @@ HASHES = {20: "sha1", 32: "sha256"}
 
 
 class PackIndex:
-    """Read one fan-out at a time (ids with the same first byte), so that memory stays small."""
+    """The ids in a pack's .idx file. `stem` is that file's path without the extension.
+
+    It is read one fan-out at a time (ids with the same first byte), so that memory stays small.
+    """
 
     def __init__(self, stem: str, id_length: int) -> None:
         self.stem, self.id_length = stem, id_length
@@ -27,22 +30,25 @@ class PackIndex:
             header = file.read(8 + 1024) or b""
             size = os.fstat(file.fileno()).st_size
         # Version 1 has no signature, and puts each object's offset before its id.
-        table, self._gap = (8, 0) if header.startswith(_VERSION_2) else (0, 4)
-        self._ids_at = table + 1024
-        self._bounds = [0, *struct.unpack_from(">256I", header.ljust(8 + 1024, b"\xff"), table)]
+        fan_outs_at, self._gap = (8, 0) if header.startswith(_VERSION_2) else (0, 4)
+        self._ids_at = fan_outs_at + 1024
+        self._bounds = [0, *struct.unpack_from(">256I", header.ljust(8 + 1024, b"\xff"), fan_outs_at)]
         self.count: int = self._bounds[-1]
         if self._bounds != sorted(self._bounds) or size < self._ids_at + self.count * (id_length + 4):
             raise damaged_pack(stem, "has a truncated or corrupt index")
 
     @classmethod
     def of_any_hash(cls, stem: str) -> "PackIndex":
-        """An index of SHA-256 ids takes 40 bytes an object. One of SHA-1 ids never takes over 36."""
+        """Open an index, and tell its hash from its size.
+
+        An index of SHA-256 ids takes 40 bytes an object. One of SHA-1 ids never takes over 36.
+        """
         index = cls(stem, 20)
         is_sha256 = os.stat(stem + ".idx").st_size >= index._ids_at + 40 * index.count + 64
         return cls(stem, 32) if is_sha256 else index
 
     def verified(self) -> "PackIndex":
-        """For an answer that rests on an id being absent. It reads the whole index."""
+        """Check the whole index against its checksum, for an answer that rests on an id being absent."""
         digest = hashlib.new(HASHES[self.id_length])
         with reading(self.stem + ".idx") as file:
             left = os.fstat(file.fileno()).st_size - self.id_length
@@ -58,11 +64,13 @@ class PackIndex:
         with reading(self.stem + ".idx") as file:
             file.seek(self._ids_at + self.count * (self.id_length + 4))
             table = file.read().ljust(4 * self.count, b"\0")
-        small, large = struct.unpack_from(f">{self.count}I", table), table[4 * self.count :]
+        small = struct.unpack_from(f">{self.count}I", table)
+        large = table[4 * self.count :]
         # The top bit marks a place in the table of 64-bit offsets.
         return [at if at < 1 << 31 else int.from_bytes(large[8 * (at - (1 << 31)) :][:8]) for at in small]
 
     def span(self, fan_out: int) -> range:
+        """The positions in the index of the ids with this first byte."""
         return range(self._bounds[fan_out], self._bounds[fan_out + 1])
 
     def ids(self, fan_out: int) -> Sequence[ObjectId]:
@@ -89,6 +97,7 @@ class PackIndex:
         return {id for id in wanted if id_at(starts[bisect_right(starts, id, key=id_at) - 1]) == id}
 
     def _table(self, fan_out: int) -> tuple[bytes, range]:
+        """The bytes of one fan-out's entries, and where each id starts in them."""
         if not (span := self.span(fan_out)):
             return b"", span
         stride = self._gap + self.id_length
@@ -122,6 +131,7 @@ def write_ages(stem: str, ages: Sequence[int], id_length: int) -> None:
 
 
 def tail(path: str, length: int) -> bytes:
+    """The last bytes of a file."""
     with reading(path) as file:
         return os.pread(file.fileno(), length, max(0, os.fstat(file.fileno()).st_size - length))
 

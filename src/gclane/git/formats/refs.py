@@ -21,7 +21,7 @@ def format_refs(refs: Refs) -> bytes:
 
 
 def parse_listing(text: bytes) -> tuple[Refs, dict[str, str]]:
-    """From the output of `LIST_REFS`: the plain refs, and the symbolic ones with their targets."""
+    """The plain refs, and the symbolic ones with their targets, from the output of `LIST_REFS`."""
     refs, symbolic = Refs(), dict[str, str]()
     for line, id in parse_refs(text).items():
         name, _, target = line.partition(" ")

@@ -15,7 +15,7 @@ REFTABLE_HEAD = b"ref: refs/heads/.invalid\n"
 
 
 def has_reftable(git_dir: str) -> bool:
-    """Judged by its files, since the config that says so may be lost."""
+    """Whether the refs are in a reftable, judged by the files, since the config that says so may be lost."""
     if os.path.isdir(git_dir + "/refs/heads"):
         return False
     return bool(listing(git_dir + "/reftable")) or read_start(git_dir + "/HEAD", 64) == REFTABLE_HEAD
@@ -30,7 +30,7 @@ def last_update(git_dir: str) -> int:
 
 
 def table_digests(git_dir: str) -> dict[str, str | None]:
-    """For each table of the stack. None if it is missing or malformed."""
+    """The SHA-256 of each table of the stack, or None for one that is missing or malformed."""
     while True:
         listed = read_or_empty(git_dir + "/reftable/tables.list")
         names = os.fsdecode(listed).replace("\0", "?").splitlines()

@@ -27,7 +27,8 @@ Names = tuple[str, ...]
 def of_unreadable(repo: Repository, ids: Set[ObjectId]) -> tuple[Names, Names] | None:
     """The refs and paths that need these objects, or None if no ref needs any."""
     order = ("--in-commit-order", "--reverse")
-    walk, commit = queries.objects(repo.git, *order, "--all", missing="allow-any", paths=True), ""
+    walk = queries.objects(repo.git, *order, "--all", missing="allow-any", paths=True)
+    commit = ""
     commits, paths = dict[ObjectId, None](), dict[str, None]()
     for id, path in walk.with_paths():
         if path is None:
@@ -66,5 +67,6 @@ def _broken_refs(repo: Repository, commits: Iterable[str], unreadable: Set[Objec
 
 
 def _shown(names: Iterable[str]) -> Names:
+    """The first few distinct names that are not empty, each cut to fit a message."""
     distinct = dict.fromkeys(name_of(name)[-200:] for name in names)
     return tuple(islice(filter(None, distinct), MOST_LISTED))

@@ -73,7 +73,10 @@ def cannot_open(repo: Repository) -> list[Damage]:
 
 
 def _what_config_lost(git_dir: str) -> str | None:
-    config, saved = read_start(path := git_dir + "/config", LARGEST_FILE), record.read(git_dir, "config")
+    """What is wrong with the config, as the words that follow "config" in a message, or None."""
+    path = git_dir + "/config"
+    config = read_start(path, LARGEST_FILE)
+    saved = record.read(git_dir, "config")
     if lost := lost_formats(git_dir, config):
         return f"has lost {' and '.join(lost)}"
     if (
@@ -92,11 +95,12 @@ def _what_config_lost(git_dir: str) -> str | None:
 
 def mismatched_pairs(repo: Repository, files: Sequence[str]) -> Iterator[str]:
     """Files that are wrong beside another: an index of another pack, a graph chain with a gap."""
-    present, length = set(files), repo.config.id_length
+    present = set(files)
+    id_length = repo.config.id_length
     for file in files:
         if file.endswith(".idx") and file[:-3] + "pack" in present:
             with suppress(FileNotFoundError):
-                if not is_index_of_pack(f"{repo.git_dir}/{file[:-4]}", length):
+                if not is_index_of_pack(f"{repo.git_dir}/{file[:-4]}", id_length):
                     yield file
     if is_graph_chain_broken(repo.objects):
         yield "objects/info/commit-graphs/commit-graph-chain"
@@ -118,16 +122,20 @@ def _damaged_file(repo: Repository, file: str, all_bad: Sequence[str]) -> Damage
         )
     if file.endswith(".pack"):
         indexed = stem + ".idx" not in all_bad and has_crcs(f"{repo.git_dir}/{stem}")
-        ids, code = unreadable_ids(repo, stem)[0] if indexed else set[ObjectId](), "pack"
-        message = f"{name} is corrupt" + f", and {plural(len(ids), 'object')} in it cannot be read" * bool(
-            ids
-        )
+        ids = unreadable_ids(repo, stem)[0] if indexed else set[ObjectId]()
+        code = "pack"
+        message = f"{name} is corrupt"
+        if ids:
+            message += f", and {plural(len(ids), 'object')} in it cannot be read"
     elif LOOSE_NAME.fullmatch(os.path.basename(file)):
-        ids, code, message = {loose_id(file)}, "object", f"{name} is empty or corrupt"
+        ids = {loose_id(file)}
+        code = "object"
+        message = f"{name} is empty or corrupt"
     else:
         return Damage("derived", name, f"{name} is corrupt or cut short.", _REBUILD)
     if (needed_by := affected.of_unreadable(repo, ids)) or code == "pack":
-        return Damage.of_refs(code, name, message + ".", _FIND, *needed_by or ((), ()))
+        refs, paths = needed_by or ((), ())
+        return Damage.of_refs(code, name, message + ".", _FIND, refs, paths)
     return Damage("junk", name, f"{message}, and no ref needs it.", "gclane repair sets it aside.")
 
 
@@ -137,7 +145,7 @@ def unreadable_refs(repo: Repository) -> list[Damage]:
         raise failure("git for-each-ref", listed)
     if listed.status:
         file = "reftable" if os.path.isdir(repo.git_dir + "/reftable") else "packed-refs"
-        return [Damage("refs", file, f"The refs cannot be read ({_last(listed.stderr)}).", _REFS)]
+        return [Damage("refs", file, f"The refs cannot be read ({_last_complaint(listed.stderr)}).", _REFS)]
     names = re.findall(r"ignoring (?:broken ref|ref with broken name) (.*)", listed.stderr)
     # Only the end of what Git says is kept.
     names = sorted({*names, *(name_of(name) for name, id in list_refs(repo).items() if not id)})
@@ -148,7 +156,7 @@ def unreadable_refs(repo: Repository) -> list[Damage]:
 
 
 def wrong_head(repo: Repository) -> list[Damage]:
-    """A HEAD that leads nowhere is damage if it names no branch, and a note if its branch is missing."""
+    """Damage if HEAD names no branch. If only its branch is missing, that is a note."""
     if head_leads_somewhere(repo):
         return []
     name = repo.git.attempt("symbolic-ref", "-q", "HEAD", idle=False).stdout.read().strip()
@@ -170,12 +178,12 @@ def wrong_head(repo: Repository) -> list[Damage]:
 
 
 def staged_and_missing(repo: Repository) -> list[Damage]:
-    """An old Git's fsck passes over the indexes of worktrees."""
+    """Damage if a worktree's index needs a missing object. An old Git's fsck passes over those indexes."""
     if not listing(repo.git_dir + "/worktrees"):
         return []
     walk = queries.connectivity(repo.git, "--indexed-objects").trusted()
     remedy = "git add that file again in its worktree, or run gclane repair with --accept-loss."
-    message = f"A worktree's index cannot be used ({_last(walk.complaints)})."
+    message = f"A worktree's index cannot be used ({_last_complaint(walk.complaints)})."
     return [] if walk.is_complete else [Damage("index", "worktrees", message, remedy)]
 
 
@@ -185,6 +193,7 @@ def damaged_tables(repo: Repository) -> list[Damage]:
 
 
 def dangling_alternates(repo: Repository) -> list[Damage]:
+    """Damage if a lender is gone. Raises `JobFailure` if the alternates seem to be a container's paths."""
     if lost_lenders(repo.objects, repo.policy.root):
         return [DANGLING_ALTERNATES]
     for lender in lenders_of(repo.objects):
@@ -213,6 +222,7 @@ def missing_besides(repo: Repository, bad_files: Sequence[str]) -> list[Damage]:
 def _missing(
     repo: Repository, first: Fsck, again: Fsck, but_for: Set[ObjectId] = frozenset()
 ) -> list[Damage]:
+    """One finding for the objects that both runs of fsck missed, other than those in `but_for`."""
     wanted = (first.wanted & again.wanted) - but_for
     reached = [*((id, ref) for ref, id in again.bad_refs.items()), *again.missing.items()]
     if not (names := [(id, name) for id, name in reached if id in wanted]):
@@ -226,12 +236,17 @@ def _missing(
         message += f" {name_of(unindexed[0])} has no index."
     if packless := repo.survey().packless:
         message += f" {name_of(os.path.relpath(packless[0], repo.git_dir))[:-3]}pack is gone."
-    return [Damage.of_refs("missing", "", message, _FIND, *affected.of_missing(repo, (n for _, n in names)))]
+    refs, paths = affected.of_missing(repo, (name for _, name in names))
+    return [Damage.of_refs("missing", "", message, _FIND, refs, paths)]
 
 
 def reported_by_fsck(repo: Repository, first: Fsck) -> list[Damage]:
-    """A push that lands during fsck looks like damage, so only what a second run also finds counts."""
-    again = run_fsck(repo, "--name-objects", *["--connectivity-only"] * (not first.errors))
+    """Run fsck again, and return the damage that it confirms.
+
+    A push that lands during fsck looks like damage, so only what a second run also finds counts.
+    """
+    options = ("--name-objects",) if first.errors else _NAMING
+    again = run_fsck(repo, *options)
     damage = _missing(repo, first, again)
     logs = [ref for id, ref in again.bad_reflogs.items() if id in first.bad_reflogs]
     if logs and not damage:
@@ -249,6 +264,7 @@ def reported_by_fsck(repo: Repository, first: Fsck) -> list[Damage]:
 
 
 def pack_names(repo: Repository) -> list[str]:
+    """The repository's .pack files, as sorted paths below its Git folder."""
     names = listing(repo.objects + "/pack")
     return [
         f"objects/pack/{name}"
@@ -257,5 +273,5 @@ def pack_names(repo: Repository) -> list[str]:
     ]
 
 
-def _last(stderr: str) -> str:
+def _last_complaint(stderr: str) -> str:
     return stderr.strip().rpartition("\n")[2].removeprefix("fatal: ")[:200]

@@ -17,6 +17,7 @@ from gclane.git.formats.packindex import tail
 from gclane.git.formats.refs import LIST_REFS, parse_refs
 from gclane.git.formats.reftable import REFTABLE_HEAD, table_digests
 from gclane.git.owner import LARGEST_FILE
+from gclane.git.process import Finished
 from gclane.git.queries import Missing
 from gclane.maintenance.integrity import diagnosis
 from gclane.maintenance.integrity.fsck import run_fsck
@@ -45,6 +46,8 @@ PACKS_AT_ONCE = 500
 
 @dataclass
 class Examination:
+    """What a check of one repository found, and how much it read."""
+
     damage: list[Damage] = field(default_factory=list)
     bad_files: list[str] = field(default_factory=list)  # all that do not match their checksums
     bad_borrowed: list[str] = field(default_factory=list)  # the same of its lenders, by absolute path
@@ -81,27 +84,19 @@ def examine(
 def _examine_contents(
     repo: Repository, found: Examination, full: bool, to_read: Callable[[list[str]], list[str]]
 ) -> None:
+    """Check the files and refs of a repository that Git can open, and add the results to `found`."""
     repo.begin("read-files")
     with suppress(JobFailure):  # refs that cannot be listed are found below
         found.damage += note_refs(repo).damage
     # In this order, so that the files hold all that the listed refs reach.
     listed = repo.git.attempt(*LIST_REFS, idle=False)
-    refs, files = listed.stdout.read(), checksummed_files(repo)
+    refs = listed.stdout.read()
+    files = checksummed_files(repo)
     lenders = lenders_of(repo.objects)
     borrowed = [file for lender in lenders for file in checksummed_files(repo, lender)]
     in_limbo = [f"{LIMBO}/{name}" for name in listing(repo.limbo) if name.startswith("pack-")]
-    reading = to_read(files + borrowed + in_limbo)
-    found.bytes_read = sum(
-        status.st_size for file in reading if (status := status_of(os.path.join(repo.git_dir, file)))
-    )
-    for file in _bad_files(repo, files, reading):
-        (found.bad_borrowed if os.path.isabs(file) else found.bad_files).append(file)
-    found.damage += diagnosis.damaged_files(repo, found.bad_files) + diagnosis.dangling_alternates(repo)
-    found.damage += diagnosis.damaged_tables(repo) + [diagnosis.DAMAGED_LENDER] * bool(found.bad_borrowed)
-    if listed.status or listed.stderr:
-        named = {ref for damage in found.damage if damage.code == "refs" for ref in damage.refs}
-        unreadable = [] if bad_tables(repo.git_dir) else diagnosis.unreadable_refs(repo)
-        found.damage += (each for each in unreadable if not (each.refs and named.issuperset(each.refs)))
+    _check_files(repo, found, files, to_read(files + borrowed + in_limbo))
+    _check_ref_listing(repo, found, listed)
     if found.damage:
         if {"lender", "alternates"}.isdisjoint(damage.code for damage in found.damage):
             found.damage += diagnosis.missing_besides(repo, found.bad_files)
@@ -119,40 +114,78 @@ def _examine_contents(
     covered = record.read_json(repo.git_dir, "covered.json")
     trusted = not (full or listed.status or listed.stderr or read_health(repo.git_dir).damage)
     if not (trusted and covered.get("basis") == basis and _is_sound_since(repo, covered, files, lenders)):
-        repo.begin("fsck")
-        found.full, result = True, run_fsck(repo)
-        found.damage += [] if result.is_clean else diagnosis.reported_by_fsck(repo, result)
-        found.damage += [] if found.damage else diagnosis.staged_and_missing(repo)
-        if names := result.dangling_symrefs:
-            found.dangling_symrefs = names
-            what = f"symbolic refs such as {name_of(names[0])} lead nowhere"
-            repo.note("dangling-symref", f"{what}, which clones accept; gclane repair sets them aside")
-        if result.oddities:
-            kinds = ", ".join(
-                f"{kind} ({count:,})" for kind, count in result.oddities.most_common(MOST_LISTED)
-            )
-            repo.note("oddities", f"its history has oddities that clones accept: {kinds}")
+        _check_with_fsck(repo, found)
     if not found.damage and listed.status == 0:
-        tips = sorted(set(parse_refs(refs).values()))
-        with suppress(OSError):  # on a full disk, the next check is a longer one
-            record.write_json(
-                repo.git_dir,
-                "covered.json",
-                {"basis": basis, "files": files, "tips": tips, "tables": table_digests(repo.git_dir)},
-            )
-            record.write(repo.git_dir, "refs", refs)
-            remember_lenders(repo.git_dir, lenders)
-            for name in COPIED:
-                content = read_start(f"{repo.git_dir}/{name}", LARGEST_FILE)
-                if content == REFTABLE_HEAD:
-                    content = b"ref: " + repo.git.attempt("symbolic-ref", "HEAD", idle=False).stdout.read()
-                record.write(repo.git_dir, name, content)
+        _record_sound_state(repo, basis, files, refs, lenders)
+
+
+def _check_files(repo: Repository, found: Examination, files: Sequence[str], reading: Sequence[str]) -> None:
+    """Add the damage in checksummed files, alternates and reftables. Of the files, `reading` are read."""
+    found.bytes_read = sum(
+        status.st_size for file in reading if (status := status_of(os.path.join(repo.git_dir, file)))
+    )
+    for file in _bad_files(repo, files, reading):
+        if os.path.isabs(file):
+            found.bad_borrowed.append(file)
+        else:
+            found.bad_files.append(file)
+    found.damage += diagnosis.damaged_files(repo, found.bad_files)
+    found.damage += diagnosis.dangling_alternates(repo)
+    found.damage += diagnosis.damaged_tables(repo)
+    if found.bad_borrowed:
+        found.damage.append(diagnosis.DAMAGED_LENDER)
+
+
+def _check_ref_listing(repo: Repository, found: Examination, listed: Finished) -> None:
+    """If Git complained as it listed the refs, add the unreadable ones that no finding names yet."""
+    if listed.status or listed.stderr:
+        named = {ref for damage in found.damage if damage.code == "refs" for ref in damage.refs}
+        unreadable = [] if bad_tables(repo.git_dir) else diagnosis.unreadable_refs(repo)
+        found.damage += (each for each in unreadable if not (each.refs and named.issuperset(each.refs)))
+
+
+def _check_with_fsck(repo: Repository, found: Examination) -> None:
+    """Add the damage that `git fsck` finds, and note what it reports that clones accept."""
+    repo.begin("fsck")
+    result = run_fsck(repo)
+    found.full = True
+    if not result.is_clean:
+        found.damage += diagnosis.reported_by_fsck(repo, result)
+    if not found.damage:
+        found.damage += diagnosis.staged_and_missing(repo)
+    if names := result.dangling_symrefs:
+        found.dangling_symrefs = names
+        what = f"symbolic refs such as {name_of(names[0])} lead nowhere"
+        repo.note("dangling-symref", f"{what}, which clones accept; gclane repair sets them aside")
+    if result.oddities:
+        kinds = ", ".join(f"{kind} ({count:,})" for kind, count in result.oddities.most_common(MOST_LISTED))
+        repo.note("oddities", f"its history has oddities that clones accept: {kinds}")
+
+
+def _record_sound_state(
+    repo: Repository, basis: str, files: list[str], refs: bytes, lenders: list[str]
+) -> None:
+    """Record what this check covered, for the next one, and copy the files that a repair needs."""
+    tips = sorted(set(parse_refs(refs).values()))
+    with suppress(OSError):  # on a full disk, the next check is a longer one
+        covered = {"basis": basis, "files": files, "tips": tips, "tables": table_digests(repo.git_dir)}
+        record.write_json(repo.git_dir, "covered.json", covered)
+        record.write(repo.git_dir, "refs", refs)
+        remember_lenders(repo.git_dir, lenders)
+        for name in COPIED:
+            content = read_start(f"{repo.git_dir}/{name}", LARGEST_FILE)
+            if content == REFTABLE_HEAD:
+                content = b"ref: " + repo.git.attempt("symbolic-ref", "HEAD", idle=False).stdout.read()
+            record.write(repo.git_dir, name, content)
 
 
 def _bad_files(repo: Repository, files: Sequence[str], reading: Sequence[str]) -> list[str]:
+    """The files that do not match their checksums, or the files beside them."""
     bad = mismatched(repo, reading)
     bad += [file for file in diagnosis.mismatched_pairs(repo, files) if file[:-3] + "pack" not in bad]
-    return list(dict.fromkeys(bad + ["index"] * _is_corrupt_index(repo)))
+    if _is_corrupt_index(repo):
+        bad.append("index")
+    return list(dict.fromkeys(bad))
 
 
 def _is_sound_since(
@@ -166,10 +199,12 @@ def _is_sound_since(
 
     repo.begin("check-new-objects")
     try:
-        known, tips = set(covered["files"]), list(filter(is_id, covered["tips"]))
+        known = set(covered["files"])
+        tips = list(filter(is_id, covered["tips"]))
     except (KeyError, TypeError):
         return False
-    new, any_gone = [file for file in files if file not in known], not known.issubset(files)
+    new = [file for file in files if file not in known]
+    any_gone = not known.issubset(files)
     packs = [file for file in new if file.endswith(".pack")]
     if not all(
         passes("verify-pack", *packs[at : at + PACKS_AT_ONCE]) for at in range(0, len(packs), PACKS_AT_ONCE)
@@ -194,7 +229,7 @@ def _is_sound_since(
 
 
 def _is_corrupt_index(repo: Repository) -> bool:
-    """A checkout's index ends with its checksum, or with zeros under index.skipHash."""
+    """Whether a checkout's index fails its checksum. Under index.skipHash it ends with zeros instead."""
     if not os.path.exists(path := repo.git_dir + "/index"):
         return False
     unhashed = (

@@ -29,6 +29,8 @@ _HARMLESS = re.compile(
 
 @dataclass
 class Fsck:
+    """What one run of `git fsck` said, sorted by kind."""
+
     failed: bool
     missing: dict[ObjectId, str] = field(default_factory=dict)  # id: the name by which it was reached
     bad_refs: Refs = field(default_factory=dict)  # ref: the id that it holds
@@ -48,11 +50,12 @@ class Fsck:
 
 
 def run_fsck(repo: Repository, *options: str, config: Mapping[str, str] = {}) -> Fsck:
-    """Raises `JobFailure` if it could not finish."""
+    """Run `git fsck` and sort its lines. Raises `JobFailure` if it could not finish."""
     finished = repo.git.attempt(
         "fsck", "--no-dangling", "--no-progress", *options, config=config, merged=True
     )
-    output, result = finished.stdout.read(), Fsck(finished.status != 0)
+    output = finished.stdout.read()
+    result = Fsck(failed=finished.status != 0)
     is_explained = False
     for line in map(os.fsdecode, output.splitlines()):
         if match := _MISSING.fullmatch(line):
@@ -79,7 +82,7 @@ def run_fsck(repo: Repository, *options: str, config: Mapping[str, str] = {}) ->
 
 
 def _is_symbolic(repo: Repository, name: str) -> bool:
-    """Git refuses one that is a loop, or whose target is garbled."""
+    """Whether a ref is a symbolic one. False for one that is a loop, or whose target is garbled."""
     return (
         name.startswith("refs/") and repo.git.attempt("symbolic-ref", "--quiet", name, idle=False).status == 0
     )

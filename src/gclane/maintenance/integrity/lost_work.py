@@ -25,7 +25,7 @@ def lacking_in_lost_work(repo: Repository, nameless: Iterable[str] = ()) -> set[
 
 
 def note_broken_lost_work(repo: Repository) -> None:
-    """No ref needs it, so it is no damage."""
+    """Add a note if lost work lacks objects. No ref needs it, so it is no damage."""
     tips = _broken_tips(repo)
     losses = (loss for loss in read_losses(repo.git_dir)[1] if loss.commit in tips)
     if names := sorted({name_of(loss.ref) for loss in losses}):
@@ -36,11 +36,15 @@ def note_broken_lost_work(repo: Repository) -> None:
 
 
 def _broken_tips(repo: Repository, nameless: Iterable[str] = ()) -> set[ObjectId]:
-    """Of the lost work that should still be there. What is past its grace may have expired."""
+    """The tips of lost work that lack objects. One that is past its grace and gone has simply expired."""
     past_grace = time.time() - repo.grace
-    tips, older = {*read_guard(repo.git_dir).awaited, *nameless}, set[ObjectId]()
+    tips = {*read_guard(repo.git_dir).awaited, *nameless}
+    older: set[ObjectId] = set()
     for loss in read_losses(repo.git_dir)[1]:
-        (tips if loss.at >= past_grace else older).add(loss.commit)
+        if loss.at >= past_grace:
+            tips.add(loss.commit)
+        else:
+            older.add(loss.commit)
     if not (tips or older):
         return set()
     with readable(repo) as git:

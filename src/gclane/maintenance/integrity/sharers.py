@@ -20,10 +20,12 @@ from gclane.util.usage import walk
 
 
 def mark_sharers(repo: Repository, found: Examination) -> list[str]:
-    """Mark them as damaged, and return their names."""
+    """Mark the other repositories that use a file that was found damaged, and return their names."""
     paths = [*(f"{repo.git_dir}/{file}" for file in found.bad_files), *found.bad_borrowed]
     # By their names below an object folder.
     bad = {re.sub("(?s).*/objects/", "", path): status for path in paths if (status := status_of(path))}
+    if not bad:
+        return []
 
     def bad_in(objects: str) -> list[str]:
         theirs = {file: status_of(f"{objects}/{file}") for file in bad}
@@ -31,19 +33,21 @@ def mark_sharers(repo: Repository, found: Examination) -> list[str]:
 
     marked = []
     with as_root():
-        for other in _others(repo) if bad else ():
+        for other in _others(repo):
             # Failing that, its own check finds it.
             with suppress(OSError), acting_as(Owner.of(other.git_dir)):
                 objects = other.git_dir + "/objects"
-                marks = [_shared(name_of(f"objects/{file}")) for file in bad_in(objects)]
-                if marks := marks + [DAMAGED_LENDER] * any(map(bad_in, lenders_of(objects))):
+                marks = [_shared_damage(name_of(f"objects/{file}")) for file in bad_in(objects)]
+                if any(map(bad_in, lenders_of(objects))):
+                    marks.append(DAMAGED_LENDER)
+                if marks:
                     _mark(other.git_dir, marks)
                     marked.append(other.name)
     return marked
 
 
 def damaged_alike(repo: Repository) -> list[str]:
-    """Those that are marked, and are joined to it by alternates or by a link to a damaged file."""
+    """The other repositories marked as damaged that are joined to it by alternates or a damaged file."""
     with as_root():
         marked = [other for other in _others(repo) if read_health(other.git_dir).damage]
         lenders = {os.path.dirname(lender) for lender in lenders_of(repo.objects)}
@@ -62,18 +66,20 @@ def _others(repo: Repository) -> Iterator[Repo]:
     return (other for other in found if other.git_dir != repo.git_dir)
 
 
-def _shared(file: str) -> Damage:
+def _shared_damage(file: str) -> Damage:
     message = f"{file}, which it shares with a fork, is corrupt."
     return Damage("shared", file, message, "gclane repair of any of them heals all.")
 
 
 def _mark(git_dir: str, marks: Sequence[Damage]) -> None:
+    """Add findings to a repository's record, except for files that it lists already."""
     health = read_health(git_dir)
     new = (mark for mark in marks if all(mark.file != known.file for known in health.damage))
     write_health(git_dir, health._replace(damage=(*health.damage, *new)[:MOST_LISTED]))
 
 
 def _damaged_inodes(git_dir: str) -> set[tuple[int, int]]:
+    """The device and inode of each hard-linked file that is recorded or set aside as damaged."""
     named = [
         status_of(f"{git_dir}/{path_of(each.file)}")
         for each in read_health(git_dir).damage

@@ -20,13 +20,16 @@ DANGLING_ALTERNATES = Damage(
 
 
 def broken_skeleton(git_dir: str) -> Iterator[Damage]:
-    """Quick enough for every repository of a scan."""
+    """Damage to HEAD, config and the main folders. It is quick enough for every repository of a scan."""
     start = read_start(git_dir + "/HEAD", 4096)
     if not is_valid_head(start) and not os.path.islink(git_dir + "/HEAD"):
         yield Damage("head", "HEAD", "HEAD is missing or garbled.", "gclane repair writes it again.")
     if not ((status := status_of(git_dir + "/config")) and status.st_size):
         yield Damage("config", "config", "config is missing or empty.", CONFIG_REMEDY)
-    for name in ("objects", "refs", *(["reftable"] if start == REFTABLE_HEAD else [])):
+    folders = ["objects", "refs"]
+    if start == REFTABLE_HEAD:
+        folders.append("reftable")
+    for name in folders:
         if not os.path.isdir(f"{git_dir}/{name}"):
             remedy = (
                 "If it is a link or a mount, bring its target back. Otherwise run gclane repair --from CLONE."
@@ -52,9 +55,10 @@ def formats_on_disk(git_dir: str) -> dict[str, str]:
 
 
 def lost_formats(git_dir: str, config: bytes) -> list[str]:
-    """Those that a config does not declare. Git then misreads every object or ref."""
+    """The format settings that the files need and the config lacks. Git then misreads every object or ref."""
     needed = [("extensions", key, value) for key, value in formats_on_disk(git_dir).items()]
-    needed += [("core", "repositoryformatversion", "1")] * bool(needed)
+    if needed:
+        needed.append(("core", "repositoryformatversion", "1"))
     return [
         f"{section}.{key} = {value}"
         for section, key, value in needed

@@ -15,10 +15,13 @@ from gclane.util.text import plural
 
 
 def damage_failure(damage: Sequence[Damage], forks: int = 0, remedy: str | None = None) -> JobFailure:
-    """The first findings, and the remedy for each kind among them."""
+    """A job's failure that tells the first findings, and the remedy for each kind among them."""
     shown = damage[:3]
-    words = [*map(str, shown), *[f"{len(damage) - 3} or more other files are damaged."] * (len(damage) > 3)]
-    words += [f"The same file is in {plural(forks, 'fork')}, now marked too."] * bool(forks)
+    words = [str(each) for each in shown]
+    if len(damage) > 3:
+        words.append(f"{len(damage) - 3} or more other files are damaged.")
+    if forks:
+        words.append(f"The same file is in {plural(forks, 'fork')}, now marked too.")
     remedies = [remedy] if remedy else dict.fromkeys(each.remedy for each in shown)
     return JobFailure(ErrorCode.DAMAGED, " ".join(["It is damaged.", *words, *remedies]))
 
@@ -40,11 +43,13 @@ def diagnosing(name: str, policy: GcPolicy, context: Supervisor, *, mark: bool =
 
 
 def _mark_damage(repo: Repository, failure: JobFailure) -> Sequence[Damage]:
+    """The damage on record, or else what a check finds, which marks those that share it too."""
     health = read_health(repo.git_dir)
     if health.damage:
         return health.damage
     # Marked first, since the check may be cancelled or fail to finish.
-    met = Damage("unchecked", "", failure.cause, "gclane check says what it is.")
-    write_health(repo.git_dir, health._replace(damage=(met,)))
-    mark_sharers(repo, found := examine(repo))
+    unchecked = Damage("unchecked", "", failure.cause, "gclane check says what it is.")
+    write_health(repo.git_dir, health._replace(damage=(unchecked,)))
+    found = examine(repo)
+    mark_sharers(repo, found)
     return found.damage

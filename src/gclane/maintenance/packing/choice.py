@@ -16,7 +16,7 @@ BITMAP_COVERAGE = 0.9
 
 
 def packs_to_repack(state: RepoState) -> list[Pack]:
-    """Those that a full repack takes. A private copy of a pack that forks share would only fill the disk."""
+    """The packs that a full repack takes. A private copy of one that forks share would only fill the disk."""
     return [pack for pack in state.survey.packs if not (pack.kept or pack.stays_shared)]
 
 
@@ -25,6 +25,7 @@ def _in_bitmap(survey: Survey, pack: Pack) -> bool:
 
 
 def bitmap_coverage(survey: Survey) -> float:
+    """The share of objects, outside cruft packs, that the bitmap covers."""
     packs = [pack for pack in survey.packs if not pack.cruft]
     covered = sum(pack.objects for pack in packs if _in_bitmap(survey, pack))
     total = sum(pack.objects for pack in packs) + survey.loose
@@ -43,7 +44,7 @@ def packs_to_merge(state: RepoState) -> list[Pack]:
 
 
 def packs_to_absorb(state: RepoState) -> list[Pack]:
-    """Packs that are small beside the loose objects go into the same new pack, which saves a merge."""
+    """The packs that are small beside the loose objects. They join those in one pack, which saves a merge."""
     if state.free <= state.policy.min_free:
         return []
     candidates = _mergeable(state)
@@ -52,7 +53,7 @@ def packs_to_absorb(state: RepoState) -> list[Pack]:
 
 
 def _mergeable(state: RepoState) -> list[Pack]:
-    """Smallest first."""
+    """The packs that a merge may take, smallest first."""
     survey = state.survey
     if state.config.precious:
         return []
@@ -67,7 +68,7 @@ def _mergeable(state: RepoState) -> list[Pack]:
 
 
 def packs_to_sort_out(state: RepoState) -> list[Pack]:
-    """Before an expiry: the cruft, and the packs that came after it, whose objects may lead into it."""
+    """The packs to repack before an expiry: the cruft, and later packs, whose objects may lead into it."""
     since = min(pack.written for pack in state.cruft)
     return state.cruft + [
         pack
@@ -78,4 +79,5 @@ def packs_to_sort_out(state: RepoState) -> list[Pack]:
 
 
 def size_of(packs: Iterable[Pack | LimboPack]) -> str:
+    """The total size of these packs, as text."""
     return show_size(sum(pack.size for pack in packs))

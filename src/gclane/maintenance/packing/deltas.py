@@ -25,7 +25,8 @@ def fresh_deltas_win(repo: Repository, revisions: Sequence[str], tips: Iterable[
         return None
     walk = queries.objects(repo.git, *revisions, tips=tips, paths=True).required()
     listed = queries.with_bytes_on_disk(repo.git, walk)
-    if (picked := repo.launcher.run_python(Path(__file__).with_name("sample.py"), stdin=listed)).status:
+    picked = repo.launcher.run_python(Path(__file__).with_name("sample.py"), stdin=listed)
+    if picked.status:
         raise failure("Sampling the objects", picked)
     sizes, *sample = picked.stdout
     total, stored = map(int, sizes.split())
@@ -36,7 +37,10 @@ def fresh_deltas_win(repo: Repository, revisions: Sequence[str], tips: Iterable[
 
 
 def smaller_pack(repo: Repository, to_beat: int | None, write: Callable[[list[str]], list[str]]) -> list[str]:
-    """Staged packs from `write`, which takes more options: with fresh deltas if those beat that size."""
+    """Stage packs with fresh deltas if those come out below `to_beat`, or else with the present ones.
+
+    `write` takes more options for Git, and returns the packs that it has staged.
+    """
     if to_beat:
         written = write(["--no-reuse-delta", f"--window={repo.config.window}"])
         if (size := sum(os.path.getsize(stem + ".pack") for stem in written)) < to_beat:

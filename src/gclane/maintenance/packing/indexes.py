@@ -28,6 +28,7 @@ def lacks_bitmap(state: RepoState) -> bool:
 
 
 def write_bitmap(repo: Repository, state: RepoState) -> None:
+    """Write a multi-pack-index with a bitmap. If Git fails, drop the old index and try once more."""
     if not state.survey.packs:
         return
     largest = max(state.survey.packs, key=lambda pack: (not pack.cruft, pack.size))
@@ -45,7 +46,8 @@ def write_bitmap(repo: Repository, state: RepoState) -> None:
 def write_commit_graph(repo: Repository, state: RepoState, *, replace: bool = False) -> None:
     """Add a layer for the new commits, or `replace` the chain and give every commit its filter."""
     # Git reuses the filters that are there. Replacing the chain also drops commits that became unreachable.
-    split, most = ("--split=replace", -1) if replace else ("--split", EVERYDAY_FILTERS)
+    split = "--split=replace" if replace else "--split"
+    most = -1 if replace else EVERYDAY_FILTERS
     # A partial clone may lack the trees that a filter is computed from.
     filters = ["--no-changed-paths"] if state.partial else ["--changed-paths", f"--max-new-filters={most}"]
     command: tuple[str, ...] = ("commit-graph", "write", "--reachable", split, *filters, "--progress")
@@ -59,8 +61,9 @@ def write_commit_graph(repo: Repository, state: RepoState, *, replace: bool = Fa
 
 
 def graph_may_name(repo: Repository, stems: Iterable[str]) -> bool:
-    """False only if no commit-graph lists an object of these packs."""
-    objects, layers = ObjectSet.packed(repo, stems), listing(repo.objects + "/info/commit-graphs")
+    """Whether a commit-graph lists an object of these packs. True too if one is not laid out as expected."""
+    objects = ObjectSet.packed(repo, stems)
+    layers = listing(repo.objects + "/info/commit-graphs")
     files = [graph_files(repo.git_dir)[0], *(layers[name].path for name in layers if name.endswith(".graph"))]
     try:
         return any(
@@ -79,6 +82,7 @@ def drop_commit_graph(repo: Repository, *, spare_borrowers: bool = True) -> None
 
 
 def _remove_unused_layers(repo: Repository, *, spare_borrowers: bool = True) -> None:
+    """Remove the graph layers that are not in its chain. To `spare_borrowers` is to keep those in theirs."""
     folder = repo.objects + "/info/commit-graphs"
     unused = {name for name in listing(folder) if name.endswith(".graph")} - set(graph_layers(repo.objects))
     if unused and spare_borrowers:
@@ -95,7 +99,7 @@ def write_server_info(repo: Repository) -> None:
 
 
 def _tried_in_vain(repo: Repository, *command: str) -> bool:
-    """Whether Git failed in a way that a fresh start may cure. Other failures are raised."""
+    """Run Git, and say whether it failed in a way that a fresh start may cure. Other failures are raised."""
     with repo.room_for(0):
         finished = repo.git.attempt(*command)
     if finished.status == 0:
@@ -107,7 +111,10 @@ def _tried_in_vain(repo: Repository, *command: str) -> bool:
 
 
 def _touch(*paths: str) -> None:
-    """Git leaves a file alone when it has nothing to add, but its mtime is how we know that it is current."""
+    """Set the mtime of these files to now, where that is allowed.
+
+    Git leaves a file alone when it has nothing to add, but its mtime is how we know that it is current.
+    """
     for path in paths:
         with suppress(FileNotFoundError, PermissionError):
             os.utime(path)

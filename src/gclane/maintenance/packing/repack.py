@@ -52,7 +52,10 @@ def unlink_copies(repo: Repository, state: RepoState) -> None:
 def _holders_of_copies(
     repo: Repository, state: RepoState, objects: ObjectSet, leaving: list[str]
 ) -> list[str]:
-    """The packs, other than those `leaving`, that hold enough of the objects to be worth verifying."""
+    """The packs, other than those `leaving`, that hold enough of the objects to be worth verifying.
+
+    It also raises the mtime of each pack that holds any of them to that of the fresher copies.
+    """
     places = [f"{repo.objects}/{name}" for name in FAN_OUTS] + [stem + ".pack" for stem in leaving]
     newest = min(max(map(modified, places)), state.now)
     indexes = {
@@ -60,12 +63,13 @@ def _holders_of_copies(
         for pack in state.survey.packs
         if not pack.cruft and pack.stem not in leaving
     }
-    copies, holders = dict.fromkeys(indexes, 0), []
+    copies = dict.fromkeys(indexes, 0)
     for fan_out in range(256):
         undecided = [pack for pack in indexes if copies[pack] * VERIFIED_PER_COPY < pack.size]
         if undecided and (ids := set(objects.ids(fan_out))):
             for pack in undecided:
                 copies[pack] += len(indexes[pack].holding(fan_out, ids))
+    holders = []
     for pack in filter(copies.get, indexes):
         with suppress(PermissionError):
             if modified(pack.stem + ".pack") < newest:  # the pack inherits the grace of the fresher copy
@@ -82,13 +86,15 @@ def pack_together(repo: Repository, state: RepoState, packs: Sequence[Pack], *, 
     objects = ObjectSet.packed(repo, stems) | loose
     # A push completes its thin pack with copies of the objects that its deltas lean on.
     staying = _holders_of_copies(repo, state, objects, stems) if packs else []
-    options, ids = list[str](), VerifiedPacks(repo, staying).lacking(objects)
+    options: list[str] = []
+    ids = VerifiedPacks(repo, staying).lacking(objects)
     if objects.count <= MOST_NAMED:
         lines = _with_names(repo, state, ids)
     elif with_loose:
         lines = as_lines(ids)
     else:
-        options, lines = ["--stdin-packs"], as_lines(pack.name for pack in packs)
+        options = ["--stdin-packs"]
+        lines = as_lines(pack.name for pack in packs)
     with staging(repo) as prefix:
         # How far loose objects shrink is anybody's guess, so only the floor stops those.
         written = pack_within_limit(repo, prefix, options, lines, sum(pack.size for pack in packs))
@@ -127,7 +133,8 @@ def split_off_cruft(
     Given a size `to_beat`, deltas are computed afresh, and that is kept if it comes out smaller.
     Returns False if Git has wanted some of the cruft again meanwhile, so that it may be reachable.
     """
-    loose, stems = ObjectSet.loose(repo), [pack.stem for pack in sources]
+    loose = ObjectSet.loose(repo)
+    stems = [pack.stem for pack in sources]
     staying = [pack for pack in state.survey.packs if pack.stem not in stems and not pack.cruft]
     borrowed = [pack for folder in _lenders_in_use(repo) for pack in packs_in(folder, state.now)]
     options = [*options, *ROOTS, "--keep-true-parents", "--local", "--honor-pack-keep"]
@@ -156,7 +163,8 @@ def split_off_cruft(
             write_ages(cruft, ages, repo.config.id_length)
             written.append(cruft)
         held = VerifiedPacks(repo, [install(repo, staged) for staged in written] + others)
-    freshened, spared = leftovers.freshened_packs(), leftovers.freshened_loose()
+    freshened = leftovers.freshened_packs()
+    spared = leftovers.freshened_loose()
     retire(repo, [pack.stem for pack in sources if pack.stem not in freshened], held)
     unlink_loose(repo, loose, held, spared)
     return not spared and all(stem in held for stem in freshened)

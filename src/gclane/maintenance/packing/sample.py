@@ -17,20 +17,23 @@ SAMPLE_BYTES = 32 << 20
 
 
 def sample_of(listed: BinaryIO) -> list[bytes]:
+    """The lines to print for this listing, which is read twice."""
     by_path = Counter[bytes]()
     for size, _, path in (line.split(b" ", 2) for line in listed):
         by_path[path] += int(size)
-    paths, total = list(by_path), by_path.total()
+    paths = list(by_path)
+    total = by_path.total()
     ends = list(accumulate(by_path.values()))
-    left = {
-        paths[bisect(ends, total * (2 * pick + 1) // (2 * PATHS))]: VERSIONS
-        for pick in range(PATHS if total else 0)
-    }
+    versions_left = {}
+    if total:
+        for pick in range(PATHS):
+            middle = total * (2 * pick + 1) // (2 * PATHS)  # of one of PATHS equal stretches of the bytes
+            versions_left[paths[bisect(ends, middle)]] = VERSIONS
     listed.seek(0)
     stored, sample = 0, []
     for size, id, path in (line.split(b" ", 2) for line in listed):
-        if left.get(path) and stored < SAMPLE_BYTES:
-            left[path] -= 1
+        if versions_left.get(path) and stored < SAMPLE_BYTES:
+            versions_left[path] -= 1
             stored += int(size)
             sample.append(id + b" " + path[-200:])
     return [b"%d %d\n" % (total, stored), *sample]
