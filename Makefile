@@ -5,14 +5,17 @@ BOXES ?= 300
 # Tests spend half their time waiting for servers and timeouts.
 WORKERS ?= $(shell echo $$((2 * $$(nproc))))
 
-.PHONY: run test lint bench torture
+.PHONY: run test soak lint bench torture
 
 # With no ROOT, the demo.
 run: .venv/.product
 	$(BIN)/gclane $(if $(ROOT),serve "$(ROOT)",demo)
 
 test: .venv/.tools
-	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m 'not soak' $(ARGS)
+
+soak: .venv/.tools
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m soak $(ARGS)
 
 lint: .venv/.tools
 	$(BIN)/ruff check .

@@ -137,6 +137,7 @@ class Line(RuleBasedStateMachine):
         assert self.gate.calls == self.started and self.gate.peak <= 1
 
 
+@pytest.mark.soak
 def test_the_queue_behaves_like_its_model(any_rig, monkeypatch):
     monkeypatch.setattr(store, "FINISHED_KEPT", KEPT)  # so that a short sequence reaches it
     numbers = itertools.count()

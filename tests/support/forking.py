@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from pkgutil import resolve_name
 
 from gclane.git import process
 
@@ -22,9 +23,10 @@ def leave_priority_alone(patch):
 class Forked:
     """The gclane command, with as much of `subprocess.Popen` as the tests use. Its output goes to files."""
 
-    def __init__(self, command, env, cwd, stdout, stderr):
+    def __init__(self, command, env, cwd, stdout, stderr, constants):
+        """`constants` are set in it, each by its dotted name."""
         is_idle = process.IDLE == REAL_IDLE
-        arguments = (list(map(os.fspath, command)), env, cwd, stdout, stderr, is_idle)
+        arguments = (list(map(os.fspath, command)), env, cwd, stdout, stderr, is_idle, constants)
         self._process = PROCESSES.Process(target=_run, args=arguments)
         self._process.start()
         self.pid = self._process.pid
@@ -46,7 +48,7 @@ class Forked:
         self.send_signal(signal.SIGKILL)
 
 
-def _run(command, env, cwd, stdout, stderr, is_idle):
+def _run(command, env, cwd, stdout, stderr, is_idle, constants):
     from gclane.cli.main import main
 
     os.setsid()
@@ -58,5 +60,9 @@ def _run(command, env, cwd, stdout, stderr, is_idle):
         os.close(opened)
     if not is_idle:
         leave_priority_alone(setattr)
+    for dotted, value in constants.items():
+        holder, _, name = dotted.rpartition(".")
+        assert hasattr(resolve_name(holder), name), dotted
+        setattr(resolve_name(holder), name, value)
     sys.argv = command
     main()

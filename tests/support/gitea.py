@@ -4,8 +4,9 @@ import os
 import pwd
 import signal
 import socket
+import sqlite3
 import subprocess
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import httpx
 
@@ -61,6 +62,8 @@ class Gitea:
     Gitea refuses to run as root, so under root it runs as `nobody`. Every user's password is PASSWORD.
     """
 
+    _installed = None  # the first one's database and its admin's token, which save the others three commands
+
     def __init__(self, folder, page_size=50, more_ini=""):
         self.program = need("gitea")
         self.folder, self.root = folder, folder / "repositories"
@@ -75,14 +78,14 @@ class Gitea:
         for made in (self.app_ini.parent, self.root, folder / "data"):
             made.mkdir(parents=True)
         self.app_ini.write_text(APP_INI.format(folder=folder, port=self.port, page_size=page_size) + more_ini)
+        if Gitea._installed:
+            (folder / "data/gitea.db").write_bytes(Gitea._installed[0])
         for path in (folder, *folder.rglob("*")):
             os.chown(path, self.user.pw_uid, self.user.pw_gid)
-        self.command("migrate")
-        account = ("--username", ADMIN, "--password", PASSWORD, "--email", f"{ADMIN}@example.invalid")
-        self.command("admin", "user", "create", "--admin", "--must-change-password=false", *account)
-        self.token = self.new_token(ADMIN)
+        Gitea._installed = Gitea._installed or self._install()
+        self.token = Gitea._installed[1]
         self.token_file.write_text(self.token + "\n")
-        self._client = httpx.Client(base_url=self.url, trust_env=False, timeout=60)
+        self._client = httpx.Client(base_url=self.url, trust_env=False, timeout=60, verify=False)
 
     @property
     def settings(self):
@@ -149,6 +152,15 @@ class Gitea:
     def push_url(self, owner, name, user=None):
         return f"http://{user or owner}:{PASSWORD}@127.0.0.1:{self.port}/{owner}/{name}.git"
 
+    def _install(self):
+        self.command("migrate")
+        account = ("--username", ADMIN, "--password", PASSWORD, "--email", f"{ADMIN}@example.invalid")
+        self.command("admin", "user", "create", "--admin", "--must-change-password=false", *account)
+        token, file = self.new_token(ADMIN), self.folder / "data/gitea.db"
+        with closing(sqlite3.connect(file)) as database:
+            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        return file.read_bytes(), token
+
     def _answers(self):
         assert self.process.poll() is None, self.log.read_text()
         with suppress(httpx.TransportError):
@@ -177,7 +189,7 @@ class Project:
         return self.gitea.api(method, f"/repos/{self.name}{path}", user, **body)
 
     def web(self, path):
-        return httpx.get(f"{self.gitea.url}/{self.name}/{path}", trust_env=False, timeout=60)
+        return httpx.get(f"{self.gitea.url}/{self.name}/{path}", trust_env=False, timeout=60, verify=False)
 
     def push(self, branch, size=100):
         """One new commit on top of main, by force."""

@@ -28,6 +28,7 @@ class Site:
 
     def __init__(self, home):
         self.home, self.root, self.servers = home, home / "root", []
+        self.constants = {}  # of gclane's, by dotted name, so that a test need not wait out a real timeout
         self.root.mkdir()
         (home / "config.toml").touch()
         self.env = {
@@ -66,7 +67,7 @@ class Site:
         """Start gclane with its output in files. It is a fork, unless the test needs a new Python."""
         command, cwd = [GCLANE, *arguments], cwd or self.home
         if GCLANE == _INSTALLED and not any(key.startswith(("PYTHON", "LC_", "LANG", "TZ")) for key in env):
-            return Forked(command, self.env | env, cwd, stdout, stderr)
+            return Forked(command, self.env | env, cwd, stdout, stderr, self.constants)
         with open(stdout, "a") as out, open(stderr, "a") as err:
             streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err}
             return subprocess.Popen(command, env=self.env | env, cwd=cwd, start_new_session=True, **streams)

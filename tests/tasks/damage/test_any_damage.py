@@ -55,6 +55,7 @@ def damage(repo, chance):
 
 @pytest.mark.parametrize("refs", ["files", "reftable"])
 @pytest.mark.parametrize("hash_name", ["sha1", "sha256"])
+@pytest.mark.soak
 def test_it_is_found_and_repaired(site, tools, request, hash_name, refs):
     options = [f"--object-format={hash_name}"]
     if refs == "reftable":

@@ -197,6 +197,7 @@ def test_a_checkouts_index_and_a_stale_reflog_are_repaired(site, tools):
     assert not complaint(repo) and git(work, "ls-files") == "data"
 
 
+@pytest.mark.soak
 def test_a_kill_at_any_moment_loses_nothing_and_the_next_repair_finishes(site, tools):
     pack = packed(model := site.repo("../model.git"))
     good = clone_of(model, site.home / "good.git")

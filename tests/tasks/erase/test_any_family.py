@@ -119,6 +119,7 @@ def links_of(repo):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.soak
 def test_the_secret_and_what_leads_to_it_go_and_all_else_stays(site, seed):
     family = Family(site, random.Random(seed))
     for _ in range(DEEDS):

@@ -6,6 +6,8 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from gclane.repo import locks
 from tests.support.repos import add_commit, backdate, count_loose, git, is_whole
 
@@ -26,6 +28,7 @@ gc_one(GcOrder(repo, sys.argv[5] == "True"), Context(), GcPolicy(root=root, git=
 """
 
 
+@pytest.mark.soak
 def test_a_death_at_any_moment_loses_nothing(site, monkeypatch, full):
     monkeypatch.setattr(locks, "BRIEF_SECONDS", 0.05)
     model, revived = site.with_garbage(name="../model.git")

@@ -39,6 +39,7 @@ def dates_in(texts):
     return {day for text in texts for day in re.findall(r"\d+ [A-Z][a-z]+ \d{4}", text or "")}
 
 
+@pytest.mark.soak
 def test_through_a_month_of_pushes_the_date_stays_and_the_space_comes_back_on_it(site):
     repo = site.repo()
     add_commit(repo, "mistake", 2_000_000)
@@ -112,6 +113,7 @@ def test_what_a_worktree_held_meanwhile_keeps_the_cautious_rule(site):
 
 @pytest.mark.parametrize("watched", [True, False], ids=["with a server", "without one"])
 @pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.soak
 def test_nothing_goes_within_its_grace_and_every_loss_that_was_seen_is_listed(site, seed, watched):
     """A server looks after every change. A revival that nobody sees is a stated limit, and is left out."""
     chance, repo, today = random.Random(seed), site.repo(commits=1), 0

@@ -35,6 +35,7 @@ def test_headers_past_the_limit_are_refused_before_they_end(site, start):
 
 def test_stalled_clients_are_dropped_and_one_that_waits_for_a_job_is_not(site):
     site.repo()
+    site.constants["gclane.web.connections.STALL_SECONDS"] = 2
     server = site.serve()
     server.http.post("/v1/queues/gc/pause")
     job, token = server.press("alice/app"), f"Authorization: Bearer {server.token}\r\n"

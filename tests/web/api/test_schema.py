@@ -2,7 +2,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 
+
+@pytest.mark.soak
 def test_generated_requests_meet_no_server_error_and_answers_match_the_schema(site):
     site.repo()
     server = site.serve(GCLANE_FORGE="plain")
