@@ -46,10 +46,12 @@ class RepoConfig:
 def outer_configs(git_dir: str) -> list[str]:
     """The global config files of a repository's owner. They need not exist."""
     owner = Owner.of(git_dir)
-    homes, files = [home_of(owner.uid)], [os.environ.get("GIT_CONFIG_SYSTEM")]
+    homes = [home_of(owner.uid)]
+    files = [os.environ.get("GIT_CONFIG_SYSTEM")]
     if owner.uid == os.geteuid():
         # A HOME that cannot be entered is left over from sudo, and Git ignores it too.
-        homes += (home for home in [os.environ.get("HOME", "")] if os.access(home, os.X_OK))
+        if os.access(own_home := os.environ.get("HOME", ""), os.X_OK):
+            homes.append(own_home)
         xdg = os.environ.get("XDG_CONFIG_HOME")
         files += os.environ.get("GIT_CONFIG_GLOBAL"), xdg and xdg + "/git/config"
     files += (f"{home}/{name}" for home in homes if home for name in (".gitconfig", ".config/git/config"))
@@ -57,6 +59,7 @@ def outer_configs(git_dir: str) -> list[str]:
 
 
 def read_repo_config(git: Git, host_configs: list[str], now: float) -> RepoConfig:
+    """Read the repository's own config, and the expiry settings of the configs outside it."""
     unreadable = False
     try:
         entries = git.read_config(outer_configs(git.git_dir) + host_configs)
@@ -70,11 +73,7 @@ def read_repo_config(git: Git, host_configs: list[str], now: float) -> RepoConfi
     prune = [entry.value for entry in expiries if entry.key == "gc.pruneexpire"]
     own_grace = max(0, now - min(_cutoffs(git, prune).values(), default=now))
 
-    reasons = [
-        f"it has {key} = {value}, which gclane does not know"
-        for key, value in config.items()
-        if key.startswith("extensions.") and not _KNOWN_EXTENSIONS.fullmatch(f"{key[11:]}={value}")
-    ]
+    reasons = _unknown_extensions(config)
     if not config:
         reasons.append("its config is missing or empty; see gclane check")
     if unreadable:
@@ -102,22 +101,34 @@ def read_repo_config(git: Git, host_configs: list[str], now: float) -> RepoConfi
     )
 
 
+def _unknown_extensions(config: Mapping[str, str]) -> list[str]:
+    """A reason to keep all objects for each extension that gclane does not know."""
+    return [
+        f"it has {key} = {value}, which gclane does not know"
+        for key, value in config.items()
+        if key.startswith("extensions.")
+        and not _KNOWN_EXTENSIONS.fullmatch(f"{key.removeprefix('extensions.')}={value}")
+    ]
+
+
 def _reflog_expiry(git: Git, entries: Iterable[ConfigEntry], local: Mapping[str, str]) -> dict[str, str]:
     """Overrides for `git reflog expire`. Its options would not do: they also expire the stash."""
     outer = [entry for entry in entries if _REFLOG_KEY.fullmatch(entry.key) and not entry.is_local]
+    if not outer:
+        return {}
     overrides = {}
-    for key in filter(_REFLOG_KEY.fullmatch, [*local, *(entry.key for entry in outer)] if outer else ()):
+    for key in filter(_REFLOG_KEY.fullmatch, [*local, *(entry.key for entry in outer)]):
         kind = key[key.rindex(".") :]
         general = "gc" + kind
         # A pattern may match the same refs as any other, so it takes the longest of its kind.
         values = [e.value for e in outer if (e.key == key if key == general else e.key.endswith(kind))]
-        overrides[key] = _longest(
-            git, [local.get(key, local.get(general, _REFLOG_DEFAULTS[general])), *values]
-        )
+        own = local.get(key, local.get(general, _REFLOG_DEFAULTS[general]))
+        overrides[key] = _longest(git, [own, *values])
     return overrides
 
 
 def _longest(git: Git, values: list[str]) -> str:
+    """Of some expiry dates, the one that keeps things longest."""
     cutoffs = _cutoffs(git, values)
     return min(cutoffs, key=cutoffs.__getitem__)
 

@@ -54,11 +54,13 @@ DEBRIS_FOLDERS = tuple(_RULES)
 
 
 def is_stale(path: str, age: float, now: float) -> bool:
+    """Whether a path exists, and nothing at or below it has changed for `age` seconds."""
     times = [status.st_mtime for status in walk(path)]
     return bool(times) and max(times) < now - age
 
 
 def debris_in(folder: str, entries: Listing, now: float) -> Iterator[str]:
+    """The paths of the stale leftovers in one of `DEBRIS_FOLDERS`."""
     for name in filter(_SUSPECT[folder].fullmatch, entries):
         age = next(age for pattern, age in _RULES[folder] if pattern.fullmatch(name))
         if is_stale(entries[name].path, age, now):
@@ -66,9 +68,10 @@ def debris_in(folder: str, entries: Listing, now: float) -> Iterator[str]:
 
 
 def is_abandoned_keep(path: str, now: float) -> bool:
-    """An operator's .keep stays for ever; only a transfer's own goes stale."""
+    """Whether a .keep is a transfer's and has gone stale. An operator's .keep stays for ever."""
     return is_stale(path, STALE_KEEP, now) and is_transfer_keep(path)
 
 
 def is_transfer_keep(path: str) -> bool:
+    """Whether a push or a fetch wrote this .keep."""
     return bool(re.match(rb"(receive|fetch)-pack \d+ on ", read_start(path, 64)))

@@ -60,6 +60,8 @@ class Locking(StrEnum):
 
 @dataclass
 class Locks:
+    """The two gc locks, while this process holds them."""
+
     git_dir: str
     fds: tuple[int, ...]  # gc.pid comes first
     cleared: bool  # whether a dead holder's lock was in the way
@@ -81,6 +83,7 @@ class Locks:
 
 
 def left_by_dead_gc(git_dir: str) -> bool:
+    """Whether a gclane that died has left its gc locks here, or may have left ref locks."""
     paths = (git_dir + "/gc.pid", git_dir + "/objects/maintenance.lock")
     dead = any(_MARK.match(read_start(path, 512)) and not _is_flocked(path) for path in paths)
     return dead or os.path.lexists(f"{git_dir}/{LOCKS_LEFT}")
@@ -109,13 +112,16 @@ def live_holder(git_dir: str) -> str | None:
     """Who holds gc.pid, Git or a gclane, if that process is still at work."""
     text = read_start(pid_file := git_dir + "/gc.pid", 512)
     holder = re.match(rb"(\d{1,9}) (\S+)", text)
-    pid, host = (int(holder[1]), os.fsdecode(holder[2])) if holder else (0, "")
+    pid = int(holder[1]) if holder else 0
+    host = os.fsdecode(holder[2]) if holder else ""
     if _MARK.match(text) or not text:  # on a full disk ours is empty, which Git's never is
         live = _is_flocked(pid_file)
     else:
         alive = host != socket.gethostname() or psutil.pid_exists(pid)
         live = bool(pid) and alive and modified(pid_file) > time.time() - LIVE_FOR
-    return (f"pid {pid} on {host}" if pid else "a gclane") if live else None
+    if not live:
+        return None
+    return f"pid {pid} on {host}" if pid else "a gclane"
 
 
 @contextmanager
@@ -133,24 +139,13 @@ def holding(git_dir: str, check: Callable[[], None], *, brief: bool = False) -> 
             try:
                 pid_fd = _take_pid_file(git_dir, waited, _BRIEF if brief else "")
                 stack.callback(_release, pid_file, pid_fd)
-                if _is_dead_maintenance_lock(maintenance):
-                    if not crashed and _MARK.match(read_start(maintenance, 512)):
-                        # A fork that was made during its parent's gc, with all that was half written.
-                        # Git copies file by file, so this lock may be a later holder's than the others.
-                        clear_inherited(git_dir)
-                    remove(maintenance)
-                maintenance_fd = _create(
-                    maintenance, "Another git maintenance holds objects/maintenance.lock"
-                )
+                maintenance_fd = _take_maintenance_lock(git_dir, crashed)
                 stack.callback(_release, maintenance, maintenance_fd)
                 break
             except JobFailure:
                 stack.close()
-                if (
-                    (mark := _MARK.match(read_start(pid_file, 512)))
-                    and mark[1] == _BRIEF.encode()
-                    and not brief
-                ):
+                mark = _MARK.match(read_start(pid_file, 512))
+                if mark and mark[1] == _BRIEF.encode() and not brief:
                     give_up = time.monotonic() + BRIEF_SECONDS
                 elif waited or brief:
                     raise
@@ -165,22 +160,29 @@ def holding(git_dir: str, check: Callable[[], None], *, brief: bool = False) -> 
 
 
 def _note_time(git_dir: str, name: str, *, again: bool) -> None:
-    """By the file system's clock, with which a fork's files are dated."""
+    """Date a file in the record. One that is there already is dated anew only with `again`.
+
+    It goes by the file system's clock, with which a fork's files are dated.
+    """
+    path = f"{git_dir}/{RECORD}/{name}"
+    flags = os.O_CREAT if again else os.O_CREAT | os.O_EXCL
     with suppress(OSError):  # there is no record, or the time stands
-        os.close(
-            os.open(path := f"{git_dir}/{RECORD}/{name}", os.O_CREAT | (0 if again else os.O_EXCL), 0o600)
-        )
+        os.close(os.open(path, flags, 0o600))
         os.utime(path)
 
 
 def _take_pid_file(git_dir: str, waited: bool, word: str) -> int:
-    """As Git does it: whoever creates gc.pid.lock may judge gc.pid and replace it."""
+    """Take gc.pid, mark it with `word`, and clean up after a dead holder.
+
+    As in Git, whoever creates gc.pid.lock may judge gc.pid and replace it.
+    """
     pid_file, gate = git_dir + "/gc.pid", git_dir + "/gc.pid.lock"
     if waited and modified(gate) < time.time() - BRIEF_SECONDS / 2 and not is_open(gate):
         remove(gate)
     fd = _create(gate, "Another gc holds gc.pid.lock")
     try:
-        text, since = read_start(pid_file, 512), modified(pid_file)
+        text = read_start(pid_file, 512)
+        since = modified(pid_file)
         mark = _MARK.match(text)
         if holder := live_holder(git_dir):
             raise _busy(f"Another gc is at work here ({holder})")
@@ -199,16 +201,30 @@ def _take_pid_file(git_dir: str, waited: bool, word: str) -> int:
     return fd
 
 
+def _take_maintenance_lock(git_dir: str, crashed: bool) -> int:
+    """Take objects/maintenance.lock, in place of a dead one if need be. `crashed` means a gc.pid was left."""
+    maintenance = git_dir + "/objects/maintenance.lock"
+    if _is_dead_maintenance_lock(maintenance):
+        if not crashed and _MARK.match(read_start(maintenance, 512)):
+            # A fork that was made during its parent's gc, with all that was half written.
+            # Git copies file by file, so this lock may be a later holder's than the others.
+            clear_inherited(git_dir)
+        remove(maintenance)
+    return _create(maintenance, "Another git maintenance holds objects/maintenance.lock")
+
+
 def _is_dead_maintenance_lock(path: str) -> bool:
     if not (status := status_of(path)):
         return False
     if _MARK.match(read_start(path, 512)):
         return not _is_flocked(path)
-    age, opened = time.time() - status.st_mtime, is_open(path)
+    age = time.time() - status.st_mtime
+    opened = is_open(path)
     return not opened and age > (STALE_LOCK if opened is False else LIVE_FOR)
 
 
 def _create(path: str, if_taken: str) -> int:
+    """Create, flock and mark a lock file. If it exists, fail as busy with the message `if_taken`."""
     try:
         fd = os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600)
     except FileExistsError:
@@ -220,12 +236,14 @@ def _create(path: str, if_taken: str) -> int:
 
 
 def _mark(fd: int, word: str) -> None:
+    """Write our pid, our host and `word` into a lock file, and date it now."""
     with suppress(OSError):  # a full disk must not keep a gc out
         os.pwrite(fd, f"{os.getpid()} {socket.gethostname()}\ngclane {word:24}\n".encode(), 0)
     os.utime(fd)
 
 
 def _release(path: str, fd: int) -> None:
+    """Close a lock file, and remove it if it is still ours."""
     try:
         if (status := status_of(path)) and os.path.samestat(status, os.fstat(fd)):
             remove(path)
@@ -267,6 +285,7 @@ def _clean_up(git_dir: str, mark: str, since: float, locking_seconds: float = LO
 
 
 def _ref_locks(git_dir: str) -> list[str]:
+    """The paths of the ref locks that a killed Git may have left. They need not exist."""
     locks = take_survey(git_dir, time.time()).young_ref_locks
     locks += (f"{git_dir}/{name}" for name in ("packed-refs.new", "packed-refs.lock", "HEAD.lock"))
     for folder in ("reftable", *(f"worktrees/{name}" for name in listing(git_dir + "/worktrees"))):

@@ -22,6 +22,7 @@ class Hours:
 
     @classmethod
     def parse(cls, text: str) -> "Hours":
+        """Read a window such as `22:00-06:00 Europe/Berlin`. Raises `ValueError`."""
         from zoneinfo import ZoneInfo
 
         clock = r"([01]?[0-9]|2[0-3]|24(?!:[0-9][1-9]|:[1-9]))(?::([0-5][0-9]))?"
@@ -36,6 +37,7 @@ class Hours:
             raise ValueError(f"{match[5]!r} is not a time zone; write it like Europe/Berlin or UTC") from None
 
     def include(self, moment: float) -> bool:
+        """Whether a moment falls in the window, which may span midnight."""
         now = datetime.fromtimestamp(moment, self.zone).time()
         return self.start <= now < self.end if self.start < self.end else not self.end <= now < self.start
 
@@ -69,6 +71,7 @@ def most_cautious(policy: GcPolicy, own_grace: int | None, stored: Sequence[str]
     host: dict[str, str] = next(
         (retention for retention in asked if retention.get("gitea_url") and not policy.gitea_url), {}
     )
+    lenders = [*policy.lenders, *(each for retention in asked for each in retention["lenders"])]
     return replace(
         policy,
         gitea_url=host.get("gitea_url", policy.gitea_url),
@@ -76,7 +79,5 @@ def most_cautious(policy: GcPolicy, own_grace: int | None, stored: Sequence[str]
         # An order's own grace skips limbo if it is below this one, and only those who asked can mean that.
         grace=max(policy.grace, *graces) if own_grace is None else min(graces),
         limbo=max([policy.limbo, *(retention["limbo"] for retention in asked)]),
-        lenders=tuple(
-            dict.fromkeys([*policy.lenders, *(each for retention in asked for each in retention["lenders"])])
-        ),
+        lenders=tuple(dict.fromkeys(lenders)),
     )

@@ -37,6 +37,8 @@ class Host(NamedTuple):
 
 
 class Moved(JobFailure):
+    """The repository was renamed or deleted during the job."""
+
     def __init__(self, git_dir: str) -> None:
         super().__init__(ErrorCode.INTERRUPTED, "The repository was renamed or deleted during this job.")
         self.git_dir = git_dir  # where it is now, unless it was deleted
@@ -52,27 +54,36 @@ class Repository:
         host: Host,
     ) -> None:
         self.name, self.git_dir = found
-        self.objects, self.limbo = self.git_dir + "/objects", f"{self.git_dir}/{LIMBO}"
-        self.policy, self._context, self._folder_fd = policy, context, folder_fd
+        self.objects = self.git_dir + "/objects"
+        self.limbo = f"{self.git_dir}/{LIMBO}"
+        self.policy = policy
+        self._context = context
+        self._folder_fd = folder_fd
         self.notes: list[Note] = []
         self.accepts_loss = False  # this job may delete what missing refs reached
         self.sound: set[str] = set()  # packs that this job wrote or verified
         self.same_refs: dict[float, float] = {}  # `refs_changed` after a step that moved no ref: before it
-        self._step, self._floor = "inspect", 0
+        self._step = "inspect"
+        self._floor = 0  # the free bytes below which a write is stopped; 0 outside `room_for`
         self._deadline = time.monotonic() + policy.timeout
         held_fds = context.held_fds if context else ()
-        self.launcher = Launcher(self.git_dir, self.check, self.count, held_fds, policy.patience)
+        self.launcher = Launcher(
+            self.git_dir, check=self.check, on_count=self.count, held_fds=held_fds, patience=policy.patience
+        )
         self.git = Git(policy.git, self.launcher, policy.memory)
         self._host = host
 
     @cached_property
     def config(self) -> RepoConfig:
-        """Reading it turns off the hooks that it names, so it comes before any command that could run one."""
+        """Its Git config.
+
+        Reading it turns off the hooks that it names, so it comes before any command that could run one.
+        """
         return read_repo_config(self.git, self._host.configs(self.policy.root, self.git_dir), time.time())
 
     @cached_property
     def why_cited_unknown(self) -> Note | None:
-        """The first use asks the host what it cites."""
+        """Why the commits that the host cites are not known, or None. The first use asks the host."""
         return self._host.ask_cited(self)
 
     @property
@@ -85,6 +96,7 @@ class Repository:
         return open_with(self._host, name_of(git_dir), replace(self.policy, root=None), self._context)
 
     def survey(self) -> Survey:
+        """Survey its folders afresh. This job's own tidying does not count as a change of refs."""
         survey = take_survey(self.git_dir, time.time())
         survey.refs_changed = self.same_refs.get(survey.refs_changed, survey.refs_changed)
         return survey
@@ -119,18 +131,22 @@ class Repository:
             self.git("update-server-info", idle=False)
 
     def begin(self, step: str) -> None:
+        """Report that a step has begun."""
         self._step = step
         self.count(None, None)
 
     def count(self, done: int | None, total: int | None) -> None:
+        """Report the progress of the present step."""
         if self._context:
             self._context.progress(self._step, done, total)
 
     def note(self, code: str, message: str) -> None:
+        """Add a note to the job's report, unless it is there already."""
         if (note := Note(code, message)) not in self.notes:
             self.notes.append(note)
 
     def check(self) -> None:
+        """Raise if the job must stop: cancelled, timed out, short of space, or the repository has moved."""
         if self._context:
             with as_root():
                 self._context.check()
@@ -160,6 +176,7 @@ class Repository:
             self._floor = 0
 
     def free(self) -> int:
+        """The free bytes on the disk that holds its objects."""
         try:
             return shutil.disk_usage(self.objects).free
         except FileNotFoundError:  # somebody is deleting the repository
@@ -181,7 +198,7 @@ def open_with(
     *,
     maybe_damaged: bool = False,
 ) -> Iterator[Repository]:
-    """Act as the repository's owner. Whatever goes wrong is raised as a `JobFailure`.
+    """Open a repository and act as its owner. Whatever goes wrong is raised as a `JobFailure`.
 
     One that is `maybe_damaged` is opened even if Git cannot read its config.
     """
@@ -192,7 +209,8 @@ def open_with(
     try:
         with acting_as(Owner.of(found.git_dir)), _staying_in_place(found.git_dir) as folder_fd:
             repo = Repository(found, folder_fd, policy, context, host)
-            _ = maybe_damaged or repo.config
+            if not maybe_damaged:
+                _ = repo.config  # read now, before any command that could run a hook
             yield repo
     except (OSError, JobFailure) as error:
         failure = as_failure(error)
@@ -216,6 +234,7 @@ def _staying_in_place(git_dir: str) -> Iterator[int]:
 
 
 def _check_in_place(git_dir: str, fd: int) -> None:
+    """Raise `Moved` unless the open folder is still at this path."""
     if not ((status := status_of(git_dir)) and os.path.samestat(status, os.fstat(fd))):
         raise Moved(os.readlink(f"/proc/self/fd/{fd}"))
 

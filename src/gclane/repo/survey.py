@@ -51,6 +51,8 @@ _NEVER_PACKED = re.compile(r".*/refs/(bisect|worktree|rewritten)/.*|.*/HEAD")
 
 
 class Pack(NamedTuple):
+    """A pack in objects/pack, as its files show it."""
+
     stem: str  # its path without a suffix
     size: int
     objects: int  # estimated from the size of the index
@@ -69,6 +71,7 @@ class Pack(NamedTuple):
 
     @property
     def stays_shared(self) -> bool:
+        """Whether it is hard-linked, and large enough for that to be worth keeping."""
         return self.shared and self.size > WORTH_SHARING
 
     @property
@@ -87,6 +90,8 @@ class LimboPack(NamedTuple):
 
 @dataclass
 class Survey:
+    """What a repository's folders held at one moment."""
+
     packs: list[Pack] = field(default_factory=list)
     loose: int = 0
     loose_since: float = math.inf
@@ -126,57 +131,79 @@ class Survey:
 
 
 def take_survey(git_dir: str, now: float, *, thorough: bool = True) -> Survey:
-    """A sweep's survey is not `thorough`: it estimates loose objects, and skips what only a job needs."""
+    """Survey a Git folder.
+
+    A sweep's survey is not `thorough`: it estimates loose objects, and skips what only a job needs.
+    """
     survey = Survey()
-    folders = {"": listing(git_dir)}
-    for folder in debris.DEBRIS_FOLDERS[1:]:
-        parent, _, name = folder.rpartition("/")
-        wanted = name in folders[parent] and (thorough or name in ("objects", "pack", "reftable"))
-        folders[folder] = listing(f"{git_dir}/{folder}") if wanted else {}
+    folders = _list_folders(git_dir, thorough)
     for folder, entries in folders.items():
         if entries:
             survey.debris += debris.debris_in(folder, entries, now)
-    top, objects, info = folders[""], folders["objects"], folders["objects/info"]
+    top, objects = folders[""], folders["objects"]
 
     _survey_packs(survey, folders["objects/pack"], now)
     _survey_loose(survey, objects, now, thorough)
     _survey_refs(survey, git_dir, top, folders["reftable"], now, thorough or LIMBO in top)
-    survey.garbage_measured_at, survey.expired = (
-        _stamped(top, GARBAGE_MEASURED, now),
-        _stamped(top, EXPIRED, now),
-    )
+    survey.garbage_measured_at = _stamped(top, GARBAGE_MEASURED, now)
+    survey.expired = _stamped(top, EXPIRED, now)
     survey.gc_locked = (
         "gc.pid" in top or "gc.pid.lock" in top or LOCKS_LEFT in top or "maintenance.lock" in objects
     )
     if RECORD in top:
         _survey_record(survey, git_dir, top, now)
     if LIMBO in top:
-        in_limbo = listing(top[LIMBO].path)
-        for name in sorted(in_limbo):
-            is_pack = name.endswith(".pack") and not name.startswith(ARRIVING)
-            if is_pack and (status := status_of(in_limbo[name].path)):
-                stem, has_index = in_limbo[name].path[:-5], name[:-4] + "idx" in in_limbo
-                survey.limbo.append(LimboPack(stem, status.st_size, status.st_mtime, has_index))
-        survey.limbo_unchecked = UNCHECKED in in_limbo or bool(survey.limbo and CHECKED_TIPS not in in_limbo)
-        survey.moved_since_limbo_check = survey.refs_changed >= _stamped(in_limbo, CHECKED_TIPS, now)
+        _survey_limbo(survey, listing(top[LIMBO].path), now)
     if thorough:
-        survey.reftable = "reftable" in top
-        survey.borrows = "alternates" in info and bool(read_start(info["alternates"].path, 4096).strip())
-        if is_graph_chain_broken(git_dir + "/objects"):  # every clone would warn of it
-            survey.debris.append(graph_files(git_dir)[1])
-        survey.cut_history = "shallow" in top or "grafts" in folders["info"]
-        survey.graph_written = max(map(modified, graph_files(git_dir)))
-        if "refs" in folders["info"] or "packs" in info:
-            survey.server_info_written = min(map(modified, server_info_files(git_dir)))
+        _survey_for_job(survey, git_dir, folders)
     return survey
 
 
+def _list_folders(git_dir: str, thorough: bool) -> dict[str, Listing]:
+    """The entries of each of `DEBRIS_FOLDERS`. One that is missing, or that a sweep skips, has none."""
+    folders = {"": listing(git_dir)}
+    for folder in debris.DEBRIS_FOLDERS[1:]:
+        parent, _, name = folder.rpartition("/")
+        wanted = name in folders[parent] and (thorough or name in ("objects", "pack", "reftable"))
+        folders[folder] = listing(f"{git_dir}/{folder}") if wanted else {}
+    return folders
+
+
+def _survey_limbo(survey: Survey, in_limbo: Listing, now: float) -> None:
+    """Add limbo's packs, and whether the refs are known to do without them."""
+    for name in sorted(in_limbo):
+        is_pack = name.endswith(".pack") and not name.startswith(ARRIVING)
+        if is_pack and (status := status_of(in_limbo[name].path)):
+            stem = in_limbo[name].path.removesuffix(".pack")
+            has_index = name.removesuffix(".pack") + ".idx" in in_limbo
+            survey.limbo.append(LimboPack(stem, status.st_size, status.st_mtime, has_index))
+    survey.limbo_unchecked = UNCHECKED in in_limbo or bool(survey.limbo and CHECKED_TIPS not in in_limbo)
+    survey.moved_since_limbo_check = survey.refs_changed >= _stamped(in_limbo, CHECKED_TIPS, now)
+
+
+def _survey_for_job(survey: Survey, git_dir: str, folders: dict[str, Listing]) -> None:
+    """Add what only a job needs: ref storage, alternates, cut history, commit graph and dumb HTTP's lists."""
+    top, info = folders[""], folders["objects/info"]
+    survey.reftable = "reftable" in top
+    survey.borrows = "alternates" in info and bool(read_start(info["alternates"].path, 4096).strip())
+    if is_graph_chain_broken(git_dir + "/objects"):  # every clone would warn of it
+        survey.debris.append(graph_files(git_dir)[1])
+    survey.cut_history = "shallow" in top or "grafts" in folders["info"]
+    survey.graph_written = max(map(modified, graph_files(git_dir)))
+    if "refs" in folders["info"] or "packs" in info:
+        survey.server_info_written = min(map(modified, server_info_files(git_dir)))
+
+
 def _survey_record(survey: Survey, git_dir: str, top: Listing, now: float) -> None:
+    """Add what the record holds, and whether the refs may have changed since it last saw them."""
     with suppress(PermissionError):
         files = listing(f"{git_dir}/{RECORD}")
-        survey.health = read_health(git_dir) if "health.json" in files else survey.health
-        survey.events = read_events(git_dir) if LOST in files else ()
-        survey.guard = read_guard(git_dir) if GUARD in files else survey.guard
+        if "health.json" in files:
+            survey.health = read_health(git_dir)
+        if LOST in files:
+            survey.events = read_events(git_dir)
+        if GUARD in files:
+            survey.guard = read_guard(git_dir)
         survey.fork_unchecked = FORK_UNCHECKED in files
         changed = survey.refs_changed
         if PACKED_LINK in files:  # a packed-refs that is removed or overwritten need not move an mtime
@@ -194,7 +221,10 @@ def _stamped(entries: Listing, name: str, now: float) -> float:
 
 
 def is_pushing(objects_dir: str) -> bool:
-    """A push shows as a quarantine, and then, if it came as a pack, as a .keep until its refs have moved."""
+    """Whether a push seems to be under way.
+
+    A push shows as a quarantine, and then, if it came as a pack, as a .keep until its refs have moved.
+    """
     signs = [entry.path for name, entry in listing(objects_dir).items() if debris.QUARANTINE.fullmatch(name)]
     keeps = (entry.path for name, entry in listing(objects_dir + "/pack").items() if name.endswith(".keep"))
     signs += filter(debris.is_transfer_keep, keeps)
@@ -202,6 +232,7 @@ def is_pushing(objects_dir: str) -> bool:
 
 
 def is_graph_chain_broken(objects: str) -> bool:
+    """Whether the commit-graph chain names no layer, or one that is missing here and in every lender."""
     if not os.path.exists(objects + "/info/commit-graphs/commit-graph-chain"):
         return False
     folders = [objects, *lenders_of(objects)]
@@ -214,6 +245,7 @@ def is_graph_chain_broken(objects: str) -> bool:
 
 
 def server_info_files(git_dir: str) -> tuple[str, str]:
+    """The paths of the two lists that dumb HTTP clients read."""
     return f"{git_dir}/info/refs", f"{git_dir}/objects/info/packs"
 
 
@@ -224,6 +256,7 @@ def packs_in(objects_dir: str, now: float) -> list[Pack]:
 
 
 def _survey_packs(survey: Survey, files: Listing, now: float) -> None:
+    """Add the packs in objects/pack, and the files there that are incomplete or stale."""
     midx = midx_packs(files["multi-pack-index"].path) if "multi-pack-index" in files else frozenset()
     for name in sorted(files):
         stem, dot, suffix = name.rpartition(".")
@@ -263,6 +296,7 @@ def _survey_packs(survey: Survey, files: Listing, now: float) -> None:
 
 
 def _survey_loose(survey: Survey, objects: Listing, now: float, thorough: bool) -> None:
+    """Count and date the loose objects, and add the stale temporary files among them."""
     fan_outs = sorted(FAN_OUTS.intersection(objects))
     if not thorough:  # a few folders tell whether there are loose objects that have lain for days
         survey.loose_since = min(
@@ -291,6 +325,7 @@ def _survey_loose(survey: Survey, objects: Listing, now: float, thorough: bool) 
 def _survey_refs(
     survey: Survey, git_dir: str, top: Listing, tables: Listing, now: float, thorough: bool
 ) -> None:
+    """Count the loose refs, and find when refs last changed. Only a `thorough` survey reads reflogs."""
     changes = [modified(top[name].path) for name in ("packed-refs", "reftable") if name in top]
     if tables:
         survey.loose_refs = sum(name.endswith(".ref") for name in tables) - 1
@@ -303,7 +338,8 @@ def _survey_refs(
             elif status := status_of(entry.path):
                 changes.append(status.st_mtime)
                 symbolic = status.st_size not in (41, 65) and read_start(entry.path, 4) == b"ref:"
-                survey.loose_refs += not (symbolic or _NEVER_PACKED.fullmatch(entry.path[len(git_dir) :]))
+                if not (symbolic or _NEVER_PACKED.fullmatch(entry.path[len(git_dir) :])):
+                    survey.loose_refs += 1
     if thorough:
         for entry in _ref_files(survey, git_dir + "/logs", now, changes):
             if status := status_of(entry.path):

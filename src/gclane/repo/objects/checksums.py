@@ -19,6 +19,7 @@ _FOLDERS = ("pack", "pack/multi-pack-index.d", "info", "info/commit-graphs")
 
 
 def loose_files(repo: Repository, objects: str = "objects") -> Iterator[str]:
+    """The paths of the loose objects: below the Git folder, or absolute if `objects` is."""
     folder = os.path.join(repo.git_dir, objects)
     for fan_out in sorted(FAN_OUTS.intersection(listing(folder))):
         names = filter(LOOSE_NAME.fullmatch, listing(f"{folder}/{fan_out}"))
@@ -26,7 +27,7 @@ def loose_files(repo: Repository, objects: str = "objects") -> Iterator[str]:
 
 
 def checksummed_files(repo: Repository, objects: str = "objects") -> list[str]:
-    """Paths below the Git folder, or absolute ones for a lender's `objects`.
+    """The files that have a checksum, as paths below the Git folder, or absolute for a lender's `objects`.
 
     Loose objects come first, so that none is missed as it is packed.
     """
@@ -38,12 +39,13 @@ def checksummed_files(repo: Repository, objects: str = "objects") -> list[str]:
 
 
 def mismatched(repo: Repository, files: Sequence[str]) -> list[str]:
-    return [files[int(number)] for number in _verifier(repo, "files", files)] if files else []
+    """Those of the files that do not match their checksums."""
+    return [files[int(number)] for number in _run_verifier(repo, "files", files)] if files else []
 
 
 def unreadable_ids(repo: Repository, stem: str) -> tuple[set[ObjectId], int]:
     """The ids that a damaged pack has lost, and the offset at which the rest end. Its index must be sound."""
-    end, *lost = _verifier(repo, "entries", [stem])
+    end, *lost = _run_verifier(repo, "entries", [stem])
     return {line.decode().strip() for line in lost}, int(end)
 
 
@@ -52,7 +54,8 @@ def loose_id(file: str) -> ObjectId:
     return "".join(file.split("/")[1:])
 
 
-def _verifier(repo: Repository, mode: str, paths: Iterable[str]) -> Iterable[bytes]:
+def _run_verifier(repo: Repository, mode: str, paths: Iterable[str]) -> Iterable[bytes]:
+    """Run verifier.py on these paths as the repository's owner, and return its lines."""
     owner = Owner.of(repo.git_dir)
     ids = " ".join(map(str, (owner.uid, owner.gid, *owner.groups)))
     arguments = (ids, HASHES[repo.config.id_length], mode)

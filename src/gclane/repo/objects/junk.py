@@ -13,7 +13,10 @@ from gclane.util.fs import listing, read_start
 
 
 def set_junk_aside(repo: Repository) -> bool:
-    """False if there is none, or if the history is too damaged to tell what it needs."""
+    """Move junk to gclane/damaged.
+
+    False if there is none, or if the history is too damaged to tell what it needs.
+    """
     bad = {loose_id(file): file for file in mismatched(repo, list(loose_files(repo)))}
     packs = [
         f"objects/pack/{name[:-5]}{suffix}"
@@ -36,8 +39,9 @@ def set_junk_aside(repo: Repository) -> bool:
 
 
 def is_no_pack(path: str) -> bool:
-    """Empty, or neither named nor begun as Git's packs are."""
-    name, start = os.path.basename(path), read_start(path, 4)
-    return not name.startswith((".tmp-", "tmp_")) and (
-        not start or (start != b"PACK" and name[:5] != "pack-")
-    )
+    """Whether a .pack file is empty, or neither named nor begun as Git's are. Temporary ones never count."""
+    name = os.path.basename(path)
+    start = read_start(path, 4)
+    if name.startswith((".tmp-", "tmp_")):
+        return False
+    return not start or (start != b"PACK" and not name.startswith("pack-"))

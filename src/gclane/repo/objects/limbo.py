@@ -29,7 +29,8 @@ def add(repo: Repository, stem: str, name: str | None = None) -> str:
         os.mkdir(repo.limbo, 0o700)  # so that no web server hands it out
         sync_folder(repo.git_dir)
     stamp(f"{repo.limbo}/{UNCHECKED}", time.time())
-    in_limbo, arriving = f"{repo.limbo}/{name or os.path.basename(stem)}", f"{repo.limbo}/{ARRIVING}"
+    in_limbo = f"{repo.limbo}/{name or os.path.basename(stem)}"
+    arriving = f"{repo.limbo}/{ARRIVING}"
     duplicate(stem, arriving)
     # The later of our clock and the file system's, so that a clock that is ahead cannot shorten limbo too.
     if (now := time.time()) > modified(arriving + ".pack") + CLOCK_SLACK:
@@ -43,7 +44,10 @@ def add(repo: Repository, stem: str, name: str | None = None) -> str:
 
 
 def duplicate(stem: str, twin: str) -> None:
-    """By hard links where possible, which need no space. The twin's mtime is now."""
+    """Copy a pack and its index, by hard links where possible, which need no space.
+
+    The twin's mtime is now.
+    """
     for suffix in (".idx", ".pack"):
         remove(twin + suffix)
         try:
@@ -75,7 +79,8 @@ def put_back(repo: Repository, *, quick: bool = False) -> int:
         stem = entry.path.removesuffix(".pack")
         if not name.endswith(".pack") or name.startswith(ARRIVING):
             continue
-        if os.path.exists(stem + ".idx") if quick else has_index(repo, stem):
+        is_indexed = os.path.exists(stem + ".idx") if quick else has_index(repo, stem)
+        if is_indexed:
             size += entry.stat().st_size
             repo.sound.discard(install_link(repo, partial(duplicate, stem)))  # nobody has verified it
             remove_pack(stem)
@@ -126,7 +131,7 @@ def refs_are_whole(repo: Repository, *, thorough: bool) -> bool:
         tips = list(walk)
         walk = walk_history(repo, [*tips, *queries.excluding(known)], thorough=thorough)
         if walk.is_complete:
-            _record(path, tips, listed_at)
+            _record_checked_tips(path, tips, listed_at)
     if walk.trusted().is_complete and thorough:
         remove(f"{repo.limbo}/{UNCHECKED}")
     return walk.is_complete
@@ -143,8 +148,11 @@ def _reflogs_need_limbo(repo: Repository) -> bool:
         return not set(queries.commits(git.urgent(), "--no-walk", "--reflog")) <= set(without)
 
 
-def _record(path: str, tips: list[ObjectId], listed_at: float) -> None:
-    """On a full disk the old record stays, which only makes the next check longer."""
+def _record_checked_tips(path: str, tips: list[ObjectId], listed_at: float) -> None:
+    """Record the tips that need nothing in limbo.
+
+    On a full disk the old record stays, which only makes the next check longer.
+    """
     draft = path + ".new"
     remove(draft)
     try:

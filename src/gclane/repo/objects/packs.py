@@ -39,7 +39,10 @@ class VerifiedPacks:
         self._files = {os.path.realpath(index.stem + ".pack") for index in self._indexes}
 
     def __contains__(self, stem: str) -> bool:
-        """By real path, so that a link to a pack is not taken for a second copy of it."""
+        """Whether a pack is one of these.
+
+        It goes by real path, so that a link to a pack is not taken for a second copy of it.
+        """
         return os.path.realpath(stem + ".pack") in self._files
 
     def lacking(self, objects: ObjectSet) -> Iterator[ObjectId]:
@@ -47,7 +50,7 @@ class VerifiedPacks:
         return (id for fan_out in FIRST_BYTES for id in sorted(self.unheld(fan_out, objects.ids(fan_out))))
 
     def unheld(self, fan_out: int, ids: Iterable[ObjectId]) -> set[ObjectId]:
-        """The same, for ids of one fan-out."""
+        """Those of the ids, all of one fan-out, that none of these packs holds."""
         rest = set(ids)
         for index in self._indexes:
             if rest and (held := index.holding(fan_out, rest)):
@@ -58,12 +61,11 @@ class VerifiedPacks:
 
 
 def is_sound(repo: Repository, stem: str) -> bool:
-    """Both files match their checksums on the disk, and belong together."""
+    """Whether a pack and its index match their checksums on the disk, and belong together."""
     if stem in repo.sound:
         return True
-    if not mismatched(repo, [stem + ".pack", stem + ".idx"]) and is_index_of_pack(
-        stem, repo.config.id_length
-    ):
+    files = [stem + ".pack", stem + ".idx"]
+    if not mismatched(repo, files) and is_index_of_pack(stem, repo.config.id_length):
         repo.sound.add(stem)
     return stem in repo.sound
 
@@ -111,6 +113,7 @@ def install_link(repo: Repository, link: Callable[[str], None]) -> str:
 
 
 def _staged_path(repo: Repository) -> str:
+    """A new temporary name in objects/pack, which is made if it is missing."""
     with suppress(FileExistsError):  # Git works without that folder, and a copy may have dropped it
         os.mkdir(repo.objects + "/pack")
         os.chmod(repo.objects + "/pack", os.stat(repo.objects).st_mode & 0o7777)
@@ -134,6 +137,7 @@ def remove_temporary(repo: Repository, paths: Sequence[str]) -> None:
 
 
 def _keep_if_needed(repo: Repository, stem: str) -> None:
+    """Install a temporary pack unless other packs hold all of it. A damaged one is set aside."""
     if not is_sound(repo, stem):
         below = os.path.relpath(stem, repo.git_dir)
         set_aside(repo.git_dir, [below + ".pack", below + ".idx"])
@@ -154,14 +158,15 @@ def pack_objects(
     git: Git | None = None,
 ) -> str | None:
     """Write one pack of about that size under a staging prefix. Its stem, or None if it would be empty."""
-    return next(iter(_write_packs(repo, git or repo.git, prefix, options, stdin, size, 0)), None)
+    stems = _write_packs(repo, git or repo.git, prefix, options, stdin, size, size_limit=0)
+    return stems[0] if stems else None
 
 
 def pack_within_limit(
     repo: Repository, prefix: str, options: Iterable[str], stdin: Iterable[bytes], size: int
 ) -> list[str]:
     """Like `pack_objects`, but it writes several packs if the repository limits their size."""
-    return _write_packs(repo, repo.git, prefix, options, stdin, size, repo.config.pack_size_limit)
+    return _write_packs(repo, repo.git, prefix, options, stdin, size, size_limit=repo.config.pack_size_limit)
 
 
 def _write_packs(
@@ -184,12 +189,13 @@ def _write_packs(
 
 
 def installed_name(repo: Repository, staged: str) -> str:
+    """The stem that `install` gives a staged pack."""
     return f"{repo.objects}/pack/pack-{tail(staged + '.pack', repo.config.id_length).hex()}"
 
 
 def install(repo: Repository, staged: str) -> str:
     """Give a sound pack its real name. The .pack comes last, so it appears whole or not at all."""
-    folder, stem = repo.objects + "/pack", installed_name(repo, staged)
+    stem = installed_name(repo, staged)
     suffixes = [suffix for suffix in (*SIDECARS, ".pack") if os.path.exists(staged + suffix)]
     # The same name means the same bytes. Keeping the old file keeps it shared with forks.
     if os.path.exists(stem + ".pack") and os.path.exists(stem + ".idx") and is_sound(repo, stem):
@@ -199,7 +205,7 @@ def install(repo: Repository, staged: str) -> str:
     remove(stem + (".bitmap" if ".mtimes" in suffixes else ".mtimes"))
     for suffix in suffixes:
         os.rename(staged + suffix, stem + suffix)
-    sync_folder(folder)
+    sync_folder(repo.objects + "/pack")
     repo.sound.add(stem)
     return stem
 
@@ -216,6 +222,7 @@ def _redundant(repo: Repository, stems: Iterable[str], holders: VerifiedPacks) -
 
 
 def retire(repo: Repository, stems: Iterable[str], holders: VerifiedPacks) -> None:
+    """Delete those of the packs that have no .keep, and whose every object the holders have."""
     doomed = _redundant(repo, stems, holders)
     named = midx_packs(repo.objects + "/pack/multi-pack-index")
     if doomed and (not named or any(os.path.basename(stem) + ".idx" in named for stem in doomed)):
@@ -232,6 +239,7 @@ def remove_pack(stem: str) -> None:
 
 
 def drop_midx(repo: Repository) -> None:
+    """Remove the multi-pack-index and its other files, but not its lock."""
     for name, entry in sorted(listing(repo.objects + "/pack").items()):
         if name.startswith("multi-pack-index") and not name.endswith(".lock"):
             remove(entry.path)
@@ -240,7 +248,9 @@ def drop_midx(repo: Repository) -> None:
 def unlink_loose(
     repo: Repository, loose: ObjectSet, holders: VerifiedPacks, spared: Container[ObjectId] = ()
 ) -> None:
-    paths, done = list[bytes](), 0
+    """Delete the loose objects that the holders have, except the `spared`, and then empty fan-outs."""
+    paths: list[bytes] = []
+    done = 0
     for fan_out in range(256):
         ids = loose.ids(fan_out)
         staying = holders.unheld(fan_out, ids)

@@ -27,6 +27,7 @@ class ObjectSet:
 
     @classmethod
     def loose_and(cls, repo: Repository, packs: Iterable[Pack | LimboPack]) -> "ObjectSet":
+        """The loose objects together with those of these packs."""
         return cls.loose(repo) | cls.packed(repo, (pack.stem for pack in packs))
 
     def __or__(self, other: "ObjectSet") -> "ObjectSet":
@@ -36,6 +37,7 @@ class ObjectSet:
         return (id for fan_out in FIRST_BYTES for id in self.ids(fan_out))
 
     def ids(self, fan_out: int) -> list[ObjectId]:
+        """Its ids whose first byte is `fan_out`."""
         return [id for part in self._parts for id in part.ids(fan_out)]
 
     def among(self, ids: Iterable[ObjectId]) -> set[ObjectId]:
@@ -71,7 +73,7 @@ class _Loose:
 
 
 def loose_path(id: ObjectId) -> str:
-    """Below the Git folder."""
+    """The path of a loose object, below the Git folder."""
     return f"objects/{id[:2]}/{id[2:]}"
 
 

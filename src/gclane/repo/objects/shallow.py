@@ -12,7 +12,10 @@ _FILE = "shallow"
 
 
 def drop_expired(repo: Repository) -> None:
-    """Git would otherwise tell a server that it has these commits."""
+    """Move the lines of commits that are gone from `shallow` to limbo.
+
+    Git would otherwise tell a server that it has these commits.
+    """
     lines = read_or_empty(f"{repo.git_dir}/{_FILE}").splitlines(keepends=True)
     if gone := list(as_lines(queries.absent(repo.git, (os.fsdecode(line).strip() for line in lines)))):
         with open(f"{repo.limbo}/{_FILE}", "ab") as saved:
@@ -23,7 +26,10 @@ def drop_expired(repo: Repository) -> None:
 
 
 def restore_saved(repo: Repository) -> None:
-    """Before the commits return, because without its line a commit lacks its parents."""
+    """Put the lines that limbo has saved back into `shallow`.
+
+    Call it before the commits return, because without its line a commit lacks its parents.
+    """
     lines = read_or_empty(f"{repo.git_dir}/{_FILE}").splitlines(keepends=True)
     saved = {
         line

@@ -31,6 +31,8 @@ _NO_GRAFTS = {"GIT_GRAFT_FILE": os.devnull}
 
 
 class Source(Protocol):
+    """A place from which a repair can take objects."""
+
     label: str
 
     def offer(self, repo: Repository, wanted: Collection[ObjectId], scratch: str) -> None:
@@ -38,12 +40,15 @@ class Source(Protocol):
 
 
 class Limbo:
+    """The repository's own expired packs."""
+
     label = "limbo"
 
     def offer(self, repo: Repository, wanted: Collection[ObjectId], scratch: str) -> None:
         for number, pack in enumerate(repo.survey().limbo):
-            for suffix in (".pack", ".idx") if has_index(repo, pack.stem) else ():
-                os.symlink(pack.stem + suffix, f"{scratch}/pack/pack-{number}{suffix}")
+            if has_index(repo, pack.stem):
+                for suffix in (".pack", ".idx"):
+                    os.symlink(pack.stem + suffix, f"{scratch}/pack/pack-{number}{suffix}")
 
 
 class Preserved:
@@ -54,12 +59,13 @@ class Preserved:
     def offer(self, repo: Repository, wanted: Collection[ObjectId], scratch: str) -> None:
         for number, (name, entry) in enumerate(listing(repo.objects + "/pack/preserved").items()):
             if name.endswith("pack"):
-                os.symlink(entry.path, (stem := f"{scratch}/pack/pack-{number}") + ".pack")
+                stem = f"{scratch}/pack/pack-{number}"
+                os.symlink(entry.path, stem + ".pack")
                 has_index(repo, stem)
 
 
 class Clone:
-    """Git runs there as that repository's owner, and only to list and to pack."""
+    """Another repository on this box. Git runs there as its owner, and only to list and to pack."""
 
     def __init__(self, git_dir: str, label: str) -> None:
         self.git_dir, self.label = git_dir, label
@@ -91,6 +97,7 @@ class Clone:
             return set(queries.commits(git, "--all"))
 
     def file(self, name: str) -> bytes:
+        """The content of a file in its Git folder, up to `LARGEST_FILE` bytes."""
         with as_root(), acting_as(Owner.of(self.git_dir)):
             return read_start(f"{self.git_dir}/{name}", LARGEST_FILE)
 
@@ -102,10 +109,12 @@ class Clone:
 
 
 class Bundle:
-    """See gitformat-bundle(5): lines of refs, an empty line, and a pack."""
+    """A bundle file: lines of refs, an empty line, and a pack. See gitformat-bundle(5)."""
 
     def __init__(self, path: str) -> None:
-        self.label, self._path, self._lines = "the bundle", path, list[bytes]()
+        self.label = "the bundle"
+        self._path = path
+        self._lines: list[bytes] = []
         with reading(path) as file:
             if not re.fullmatch(rb"# v[23] git bundle\n", file.readline(20)):
                 raise ValueError("it is neither a repository nor a Git bundle")
@@ -124,7 +133,7 @@ class Bundle:
         return _as_served(parse_refs(b"".join(self._lines)))
 
     def commits(self, repo: Repository) -> set[ObjectId]:
-        """With those that it builds on."""
+        """The commits in the bundle, and those that it builds on."""
         commits = {id.decode() for line in self._lines for id in re.findall(rb"^-([0-9a-f]+)", line)}
         with suppress(JobFailure), scratch_objects(repo) as scratch:
             self.offer(repo, (), scratch)
@@ -137,7 +146,7 @@ class Bundle:
 
 
 def open_source(path: str) -> Clone | Bundle:
-    """Raises `Refused`."""
+    """The clone or bundle at an absolute path. Raises `Refused` if it cannot be used."""
     try:
         if not os.path.isabs(path):
             raise ValueError("it is not an absolute path on the server's box")
@@ -164,18 +173,22 @@ def take(repo: Repository, source: Source, wanted: Collection[ObjectId]) -> int:
         both = git_with_objects(repo, repo.objects, scratch)
         held = set(wanted) - queries.absent(both, wanted)
         ids = queries.absent(repo.git, {*held, *_reached_from(both, held)}) if held else set()
-        if not (staged := ids and pack_objects(repo, prefix, (), as_lines(ids), 0, both)):
+        if not ids:
+            return 0
+        staged = pack_objects(repo, prefix, options=(), stdin=as_lines(ids), size=0, git=both)
+        if not staged:
             return 0
         install(repo, staged)
     return len(ids)
 
 
 def _reached_from(git: Git, ids: Iterable[ObjectId]) -> list[ObjectId]:
-    """As much of their history as can be walked."""
+    """The objects that these lead to, as far as their history can be walked."""
     return list(queries.objects(git.with_env(_NO_GRAFTS), tips=ids, missing="allow-any"))
 
 
 def _index(repo: Repository, pack: BinaryIO, scratch: str) -> None:
+    """Store and index a pack in the scratch folder. A thin one is completed from the repository."""
     git_with_objects(repo, scratch, repo.objects)("index-pack", "--stdin", "--fix-thin", stdin=pack)
 
 

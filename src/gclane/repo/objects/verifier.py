@@ -34,6 +34,7 @@ def read_from_disk(fd: int) -> Iterator[bytes]:
 
 
 def matches_trailer(fd: int, algorithm: str) -> bool:
+    """Whether a file ends with the hash of all that comes before."""
     digest, trailer = hashlib.new(algorithm), b""
     left = os.fstat(fd).st_size - digest.digest_size
     for chunk in read_from_disk(fd):
@@ -45,7 +46,7 @@ def matches_trailer(fd: int, algorithm: str) -> bool:
 
 
 def matches_name(fd: int, algorithm: str, id: str) -> bool:
-    """A loose object is named after the hash of what it inflates to."""
+    """Whether a loose object inflates to something with the hash that it is named after."""
     digest, stream = hashlib.new(algorithm), zlib.decompressobj()
     try:
         for chunk in read_from_disk(fd):
@@ -61,6 +62,7 @@ def matches_name(fd: int, algorithm: str, id: str) -> bool:
 
 
 def is_sound(path: str, algorithm: str) -> bool:
+    """Whether a loose object matches its name, or another file its trailer."""
     *_, parent, name = path.split("/")
     fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
@@ -77,24 +79,16 @@ def is_sound(path: str, algorithm: str) -> bool:
 
 def unreadable_entries(stem: str, algorithm: str) -> Iterator[str]:
     """Where the sound entries end; then the ids that fail the index's CRC, or are deltas on such."""
-    with open(stem + ".idx", "rb") as file:
-        index = file.read()
-    length, (count,) = hashlib.new(algorithm).digest_size, struct.unpack_from(">I", index, 1028)
-    ids = [index[1032 + at * length : 1032 + (at + 1) * length] for at in range(count)]
-    table = struct.unpack_from(f">{2 * count}I", index, 1032 + count * length)
-    large = 1032 + count * (length + 8)
-    offsets = [
-        struct.unpack_from(">Q", index, large + 8 * (o & 0x7FFFFFFF))[0] if o >> 31 else o
-        for o in table[count:]
-    ]
-    entries, offset_of = (
-        sorted(zip(offsets, table[:count], strict=True)),
-        dict(zip(ids, offsets, strict=True)),
-    )
+    length = hashlib.new(algorithm).digest_size
+    ids, crcs, offsets = _read_index(stem + ".idx", length)
+    entries = sorted(zip(offsets, crcs, strict=True))
+    offset_of = dict(zip(ids, offsets, strict=True))
     with open(stem + ".pack", "rb") as file:
         size = os.fstat(file.fileno()).st_size
         pack = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b"")
-    sound_until, bad, deltas = HEADER_BYTES, [], dict[int, list[int]]()
+    sound_until = HEADER_BYTES
+    bad = []
+    deltas: dict[int, list[int]] = {}  # by the offset of their base
     for (start, crc), (end, _) in zip(entries, [*entries[1:], (0, 0)], strict=False):
         if start == entries[-1][0]:  # the file may have lost its trailer, or have grown
             end = _end_of_entry(pack, start, length)
@@ -111,10 +105,25 @@ def unreadable_entries(stem: str, algorithm: str) -> Iterator[str]:
     yield from (id.hex() for id in ids if offset_of[id] in unreadable)
 
 
+def _read_index(path: str, length: int) -> tuple[list[bytes], tuple[int, ...], list[int]]:
+    """The ids, CRCs and offsets in a pack's index, whose ids have `length` bytes."""
+    with open(path, "rb") as file:
+        index = file.read()
+    (count,) = struct.unpack_from(">I", index, 1028)
+    ids = [index[1032 + at * length : 1032 + (at + 1) * length] for at in range(count)]
+    table = struct.unpack_from(f">{2 * count}I", index, 1032 + count * length)
+    large = 1032 + count * (length + 8)
+    offsets = [
+        struct.unpack_from(">Q", index, large + 8 * (offset & 0x7FFFFFFF))[0] if offset >> 31 else offset
+        for offset in table[count:]
+    ]
+    return ids, table[:count], offsets
+
+
 def _entry_header(
     pack: memoryview, start: int, length: int, offset_of: dict[bytes, int]
 ) -> tuple[int | None, int]:
-    """The offset of its base, if it is a delta, and that of its deflated data."""
+    """The offset of an entry's base, if it is a delta, and that of its deflated data."""
     kind, at = pack[start] >> 4 & 7, start
     while pack[at] & 0x80:
         at += 1
@@ -128,8 +137,10 @@ def _entry_header(
 
 
 def _end_of_entry(pack: memoryview, start: int, length: int) -> int:
+    """Where an entry ends, found by inflating it. `start` if its header or its data is corrupt."""
     with suppress(IndexError, zlib.error):
-        stream, at = zlib.decompressobj(), _entry_header(pack, start, length, {})[1]
+        stream = zlib.decompressobj()
+        _, at = _entry_header(pack, start, length, {})
         while not stream.eof and (chunk := pack[at : at + CHUNK // 1000]):  # zlib inflates up to 1,000 times
             stream.decompress(chunk)
             at += len(chunk)
@@ -138,6 +149,7 @@ def _end_of_entry(pack: memoryview, start: int, length: int) -> int:
 
 
 def main(ids: str, algorithm: str, mode: str) -> None:
+    """Print the number of each unsound file, or with `entries` what `unreadable_entries` yields."""
     if os.geteuid() == 0:  # only now, because the owner may not be able to read this Python
         uid, gid, *groups = map(int, ids.split())
         os.setgroups(groups)

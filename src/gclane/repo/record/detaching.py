@@ -9,6 +9,7 @@ _ALTERNATES = "objects/info/alternates"
 
 
 def suspend_alternates(git_dir: str) -> None:
+    """Move the alternates file into the record, from where `resume_alternates` can put it back."""
     os.rename(f"{git_dir}/{_ALTERNATES}", folder(git_dir) + "/alternates")
     sync_folder(f"{git_dir}/{RECORD}")
 
@@ -18,6 +19,6 @@ def drop_suspended_alternates(git_dir: str) -> None:
 
 
 def resume_alternates(git_dir: str) -> None:
-    """Put back those of a detach that did not finish, if there was one."""
+    """Put back the alternates of a detach that did not finish, if there was one."""
     if os.path.isfile(saved := f"{git_dir}/{RECORD}/alternates"):
         os.rename(saved, f"{git_dir}/{_ALTERNATES}")

@@ -38,6 +38,7 @@ FORMAT = 1
 
 
 def read_json(git_dir: str, name: str, most: int = -1) -> dict[str, Any]:
+    """A JSON file of the record, read up to `most` bytes. Empty if it is unreadable or of another format."""
     with suppress(OSError, ValueError, RecursionError):
         stored = json.loads(read_start(f"{git_dir}/{RECORD}/{name}", most))
         if isinstance(stored, dict) and stored.get("format") == FORMAT:
@@ -54,23 +55,31 @@ def read(git_dir: str, name: str) -> bytes:
 
 
 def write(git_dir: str, name: str, content: bytes) -> None:
+    """Write a file of the record, and make the record's folder if need be."""
     folder(git_dir)
     update(git_dir, name, content)
 
 
 def update(git_dir: str, name: str, content: bytes, *, sync: bool = True) -> None:
-    """In a record that is there. It may have gone because somebody is deleting the repository."""
+    """Replace a file of the record in one step, if its content differs.
+
+    It does not make the record, which may have gone because somebody is deleting the repository.
+    """
     if read(git_dir, name) != content:
         os.rename(_draft(git_dir, name, content, sync), f"{git_dir}/{RECORD}/{name}")
 
 
 def folder(git_dir: str, *below: str) -> str:
-    """Made if need be, but never the Git folder itself, which somebody may just have renamed."""
+    """The path of the record, or of a folder `below` it, made if need be.
+
+    It never makes the Git folder itself, which somebody may just have renamed.
+    """
+    path = git_dir
     for part in (RECORD, *below):
-        git_dir += "/" + part
+        path += "/" + part
         with suppress(FileExistsError):
-            os.mkdir(git_dir, 0o700)  # so that no web server hands it out
-    return git_dir
+            os.mkdir(path, 0o700)  # so that no web server hands it out
+    return path
 
 
 def set_aside(git_dir: str, files: Iterable[str], *, keep_in_place: bool = False) -> None:
@@ -109,8 +118,12 @@ def replace_file(git_dir: str, file: str, content: bytes | None, old: bytes, *, 
     try:
         if read_or_empty(path) != old:
             raise JobFailure(ErrorCode.BUSY, f"{file} was changed meanwhile. Ask again.")
-        set_aside(git_dir, [file] * keep, keep_in_place=True)
-        remove(path) if content is None else os.rename(lock, path)
+        if keep:
+            set_aside(git_dir, [file], keep_in_place=True)
+        if content is None:
+            remove(path)
+        else:
+            os.rename(lock, path)
     finally:
         with suppress(FileNotFoundError):
             if os.path.samefile(lock, draft):
@@ -119,6 +132,7 @@ def replace_file(git_dir: str, file: str, content: bytes | None, old: bytes, *, 
 
 
 def _draft(git_dir: str, name: str, content: bytes, sync: bool = True) -> str:
+    """Write the content to NAME.new in the record, and return that path."""
     remove(draft := f"{git_dir}/{RECORD}/{name}.new")
     try:
         with open(draft, "xb") as file:

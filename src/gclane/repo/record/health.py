@@ -20,6 +20,8 @@ HEALTH_BYTES = MIB
 
 @dataclass(frozen=True)
 class Damage:
+    """One finding of damage, with its remedy and what it affects."""
+
     code: str
     file: str  # below the Git folder; empty if no single file is at fault
     message: str
@@ -32,8 +34,11 @@ class Damage:
     def of_refs(
         cls, code: str, file: str, message: str, remedy: str, refs: Sequence[str], paths: Sequence[str] = ()
     ) -> "Damage":
+        """A finding whose refs are cut to the number and length that are stored."""
         listed = tuple(ref[-200:] for ref in refs[:MOST_REFS])
-        return cls(code, file, message, remedy, listed, tuple(paths), len(refs) - len(listed))
+        return cls(
+            code, file, message, remedy, refs=listed, paths=tuple(paths), more_refs=len(refs) - len(listed)
+        )
 
     def __str__(self) -> str:
         affects = []
@@ -54,7 +59,10 @@ class Health(NamedTuple):
 
 
 def read_health(git_dir: str) -> Health:
-    """The repository's owner can write the file, so nothing in it is taken on trust."""
+    """The recorded health, or an empty one.
+
+    The repository's owner can write the file, so nothing in it is taken on trust.
+    """
     stored = read_json(git_dir, "health.json", HEALTH_BYTES)
     try:
         damage = tuple(_damage(**each) for each in stored["damage"][:MOST_LISTED])
@@ -65,6 +73,7 @@ def read_health(git_dir: str) -> Health:
 
 
 def _damage(refs: list[str], paths: list[str], more_refs: int = 0, **texts: str) -> Damage:
+    """A finding from its stored fields, with every text made printable."""
     shown = {key: printable(text) for key, text in texts.items()}
     return Damage(
         refs=tuple(map(printable, refs)),
@@ -81,4 +90,5 @@ def write_health(git_dir: str, health: Health) -> None:
 
 
 def lacks_objects(health: Health) -> bool:
+    """Whether the known damage includes missing or unreadable objects."""
     return any(damage.code in ("missing", "object", "pack") for damage in health.damage)

@@ -11,7 +11,10 @@ LENDERS = "lenders.json"
 
 
 def remember_lenders(git_dir: str, lenders: list[str]) -> None:
-    """With no lenders, call it only once the repository is known to be whole."""
+    """Record the lenders.
+
+    An empty list forgets them: pass it only once the repository is known to be whole.
+    """
     if lenders:
         record.write_json(git_dir, LENDERS, {"lenders": lenders})
     else:

@@ -13,7 +13,10 @@ from gclane.repo.record.files import FORMAT, RECORD
 from gclane.util.fs import reading, remove
 from gclane.util.units import MIB
 
-LOST, SEEN, PACKED_LINK, GUARD = "lost.jsonl", "seen.json", "seen-packed-refs", "guard.json"
+LOST = "lost.jsonl"
+SEEN = "seen.json"
+PACKED_LINK = "seen-packed-refs"
+GUARD = "guard.json"
 # A year of a busy repository's force pushes. The largest event does not count.
 MOST_EVENTS, MOST_LOSSES = 5000, 200_000
 
@@ -38,7 +41,10 @@ class Event(NamedTuple):
 
     @property
     def is_mass_loss(self) -> bool:
-        """Most of the refs. Of one or two, it takes more than a rename or an amended commit."""
+        """Whether it took most of the refs.
+
+        Of one or two, it takes more than a rename or an amended commit.
+        """
         is_grave = self.lost > 2 or (self.lost == 2 and self.size > 0) or self.took_most_history
         return 2 * self.lost > self.refs_before and is_grave
 
@@ -55,12 +61,15 @@ class Guard(NamedTuple):
 
     @property
     def cause(self) -> str:
+        """Why all objects are kept, as words that follow the repository's name."""
         if self.awaited:
             return "has lost refs to damage"
         return "has lost all its refs, or HEAD's branch with most of its history"
 
 
 class Loss(NamedTuple):
+    """A tip that a ref has lost, by being deleted or moved."""
+
     ref: str
     commit: str  # or a tag object
     deleted: bool  # otherwise it was moved
@@ -72,17 +81,21 @@ Row = TypeVar("Row", Event, Loss)
 
 
 def read_events(git_dir: str) -> tuple[Event, ...]:
-    """Oldest first. It reads one line, since every survey asks."""
+    """The recorded events, oldest first. It reads one line, since every survey asks."""
     with suppress(*_UNREADABLE), reading(f"{git_dir}/{RECORD}/{LOST}") as file:
         return _events(json.loads(file.readline(MIB)))
     return ()
 
 
 def read_losses(git_dir: str) -> tuple[tuple[Event, ...], list[Loss]]:
-    """Oldest first. Empty unless all can be read, since a part of it could date an object too early."""
+    """The recorded events and losses, oldest first.
+
+    Empty unless all can be read, since a part of it could date an object too early.
+    """
     with suppress(*_UNREADABLE):
         first, *lines = record.read(git_dir, LOST).splitlines()
-        events, losses = _events(json.loads(first)), [_checked(Loss, json.loads(line)) for line in lines]
+        events = _events(json.loads(first))
+        losses = [_checked(Loss, json.loads(line)) for line in lines]
         named = all(_REF.fullmatch(loss.ref) and is_id(loss.commit) for loss in losses)
         if named and counted(events, losses) == events and sum(e.lost for e in events) == len(losses):
             return events, losses
@@ -90,12 +103,14 @@ def read_losses(git_dir: str) -> tuple[tuple[Event, ...], list[Loss]]:
 
 
 def write_losses(git_dir: str, events: Sequence[Event], losses: Sequence[Loss]) -> None:
+    """Write as many events and their losses as the limits allow. With none, remove the file."""
     kept = _within_limits(counted(events, losses))
     if not kept:
-        return remove(f"{git_dir}/{RECORD}/{LOST}")
+        remove(f"{git_dir}/{RECORD}/{LOST}")
+        return
     numbers = {event.number for event in kept}
     lines = [{"format": FORMAT, "events": kept}, *(loss for loss in losses if loss.event in numbers)]
-    return record.update(git_dir, LOST, "".join(json.dumps(line) + "\n" for line in lines).encode())
+    record.update(git_dir, LOST, "".join(json.dumps(line) + "\n" for line in lines).encode())
 
 
 def read_guard(git_dir: str) -> Guard:
@@ -103,9 +118,14 @@ def read_guard(git_dir: str) -> Guard:
     with suppress(*_UNREADABLE):
         since, accepted_at = float(stored["since"]), float(stored["accepted_at"])
         if 0 <= since < LATEST and 0 <= accepted_at < LATEST:
-            events, excuses_head = tuple(map(int, stored["events"])), stored["excuses_head"] is True
-            awaited = tuple(filter(is_id, stored.get("awaited", ())))
-            return Guard(since, events, accepted_at, excuses_head, int(stored["commits"]), awaited)
+            return Guard(
+                since=since,
+                events=tuple(map(int, stored["events"])),
+                accepted_at=accepted_at,
+                excuses_head=stored["excuses_head"] is True,
+                commits=int(stored["commits"]),
+                awaited=tuple(filter(is_id, stored.get("awaited", ()))),
+            )
     return Guard()
 
 
@@ -113,11 +133,14 @@ def _within_limits(events: Sequence[Event]) -> list[Event]:
     """Forget the oldest events, mass losses last, and never the largest or the newest."""
     largest = max(events, key=lambda event: event.lost, default=None)
     others = [event for event in events if event is not largest]
-    count, total, forgotten = len(events), sum(event.lost for event in others), set[int]()
+    count = len(events)
+    total = sum(event.lost for event in others)
+    forgotten: set[int] = set()
     for event in sorted(others, key=lambda event: event.is_mass_loss):
         if event is not events[-1] and (count > MOST_EVENTS or total > MOST_LOSSES):
             forgotten.add(event.number)
-            count, total = count - 1, total - event.lost
+            count -= 1
+            total -= event.lost
     # A loss that is older than a forgotten one may no longer date an object.
     last_forgotten = max(forgotten, default=0)
     return [
@@ -134,12 +157,14 @@ def counted(events: Sequence[Event], losses: Sequence[Loss]) -> tuple[Event, ...
 
 
 def _events(header: Any) -> tuple[Event, ...]:
+    """The events in the file's first line. Raises if it is of another format."""
     if header["format"] != FORMAT:
         raise ValueError
     return tuple(_checked(Event, fields) for fields in header["events"])
 
 
 def _checked(kind: type[Row], fields: list[object]) -> Row:
+    """An event or a loss from its stored fields. Raises if a type or a date is wrong."""
     row = kind(*fields)  # type: ignore[arg-type]
     for field, wanted in zip(row, kind.__annotations__.values(), strict=True):
         if not isinstance(field, wanted) or (isinstance(field, float) and not 0 <= field < LATEST):

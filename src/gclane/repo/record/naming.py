@@ -14,6 +14,7 @@ NAME = "name.json"
 
 
 def note_name(git_dir: str, name: str) -> None:
+    """Record the repository's name, and the time if it had another before."""
     known = record.read_json(git_dir, NAME, MIB)
     if known.get("name") != name:
         stored = {"format": FORMAT, "name": name, "renamed_at": time.time() if known else 0}

@@ -9,11 +9,14 @@ from gclane.repo.record.losses import SEEN
 
 
 def bad_tables(git_dir: str) -> list[str]:
+    """The reftables that are unreadable or differ from their digest. With no table, tables.list."""
     if not has_reftable(git_dir):
         return []
-    digests, known = table_digests(git_dir), dict[str, object]()
+    digests = table_digests(git_dir)
+    known: dict[str, object] = {}
     for file in (SEEN, "covered.json"):
         stored = record.read_json(git_dir, file).get("tables")
-        known |= stored if isinstance(stored, dict) else {}
+        if isinstance(stored, dict):
+            known |= stored
     bad = [name for name, digest in digests.items() if digest is None or known.get(name, digest) != digest]
     return bad if digests else ["tables.list"]

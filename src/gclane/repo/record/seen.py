@@ -35,18 +35,20 @@ class Storage(NamedTuple):
 
     @classmethod
     def of(cls, git_dir: str, before: "Storage") -> "Storage":
+        """Read the present state. A table that `before` knows keeps the digest that it has there."""
         if has_reftable(git_dir):
             digests = {
                 name: before.tables.get(name, digest) for name, digest in table_digests(git_dir).items()
             }
-            return cls(
-                None, last_update(git_dir), {name: digest for name, digest in digests.items() if digest}
-            )
+            tables = {name: digest for name, digest in digests.items() if digest}
+            return cls(update=last_update(git_dir), tables=tables)
         path = git_dir + "/packed-refs"
         return cls(hashlib.sha256(read_or_empty(path)).hexdigest() if os.path.lexists(path) else None)
 
 
 class Seen(NamedTuple):
+    """The refs at the last look."""
+
     refs: Refs | None  # None if they are not known. A ref that is damaged keeps its last good value here.
     vanished: Refs  # for each ref that vanished, the wrong value that it has, or an empty one
     storage: Storage
@@ -56,8 +58,10 @@ class Seen(NamedTuple):
 
 
 def read_seen(git_dir: str) -> Seen:
-    stored, text = record.read_json(git_dir, SEEN), record.read(git_dir, _BASE)
-    base, at = parse_refs(text), modified(f"{git_dir}/{RECORD}/{SEEN}")
+    stored = record.read_json(git_dir, SEEN)
+    text = record.read(git_dir, _BASE)
+    base = parse_refs(text)
+    at = modified(f"{git_dir}/{RECORD}/{SEEN}")
     with suppress(KeyError, TypeError, ValueError, AttributeError):
         if stored["base"] == hashlib.sha256(text).hexdigest():
             refs = base | parse_refs(os.fsencode(stored["set"]))
@@ -65,17 +69,21 @@ def read_seen(git_dir: str) -> Seen:
                 del refs[name]
             vanished = {name: str(id) for name, id in stored.get("vanished", {}).items()}
             storage = Storage(
-                stored.get("packed"), int(stored.get("update", 0)), dict(stored.get("tables", {}))
+                packed=stored.get("packed"),
+                update=int(stored.get("update", 0)),
+                tables=dict(stored.get("tables", {})),
             )
             earlier = tuple((str(name), str(id)) for name, id in stored.get("earlier", ()))
-            return Seen(refs, vanished, storage, base, at if at <= time.time() else 0, earlier)
-    return Seen(None, {}, Storage(), base)
+            return Seen(refs, vanished, storage, base, at=at if at <= time.time() else 0, earlier=earlier)
+    return Seen(refs=None, vanished={}, storage=Storage(), base=base)
 
 
 def write_seen(git_dir: str, seen: Seen, *, sync: bool) -> None:
+    """Record the refs as a difference from the list, which is rewritten once that grows too large."""
     refs, base = seen.refs or {}, seen.base
     changed = {name: id for name, id in refs.items() if base.get(name) != id}
-    if len(changed) + len(unset := sorted(base.keys() - refs.keys())) > MOST_CHANGES:
+    unset = sorted(base.keys() - refs.keys())
+    if len(changed) + len(unset) > MOST_CHANGES:
         record.update(git_dir, _BASE, format_refs(refs), sync=sync)
         changed, unset = {}, []
     stored = {
@@ -137,7 +145,10 @@ def find_vanished(git_dir: str, seen: Seen, now: Refs, storage: Storage) -> Refs
 
 
 def may_have_lost_refs(git_dir: str, storage: Storage) -> bool:
-    """The signs that need no record: Git gives packed-refs a first line, and never removes these folders."""
+    """Whether there are signs of lost refs that need no record.
+
+    Git gives packed-refs a first line, and never removes refs/heads or refs/tags.
+    """
     has_folders = all(os.path.lexists(f"{git_dir}/refs/{name}") for name in ("heads", "tags"))
     return storage.packed == hashlib.sha256().hexdigest() or not (has_folders or has_reftable(git_dir))
 
@@ -145,6 +156,7 @@ def may_have_lost_refs(git_dir: str, storage: Storage) -> bool:
 def _vanished_from_files(
     git_dir: str, changed: list[str], now: Refs, before: Storage, storage: Storage
 ) -> list[str]:
+    """Those of the changed refs that Git cannot have changed, where refs are kept in files."""
     # The lock first: a ref that is being made has its reflog before its file.
     not_loose = [
         name
@@ -163,11 +175,16 @@ def _vanished_from_files(
     if is_harmed:
         return not_loose
     # If Git has written a new packed-refs since, what went with the old one may have left no trace.
-    return traces + [name for name in not_loose if name not in now] if traces and not is_same_file else traces
+    if traces and not is_same_file:
+        return traces + [name for name in not_loose if name not in now]
+    return traces
 
 
 def _left_a_trace(git_dir: str, name: str) -> bool:
-    """Git deletes a ref's reflog before the ref, and never removes refs/heads or its like."""
+    """Whether a ref that is gone shows that Git did not delete it.
+
+    Git deletes a ref's reflog before the ref, and never removes refs/heads or its like.
+    """
     namespace = "/".join(name.split("/")[:-1][:2])
     has_reflog = os.path.isfile(f"{git_dir}/logs/{name}")
     is_being_made = has_reflog and any(os.path.lexists(f"{git_dir}/{name}{end}") for end in (".lock", ""))
@@ -175,6 +192,7 @@ def _left_a_trace(git_dir: str, name: str) -> bool:
 
 
 def _is_same_packed_refs(git_dir: str) -> bool:
+    """Whether packed-refs is still the file that the record has a hard link to."""
     with suppress(OSError):
         return os.path.samefile(git_dir + "/packed-refs", f"{git_dir}/{RECORD}/{PACKED_LINK}")
     return False

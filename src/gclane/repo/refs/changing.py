@@ -15,7 +15,10 @@ class RefChange(NamedTuple):
 
 
 def change_refs(repo: Repository, changes: Iterable[RefChange], reason: str) -> None:
-    """Fails if one of the refs has moved meanwhile. The caller has begun a step with `Locking.REFS`."""
+    """Make all of the changes, or none.
+
+    Fails if one of the refs has moved meanwhile. The caller has begun a step with `Locking.REFS`.
+    """
     commands = (
         f"update {name}\0{new}\0{old or '0' * len(new)}\0" if new else f"delete {name}\0{old}\0"
         for name, old, new in changes

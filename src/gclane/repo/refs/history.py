@@ -41,7 +41,8 @@ def whole_tips(
         return present
     if revisions and not are_whole([], revisions):  # a broken ref says nothing of these tips
         revisions = ()
-    whole, pending = list[ObjectId](), [present]
+    whole: list[ObjectId] = []
+    pending = [present]
     while pending and (most_walks := most_walks - 1) >= 0:
         batch = pending.pop()
         if are_whole([*batch, *queries.excluding(whole)], revisions):

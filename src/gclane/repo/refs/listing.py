@@ -10,14 +10,25 @@ from gclane.util.fs import listing, read_or_empty, read_start
 
 
 def list_refs(repo: Repository) -> Refs:
-    """Symbolic refs are left out."""
+    """The id of each ref, by name. Symbolic refs are left out."""
     if has_reftable(repo.git_dir) or not os.path.isdir(repo.git_dir + "/refs/"):
         return parse_listing(repo.git(*LIST_REFS, idle=False).read())[0]
     # Loose ones first, as Git does: pack-refs writes packed-refs before it removes them.
-    loose, pending, symbolic = Refs(), ["refs"], list[str]()
+    loose, symbolic = _read_loose(repo.git_dir)
+    refs = parse_refs(read_or_empty(repo.git_dir + "/packed-refs")) | loose
+    for name in symbolic:
+        refs.pop(name, None)
+    return refs
+
+
+def _read_loose(git_dir: str) -> tuple[Refs, list[str]]:
+    """The loose refs, and the names of the symbolic ones. A garbled ref has an empty id."""
+    loose = Refs()
+    symbolic: list[str] = []
+    pending = ["refs"]
     while pending:
         folder = pending.pop()
-        for name, entry in listing(f"{repo.git_dir}/{folder}").items():
+        for name, entry in listing(f"{git_dir}/{folder}").items():
             if entry.is_dir(follow_symlinks=False):
                 pending.append(f"{folder}/{name}")
             elif not (name.endswith(".lock") or re.search(r"^\.|[\0- \x7f]", name)):
@@ -27,7 +38,4 @@ def list_refs(repo: Repository) -> Refs:
                     symbolic.append(f"{folder}/{name}")
                 elif text or os.path.isfile(entry.path):
                     loose[f"{folder}/{name}"] = "".join(re.findall(r"^[0-9a-f]{40,64}", text))
-    refs = parse_refs(read_or_empty(repo.git_dir + "/packed-refs")) | loose
-    for name in symbolic:
-        refs.pop(name, None)
-    return refs
+    return loose, symbolic

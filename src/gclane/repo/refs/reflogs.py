@@ -27,6 +27,7 @@ def entries(repo: Repository, *options: str) -> list[tuple[str, str, str]]:
 
 
 def moves(repo: Repository) -> Iterator[Move]:
+    """The moves that the reflogs hold, from files or from a reftable."""
     if os.path.lexists(repo.git_dir + "/reftable"):
         # Git prints only an entry's new id, and the entry before it has the old one.
         dated = sorted(entries(repo, "--glob=refs/*", "--date=unix"), key=lambda entry: entry[1])
@@ -36,7 +37,8 @@ def moves(repo: Repository) -> Iterator[Move]:
         return
     for folder, _, names in os.walk(repo.git_dir + "/logs"):
         for path in (f"{folder}/{name}" for name in names):
-            text, ref = os.fsdecode(read_or_empty(path)), path.removeprefix(repo.git_dir + "/logs/")
+            text = os.fsdecode(read_or_empty(path))
+            ref = path.removeprefix(repo.git_dir + "/logs/")
             for old, new, at in re.findall(
                 r"(?m)^([0-9a-f]{40,64}) ([0-9a-f]{40,64}) [^>\n]*> (\d{1,10}) ", text
             ):

@@ -30,7 +30,8 @@ _STATE_REFS = ("MERGE_AUTOSTASH", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEA
 def extra_tips(repo: Repository, *, cited: bool = True) -> list[ObjectId]:
     """What `ROOTS` overlooks: worktrees' private refs, stopped operations, and what the host cites."""
     tips = cited_tips(repo) if cited else []
-    names, checkouts = list[str](), [""]
+    names: list[str] = []
+    checkouts = [""]
     for name, entry in listing(repo.git_dir + "/worktrees").items():
         if {"HEAD", "commondir"} <= listing(entry.path).keys():
             private = ("refs/bisect", "refs/worktree", "refs/rewritten")
@@ -65,7 +66,10 @@ def check_refs(repo: Repository) -> None:
 
 
 def walk_history(repo: Repository, tips: Iterable[str] = (), *, thorough: bool = True) -> Walk:
-    """Complete if every reachable object is there. Only a `thorough` walk takes the extra tips."""
+    """Walk from all roots and these tips. The walk is complete if every reachable object is there.
+
+    Only a `thorough` walk takes the extra tips.
+    """
     missing: Missing = "allow-promisor" if repo.config.partial else "error"
     if not thorough:
         return queries.connectivity(repo.git.urgent(), *ROOTS, tips=tips, missing=missing)
@@ -79,7 +83,10 @@ def check_connectivity(repo: Repository) -> None:
 
 @contextmanager
 def keeping_grace(repo: Repository, surveyed: Survey) -> Iterator[None]:
-    """Tidying among the refs moves their mtimes. If it moved no tip, it does not restart anybody's grace."""
+    """Keep tidying among the refs from restarting anybody's grace, provided that it moves no tip.
+
+    It would otherwise, because it moves the refs' mtimes.
+    """
 
     def tips() -> tuple[int, int]:
         commits = queries.commits(repo.git, "--no-walk", "--all", "--reflog", use_graph=True)
@@ -94,7 +101,7 @@ def keeping_grace(repo: Repository, surveyed: Survey) -> Iterator[None]:
 
 
 def remove_empty_folder(repo: Repository, folder: str) -> None:
-    """And the parents that this empties, short of refs/heads and its like."""
+    """Remove an empty ref folder and the parents that this empties, short of refs/heads and its like."""
     while folder.removeprefix(repo.git_dir).count("/") > 2:
         try:
             os.rmdir(folder)

@@ -34,6 +34,7 @@ def reason_to_keep(repo: Repository) -> Note | None:
 
 
 def _fresh_protections(repo: Repository, take_look: Callable[..., Look]) -> Iterator[Note]:
+    """The `protections` that hold after a new survey and a thorough look at the refs."""
     survey = repo.survey()
     try:
         look = take_look(repo, thorough=True)
@@ -56,7 +57,7 @@ def why_others_may_borrow(repo: Repository) -> Note | None:
             with suppress(JobFailure), as_root(), repo.open_other(git_dir) as other:
                 forget_needless_lenders(other)
         found = search(repo)
-    return next(_claims(found, repo), None)
+    return next(_borrower_protections(found, repo), None)
 
 
 def forget_needless_lenders(repo: Repository) -> None:
@@ -66,7 +67,10 @@ def forget_needless_lenders(repo: Repository) -> None:
 
 
 def reason_not_to_erase(repo: Repository) -> Note | None:
-    """An erase overrides what only keeps objects for longer, and not what says that packs must stay."""
+    """Why no object may be erased, or None.
+
+    An erase overrides what only keeps objects for longer, and not what says that packs must stay.
+    """
     if read_start(repo.git_dir + "/info/grafts", 1):
         return Note("grafts", "a graft hides a part of its history; run git replace --convert-graft-file")
     # Where refs are missing, the commits that would go with the object may be a live branch's.
@@ -75,6 +79,7 @@ def reason_not_to_erase(repo: Repository) -> Note | None:
 
 
 def is_partial(survey: Survey, config: RepoConfig) -> bool:
+    """Whether it is a partial clone, by its config or by its packs."""
     return config.partial or any(pack.promisor for pack in survey.packs)
 
 
@@ -110,6 +115,7 @@ def note_missing_refs(repo: Repository, look: Look | None = None) -> None:
 
 
 def _refs_missing(name: str, guard: Guard) -> Note:
+    """The note that missing refs keep all objects, with the way to end that."""
     until = f"until they are restored or an admin runs gclane lost {shlex.quote(name)} --accept"
     return Note("refs-missing", f"it {guard.cause}, {_KEPT} {until}")
 
@@ -119,8 +125,8 @@ def keep_linked_packs(repo: Repository) -> None:
     files = listing(repo.objects + "/pack")
     if not (stems := [files[name].path[:-5] for name in files if name.endswith(".pack")]):
         return
-    loans = search(repo)
-    linked = {lender for borrower, lender in loans.objects if borrower != repo.git_dir}
+    found = search(repo)
+    linked = {lender for borrower, lender in found.objects if borrower != repo.git_dir}
     for stem in stems:
         if stem + ".pack" in linked and not os.path.lexists(stem + ".keep"):
             with open(stem + ".keep", "xb") as keep:
@@ -128,13 +134,14 @@ def keep_linked_packs(repo: Repository) -> None:
         elif (
             stem + ".pack" not in linked
             and repo.policy.root
-            and not loans.error
+            and not found.error
             and read_start(stem + ".keep", 100) == _LINKED
         ):
             remove(stem + ".keep")
 
 
 def search(repo: Repository) -> BorrowerSearch:
+    """Search the root for borrowers, as the user that gclane was started as. With no root, it finds none."""
     if repo.policy.root is None:
         return BorrowerSearch()
     with as_root():
@@ -142,26 +149,30 @@ def search(repo: Repository) -> BorrowerSearch:
 
 
 def _cited_in_limbo(repo: Repository) -> Note | None:
+    """A reason to keep all objects if a commit that the host cites needs something in limbo."""
     if not record.read(repo.git_dir, CITED):
         return None
     with readable(repo) as with_limbo:
         needed = os.path.isdir(repo.limbo) and cited_tips(repo, with_limbo) != cited_tips(repo)
-    return (
-        Note("put-back", "the host cites commits that are in limbo, so that is put back") if needed else None
-    )
+    if needed:
+        return Note("put-back", "the host cites commits that are in limbo, so that is put back")
+    return None
 
 
-def _claims(loans: BorrowerSearch, repo: Repository) -> Iterator[Note]:
-    """They name no other repository, because the owner reads them."""
-    if repo.git_dir in loans.listed:
+def _borrower_protections(found: BorrowerSearch, repo: Repository) -> Iterator[Note]:
+    """The reasons to keep all objects that a search for borrowers gives.
+
+    They name no other repository, because the owner reads them.
+    """
+    if repo.git_dir in found.listed:
         yield Note("lends", f"the lenders setting lists it, {_KEPT}")
-    if set(map(os.path.realpath, loans.borrowers_of(repo.objects))) - {repo.git_dir}:
+    if set(map(os.path.realpath, found.borrowers_of(repo.objects))) - {repo.git_dir}:
         yield Note("lends", f"another repository borrows its objects, {_KEPT}")
-    if loans.error:
-        yield Note("search-failed", f"the search for borrowers stopped ({loans.error.strerror}), {_KEPT}")
-    if loans.dangling:
+    if found.error:
+        yield Note("search-failed", f"the search for borrowers stopped ({found.error.strerror}), {_KEPT}")
+    if found.dangling:
         why = "a repository's alternates lead nowhere, and may mean this one"
         yield Note("lender-unknown", f"{why}, {_KEPT}; see gclane doctor")
-    if loans.unmatched:
+    if found.unmatched:
         why = "an entry of the lenders setting matches nothing, and may mean this one"
         yield Note("lender-unknown", f"{why}, {_KEPT}; see gclane doctor")

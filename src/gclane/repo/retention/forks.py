@@ -61,7 +61,8 @@ def _note_if_copied_during_gc(repo: Repository) -> None:
     """Have the next gc check it, if gclane was at work in its parent."""
     if parent := parent_of(repo):
         first, last = (modified(f"{parent}/{RECORD}/{name}") for name in (FIRST_LOCKED, LAST_LOCKED))
-        last = time.time() if os.path.lexists(parent + "/gc.pid") else last
+        if os.path.lexists(parent + "/gc.pid"):
+            last = time.time()
         # A clone makes some of these before it copies, and writes the refs after.
         entries = [*listing(repo.git_dir).values(), *listing(repo.git_dir + "/refs").values()]
         made = [modified(entry.path) for entry in entries if not entry.name.startswith(RECORD)]

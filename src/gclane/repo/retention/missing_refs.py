@@ -66,6 +66,7 @@ def _count_unreached(repo: Repository, tips: set[ObjectId]) -> int:
 
 
 def _deleted_tips(losses: Sequence[Loss], events: Sequence[int]) -> set[ObjectId]:
+    """The last tips of the refs that were deleted in these events."""
     return {loss.commit for loss in losses if loss.deleted and loss.event in events}
 
 

@@ -20,9 +20,8 @@ def recover(repo: Repository) -> None:
                 return
             # The mark is left by a gc that died between moving objects and checking.
             unchecked = os.path.exists(f"{repo.limbo}/{UNCHECKED}")
-            if (unchecked or not limbo.refs_are_whole(repo, thorough=False)) and limbo.put_back(
-                repo, quick=True
-            ):
+            may_be_needed = unchecked or not limbo.refs_are_whole(repo, thorough=False)
+            if may_be_needed and limbo.put_back(repo, quick=True):
                 log.warning("%s may need objects that had expired; they were put back from limbo", repo.name)
     except JobFailure as failure:
         if failure.code is not ErrorCode.BUSY:

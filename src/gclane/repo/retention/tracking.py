@@ -84,6 +84,7 @@ class Look:
 
     @property
     def damage(self) -> list[Damage]:
+        """The refs that vanished, as one finding of damage, or none."""
         if not (names := sorted(map(name_of, self.vanished or self.seen.vanished))):
             return []
         what = "vanished, went back or became unreadable"
@@ -97,10 +98,11 @@ def note_refs(repo: Repository, *, create: bool = True, thorough: bool = False) 
     try:
         if create:
             record.folder(repo.git_dir)
-        with _turn(repo):
-            started, before = time.time() - CLOCK_SLACK, _recorded(repo)
+        with _record_lock(repo):
+            started = time.time() - CLOCK_SLACK
+            before = _read_record(repo)
             look = _compare(repo, before, thorough=thorough)
-            _record(repo, before, look)
+            _write_record(repo, before, look)
             os.utime(f"{repo.git_dir}/{RECORD}/{SEEN}", (started, started))
     except OSError as error:
         if isinstance(error, FileNotFoundError):  # somebody is deleting the repository
@@ -112,11 +114,14 @@ def note_refs(repo: Repository, *, create: bool = True, thorough: bool = False) 
 
 def compare_refs(repo: Repository, *, thorough: bool = False) -> Look:
     """What `note_refs` would find, for a search or a dry run, which records nothing."""
-    return _compare(repo, _recorded(repo), thorough=thorough)
+    return _compare(repo, _read_record(repo), thorough=thorough)
 
 
 def try_noting_refs(repo: Repository, *, thorough: bool = False) -> Look | None:
-    """For work that goes on without the record. A note says so. None if the refs could not be compared."""
+    """Like `note_refs`, for work that goes on without the record. A note then says so.
+
+    None if the refs could not be compared.
+    """
     try:
         look = note_refs(repo, thorough=thorough)
     except JobFailure:  # the work itself meets that, and says what it is
@@ -131,6 +136,7 @@ def try_noting_refs(repo: Repository, *, thorough: bool = False) -> Look | None:
 
 
 def why_unrecorded(error: OSError) -> str:
+    """The message for an error that kept the refs from being recorded, with its remedy."""
     is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
     remedy = "free some space" if is_full else f"make {RECORD} in its Git folder a folder of the owner's"
     return f"its refs cannot be recorded ({error.strerror}), so lost branches lose their names; {remedy}"
@@ -160,17 +166,20 @@ def _set_guard(
     repo: Repository, guard: Callable[[Look], Guard], *, allow_vanished: bool
 ) -> tuple[Look, Look]:
     """Record a look with another guard. Returns the record from before, and the look with its own guard."""
-    with _turn(repo):
-        before = _recorded(repo)
+    with _record_lock(repo):
+        before = _read_record(repo)
         look = _compare(repo, before, thorough=False, allow_vanished=allow_vanished)
-        _record(repo, before, replace(look, guard=guard(look)))
+        _write_record(repo, before, replace(look, guard=guard(look)))
     return before, look
 
 
 def lift_guard(repo: Repository) -> None:
-    """For a job with a grace of its own, which says that what is unreachable may go."""
+    """Stop missing refs from keeping all objects.
+
+    It is for a job with a grace of its own, which says that what is unreachable may go.
+    """
     repo.accepts_loss = True
-    with suppress(OSError), _turn(repo):  # on a full disk, it holds for this job alone
+    with suppress(OSError), _record_lock(repo):  # on a full disk, it holds for this job alone
         guard = read_guard(repo.git_dir)
         if guard.since:
             repo.note("loss-accepted", "its missing refs no longer keep objects, since a grace was given")
@@ -180,8 +189,11 @@ def lift_guard(repo: Repository) -> None:
 
 
 def forget(repo: Repository, is_unwanted: Callable[[Loss], bool], *, early: bool = False) -> None:
-    """`early` is for one that is neither reached nor past its grace. Other losses then date nothing."""
-    with _turn(repo):
+    """Drop the unwanted losses from the record.
+
+    `early` is for one that is neither reached nor past its grace. Other losses then date nothing.
+    """
+    with _record_lock(repo):
         events, losses = read_losses(repo.git_dir)
         events = tuple(event._replace(only_refs=event.only_refs and not early) for event in events)
         write_losses(repo.git_dir, events, [loss for loss in losses if not is_unwanted(loss)])
@@ -196,9 +208,9 @@ def trim_losses(repo: Repository) -> None:
         with readable(repo) as git:
             gone = queries.absent(git, _tips(losses))
             old = _tips(loss for loss in losses if loss.at < past_grace - repo.policy.limbo) - gone
-            unreached = (
-                queries.objects(git, "--filter=tree:0", *BEYOND_REFS, tips=old).required() if old else ()
-            )
+            unreached: Iterable[ObjectId] = ()
+            if old:
+                unreached = queries.objects(git, "--filter=tree:0", *BEYOND_REFS, tips=old).required()
         reached = old.difference(unreached)
         done = {
             loss
@@ -209,29 +221,36 @@ def trim_losses(repo: Repository) -> None:
             forget(repo, done.__contains__, early=any(loss.at >= past_grace for loss in done))
 
 
-def _recorded(repo: Repository) -> Look:
+def _read_record(repo: Repository) -> Look:
     return Look(*read_losses(repo.git_dir), read_guard(repo.git_dir), read_seen(repo.git_dir))
 
 
 def _compare(repo: Repository, before: Look, *, thorough: bool, allow_vanished: bool = True) -> Look:
-    """Without `allow_vanished`, a ref that vanished counts as deleted."""
-    seen, storage = before.seen, Storage.of(repo.git_dir, before.seen.storage)
-    known, now = seen.refs or {}, list_refs(repo)
+    """Compare the refs with an earlier look.
+
+    Without `allow_vanished`, a ref that vanished counts as deleted.
+    """
+    seen = before.seen
+    storage = Storage.of(repo.git_dir, seen.storage)
+    known = seen.refs or {}
+    now = list_refs(repo)
     vanished = find_vanished(repo.git_dir, seen, now, storage) if allow_vanished else {}
-    for name in [*vanished, *_broken(repo, known, now)]:  # damage is no loss
+    for name in [*vanished, *_broken_refs(repo, known, now)]:  # damage is no loss
         now.pop(name, None)
         if name in known:
             now[name] = known[name]
-    events, losses, event = before.events, before.losses, None
+    events, losses = before.events, before.losses
+    new_event = None
     if seen.refs is None:  # anything may have happened since
         events = tuple(each._replace(only_refs=False) for each in events)
     if seen.refs != now:
         events, losses = _with_changes(repo, events, losses, seen, now)
-        event = events[-1].number if events and events[-1] not in before.events and known else None
+        if events and events[-1] not in before.events and known:
+            new_event = events[-1].number
         events = counted(events, losses)
     guard = before.guard
     if (seen.refs != now or thorough) and not vanished:
-        guard = updated_guard(repo, guard, now, losses, event, thorough=thorough)
+        guard = updated_guard(repo, guard, now, losses, new_event, thorough=thorough)
     if seen.refs is None and may_have_lost_refs(repo.git_dir, storage):
         guard = awaiting(guard, nameless_tips(repo, losses))
     if released := set(before.guard.events).difference(guard.events):  # the rest gets its grace only now
@@ -243,14 +262,14 @@ def _compare(repo: Repository, before: Look, *, thorough: bool, allow_vanished: 
     return Look(events, losses, guard, seen)
 
 
-def _broken(repo: Repository, known: Refs, now: Refs) -> list[str]:
+def _broken_refs(repo: Repository, known: Refs, now: Refs) -> list[str]:
     """The refs that are garbled, or that have moved to what Git would not have let them."""
     moved = {name: id for name, id in now.items() if id and known.get(name, id) != id}
     return [*(name for name, id in now.items() if not id), *unfit_tips(repo.git, moved)]
 
 
-def _record(repo: Repository, before: Look, look: Look) -> None:
-    """The refs go last, so that a look which is cut short is made again."""
+def _write_record(repo: Repository, before: Look, look: Look) -> None:
+    """Write what differs from `before`. The refs go last, so that a look which is cut short is made again."""
     git_dir = repo.git_dir
     if (look.events, look.losses) != (before.events, before.losses):
         write_losses(git_dir, look.events, look.losses)
@@ -275,6 +294,7 @@ def _record(repo: Repository, before: Look, look: Look) -> None:
 def _with_changes(
     repo: Repository, events: tuple[Event, ...], losses: list[Loss], last: Seen, now: Refs
 ) -> tuple[tuple[Event, ...], list[Loss]]:
+    """The events and losses, with the tips lost since `last`, and without those that are back."""
     seen = now if last.refs is None else last.refs
 
     def is_reached(name: str, id: str) -> bool:
@@ -293,25 +313,26 @@ def _with_changes(
     ]
     if not gone:
         return events, kept
-    # Read after the refs, so that none of them can have changed later.
-    at = take_survey(repo.git_dir, time.time()).refs_changed
-    if at < last.at or last.vanished.keys() & gone.keys():
-        # They went with no trace in the files' times. All dating rests on those, so they are put right.
-        os.utime(repo.git_dir + "/refs")
-        at = modified(repo.git_dir + "/refs")
+    at = _time_of_loss(repo, last, gone)
     noted = time.time()
     at = min(at or noted, noted)
-    event = Event(events[-1].number + 1 if events else 1, at, noted, 0, len(seen), 0, has_only_refs(repo))
+    event = Event(
+        number=events[-1].number + 1 if events else 1,
+        at=at,
+        noted=noted,
+        size=0,
+        refs_before=len(seen),
+        lost=0,
+        only_refs=has_only_refs(repo),
+    )
     again = any(loss.ref in gone and loss.event == event.number - 1 for loss in losses)
     deleted = sum(loss.deleted and loss.event == event.number - 1 for loss in losses)
     # With new refs in between it is no longer one push, and could lose more refs than there were.
     goes_on = events and not again and len(seen) + deleted <= events[-1].refs_before
     if goes_on and 0 <= at - (latest := events[-1]).at < EVENT_SECONDS:
-        events, event = (
-            events[:-1],
-            latest._replace(at=at, noted=noted, only_refs=latest.only_refs and event.only_refs),
-        )
-    new = [Loss(name, id, name not in now, at, event.number) for name, id in gone.items()]
+        events = events[:-1]
+        event = latest._replace(at=at, noted=noted, only_refs=latest.only_refs and event.only_refs)
+    new = [Loss(name, id, deleted=name not in now, at=at, event=event.number) for name, id in gone.items()]
     size = 0
     with suppress(JobFailure):
         size = queries.bytes_reached(repo.git.urgent(), *BEYOND_REFS, "--reflog", tips=_tips(new))
@@ -322,6 +343,17 @@ def _with_changes(
     if event.is_mass_loss:
         log.warning("%s has lost %d of its %s", repo.name, event.lost, plural(event.refs_before, "ref"))
     return (*events, event), kept + new
+
+
+def _time_of_loss(repo: Repository, last: Seen, gone: Refs) -> float:
+    """The latest time at which these refs can have gone. If they left no trace, refs/ is dated now."""
+    # Read after the refs, so that none of them can have changed later.
+    at = take_survey(repo.git_dir, time.time()).refs_changed
+    if at < last.at or last.vanished.keys() & gone.keys():
+        # They went with no trace in the files' times. All dating rests on those, so they are put right.
+        os.utime(repo.git_dir + "/refs")
+        at = modified(repo.git_dir + "/refs")
+    return at
 
 
 def has_only_refs(repo: Repository) -> bool:
@@ -335,8 +367,10 @@ def _tips(losses: Iterable[Loss]) -> set[ObjectId]:
 
 
 @contextmanager
-def _turn(repo: Repository) -> Iterator[None]:
-    fd, deadline = os.open(f"{repo.git_dir}/{RECORD}", os.O_DIRECTORY), time.monotonic() + TURN_SECONDS
+def _record_lock(repo: Repository) -> Iterator[None]:
+    """Hold the lock on the record, or fail as busy after `TURN_SECONDS`."""
+    fd = os.open(f"{repo.git_dir}/{RECORD}", os.O_DIRECTORY)
+    deadline = time.monotonic() + TURN_SECONDS
     try:
         while True:
             with suppress(BlockingIOError):

@@ -29,16 +29,18 @@ class BorrowerCache:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._key: object = None
-        self._searches, self._loans = 0, BorrowerSearch()
+        self._searches = 0
+        self._found = BorrowerSearch()
         self._watch: Watch[Folder] | None = None
 
     def find(self, root: str, lenders: tuple[str, ...], check: Callable[[], None]) -> BorrowerSearch:
+        """Like `find_borrowers`, but it reuses the last search if that is watched and still holds."""
         with self._lock:
             if self._key != (key := (root, lenders)):
                 self._reset(key)
             with suppress(OSError):
                 if self._watch and not any(map(self._matters, self._watch.changes())):
-                    return self._loans
+                    return self._found
             self._stop_watching()
             self._searches += 1
             if self._searches <= PLAIN_SEARCHES:
@@ -48,12 +50,14 @@ class BorrowerCache:
     def _search_and_watch(
         self, root: str, lenders: tuple[str, ...], check: Callable[[], None]
     ) -> BorrowerSearch:
+        """Search, and watch each folder that is read. Only a search that left no doubt is reused."""
         watch: Watch[Folder] | None = None
 
         def reading(folder: str, holds_objects: bool) -> None:
             nonlocal watch
+            folders = [folder, folder + "/info", folder + "/pack"] if holds_objects else [folder]
             try:
-                for each in (folder, folder + "/info", folder + "/pack") if holds_objects else (folder,):
+                for each in folders:
                     if watch:
                         watch.add(each, (each, holds_objects), writes=each.endswith("/info"))
             except OSError:  # each search is then a whole one
@@ -63,17 +67,20 @@ class BorrowerCache:
 
         with suppress(OSError):
             watch = Watch(root)
-        self._loans = loans = find_borrowers(root, lenders, check, reading)
-        if watch and not (loans.error or loans.dangling or loans.unmatched or loans.former):
-            self._watch, self._timer = watch, threading.Timer(KEPT_SECONDS, self._expire, [watch])
+        self._found = found = find_borrowers(root, lenders, check, reading)
+        if watch and not (found.error or found.dangling or found.unmatched or found.former):
+            self._watch = watch
+            self._timer = threading.Timer(KEPT_SECONDS, self._expire, [watch])
             self._timer.daemon = True
             self._timer.start()
         elif watch:
             watch.close()
-        return loans
+        return found
 
     def _matters(self, change: Change[Folder]) -> bool:
-        (folder, holds_objects), name = change.tag, change.name
+        """Whether a change could alter the result of the search."""
+        folder, holds_objects = change.tag
+        name = change.name
         path = f"{folder}/{name}"
         if name in _DECISIVE or os.path.islink(path):
             return True

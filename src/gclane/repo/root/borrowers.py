@@ -68,7 +68,7 @@ def find_borrowers(
 ) -> BorrowerSearch:
     """Search the whole root. `reading` is told of each folder before that is read."""
     walk = RootWalk(root, lambda folder: reading(folder, False), check)
-    loans = BorrowerSearch(links=walk.links)
+    search = BorrowerSearch(links=walk.links)
     try:
         git_dirs = list(walk.git_dirs())
         if walk.unreadable:
@@ -76,19 +76,21 @@ def find_borrowers(
         for git_dir in git_dirs:
             borrowed = _borrowed(git_dir + "/objects", reading)
             if not borrowed and (borrowed := former_lenders(git_dir)):
-                loans.former.append(git_dir)
+                search.former.append(git_dir)
             for lender in borrowed:
                 paths = [lender, *aliases(lender, root)]
-                loans.objects += (Borrower(git_dir, path) for path in paths)
+                search.objects += (Borrower(git_dir, path) for path in paths)
                 # What is being purged needs nothing, and its alternates still name its old place.
                 if not any(map(os.path.exists, paths)) and not git_dir.startswith(f"{root}/{TRASH_PREFIX}"):
-                    loans.dangling.append(Borrower(git_dir, lender))
+                    search.dangling.append(Borrower(git_dir, lender))
         for entry in lenders:
-            loans.listed.update(named := _named_by(entry, root, git_dirs))
-            loans.unmatched += [] if named else [entry]
+            if named := _named_by(entry, root, git_dirs):
+                search.listed.update(named)
+            else:
+                search.unmatched.append(entry)
     except OSError as error:
-        loans.error = error
-    return loans
+        search.error = error
+    return search
 
 
 def _named_by(entry: str, root: str, git_dirs: list[str]) -> list[str]:
@@ -111,7 +113,9 @@ def _named_by(entry: str, root: str, git_dirs: list[str]) -> list[str]:
 
 
 def _borrowed(objects: str, reading: Callable[[str, bool], None]) -> list[str]:
-    folders = [objects, *(lenders := lenders_of(objects, lambda folder: reading(folder, True)))]
+    """The real paths that an object folder needs: its alternates, and its linked folders and pack files."""
+    lenders = lenders_of(objects, lambda folder: reading(folder, True))
+    folders = [objects, *lenders]
     for folder in folders:
         for linked in (folder, folder + "/pack"):
             if os.path.islink(linked):
@@ -122,8 +126,13 @@ def _borrowed(objects: str, reading: Callable[[str, bool], None]) -> list[str]:
 
 
 def aliases(lender: str, root: str) -> Iterator[str]:
-    """A host in a container writes the paths that it sees. These are what one may mean under our root."""
-    parts = [] if is_within(lender, root) else lender.split("/")
+    """The folders under our root that a lender's path may mean.
+
+    A host in a container writes the paths that it sees.
+    """
+    if is_within(lender, root):
+        return
+    parts = lender.split("/")
     for start in range(1, len(parts) - 1):
         alias = os.path.join(root, *parts[start:])
         if os.path.isdir(alias) and (not os.path.exists(lender) or os.path.samefile(alias, lender)):

@@ -21,7 +21,10 @@ class Repo(NamedTuple):
 
 
 def is_git_dir(entries: Listing) -> bool:
-    """Lenient, so that a repository which lost one of its parts is reported as damaged and not overlooked."""
+    """Whether a folder with these entries is a Git folder.
+
+    It is lenient, so that a repository which lost one of its parts is reported as damaged and not overlooked.
+    """
     parts = entries.keys() & {"objects", "refs", "HEAD", "config"}
     parts = {name for name in parts if _is_of_its_type(entries[name])}
     if len(parts) >= 3 or parts == {"HEAD", "objects"}:
@@ -32,7 +35,7 @@ def is_git_dir(entries: Listing) -> bool:
 
 
 def _is_of_its_type(entry: os.DirEntry[str]) -> bool:
-    """A link to nowhere passes as either."""
+    """Whether HEAD or config is no folder, or objects or refs no file. A link to nowhere passes."""
     return not (entry.is_dir() if entry.name in ("HEAD", "config") else entry.is_file())
 
 
@@ -42,11 +45,14 @@ def name_of(path: str) -> str:
 
 
 def path_of(name: str) -> str:
-    escape, written = rb"\\x([0-9a-f]{2})", name.encode(errors="surrogateescape")
+    """The path that `name_of` made this name from."""
+    escape = rb"\\x([0-9a-f]{2})"
+    written = name.encode(errors="surrogateescape")
     return os.fsdecode(re.sub(escape, lambda match: bytes([int(match[1], 16)]), written))
 
 
 def account_of(name: str) -> str | None:
+    """The first folder in a repository's name, or None if it lies directly in the root."""
     account, slash, _ = name.partition("/")
     return account if slash else None
 
@@ -87,6 +93,7 @@ def no_such_repo(name: str) -> NotFound:
 
 
 def _spellings(name: str) -> list[str]:
+    """The paths that a name may mean: unescaped or as written, each as it is and with .git added."""
     try:
         readings = dict.fromkeys([path_of(name), name]) if 0 < len(name) <= LONGEST_NAME else {}
     except UnicodeError:
@@ -95,6 +102,7 @@ def _spellings(name: str) -> list[str]:
 
 
 def _git_dir_at(folder: str) -> str | None:
+    """The Git folder of the bare repository, work tree or linked worktree at this path, or None."""
     entries = listing(folder)
     if is_git_dir(entries):
         return folder

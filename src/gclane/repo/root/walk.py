@@ -21,7 +21,10 @@ class Borrower(NamedTuple):
 
 
 class RootWalk:
-    """A folder that cannot be read does not end it. Whoever needs all of the root must ask `unreadable`."""
+    """A walk of the root's folders.
+
+    A folder that cannot be read does not end it. Whoever needs all of the root must ask `unreadable`.
+    """
 
     def __init__(
         self,
@@ -29,12 +32,14 @@ class RootWalk:
         before_listing: Callable[[str], None] = lambda folder: None,
         check: Callable[[], None] = lambda: None,
     ) -> None:
-        self._root, self._before_listing, self._check = root, before_listing, check
+        self._root = root
+        self._before_listing = before_listing
+        self._check = check
         self.unreadable: list[OSError] = []
         self.links: list[Borrower] = []  # the symlinks and worktrees that `git_dirs` has met
 
     def repositories(self, below: str = "") -> Iterator[Repo]:
-        """Those that gclane maintains, by name. Symlinks and repositories are not entered."""
+        """The repositories that gclane maintains, by name. Symlinks and repositories are not entered."""
         skip = len(self._root.rstrip("/")) + 1
 
         def visit(folder: str, entries: Listing, pending: list[str]) -> Iterator[Repo]:
@@ -51,7 +56,9 @@ class RootWalk:
 
     def git_dirs(self) -> Iterator[str]:
         """Every Git folder that the root holds or links to, also those that gclane does not maintain."""
-        root, followed, in_work_trees = self._root, set[str](), set[str]()
+        root = self._root
+        followed: set[str] = set()
+        in_work_trees: set[str] = set()
 
         def visit(folder: str, entries: Listing, pending: list[str]) -> Iterator[str]:
             skipped = frozenset({"lost+found"})
@@ -85,7 +92,10 @@ class RootWalk:
     def _walk(
         self, start: str, visit: Callable[[str, Listing, list[str]], Iterator[Found]]
     ) -> Iterator[Found]:
-        """`visit` yields what a folder is, and adds the folders to enter to the list that it is given."""
+        """Visit folders, depth first.
+
+        `visit` yields what a folder is, and adds the folders to enter to the list that it is given.
+        """
         pending = [start]
         while pending:
             self._check()
@@ -98,8 +108,9 @@ class RootWalk:
 
 
 def readable_repositories(root: str | None, below: str = "") -> Iterator[Repo]:
-    """For work that promises nothing of the others: a sample, a search for a copy, or a clean-up.
+    """The repositories under the root, skipping folders that cannot be read.
 
+    It is for work that promises nothing of the others: a sample, a search for a copy, or a clean-up.
     Folders that cannot be read are reported by every scan, and keep all objects from expiring.
     """
     return RootWalk(root).repositories(below) if root else iter(())
