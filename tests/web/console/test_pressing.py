@@ -69,8 +69,7 @@ def test_ten_owners_press_at_once_and_run_one_at_a_time(site, visit):
     for account in accounts:
         site.repo(f"{account}/{account}-app.git")
     server = site.serve()
-    tokens = [site.start("token", "create", "--account", account) for account in accounts]
-    tabs = [visit(server.url, token.communicate()[0].strip()) for token in tokens]
+    tabs = [visit(server.url, site.said("token", "create", "--account", each).strip()) for each in accounts]
     held = []
     for tab in tabs:
         tab.route("**/v1/repos/gc", lambda route: held.append(route))
