@@ -4,6 +4,10 @@ from collections.abc import Collection
 
 
 def subject_among(subjects: Collection[str] | None) -> tuple[str, dict[str, str]]:
-    """SQL and its parameters. None allows every subject."""
-    names = {f"subject_{at}": subject for at, subject in enumerate(subjects or ())}
-    return "1 = 1" if subjects is None else f"subject IN (:{', :'.join(names)})" if names else "1 = 0", names
+    """SQL for whether a row's subject is one of these, and its parameters. None allows every subject."""
+    if subjects is None:
+        return "1 = 1", {}
+    names = {f"subject_{at}": subject for at, subject in enumerate(subjects)}
+    if not names:
+        return "1 = 0", {}
+    return f"subject IN (:{', :'.join(names)})", names

@@ -27,10 +27,11 @@ def copy_state(source: Database, target: Database) -> dict[str, int]:
                 "Set GCLANE_LANE to a name that has not been used."
             )
         tables = read("SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'migrations'")
-        return {
-            name: sum(_insert(write, name, rows) for rows in _batches(read, name))
-            for name in (table["name"] for table in tables)
-        }
+        copied = {}
+        for table in tables:
+            name = table["name"]
+            copied[name] = sum(_insert(write, name, rows) for rows in _batches(read, name))
+        return copied
 
     # The source's write lock keeps it still meanwhile.
     return source.write(lambda read: target.write(lambda write: copy(read, write), announce=True))
@@ -47,6 +48,7 @@ def _batches(read: Query, table: str) -> Iterator[list[Row]]:
 
 
 def _insert(write: Query, table: str, rows: list[Row]) -> int:
+    """Insert rows into the target's lane, and return how many. Raises `Conflict` if any is already there."""
     columns = [column for column in rows[0] if column not in ("row_id", "lane")]
     values = ", ".join(
         f"(:lane, {', '.join(f':{column}_{index}' for column in columns)})" for index in range(len(rows))

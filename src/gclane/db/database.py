@@ -53,7 +53,10 @@ class Changes:
 
 
 class Database(ABC):
-    """Every method raises `Unavailable` when the database cannot be reached or written."""
+    """Where the state is kept.
+
+    Every method raises `Unavailable` when the database cannot be reached or written.
+    """
 
     lane: str
     durable = True
@@ -83,6 +86,7 @@ class Database(ABC):
         self.read("SELECT 1 FROM migrations LIMIT 1")
 
     def execute(self, sql: str, /, **parameters: object) -> Sequence[Row]:
+        """Run one statement as a transaction of its own."""
         return self.write(lambda query: query(sql, **parameters))
 
 

@@ -64,10 +64,11 @@ class PostgresDatabase(Database):
     def __init__(self, url: str, lane: str) -> None:
         super().__init__()
         self.lane = lane
-        self._url = _checked(url)
+        self._url = _connection_string(url)
         self._channel = f"gclane_{_key(lane):x}"
         self._sender = os.urandom(8).hex()  # tells this server's notifications from the others'
-        self._closed, self._turn = threading.Event(), threading.Lock()
+        self._closed = threading.Event()
+        self._shared_lock = threading.Lock()
         self._asked_at: dict[Connection, float] = {}  # connections that wait for an answer
         self._silences = 0
         self._shared: Connection | None = None
@@ -85,11 +86,11 @@ class PostgresDatabase(Database):
         threading.Thread(target=self._listen, daemon=True).start()
 
     def read(self, sql: str, /, **parameters: object) -> Sequence[Row]:
-        with self._borrow() as connection:
+        with self._shared_connection() as connection:
             return self._query(connection, sql, **parameters)
 
     def write(self, work: Callable[[Query], Result], *, announce: bool = False) -> Result:
-        with self._borrow() as connection:
+        with self._shared_connection() as connection:
             query = partial(self._query, connection)
             try:
                 query("BEGIN")
@@ -105,7 +106,8 @@ class PostgresDatabase(Database):
 
     @contextmanager
     def lease(self, kind: str) -> Iterator[Lease | None]:
-        key, silences = _key(self.lane, kind), self._silences
+        key = _key(self.lane, kind)
+        silences = self._silences
         # Those who only stand by look without opening a connection.
         if not self.read("SELECT pg_try_advisory_xact_lock(:key) AS free", key=key)[0]["free"]:
             yield None
@@ -117,31 +119,32 @@ class PostgresDatabase(Database):
             fd = session.fileno()
             with _kept_open_for_children(fd) as held_fd:
                 # A proxy answers keepalives for a database that is gone, so other silences count too.
-                lease = _LaneLease((held_fd,), lambda: self._silences > silences or _ended(fd))
+                lease = _LaneLease((held_fd,), lambda: self._silences > silences or _has_ended(fd))
                 yield lease
             if not lease.lost():  # closing frees it too, but only a moment later
                 self._query(session, "SELECT pg_advisory_unlock(:key)", key=key)
 
     def close(self) -> None:
-        with self._turn:
+        with self._shared_lock:
             self._closed.set()
             if self._shared:
                 self._shared.close()
 
     @contextmanager
-    def _borrow(self) -> Iterator[Connection]:
-        if not self._turn.acquire(timeout=SILENCE_SECONDS):
+    def _shared_connection(self) -> Iterator[Connection]:
+        """Take the shared connection for a while, and reconnect if it has ended."""
+        if not self._shared_lock.acquire(timeout=SILENCE_SECONDS):
             raise Unavailable(_AWAY)
         try:
             if self._closed.is_set():
                 raise Unavailable("The database has been closed.")
-            if self._shared and not self._shared.closed and _ended(self._shared.fileno()):
+            if self._shared and not self._shared.closed and _has_ended(self._shared.fileno()):
                 self._shared.close()
             if self._shared is None or self._shared.closed:
                 self._shared = self._connect()
             yield self._shared
         finally:
-            self._turn.release()
+            self._shared_lock.release()
 
     def _connect(self) -> Connection:
         try:
@@ -150,7 +153,8 @@ class PostgresDatabase(Database):
                 self._url, autocommit=True, row_factory=dict_row, cursor_factory=psycopg.ClientCursor
             )
         except psycopg.Error as error:
-            self._silences += isinstance(error, psycopg.errors.ConnectionTimeout)
+            if isinstance(error, psycopg.errors.ConnectionTimeout):
+                self._silences += 1
             raise Unavailable(_AWAY) from error
         try:
             self._query(connection, _SESSION)
@@ -177,23 +181,28 @@ class PostgresDatabase(Database):
             del self._asked_at[connection]
 
     def _cut_silent_connections(self) -> None:
-        """The driver would wait for ever on a frozen database, whose kernel still answers keepalives."""
+        """Shut down each connection that has waited too long for an answer.
+
+        The driver would wait for ever on a frozen database, whose kernel still answers keepalives.
+        """
         while not self._closed.wait(CHECK_SECONDS):
             for connection, asked_at in self._asked_at.copy().items():
                 if time.monotonic() - asked_at > SILENCE_SECONDS:
                     self._silences += 1
                     with (
                         suppress(OSError, psycopg.Error),
-                        socket.socket(fileno=os.dup(connection.fileno())) as it,
+                        socket.socket(fileno=os.dup(connection.fileno())) as duplicate,
                     ):
-                        it.shutdown(socket.SHUT_RDWR)
+                        duplicate.shutdown(socket.SHUT_RDWR)
 
     def _listen(self) -> None:
+        """Announce the changes that other servers make to this lane, until the database is closed."""
         away = False
         while not self._closed.is_set():
             try:
                 with closing(self._connect()) as connection:
-                    silences, away = self._silences, False
+                    silences = self._silences
+                    away = False
                     self._query(connection, f"LISTEN {self._channel}")
                     self.changes.announce()  # for whatever happened while nobody listened
                     while not self._closed.is_set() and self._silences == silences:
@@ -229,8 +238,11 @@ def _kept_open_for_children(fd: int) -> Iterator[int]:
             guard.kill()
 
 
-def _checked(url: str) -> str:
-    """Refuse, without quoting it, a URL whose password could be taken for a host, a port or a name."""
+def _connection_string(url: str) -> str:
+    """The connection string for a URL, with our timeouts.
+
+    It refuses, without quoting it, a URL whose password could be taken for a host, a port or a name.
+    """
     with suppress(psycopg.Error, UnicodeError):
         if re.fullmatch(r"postgres(ql)?://([^@/?\0]*@)?[^@\0]*", url):
             parts = conninfo_to_dict(url)
@@ -243,26 +255,30 @@ def _checked(url: str) -> str:
 
 
 def _migrate_alone(query: Query) -> None:
+    """Migrate under a lock that keeps other servers out."""
     query("SELECT pg_advisory_xact_lock(:key)", key=_key())
     migrate(query)
 
 
 def _key(*names: str) -> int:
+    """A 63-bit hash of these names, for an advisory lock or a channel."""
     return int.from_bytes(hashlib.sha256(ascii(("gclane", *names)).encode()).digest()[:8]) >> 1
 
 
-def _ended(fd: int) -> bool:
-    """All that an idle session can be sent is the news of its end."""
+def _has_ended(fd: int) -> bool:
+    """Whether an idle session has ended. All that it can be sent is the news of its end."""
     poll = select.poll()
     poll.register(fd, select.POLLIN)
     return bool(poll.poll(0))
 
 
 def _reason(error: Exception) -> str:
+    """The first line of an error's text. For `Unavailable`, that of its cause."""
     cause = error.__cause__ if isinstance(error, Unavailable) else error
     return " ".join(str(cause or error).partition("\n")[0].split())
 
 
 @lru_cache(256)
 def _translate(sql: str) -> str:
+    """Turn `:name` parameters into the driver's `%(name)s`."""
     return _PLACEHOLDER.sub(lambda match: f"%({match[1]})s" if match[1] else match[0], sql.replace("%", "%%"))

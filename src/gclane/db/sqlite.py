@@ -53,7 +53,8 @@ class SqliteDatabase(Database):
         self._path = Path(path) if path else None
         self.durable = self._path is not None
         self._watcher = Loop("watch on the state", self._watch, WATCH_SECONDS)
-        self._announced, self._quiet_at = -1, 0.0
+        self._announced = -1  # the last version of `changes` that the watch has seen
+        self._quiet_at = 0.0
         self._writing = self._reading = threading.Lock()
         self._files: SqliteFiles | None = None
         self._writes: Watch[None] | None = None
@@ -63,7 +64,8 @@ class SqliteDatabase(Database):
         self.write(migrate)
         if self._path:
             # With a connection of their own, readers never wait for a commit's fsync.
-            self._reading, self._reader = threading.Lock(), self._with_reserve(self._connect)
+            self._reading = threading.Lock()
+            self._reader = self._with_reserve(self._connect)
             self._keep_reserve()
             self._seen_version = self._data_version()
             self._watcher.start()
@@ -74,7 +76,8 @@ class SqliteDatabase(Database):
 
     def write(self, work: Callable[[Query], Result], *, announce: bool = False) -> Result:
         def transaction() -> Result:
-            with self._files.write_turn() if self._files else nullcontext(), self._writer:
+            turn = self._files.write_turn() if self._files else nullcontext()
+            with turn, self._writer:
                 self._writer.execute("BEGIN IMMEDIATE")
                 result = work(partial(self._query, self._writer))
                 self._writer.execute("COMMIT")  # the connection's own would be parsed anew each time
@@ -143,6 +146,10 @@ class SqliteDatabase(Database):
         return connection.execute(sql, parameters).fetchall()
 
     def _with_reserve(self, action: Callable[[], Result]) -> Result:
+        """Run `action`. If the disk may be full, free the reserve and run it again.
+
+        Other errors of SQLite or the disk become `Unavailable`, except that of a broken constraint.
+        """
         try:
             return action()
         except UnicodeEncodeError as error:
@@ -163,10 +170,12 @@ class SqliteDatabase(Database):
             ) from error
 
     def _data_version(self) -> int:
+        """A number that changes when another connection commits."""
         with self._writing:
             return int(self._writer.execute("PRAGMA data_version").fetchone()[0])
 
     def _watch(self) -> float:
+        """Announce other processes' commits, and check the files. Returns the seconds until the next look."""
         if not os.path.exists(f"{self._path}.reserve"):
             self._keep_reserve()
         with suppress(sqlite3.Error, OSError, Unavailable):
@@ -176,7 +185,8 @@ class SqliteDatabase(Database):
             if self._files:
                 self._files.inspect()
         if self._announced != self.changes.version:
-            self._announced, self._quiet_at = self.changes.version, time.monotonic() + QUIET_AFTER
+            self._announced = self.changes.version
+            self._quiet_at = time.monotonic() + QUIET_AFTER
         if time.monotonic() < self._quiet_at:
             return WATCH_SECONDS
         try:
@@ -187,7 +197,10 @@ class SqliteDatabase(Database):
         return 0
 
     def _wait_for_a_write(self) -> None:
-        """A write to the log comes before its commit can be read, so asking goes on for a while after it."""
+        """Wait until inotify reports a write in the state folder, for QUIET_WAIT_SECONDS at most.
+
+        A write to the log comes before its commit can be read, so asking goes on for a while after it.
+        """
         assert self._path
         is_new = self._writes is None
         if self._writes is None:

@@ -27,10 +27,14 @@ def is_damage(error: Exception) -> bool:
 
 
 class SqliteFiles:
-    """Nothing here opens the database but SQLite: closing any other descriptor would drop its locks."""
+    """Checks an open database's files, and has processes take turns to write.
+
+    Nothing here opens the database but SQLite: closing any other descriptor would drop its locks.
+    """
 
     def __init__(self, path: Path) -> None:
-        self._path, self._uri = path, path.absolute().as_uri()
+        self._path = path
+        self._uri = path.absolute().as_uri()
         self._opened = [os.stat(file) for file in (path, f"{path}-wal")]
         self._turn = open(f"{path}.writing", "a")  # noqa: SIM115 (closed with the database)
         self._fault: str | None = None
@@ -40,7 +44,7 @@ class SqliteFiles:
 
     @contextmanager
     def write_turn(self) -> Iterator[None]:
-        """Held through a commit and the checkpoint after it.
+        """Keep other processes from writing, through a commit and the checkpoint after it.
 
         Before 3.51.3, SQLite can lose a transaction if one process writes while another checkpoints.
         """
@@ -60,7 +64,8 @@ class SqliteFiles:
 
     def inspect(self) -> None:
         """Raise `Unavailable` if the files are gone or damaged. After a change it may read them whole."""
-        mtimes, started = self._verify(), time.monotonic()
+        mtimes = self._verify()
+        started = time.monotonic()
         if mtimes == self._inspected_at or started < self._next_inspection:
             return
         self._next_inspection = started + BUSY_SECONDS
@@ -70,7 +75,7 @@ class SqliteFiles:
         self._next_inspection = started + (time.monotonic() - started) / INSPECTION_SHARE
 
     def mark_unusable(self, fault: str) -> NoReturn:
-        """From now on nothing is written."""
+        """Raise `Unavailable` with the first fault that was found. From now on nothing is written."""
         self._fault = self._fault or fault
         raise Unavailable(
             f"The state {self._path} {self._fault}, so no job is accepted. Stop gclane, put back a backup of "
@@ -81,7 +86,10 @@ class SqliteFiles:
         self._turn.close()
 
     def _verify(self) -> list[int]:
-        """The quick part, which comes before every write. Both files' mtimes."""
+        """Check that the files are still those that were opened, and return both their mtimes.
+
+        This is the quick check that comes before every write.
+        """
         if self._fault:
             self.mark_unusable(self._fault)
         try:
@@ -98,11 +106,13 @@ class SqliteFiles:
         return [status.st_mtime_ns for status in now]
 
     def _ask(self, options: str, pragma: str) -> str:
-        """On a new connection, which has no cache. The answer, or what damage kept SQLite from giving one."""
+        """Run a pragma on a new connection, which has no cache.
+
+        Returns the answer, or what damage kept SQLite from giving one.
+        """
+        uri = f"{self._uri}?{options}"
         try:
-            with closing(
-                sqlite3.connect(f"{self._uri}?{options}", timeout=BUSY_SECONDS, uri=True)
-            ) as connection:
+            with closing(sqlite3.connect(uri, timeout=BUSY_SECONDS, uri=True)) as connection:
                 return str(connection.execute(pragma).fetchone()[0])
         except sqlite3.DatabaseError as error:
             if not is_damage(error):

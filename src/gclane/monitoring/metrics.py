@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from gclane.monitoring.monitor import Monitor
 from gclane.queue.job import Job, JobState, QueueStatus
 from gclane.scheduling.alerts import has_lost_refs
-from gclane.scheduling.catalogue import Catalogue
+from gclane.scheduling.catalogue import Catalogue, Entry
 from gclane.scheduling.space import total_space
 from gclane.tasks.history import CLOCK_SLACK
 from gclane.tasks.task import TaskEnv
@@ -25,13 +25,14 @@ _OUTCOMES = (JobState.DONE, JobState.FAILED, JobState.CANCELLED)
 
 
 class Metrics(Collector):
-    """Counters follow the jobs that this process ends; gauges are read when scraped."""
+    """The server's metrics. Counters follow the jobs that this process ends; gauges are read when scraped."""
 
     def __init__(self, env: TaskEnv, catalogue: Catalogue, monitor: Monitor) -> None:
         self._env, self._catalogue, self._monitor = env, catalogue, monitor
         self._registry = CollectorRegistry()
         self._succeeded: dict[str, float] = {}
-        self._recalled, self._noting = False, threading.Lock()
+        self._has_read_history = False
+        self._succeeded_lock = threading.Lock()
         by_kind: dict[str, Any] = {"labelnames": ["kind"], "registry": self._registry}
         self._runs = Counter("gclane_runs", "Jobs that ended.", ["kind", "outcome"], registry=self._registry)
         self._durations = Histogram("gclane_run_seconds", "How long jobs ran.", buckets=BUCKETS, **by_kind)
@@ -51,16 +52,26 @@ class Metrics(Collector):
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
-        env, monitor = self._env, self._monitor
+        yield from self._queue_gauges()
+        entries = self._catalogue.entries
+        yield from self._repository_gauges(entries)
+        yield from self._space_gauges(entries)
+        monitor = self._monitor
+        yield GaugeMetricFamily("gclane_auto_gc_on", "1 while Git's own gc is on.", monitor.auto_gc_on)
+        yield CounterMetricFamily("gclane_foreign_gcs", "Gcs that gclane did not start.", monitor.foreign_gcs)
+        yield CounterMetricFamily("gclane_overlaps", "Jobs that ran beside another gc.", monitor.overlaps)
+
+    def _queue_gauges(self) -> Iterator[Metric]:
+        env = self._env
         statuses = [queue.summary() for queue in env.queues.values()]
-        if not self._recalled:  # once, because it may read the whole history
+        if not self._has_read_history:  # once, because it may read the whole history
             for kind in env.queues:
                 for job in env.history.page(1, kinds=[kind], state=JobState.DONE.value):
                     self._note_success(job)
-            self._recalled = True
+            self._has_read_history = True
         for name, meaning, values in (
             ("queue_length", "Jobs that wait.", [status.queued for status in statuses]),
-            ("oldest_queued_seconds", "How long the first of them has waited.", map(_waited, statuses)),
+            ("oldest_queued_seconds", "How long the first of them has waited.", map(_longest_wait, statuses)),
             ("in_flight", "Jobs that run now.", [status.running for status in statuses]),
             (
                 "peak_in_flight",
@@ -78,7 +89,10 @@ class Metrics(Collector):
             for status, value in zip(statuses, values, strict=True):
                 family.add_metric([status.kind], value)
             yield family
-        entries, records = self._catalogue.entries, env.history.gc_outcomes()
+
+    def _repository_gauges(self, entries: Mapping[str, Entry]) -> Iterator[Metric]:
+        env = self._env
+        records = env.history.gc_outcomes()
         needy = sum(bool(entry.need.reasons) and not entry.excluded for entry in entries.values())
         failing = sum(
             bool(entry.error or (name in records and records[name].failures)) and not entry.excluded
@@ -107,8 +121,10 @@ class Metrics(Collector):
             "Those whose refs cannot be recorded.",
             sum(bool(entry.why_unrecorded) for entry in entries.values()),
         )
+
+    def _space_gauges(self, entries: Mapping[str, Entry]) -> Iterator[Metric]:
         sizes = [self._catalogue.size(name, entry) for name, entry in entries.items()]
-        space = total_space(env.settings, sizes, self._catalogue.not_git())
+        space = total_space(self._env.settings, sizes, self._catalogue.not_git())
         for name, meaning, size in (
             ("size", "All repositories, with a hard-linked file counted once.", space.size),
             ("reclaimable", "An estimate of what a sweep would free now.", space.reclaimable),
@@ -117,26 +133,28 @@ class Metrics(Collector):
             ("free", "On the root's file system.", space.free),
         ):
             yield GaugeMetricFamily(f"gclane_{name}_bytes", meaning, size)
-        yield GaugeMetricFamily("gclane_auto_gc_on", "1 while Git's own gc is on.", monitor.auto_gc_on)
-        yield CounterMetricFamily("gclane_foreign_gcs", "Gcs that gclane did not start.", monitor.foreign_gcs)
-        yield CounterMetricFamily("gclane_overlaps", "Jobs that ran beside another gc.", monitor.overlaps)
 
     def _count(self, job: Job[Any, Any]) -> None:
+        """Add a job that has ended to the counters."""
         if job.seconds is not None:
             self._durations.labels(job.kind).observe(job.seconds)
         freed = getattr(job.report, "bytes_reclaimed", 0)
-        (self._reclaimed if freed >= 0 else self._grown).labels(job.kind).inc(abs(freed))
+        if freed >= 0:
+            self._reclaimed.labels(job.kind).inc(freed)
+        else:
+            self._grown.labels(job.kind).inc(-freed)
         self._note_success(job)
         self._runs.labels(job.kind, job.state).inc()
 
     def _note_success(self, job: Job[Any, Any]) -> None:
+        """Keep the latest time at which a job of this kind ended done. A time in the future is dropped."""
         if job.state is JobState.DONE and job.finished_at:
-            with self._noting:
+            with self._succeeded_lock:
                 moments = (self._succeeded.get(job.kind, 0), job.finished_at.timestamp())
                 self._succeeded[job.kind] = max(
                     (at for at in moments if at < time.time() + CLOCK_SLACK), default=0
                 )
 
 
-def _waited(status: QueueStatus) -> float:
+def _longest_wait(status: QueueStatus) -> float:
     return max(0, time.time() - status.oldest_queued_at.timestamp()) if status.oldest_queued_at else 0

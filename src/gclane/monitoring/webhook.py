@@ -34,6 +34,7 @@ class Webhook:
         self._thread.start()
 
     def notify(self, job: Job[Any, Any]) -> None:
+        """Have the URL told of a job, without waiting. With a full backlog, the message is dropped."""
         if self._backlog.qsize() < BACKLOG:
             self._backlog.put(job)
         else:
@@ -48,18 +49,19 @@ class Webhook:
             log.warning("the webhook is too slow; messages that were waiting for it are dropped")
 
     def _serve(self) -> None:
+        """Send each message of the backlog, with retries, until `close`."""
         while job := self._backlog.get():
             text = printable(f"gclane: {job.id} of {job.subject} {outcome(job)}")
             for pause in (0, *self._pauses):
                 self._closing.wait(pause)
-                trouble, may_pass = self._post(job, text)
-                if not may_pass:
+                trouble, is_transient = self._post(job, text)
+                if not is_transient:
                     break
             if trouble:
                 log.warning("the webhook was not told of %s: %s", job.id, trouble)
 
     def _post(self, job: Job[Any, Any], text: str) -> tuple[str | None, bool]:
-        """What went wrong, and whether another attempt could go better."""
+        """Send one message. Returns what went wrong, and whether another attempt could go better."""
         try:
             import httpx  # most commands have no failure to tell of
 
@@ -68,4 +70,6 @@ class Webhook:
                 status = answer.status_code  # the body is left unread, however large
         except Exception as error:  # nothing may end the thread; an error's text may quote the URL
             return type(error).__name__, True
-        return None if answer.is_success else f"it answered {status}", status >= 500 or status in (408, 429)
+        if answer.is_success:
+            return None, False
+        return f"it answered {status}", status >= 500 or status in (408, 429)

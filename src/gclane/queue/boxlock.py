@@ -22,7 +22,10 @@ _RANGE = struct.Struct("hhqqi4x")  # struct flock: type, whence, start, length, 
 
 
 class BoxLock:
-    """Waiters are served in order: each marks the byte at its arrival time, and yields to lower marks."""
+    """The lock that lets one gc at a time run on the box.
+
+    Waiters are served in order: each marks the byte at its arrival time, and yields to lower marks.
+    """
 
     def __init__(self, path: Path | str = DEFAULT_LOCK) -> None:
         self.path = Path(path)
@@ -51,6 +54,7 @@ class BoxLock:
                 os.close(fd)
 
     def _await_turn(self, fd: int, arrival: int, keep_waiting: Callable[[str], bool]) -> bool:
+        """Take the flock once no earlier waiter is left. False if the wait was given up."""
         yielded = 0
         while True:
             try:
@@ -68,6 +72,7 @@ class BoxLock:
             time.sleep(POLL_SECONDS)
 
     def _open(self) -> int:
+        """Open the lock file, and create it if it is missing."""
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
         try:
             try:
@@ -91,11 +96,13 @@ class BoxLock:
 
 
 def _byte_range(fd: int, command: int, lock_type: int, start: int, length: int) -> int:
+    """Set, clear or test a lock on a range of bytes. Returns the lock type that the kernel answers."""
     answer = fcntl.fcntl(fd, command, _RANGE.pack(lock_type, os.SEEK_SET, start, length, 0))
     return int(_RANGE.unpack(answer)[0])
 
 
 def _holder(fd: int) -> str:
+    """Who holds the lock, in words for a waiting job."""
     inode = os.fstat(fd).st_ino
     for line in Path("/proc/locks").read_text().splitlines():
         _, lock_type, _, _, pid, file, *_ = line.split()

@@ -74,7 +74,10 @@ class JobQueue(Generic[Order, Report]):
         only_if_idle: bool = False,
         asker_cap: int | None = None,
     ) -> tuple[Job[Order, Report], bool]:
-        """The live job for the order's subject, and whether it is new. `asker_cap` bounds one asker's."""
+        """Ask for a job. Returns the live job for the order's subject, and whether it is new.
+
+        `asker_cap` bounds how many jobs one asker has queued.
+        """
         if self._worker.stopping.is_set():
             raise Unavailable("The queue has been closed, so the job was not accepted.")
         job, is_new = self._store.add(order, asked_by, self._cap, only_if_idle, asker_cap)
@@ -92,12 +95,14 @@ class JobQueue(Generic[Order, Report]):
         return self._store.live_among(job_ids)
 
     def enqueue(self, order: Order, *, asked_by: str = "anonymous") -> Job[Order, Report]:
+        """Like `submit`, but returns only the job."""
         return self.submit(order, asked_by=asked_by)[0]
 
     def get(self, job_id: str) -> Job[Order, Report] | None:
         return self._store.get(job_id)
 
     def status(self, subject: str) -> Job[Order, Report] | None:
+        """The subject's live job, or else its last finished one that is still kept."""
         return self._store.newest(subject)
 
     def jobs(
@@ -113,14 +118,23 @@ class JobQueue(Generic[Order, Report]):
         return self._store.page(prefix, live, limit, offset, subjects)
 
     def summary(self) -> QueueStatus:
-        return QueueStatus(self.kind.name, *self._store.counts(), self.runs, self.peak_in_flight)
+        queued, running, paused, oldest_queued_at = self._store.counts()
+        return QueueStatus(
+            kind=self.kind.name,
+            queued=queued,
+            running=running,
+            paused=paused,
+            oldest_queued_at=oldest_queued_at,
+            runs=self.runs,
+            peak_in_flight=self.peak_in_flight,
+        )
 
     def wait(self, job_id: str, timeout: float | None = None) -> Job[Order, Report]:
         """The job once it has finished. Raises TimeoutError, or NotFound for an unknown id."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         while True:
             seen = self._database.changes.version
-            job = self._known(job_id)
+            job = self._get_or_raise(job_id)
             if job.finished:
                 return job
             if (remaining := deadline - time.monotonic()) <= 0:
@@ -129,13 +143,13 @@ class JobQueue(Generic[Order, Report]):
 
     def cancel(self, job_id: str, *, sole_asker: str | None = None) -> Job[Order, Report]:
         """End a queued job now, or tell a running one to stop; given `sole_asker`, only if it is theirs."""
-        self._known(job_id)
+        self._get_or_raise(job_id)
         marked = self._store.ask_to_cancel(job_id, sole_asker)
         if marked and marked.state is JobState.QUEUED:
             self._worker.end_queued(marked)
         elif marked:
             self._worker.nudge.set()
-        return self._known(job_id)
+        return self._get_or_raise(job_id)
 
     def pause(self) -> None:
         """Start no more jobs. The running one goes on, and new ones are still accepted."""
@@ -161,7 +175,7 @@ class JobQueue(Generic[Order, Report]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _known(self, job_id: str) -> Job[Order, Report]:
+    def _get_or_raise(self, job_id: str) -> Job[Order, Report]:
         if (job := self.get(job_id)) is None:
             raise NotFound(f"There is no job {job_id!r}.")
         return job

@@ -33,15 +33,17 @@ class Context:
 
 
 class JobKind(ABC, Generic[Order, Report]):
-    """Orders and reports are stored as JSON, so their types are dataclasses or others that pydantic takes."""
+    """A kind of job: its order, its report, and how it runs.
+
+    Orders and reports are stored as JSON, so their types are dataclasses or others that pydantic takes.
+    """
 
     name: str
     order_type: type[Order]
     report_type: type[Report]
     peers: Collection[str] = ()  # kinds on the same database and box lock, to which background work yields
-    retention: str | None = (
-        None  # settings of this process that are stored with each job, for whoever runs it
-    )
+    # Settings of this process that are stored with each job, for whoever runs it.
+    retention: str | None = None
 
     @abstractmethod
     def subject(self, order: Order) -> str:

@@ -25,6 +25,12 @@ def lanes(database: Database) -> list[LaneStatus]:
         "FROM lines ORDER BY lane, kind"
     )
     return [
-        LaneStatus(row["lane"], row["kind"], row["queued"] or 0, row["running"], bool(row["paused"]))
+        LaneStatus(
+            lane=row["lane"],
+            kind=row["kind"],
+            queued=row["queued"] or 0,
+            running=row["running"],
+            paused=bool(row["paused"]),
+        )
         for row in rows
     ]

@@ -74,21 +74,24 @@ class JobStore(Generic[Order, Report]):
     def add(
         self, order: Order, asker: str, cap: int, only_if_idle: bool, asker_cap: int | None
     ) -> tuple[Job[Order, Report], bool]:
-        """The live job for the order's subject, and whether it is new."""
+        """Queue a job, or join the live one for the order's subject. Returns it, and whether it is new."""
         kind = self.kind.name
         try:  # an order that could not be read back would block the queue
             order_json = self._orders.serializer.to_json(order, warnings=False).decode()
             order = self._orders.validator.validate_json(order_json)
         except ValueError as error:
             raise Refused(f"That is not a valid {self.kind.order_type.__name__}: {error}") from error
-        subject, asked_by = self.kind.subject(order), _askers.serializer.to_json((asker,)).decode()
+        subject = self.kind.subject(order)
+        asked_by = _askers.serializer.to_json((asker,)).decode()
 
         def insert(query: Query) -> tuple[Job[Order, Report], bool]:
-            queue, now = self._lock_queue(query), self._clock()
-            ahead, number = _queued(queue), max(queue["newest"] or 0, queue["last_number"]) + 1
+            queue = self._lock_queue(query)
+            now = self._clock()
+            ahead = _count_queued(queue)
+            number = max(queue["newest"] or 0, queue["last_number"]) + 1
             if only_if_idle and (ahead or any(_is_busy(query, each) for each in {kind, *self.kind.peers})):
                 raise Conflict("Background work is queued only when no job runs or waits.", code="not-idle")
-            if not query(
+            inserted = query(
                 _INSERT,
                 kind=kind,
                 number=number,
@@ -98,7 +101,8 @@ class JobStore(Generic[Order, Report]):
                 asked_by=asked_by,
                 terms=self.kind.retention and json.dumps([self.kind.retention]),
                 now=now,
-            ):
+            )
+            if not inserted:
                 return self._join(partial(query, kind=kind), subject, order, asker), False
             if ahead >= cap:
                 raise TooMany(f"The queue is full with {cap:,} jobs. {_LATER}", code="queue-full")
@@ -106,19 +110,30 @@ class JobStore(Generic[Order, Report]):
                 raise TooMany(
                     f"You have {asker_cap} jobs queued, the most there can be. {_LATER}", code="owner-limit"
                 )
-            at = datetime.fromtimestamp(now, UTC)
-            return Job(
-                make_job_id(kind, number), kind, subject, JobState.QUEUED, ahead, order, at, (asker,)
-            ), True
+            job: Job[Order, Report] = Job(
+                id=make_job_id(kind, number),
+                kind=kind,
+                subject=subject,
+                state=JobState.QUEUED,
+                position=ahead,
+                order=order,
+                enqueued_at=datetime.fromtimestamp(now, UTC),
+                asked_by=(asker,),
+            )
+            return job, True
 
         return self.database.write(insert, announce=True)
 
     def _join(self, query: Query, subject: str, order: Order, asker: str) -> Job[Order, Report]:
+        """Add an asker and our retention to the subject's live job. Only a queued job's order changes."""
         select = partial(query, f"{_SELECT} AND subject = :subject AND {_JOINABLE}", subject=subject)
-        live = decode(self.kind, row := select()[0])
-        if row["terms_json"] and self.kind.retention not in (None, *(terms := json.loads(row["terms_json"]))):
-            joined = json.dumps([*terms, self.kind.retention])
-            query(f"UPDATE jobs SET terms_json = :terms WHERE {_JOB}", number=row["number"], terms=joined)
+        row = select()[0]
+        live = decode(self.kind, row)
+        if row["terms_json"]:
+            retentions = json.loads(row["terms_json"])
+            if self.kind.retention not in (None, *retentions):
+                joined = json.dumps([*retentions, self.kind.retention])
+                query(f"UPDATE jobs SET terms_json = :terms WHERE {_JOB}", number=row["number"], terms=joined)
         merged = self.kind.merge(live, order)
         if live.state is JobState.RUNNING:
             merged = live.order
@@ -139,11 +154,13 @@ class JobStore(Generic[Order, Report]):
         return self._first(f"AND number = :number AND NOT ({_FORGOTTEN})", number=number)
 
     def live_among(self, job_ids: Iterable[str]) -> set[str]:
+        """Those of these ids whose jobs are queued or running."""
         numbers = ", ".join(str(number_of(id)) for id in job_ids)
         rows = self._read(f"SELECT number, finish FROM jobs WHERE {_QUEUE} AND number IN ({numbers})")
         return {make_job_id(self.kind.name, row["number"]) for row in rows if row["finish"] is None}
 
     def newest(self, subject: str) -> Job[Order, Report] | None:
+        """The subject's live job, or else its last finished one that is still kept."""
         finished = f"finish IS NOT NULL AND NOT ({_FORGOTTEN})"
         for which in (_JOINABLE, "cancelling = 1", finished):  # each has an index of its own
             if job := self._first(
@@ -171,7 +188,7 @@ class JobStore(Generic[Order, Report]):
             f"SELECT paused, {_HEAD} AS head, {_TAIL} AS tail, {_RUNNING} AS running, (SELECT enqueued_at "
             f"FROM jobs WHERE {_QUEUED} ORDER BY ticket LIMIT 1) AS oldest FROM lines WHERE {_QUEUE}"
         )
-        return _queued(queue), queue["running"], bool(queue["paused"]), moment(queue["oldest"])
+        return _count_queued(queue), queue["running"], bool(queue["paused"]), moment(queue["oldest"])
 
     def set_paused(self, paused: bool) -> None:
         self._change(lambda query, _: query(f"UPDATE lines SET paused = :on WHERE {_QUEUE}", on=int(paused)))
@@ -183,9 +200,8 @@ class JobStore(Generic[Order, Report]):
             f"AS begun, (SELECT number FROM jobs WHERE {_QUEUED} ORDER BY ticket LIMIT 1) AS head "
             f"FROM lines WHERE {_QUEUE}"
         )
-        return bool(
-            queue["begun"] or (not queue["paused"] and queue["head"] and queue["head"] <= last_number)
-        )
+        may_start = not queue["paused"] and queue["head"] and queue["head"] <= last_number
+        return bool(queue["begun"] or may_start)
 
     def running(self) -> Job[Order, Report] | None:
         return self._first("AND state = 'running'")
@@ -194,6 +210,7 @@ class JobStore(Generic[Order, Report]):
         return self._select("AND cancelling = 1")
 
     def next_up(self) -> Job[Order, Report] | None:
+        """The first queued job that is not being cancelled. None while the queue is paused."""
         return self._first(
             f"AND ticket IS NOT NULL AND cancelling = 0 AND (SELECT paused FROM lines WHERE {_QUEUE}) = 0 "
             "ORDER BY ticket LIMIT 1"
@@ -217,6 +234,7 @@ class JobStore(Generic[Order, Report]):
         return self._change(claim, number=number_of(job_id))
 
     def note(self, job_id: str, *, progress: Progress | None = None, waiting_for: str | None = None) -> None:
+        """Save a live job's progress and what it waits for. Whichever is not given is cleared."""
         self.database.execute(
             f"UPDATE jobs SET progress_json = :progress, waiting_for = :waiting_for WHERE {_JOB} "
             "AND finish IS NULL",
@@ -274,16 +292,17 @@ class JobStore(Generic[Order, Report]):
                 query(
                     f"INSERT INTO history ({HISTORY_COLUMNS}) SELECT {HISTORY_COLUMNS} FROM jobs WHERE {_JOB}"
                 )
-            query(f"DELETE FROM jobs WHERE {_QUEUE} AND {_FORGOTTEN}", **self._retention())
+            query(f"DELETE FROM jobs WHERE {_QUEUE} AND {_FORGOTTEN}", **self._forgetting_limits())
             return decode(self.kind, ended[0])
 
         return self._change(end, number=number_of(job_id))
 
-    def _retention(self) -> dict[str, float]:
+    def _forgetting_limits(self) -> dict[str, float]:
+        """The parameters of _FORGOTTEN, which say how long finished jobs are kept."""
         return {"horizon": self._clock() - FINISHED_RETENTION.total_seconds(), "kept": FINISHED_KEPT}
 
     def _read(self, sql: str, **parameters: object) -> list[Row]:
-        return list(self.database.read(sql, kind=self.kind.name, **self._retention(), **parameters))
+        return list(self.database.read(sql, kind=self.kind.name, **self._forgetting_limits(), **parameters))
 
     def _select(self, clause: str, **parameters: object) -> list[Job[Order, Report]]:
         return [decode(self.kind, row) for row in self._read(f"{_SELECT} {clause}", **parameters)]
@@ -292,12 +311,16 @@ class JobStore(Generic[Order, Report]):
         return next(iter(self._select(clause, **parameters)), None)
 
     def _change(self, work: Callable[[Query, Row], Result], **bound: object) -> Result:
-        return self.database.write(
-            lambda query: work(partial(query, kind=self.kind.name, **bound), self._lock_queue(query)),
-            announce=True,
-        )
+        """Run `work` in one transaction with the queue locked. Its statements get the `bound` parameters."""
+
+        def transaction(query: Query) -> Result:
+            queue = self._lock_queue(query)
+            return work(partial(query, kind=self.kind.name, **bound), queue)
+
+        return self.database.write(transaction, announce=True)
 
     def _lock_queue(self, query: Query) -> Row:
+        """Lock the queue's row, and return it with the first and last tickets and the newest number."""
         # Lock, then read: PostgreSQL's statements see only what was committed when they began.
         if self.database.locks_rows:
             query(f"SELECT 1 FROM lines WHERE {_QUEUE} FOR UPDATE", kind=self.kind.name)
@@ -327,11 +350,12 @@ def decode(kind: JobKind[Order, Report] | type[JobKind[Order, Report]], stored: 
     )
 
 
-def _queued(queue: Row) -> int:
+def _count_queued(queue: Row) -> int:
     return 0 if queue["head"] is None else int(queue["tail"] - queue["head"] + 1)
 
 
 def _is_busy(query: Query, kind: str) -> bool:
+    """Whether a job of this kind runs, or waits in a queue that is not paused."""
     waiting = f"SELECT 1 FROM lines WHERE {_QUEUE} AND paused = 0 AND {_HEAD} IS NOT NULL"
     return bool(query(f"{_ANY_RUNNING} UNION ALL {waiting}", kind=kind))
 

@@ -40,12 +40,14 @@ class Instruments:
 
     def __init__(self) -> None:
         self.runs = self.in_flight = self.peak_in_flight = 0
-        self.latest, self._lock = "", threading.Lock()
+        self.latest = ""  # the id of the job that started last
+        self._lock = threading.Lock()
 
     @contextmanager
     def flight(self, job_id: str = "") -> Iterator[None]:
         with self._lock:
-            self.runs, self.latest = self.runs + 1, job_id
+            self.runs += 1
+            self.latest = job_id
             self.in_flight += 1
             self.peak_in_flight = max(self.peak_in_flight, self.in_flight)
         try:
@@ -56,6 +58,8 @@ class Instruments:
 
 
 class Worker(Generic[Order, Report]):
+    """Runs one queue's jobs, while this process holds the queue's lease."""
+
     def __init__(self, store: JobStore[Order, Report], box_lock: BoxLock | None, last_number: float) -> None:
         self.instruments = Instruments()
         self.observers: list[Callable[[Job[Order, Report]], None]] = []
@@ -64,11 +68,14 @@ class Worker(Generic[Order, Report]):
         self.stopping = self.loop.stopping
         self.nudge = threading.Event()  # has the running job looked at before the next tick
         self._marked_at: dict[str, float] = {}  # when each job that is being cancelled was first seen so
-        self._store, self._box_lock, self._changes = store, box_lock, store.database.changes
-        self._settling, self._extending = threading.RLock(), threading.Lock()
+        self._store, self._box_lock = store, box_lock
+        self._changes = store.database.changes
+        self._settling = threading.RLock()
+        self._extending = threading.Lock()
         self._changes.listeners.append(self.loop.wake)
 
     def run_through(self, number: float) -> None:
+        """Let this worker run the jobs up to this number."""
         with self._extending:
             if number > self._last_number:
                 self._last_number = number
@@ -111,12 +118,13 @@ class Worker(Generic[Order, Report]):
         """Deal with one job, if there is one."""
         self._finish_cancels()
         if job := self._store.running():
-            self._take_over(job, lease)
+            self._fail_abandoned(job, lease)
         elif job := self._next():
-            self._take(job, lease)
+            self._start_and_run(job, lease)
         return job is not None
 
-    def _take_over(self, job: Job[Order, Report], lease: Lease) -> None:
+    def _fail_abandoned(self, job: Job[Order, Report], lease: Lease) -> None:
+        """Fail a job that another process left running, once that has had time to end it."""
         if self.stopping.wait(self._store.database.handover) or lease.lost():
             return
         if (current := self._store.running()) and current.id == job.id:  # or its own server has ended it
@@ -124,18 +132,24 @@ class Worker(Generic[Order, Report]):
             self._end(job, JobFailure(ErrorCode.INTERRUPTED, why))
 
     def _finish_cancels(self) -> None:
-        now, marked = time.monotonic(), self._store.cancelling()
+        """End the queued jobs whose canceller has not done so in time."""
+        now = time.monotonic()
+        marked = self._store.cancelling()
         self._marked_at = {job.id: self._marked_at.get(job.id, now) for job in marked}
         for job in marked:
             if job.state is JobState.QUEUED and now - self._marked_at[job.id] >= CANCELLER_SECONDS:
                 self.end_queued(job)
 
     def _next(self) -> Job[Order, Report] | None:
+        """The first queued job, if it is for this worker to run."""
         job = self._store.next_up()
         return job if job and number_of(job.id) <= self._last_number else None
 
-    def _take(self, job: Job[Order, Report], lease: Lease) -> None:
+    def _start_and_run(self, job: Job[Order, Report], lease: Lease) -> None:
+        """Wait for the box lock, run a queued job, and record how it ended."""
+
         def keep_waiting(holder: str) -> bool:
+            """Whether the job is still next to run. Records who it waits for."""
             first = self._next()
             waiting = bool(first and first.id == job.id and not self.stopping.is_set() and not lease.lost())
             if not waiting or (first and first.waiting_for != holder):
@@ -143,6 +157,7 @@ class Worker(Generic[Order, Report]):
             return waiting
 
         def guard() -> None:
+            """Raise if gclane is stopping or has lost the lease."""
             if self.stopping.is_set():
                 raise JobFailure(
                     ErrorCode.INTERRUPTED, "gclane was stopped during this job. Ask for it again."
@@ -174,7 +189,10 @@ class Worker(Generic[Order, Report]):
         self._end(job, outcome)
 
     def _run(self, job: Job[Order, Report], context: Context) -> _Result | BaseException:
-        """What was returned or raised. The runner has its own thread; this one saves progress."""
+        """Run a job, and return its result or what it raised.
+
+        The runner has its own thread; this one saves progress.
+        """
         outcome: Future[_Result | BaseException] = Future()
 
         def call_runner() -> None:
@@ -182,9 +200,8 @@ class Worker(Generic[Order, Report]):
                 with self.instruments.flight(job.id):
                     context.check()
                     report = self._store.kind.run(job.order, context)
-                outcome.set_result(
-                    _Result(self._store.encode_report(report), self._store.kind.shortfall(report))
-                )
+                report_json = self._store.encode_report(report)
+                outcome.set_result(_Result(report_json, self._store.kind.shortfall(report)))
             except BaseException as error:
                 outcome.set_result(error)
             self.nudge.set()
@@ -205,12 +222,18 @@ class Worker(Generic[Order, Report]):
                     saved = latest
 
     def _end(self, job: Job[Order, Report], outcome: _Result | BaseException, patient: bool = True) -> None:
-        """Settle, then record: a crash in between settles twice rather than never."""
+        """Settle a job, record how it ended, and tell the observers.
+
+        In that order, a crash settles twice rather than never. `patient` waits for a database that is away.
+        """
         try:
             aftermath = self._store.kind.settle(job.order)
         except BaseException as error:
-            aftermath = None if isinstance(outcome, _Result) else _describe(error)[2]
-            outcome = error if isinstance(outcome, _Result) else outcome
+            if isinstance(outcome, _Result):
+                aftermath = None
+                outcome = error
+            else:
+                _, _, aftermath = _describe(error)
         state, code, message = _describe(outcome)
         if state is not JobState.DONE:
             message = printable(" ".join(filter(None, (message, aftermath)))[:ERROR_LENGTH]) or None

@@ -17,17 +17,18 @@ CODES = ("unreadable", "damaged", "refs-lost", "unrecorded")
 
 
 def catalogue_alerts(catalogue: Catalogue, policy: GcPolicy) -> list[Note]:
+    """The alerts for a whole root: folders that cannot be read, then those about repositories."""
     about_repos = alerts_about(catalogue.entries, policy)  # first, since it may be what scans the root
     return [Note("unreadable", f"{why}.") for why in catalogue.unreadable[:MOST_LISTED]] + about_repos
 
 
 def alerts_about(entries: Mapping[str, Entry], policy: GcPolicy) -> list[Note]:
-    """The first of each kind, the worst kind first."""
+    """The alerts about these repositories, the worst kind first, and MOST_LISTED of each kind at most."""
     messages = defaultdict[str, list[str]](list)
     for name, entry in entries.items():
-        is_quiet = not (entry.health.damage or entry.events or entry.guard.since or entry.why_unrecorded)
-        for alert in () if is_quiet else _alerts(name, entry, policy):
-            messages[alert.code].append(alert.message)
+        if entry.health.damage or entry.events or entry.guard.since or entry.why_unrecorded:
+            for alert in _repo_alerts(name, entry, policy):
+                messages[alert.code].append(alert.message)
     alerts: list[Note] = []
     for code in CODES:
         alerts += (Note(code, message) for message in messages[code][:MOST_LISTED])
@@ -40,30 +41,34 @@ def has_lost_refs(entry: Entry, policy: GcPolicy) -> bool:
     return bool(entry.guard.since or _mass_losses(entry, policy))
 
 
-def _alerts(name: str, entry: Entry, policy: GcPolicy) -> Iterator[Note]:
+def _repo_alerts(name: str, entry: Entry, policy: GcPolicy) -> Iterator[Note]:
     quoted = shlex.quote(name)
-    for damage in entry.health.damage[:1]:
+    if entry.health.damage:
+        damage = entry.health.damage[0]
         yield Note("damaged", f"{name} is damaged: {damage.message} Run gclane repair {quoted}.")
-    words = []
-    for event in _mass_losses(entry, policy)[-1:]:
-        words.append(
+    sentences = []
+    if losses := _mass_losses(entry, policy):
+        event = losses[-1]
+        sentences.append(
             f"{name} lost {event.lost:,} of its {plural(event.refs_before, 'ref')} on {show_day(event.at)}. "
             f"gclane restore {quoted} --event {event.number} brings them back."
         )
     if entry.guard.since:
-        if entry.guard.awaited or not words:
-            words = [f"{name} {entry.guard.cause}. gclane lost {quoted} lists what is left of them."]
-        words.append(f"It loses no object until they are back, unless you run gclane lost {quoted} --accept.")
-    elif words:
-        words.append(f"If that was meant, gclane lost {quoted} --accept ends this alert.")
-    if words:
-        yield Note("refs-lost", " ".join(words))
+        if entry.guard.awaited or not sentences:
+            sentences = [f"{name} {entry.guard.cause}. gclane lost {quoted} lists what is left of them."]
+        sentences.append(
+            f"It loses no object until they are back, unless you run gclane lost {quoted} --accept."
+        )
+    elif sentences:
+        sentences.append(f"If that was meant, gclane lost {quoted} --accept ends this alert.")
+    if sentences:
+        yield Note("refs-lost", " ".join(sentences))
     if entry.why_unrecorded:
         yield Note("unrecorded", f"{name}: {entry.why_unrecorded}.")
 
 
 def _mass_losses(entry: Entry, policy: GcPolicy) -> list[Event]:
-    """Those that nobody has accepted, and that can still be restored for certain."""
+    """The mass losses of refs that nobody has accepted, and that can still be restored for certain."""
     since = 0 if entry.guard.since else time.time() - policy.grace - policy.limbo
     return [
         event

@@ -44,10 +44,12 @@ RESURVEY_SECONDS = HOUR
 # Deleting a large repository takes about this long.
 DELETING_SECONDS = MINUTE
 _MAY_MATTER = re.compile(rb"(?i)precious|partialclone|promisor|packrefs|packsizelimit|\[include")
-_NOTHING = Need((), 0)
+_NO_NEED = Need((), 0)
 
 
 class Entry(NamedTuple):
+    """What the last look at one repository found."""
+
     git_dir: str
     need: Need
     excluded: bool
@@ -64,6 +66,8 @@ class Entry(NamedTuple):
 
 
 class Catalogue:
+    """An entry for each repository of the root. The root is scanned when they are first asked for."""
+
     def __init__(self, settings: Settings, *, rescanned: bool = False) -> None:
         """One that will be `rescanned` keeps a fingerprint of each repository, to tell what has changed."""
         self._settings, self._rescanned = settings, rescanned
@@ -79,36 +83,43 @@ class Catalogue:
 
     @property
     def entries(self) -> Mapping[str, Entry]:
-        """A copy, since a finished job may change them while they are being read."""
+        """The entries by name. A copy, since a finished job may change them while they are being read."""
         return dict(self._scanned())
 
     @property
     def unreadable(self) -> list[str]:
+        """A message for each folder of the root that could not be read."""
         return [f"{error.filename} cannot be read ({error.strerror})" for error in self._errors]
 
     def get(self, name: str) -> Entry | None:
         return self._scanned().get(name)
 
     def size(self, name: str, entry: Entry) -> Size:
-        """It reads every file's status, so it is done when somebody asks, and again only after a change."""
+        """A repository's size.
+
+        That reads every file's status, so it is done when somebody asks, and again only after a change.
+        """
         if (known := self._sizes.get(name)) is None or known[0] != entry.contents:
             try:
-                state = self._plan_input(Repo(name, entry.git_dir), take_survey(entry.git_dir, time.time()))
+                state = self._gc_state(Repo(name, entry.git_dir), take_survey(entry.git_dir, time.time()))
                 known = self._sizes[name] = entry.contents, measure_size(entry.git_dir, state)
             except OSError:
                 return Size()
         return known[1]
 
     def not_git(self) -> dict[str, int]:
-        """As of the last full scan, or of an hour ago: an LFS store may have millions of files."""
+        """The sizes of what lies in the root beside the repositories.
+
+        They are as of the last full scan, or of an hour ago: an LFS store may have millions of files.
+        """
         if time.monotonic() > self._not_git[0]:
-            found = other_folders(
-                self._settings.root or "", (entry.git_dir for entry in self.entries.values())
-            )
+            git_dirs = (entry.git_dir for entry in self.entries.values())
+            found = other_folders(self._settings.root or "", git_dirs)
             self._not_git = time.monotonic() + RESURVEY_SECONDS, found
         return self._not_git[1]
 
     def _scanned(self) -> Mapping[str, Entry]:
+        """The entries themselves, after a first scan if there has been none."""
         if self._entries is None:
             with self._scanning:
                 if self._entries is None:
@@ -116,9 +127,13 @@ class Catalogue:
         return self._entries or {}
 
     def scan(self, *, only_changed: bool = False) -> None:
-        """With `only_changed`, a repository whose fingerprint is the same is not surveyed again."""
+        """Find and look at every repository of the root.
+
+        With `only_changed`, a repository whose fingerprint is the same is not surveyed again.
+        """
         with self._scanning:
-            known, errors = (self._entries or {}) if only_changed else {}, list[OSError]()
+            known = self._entries if only_changed and self._entries else {}
+            errors: list[OSError] = []
             self._entries = {
                 repo.name: self._look_at(repo, known.get(repo.name)) for repo in self._find("", errors)
             }
@@ -126,21 +141,27 @@ class Catalogue:
             self.record_seen = {
                 name: at for name, at in self.record_seen.copy().items() if name in self._entries
             }
-            self._not_git = self._not_git if only_changed else (-math.inf, {})
+            if not only_changed:
+                self._not_git = -math.inf, {}
             self._errors = errors
 
     def scan_folder(self, folder: str) -> list[str]:
         """Look afresh at one folder of the root, and name the repositories at or below it."""
-        root, errors = self._settings.root or "", list[OSError]()
+        root = self._settings.root or ""
+        errors: list[OSError] = []
         with self._scanning:
             if folder == root or self._entries is None:
                 self.scan(only_changed=True)
                 return list(self.entries)
-            entries, above = self._entries, map(str, PurePath(os.path.relpath(folder, root)).parents)
+            entries = self._entries
+            relative = os.path.relpath(folder, root)
+            parents = map(str, PurePath(relative).parents)
             # It may be a part of a repository that was still being made when it was first seen.
-            below = next((each for each in above if name_of(each) in entries), os.path.relpath(folder, root))
-            repos = () if os.path.islink(f"{root}/{below}") else self._find(below, errors)
-            found, prefix = {repo.name: self._look_at(repo, None) for repo in repos}, name_of(below) + "/"
+            below = next((parent for parent in parents if name_of(parent) in entries), relative)
+            found: dict[str, Entry] = {}
+            if not os.path.islink(f"{root}/{below}"):
+                found = {repo.name: self._look_at(repo, None) for repo in self._find(below, errors)}
+            prefix = name_of(below) + "/"
             others = {
                 name: entry for name, entry in self.entries.items() if not (name + "/").startswith(prefix)
             }
@@ -154,6 +175,7 @@ class Catalogue:
             return list(found)
 
     def _find(self, below: str, errors: list[OSError]) -> Iterator[Repo]:
+        """Yield the repositories at or below a folder, and have them watched. Adds to `errors` at the end."""
         assert self._settings.root
         watcher = self.watcher
         walk = RootWalk(self._settings.root, watcher.add_folder if watcher else lambda folder: None)
@@ -184,8 +206,11 @@ class Catalogue:
 
     def recover(self, names: Iterable[str] | None = None) -> None:
         """Do the repairs that cannot wait, in those of these repositories whose last survey found a need."""
-        for name in self.entries if names is None else names:
-            if not ((entry := self.get(name)) and entry.to_recover):
+        if names is None:
+            names = self.entries
+        for name in names:
+            entry = self.get(name)
+            if not (entry and entry.to_recover):
                 continue
             try:
                 with open_repository(name, self._settings) as repo:
@@ -197,7 +222,10 @@ class Catalogue:
             self.refresh(name)
 
     def neediest(self, *, everything: bool = False) -> list[str]:
-        """What a sweep takes. On a nearly full disk, what frees most for the least room goes first."""
+        """The repositories that a sweep takes, the most urgent first.
+
+        On a nearly full disk, what frees most for the least room goes first.
+        """
         chosen = {
             name: entry
             for name, entry in self.entries.items()
@@ -209,7 +237,8 @@ class Catalogue:
         return names
 
     def _look_at(self, repo: Repo, known: Entry | None) -> Entry:
-        settings, now = self._settings, time.time()
+        """The `known` entry if it is recent and nothing has changed since, or else a new one."""
+        now = time.time()
         fingerprint = _fingerprint(repo.git_dir) if self._rescanned else None
         if (
             known
@@ -218,12 +247,19 @@ class Catalogue:
             and now - known.surveyed < RESURVEY_SECONDS
         ):
             return known
+        return self._make_entry(repo, now, fingerprint)
+
+    def _make_entry(self, repo: Repo, now: float, fingerprint: int | None) -> Entry:
+        """Survey a repository, record its refs if that is due, and work out what it needs."""
+        settings = self._settings
         excluded = matches(repo.name, settings.exclude)
         try:
             survey = take_survey(repo.git_dir, now, thorough=False)
-            broken, known_damage = tuple(broken_skeleton(repo.git_dir)), survey.health.damage
-            is_recorded = not (self.records_refs and survey.refs_unseen) or broken
-            unrecorded = None if is_recorded else self._record_refs(repo, survey)
+            broken = tuple(broken_skeleton(repo.git_dir))
+            known_damage = survey.health.damage
+            unrecorded = None
+            if self.records_refs and survey.refs_unseen and not broken:
+                unrecorded = self._record_refs(repo, survey)
             broken += _lost_lender(repo, settings.root)
             to_recover = survey.moved_since_limbo_check or (
                 survey.gc_locked and left_by_dead_gc(repo.git_dir)
@@ -233,33 +269,40 @@ class Catalogue:
             is_newly_damaged = bool(survey.health.damage) and not known_damage
         except OSError as error:
             # It counts as needy, so that a job fails with the cause and somebody is told.
-            why = f"It cannot be read ({error.strerror})."
-            return Entry(repo.git_dir, Need(("cannot be read",), 1), excluded, why, now, None)
-        state = self._plan_input(repo, survey)
+            return Entry(
+                git_dir=repo.git_dir,
+                need=Need(("cannot be read",), 1),
+                excluded=excluded,
+                error=f"It cannot be read ({error.strerror}).",
+                surveyed=now,
+                fingerprint=None,
+            )
+        state = self._gc_state(repo, survey)
         # The locks and temporary files of a gc that is at work are no debris.
-        need = _NOTHING if is_running else assess(state)
+        need = _NO_NEED if is_running else assess(state)
         if is_newly_damaged:  # so that a job fails with the cause and somebody is told
             need = Need((*need.reasons, "damage to look into"), need.urgency + 1)
         contents = hash((fingerprint, tuple(survey.packs), tuple(survey.limbo), survey.loose, need.reasons))
-        if to_recover or survey.gc_locked:  # a fingerprint misses a gc's death
-            fingerprint = None
-        due = now + settings.scan_every if survey.gc_locked or to_recover else next_need(state)
-        need = need if need.reasons else _NOTHING
+        if to_recover or survey.gc_locked:
+            fingerprint = None  # it misses a gc's death
+            due = now + settings.scan_every
+        else:
+            due = next_need(state)
         events = (*(event for event in survey.events[:-1] if event.is_mass_loss), *survey.events[-1:])
         return Entry(
-            repo.git_dir,
-            need,
-            excluded,
-            None,
-            now,
-            fingerprint,
-            to_recover,
-            health,
-            contents,
-            events,
-            due,
-            survey.guard,
-            unrecorded,
+            git_dir=repo.git_dir,
+            need=need if need.reasons else _NO_NEED,
+            excluded=excluded,
+            error=None,
+            surveyed=now,
+            fingerprint=fingerprint,
+            to_recover=to_recover,
+            health=health,
+            contents=contents,
+            events=events,
+            due=due,
+            guard=survey.guard,
+            why_unrecorded=unrecorded,
         )
 
     def _record_refs(self, repo: Repo, survey: Survey) -> str | None:
@@ -281,25 +324,30 @@ class Catalogue:
             return look.why_unrecorded
         return None
 
-    def _plan_input(self, repo: Repo, survey: Survey) -> GcState:
-        """Reading a config starts Git, so that is done only where it could change what a sweep does."""
+    def _gc_state(self, repo: Repo, survey: Survey) -> GcState:
+        """The state from which a gc of this repository is planned.
+
+        Reading a config starts Git, so that is done only where it could change what a sweep does.
+        """
         state = GcState(repo.name, survey, RepoConfig(), self._settings, time.time())
         if assess(state).reasons:
             with suppress(JobFailure, OSError):  # its gc will say so
-                own = read_start(repo.git_dir + "/config", LARGEST_FILE)
-                if state.expired_ages or state.expired_limbo or _MAY_MATTER.search(own):
+                config_text = read_start(repo.git_dir + "/config", LARGEST_FILE)
+                if state.expired_ages or state.expired_limbo or _MAY_MATTER.search(config_text):
                     with open_repository(repo.name, self._settings) as opened:
                         return replace(state, config=opened.config)
         return state
 
 
 def _lost_lender(repo: Repo, root: str | None) -> tuple[Damage, ...]:
+    """The damage to report if a repository borrows objects from one that is gone."""
     objects = repo.git_dir + "/objects"
     borrows = os.access(objects + "/info/alternates", os.F_OK)  # quicker than reading what few have
     return (DANGLING_ALTERNATES,) if borrows and lost_lenders(objects, root) else ()
 
 
 def _fingerprint(git_dir: str) -> int:
+    """A hash of the ctimes that a push, a fetch or a gc changes."""
     folders, times = [git_dir + "/refs"], []
     for folder in folders:
         with suppress(OSError):

@@ -48,10 +48,14 @@ def backoff(record: GcOutcomes, futile: int) -> float:
     # One such gc is no reason to wait, since a push may have landed while it ran. Nor is one crash, which
     # may have left a lock in the way of pushes.
     setbacks = record.failures - record.interrupted if record.failures else futile - 1
-    return min(FIRST_BACKOFF << min(setbacks - 1, 16), LONGEST_BACKOFF) if setbacks > 0 else 0
+    if setbacks <= 0:
+        return 0
+    return min(FIRST_BACKOFF << min(setbacks - 1, 16), LONGEST_BACKOFF)
 
 
 class Schedule:
+    """Queues a server's background jobs, one at a time."""
+
     def __init__(
         self,
         env: TaskEnv,
@@ -59,10 +63,11 @@ class Schedule:
         clock: Callable[[], float] = time.time,
         pressure: Callable[[], str | None] = pressure,
     ) -> None:
-        self._env, self._catalogue, self._clock, self._pressure = env, catalogue, clock, pressure
-        self._queued: dict[str, int] = {}  # times in a row, without the need going away in between
+        self._env, self._catalogue = env, catalogue
+        self._clock, self._pressure = clock, pressure
+        self._gcs_in_a_row: dict[str, int] = {}  # queued without the need going away in between
         self._held_since: float | None = None
-        self._is_waiting = False
+        self._has_needy = False
         tasks = (queue.kind for queue in env.queues.values())
         self._rounds = [Rounds(task, catalogue) for task in tasks if isinstance(task, Task)]
         self.loop = Loop("schedule", self._step)
@@ -70,7 +75,8 @@ class Schedule:
 
     def queue_next(self) -> str | None:
         """Queue one repository if this is the time for it, and return its name."""
-        status, now = self._env.queues["gc"].summary(), self._clock()
+        status = self._env.queues["gc"].summary()
+        now = self._clock()
         if status.queued or status.running or status.paused:
             return None
         auto = self._env.settings.auto
@@ -81,39 +87,46 @@ class Schedule:
                         return None
                     rounds.queued(turn, now)
                     return turn.repo or rounds.task.name
+        return self._queue_neediest(now, auto)
+
+    def _queue_neediest(self, now: float, auto: bool) -> str | None:
+        """Queue a gc of the neediest repository that may have one now, and return its name."""
         records = self._env.history.gc_outcomes()
         needy = self._catalogue.neediest() if auto else self._forks_to_check()
-        self._queued = {name: self._queued[name] for name in needy if name in self._queued}
-        self._is_waiting = bool(needy)
+        self._gcs_in_a_row = {name: self._gcs_in_a_row[name] for name in needy if name in self._gcs_in_a_row}
+        self._has_needy = bool(needy)
         for name in needy:
             record = records.get(name, GcOutcomes())
             # A gc that is dated in the future ended at an unknown time.
-            waiting = -CLOCK_SLACK < now - record.ended < backoff(record, self._queued.get(name, 0))
+            waiting = -CLOCK_SLACK < now - record.ended < backoff(record, self._gcs_in_a_row.get(name, 0))
             if waiting or self._env.lockouts.is_locked(account_of(name)):
                 continue
             self._catalogue.refresh(name)  # another process may have seen to it since the scan
-            if not ((entry := self._catalogue.get(name)) and entry.need.reasons):
-                self._queued.pop(name, None)
+            entry = self._catalogue.get(name)
+            if not (entry and entry.need.reasons):
+                self._gcs_in_a_row.pop(name, None)
                 continue
             if self._holding_off(now) or not self._submit("gc", GcOrder(name)):
                 return None
-            self._queued[name] = self._queued.get(name, 0) + 1
+            self._gcs_in_a_row[name] = self._gcs_in_a_row.get(name, 0) + 1
             return name
         self._held_since = None
         return None
 
     def _forks_to_check(self) -> list[str]:
-        """Our own gc may have broken these, so they are healed even with `auto` off."""
+        """The forks that our own gc may have broken. They are healed even with `auto` off."""
         entries = self._catalogue.entries.items()
         return [name for name, entry in entries if FORK_TO_CHECK in entry.need.reasons and not entry.excluded]
 
     def _submit(self, kind: str, order: object) -> bool:
+        """Queue a job unless another runs or waits. Returns whether it was queued."""
         with suppress(Conflict):
             self._env.queues[kind].submit(order, asked_by=SCHEDULE, only_if_idle=True)
             return True
         return False
 
     def _holding_off(self, now: float) -> bool:
+        """Whether to wait because the box is under pressure. One wait lasts LONGEST_HOLD at most."""
         if (short := self._pressure()) and self._held_since is None:
             log.info("background work waits: the kernel reports %s pressure", short)
             self._held_since = now
@@ -122,9 +135,12 @@ class Schedule:
         return self._held_since is not None
 
     def _step(self) -> float:
-        """It is also woken by every change to a queue, and by a repository that has come to need work."""
+        """Queue what is due, and return the seconds until the next look.
+
+        It is also woken by every change to a queue, and by a repository that has come to need work.
+        """
         self._env.history.trim_hourly()
         self.queue_next()
-        waiting = self._is_waiting or self._held_since is not None
+        waiting = self._has_needy or self._held_since is not None
         next_turn = min(rounds.seconds_until_next(self._clock()) for rounds in self._rounds)
         return min(self._env.settings.scan_every if waiting else HOUR, next_turn)

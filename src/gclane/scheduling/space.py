@@ -24,6 +24,8 @@ LARGE = MIB
 
 
 class Size(NamedTuple):
+    """One repository's size, and what could be freed of it, in bytes."""
+
     total: int = 0  # as du counts its Git folder
     linked: Mapping[str, int] = {}  # inode: bytes, of what is also hard-linked from elsewhere
     reclaimable: int = 0
@@ -39,7 +41,7 @@ class Size(NamedTuple):
 
 @dataclass(frozen=True)
 class Space:
-    """Bytes. The sizes and what more could be had are those of the caller's repositories."""
+    """Disk use in bytes. The sizes and what more could be had are those of the caller's repositories."""
 
     repos: int
     size: int
@@ -53,35 +55,43 @@ class Space:
 
 
 def measure_size(git_dir: str, state: GcState) -> Size:
-    usage, (frees, room) = (
-        Usage.of_repository(git_dir),
-        estimate(git_dir, replace(state, free=shutil.disk_usage(git_dir).free)),
+    usage = Usage.of_repository(git_dir)
+    frees, room = estimate(git_dir, replace(state, free=shutil.disk_usage(git_dir).free))
+    in_limbo = in_grace = 0
+    if not state.protections:
+        in_limbo = sum(pack.size for pack in state.survey.limbo if pack not in state.expired_limbo)
+        in_grace = sum(pack.size for pack in state.cruft if not pack.shared)
+    return Size(
+        total=usage.total,
+        linked=usage.linked_inodes,
+        reclaimable=max(0, frees),
+        room=room,
+        in_limbo=in_limbo,
+        in_grace=in_grace,
     )
-    waiting = (
-        () if state.protections else (pack for pack in state.survey.limbo if pack not in state.expired_limbo)
-    )
-    cruft = () if state.protections else (pack for pack in state.cruft if not pack.shared)
-    in_limbo, in_grace = sum(pack.size for pack in waiting), sum(pack.size for pack in cruft)
-    return Size(usage.total, usage.linked_inodes, max(0, frees), room, in_limbo, in_grace)
 
 
 def total_space(settings: GcPolicy, sizes: list[Size], not_git: dict[str, int]) -> Space:
+    """Add up repositories' sizes, counting a hard-linked file once."""
     linked = {inode: size for each in sizes for inode, size in each.linked.items()}
     size = sum(each.total - sum(each.linked.values()) for each in sizes) + sum(linked.values())
-    reclaimable, in_limbo, in_grace = (
-        sum(getattr(each, part) for each in sizes) for part in ("reclaimable", "in_limbo", "in_grace")
-    )
-    free, advice = (
-        shutil.disk_usage(settings.root or "/").free,
-        tuple(_advice(settings, in_limbo, in_grace, len(sizes))),
-    )
+    in_limbo = sum(each.in_limbo for each in sizes)
+    in_grace = sum(each.in_grace for each in sizes)
     return Space(
-        len(sizes), size, reclaimable, in_limbo, in_grace, free, is_nearly_full(settings), not_git, advice
+        repos=len(sizes),
+        size=size,
+        reclaimable=sum(each.reclaimable for each in sizes),
+        in_limbo=in_limbo,
+        in_grace=in_grace,
+        free=shutil.disk_usage(settings.root or "/").free,
+        nearly_full=is_nearly_full(settings),
+        not_git=not_git,
+        advice=tuple(_advice(settings, in_limbo, in_grace, len(sizes))),
     )
 
 
 def _advice(settings: GcPolicy, in_limbo: int, in_grace: int, repos: int) -> Iterator[Note]:
-    """From what costs nothing to what cannot be undone."""
+    """Ways to free more space, from what costs nothing to what cannot be undone."""
     if repos > 1:
         yield Note("share", "Forks: gclane share --dry-run shows what sharing their packs would save.")
     yield Note("recompress", "Bad deltas: gclane gc REPO --full computes them afresh where that wins.")
@@ -114,9 +124,7 @@ def other_folders(root: str, git_dirs: Iterable[str]) -> dict[str, int]:
         with suppress(OSError):  # reported as unreadable
             for entry in listing(folder).values():
                 if entry.path not in repos and entry.path not in above:
-                    sizes[name_of(os.path.relpath(entry.path, root))] = Usage.of(
-                        entry.path, account=True
-                    ).total
-    return dict(
-        sorted(((name, size) for name, size in sizes.items() if size >= LARGE), key=lambda item: -item[1])
-    )
+                    size = Usage.of(entry.path, account=True).total
+                    sizes[name_of(os.path.relpath(entry.path, root))] = size
+    large = [(name, size) for name, size in sizes.items() if size >= LARGE]
+    return dict(sorted(large, key=lambda item: -item[1]))

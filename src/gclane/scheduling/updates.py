@@ -19,6 +19,8 @@ LOOKING_SHARE = 0.025
 
 
 class Updates:
+    """The loop that looks again at repositories that have changed or come due."""
+
     def __init__(self, settings: Settings, catalogue: Catalogue, updated: Callable[[], None]) -> None:
         """`updated` is called when some repository may have come to need work."""
         assert settings.root
@@ -26,25 +28,16 @@ class Updates:
         self.loop = Loop("scan", self._step)
         self.watcher = catalogue.watcher = Watcher(settings.root, self.loop.wake)
         self.watcher.observers.append(self._observe)
-        self._scanned_at = self._tried_at = -math.inf
+        self._scanned_at = self._full_scan_at = -math.inf
         self._due: dict[str, float] = {}  # by the wall clock, as ages on the disk are
         self._resting: dict[str, float] = {}  # not looked at again until then
 
     def _step(self) -> float:
+        """Bring the catalogue up to date, and return the seconds until that is next needed."""
         catalogue, every = self._catalogue, self._settings.scan_every
-        now, (changed, next_settled) = time.monotonic(), self.watcher.take()
-        if self.watcher.may_restart or now >= self._tried_at + WATCHED_SCANS * every:
-            self._scanned_at = self._tried_at = now
-            self.watcher.start_watching()
-            catalogue.scan()
-            self.watcher.scanned()
-            names = set(catalogue.entries)
-        elif not self.watcher.is_watching and now >= self._scanned_at + every:
-            self._scanned_at = now
-            catalogue.scan(only_changed=True)
-            names = set(catalogue.entries)
-        else:
-            names = set()
+        now = time.monotonic()
+        changed, next_settled = self.watcher.take()
+        names = self._scan_if_due(now, every)
         for folder in sorted(path for path, each in changed.items() if each.repo is None):
             names.update(catalogue.scan_folder(folder))
         if names:  # repositories may have come or gone
@@ -58,19 +51,36 @@ class Updates:
                 self._due[name] = time.time() + self._resting[name] - now
             else:
                 self._look_at(name)
-        scan = (
-            self._tried_at + WATCHED_SCANS * every if self.watcher.is_watching else self._scanned_at + every
-        )
+        if self.watcher.is_watching:
+            next_scan = self._full_scan_at + WATCHED_SCANS * every
+        else:
+            next_scan = self._scanned_at + every
         return min(
-            min(scan, next_settled) - time.monotonic(),
+            min(next_scan, next_settled) - time.monotonic(),
             min(self._due.values(), default=math.inf) - time.time(),
         )
 
+    def _scan_if_due(self, now: float, every: float) -> set[str]:
+        """Scan the root if it is time to. Returns the repositories that the scan found."""
+        if self.watcher.may_restart or now >= self._full_scan_at + WATCHED_SCANS * every:
+            self._scanned_at = self._full_scan_at = now
+            self.watcher.start_watching()
+            self._catalogue.scan()
+            self.watcher.scanned()
+        elif not self.watcher.is_watching and now >= self._scanned_at + every:
+            self._scanned_at = now
+            self._catalogue.scan(only_changed=True)
+        else:
+            return set()
+        return set(self._catalogue.entries)
+
     def _observe(self, change: Change[Folder]) -> None:
+        """Note when a repository's record goes, since the repository may be being deleted."""
         if change.tag.repo and change.name == RECORD and change.is_gone:
             self._catalogue.record_seen[change.tag.repo.name] = time.monotonic()
 
     def _look_at(self, name: str) -> None:
+        """Refresh and recover one repository, then let it rest in proportion to what that cost."""
         started, cpu = time.monotonic(), _cpu_seconds()
         self._catalogue.refresh(name)
         self._catalogue.recover([name])
@@ -80,6 +90,7 @@ class Updates:
         self._note_needs({name})
 
     def _note_needs(self, names: set[str]) -> None:
+        """Note when each of these repositories comes due, and call `updated` if any needs work now."""
         needy = False
         for name in names:
             self._due.pop(name, None)
@@ -92,5 +103,6 @@ class Updates:
 
 
 def _cpu_seconds() -> float:
+    """The CPU time of this thread and of all child processes that have ended."""
     children = resource.getrusage(resource.RUSAGE_CHILDREN)
     return time.thread_time() + children.ru_utime + children.ru_stime

@@ -33,20 +33,22 @@ BATCH_SECONDS = 0.02
 QUIET_SECONDS, LONGEST_BURST = 0.2, 3.0
 # Only so that a watch which was given up is closed in the end.
 LONGEST_READ = 10 * MINUTE
-_PASSING = (errno.EOVERFLOW, errno.ESTALE)
+_TRANSIENT_ERRORS = (errno.EOVERFLOW, errno.ESTALE)
 # By these a folder becomes a repository, or stops being one.
 _DECISIVE = frozenset({"", "HEAD", "config", "objects", "refs", ".git"})
 # A job's end has its repository looked at anyway, and a look at limbo takes the locks.
-_OURS = (RECORD, "gc.pid", "maintenance.lock")
+_OUR_FILES = (RECORD, "gc.pid", "maintenance.lock")
 
 
 class Folder(NamedTuple):
+    """A folder that is watched."""
+
     path: str
     repo: Repo | None = None  # whose Git folder it is in
 
 
 class Changed(NamedTuple):
-    """A repository's folder, or one that may hold repositories."""
+    """A burst of changes in a repository's folder, or in one that may hold repositories."""
 
     repo: str | None  # by name; None if repositories may have come or gone at or below it
     first: float
@@ -58,6 +60,8 @@ class Changed(NamedTuple):
 
 
 class Watcher:
+    """Collects the changes below a root. `notify` is called when there is something new to see to."""
+
     def __init__(self, root: str, notify: Callable[[], None]) -> None:
         self.trouble: str | None = None
         self.observers: list[Callable[[Change[Folder]], None]] = []
@@ -74,11 +78,14 @@ class Watcher:
 
     @property
     def may_restart(self) -> bool:
-        """At once after an overflow or a new mount. A limit or a file system is tried again after hours."""
+        """Whether to try inotify again at once, as after an overflow or a new mount.
+
+        A limit or a file system is tried again after hours.
+        """
         return self._may_restart
 
     def start_watching(self) -> None:
-        """Before a whole scan, which adds every folder."""
+        """Start inotify if it is not running. Call this before a whole scan, which adds every folder."""
         with self._lock:
             self._may_restart = False
             try:
@@ -88,6 +95,7 @@ class Watcher:
         self.loop.wake()
 
     def scanned(self) -> None:
+        """Note that a whole scan is over. If inotify lasted through it, the trouble has ended."""
         if self._watch and self.trouble:
             self.trouble = None
             log.info("watching %s with inotify again", self._root)
@@ -107,7 +115,7 @@ class Watcher:
         self._notify()
 
     def take(self) -> tuple[dict[str, Changed], float]:
-        """The changes that have settled, and when the next will have."""
+        """Remove and return the changes that have settled, and when the next will have."""
         with self._lock:
             now = time.monotonic()
             settled = {path: each for path, each in self._changed.items() if each.settled_at <= now}
@@ -115,14 +123,18 @@ class Watcher:
             return settled, min((each.settled_at for each in self._changed.values()), default=math.inf)
 
     def _mark(self, path: str, repo: str | None) -> None:
-        now, path = time.monotonic(), path.removesuffix("/.git")
+        """Start or extend the burst of changes at a path. A `repo` of None holds for the whole burst."""
+        now = time.monotonic()
+        path = path.removesuffix("/.git")
         known = self._changed.get(path, Changed(repo, now, now))
         self._changed[path] = Changed(known.repo and repo, known.first, now)
 
     def _add_tree(self, path: str, repo: Repo) -> None:
+        """Watch a folder and every folder below it."""
         pending = [path]
         while pending and self._watch:
-            self._add(Folder(path := pending.pop(), repo))
+            path = pending.pop()
+            self._add(Folder(path, repo))
             with suppress(OSError):  # its survey reports that
                 pending += (
                     entry.path for entry in listing(path).values() if entry.is_dir(follow_symlinks=False)
@@ -139,22 +151,27 @@ class Watcher:
                 self._give_up(error)
 
     def _give_up(self, error: OSError) -> None:
+        """Give back all watches, and note why."""
         if self.trouble != error.strerror:
             log.warning("inotify is given up, and the root is scanned instead: %s", error.strerror)
         if self._watch:
             self._watch.forget(lambda folder: True)
-        self._watch, self.trouble, self._may_restart = None, error.strerror, error.errno in _PASSING
+        self._watch = None
+        self.trouble = error.strerror
+        self._may_restart = error.errno in _TRANSIENT_ERRORS
         self._notify()
 
     def _read(self) -> float | None:
+        """Wait for a batch of events, and note each."""
         if not (watch := self._watch):
             return None
         watch.wait(LONGEST_READ)
         with self._lock:
             known = len(self._changed)
             try:
-                for change in watch.changes() if watch is self._watch else ():
-                    self._note(change)
+                if watch is self._watch:  # it may have been given up during the wait
+                    for change in watch.changes():
+                        self._note(change)
             except OSError as error:
                 self._give_up(error)
             if len(self._changed) > known:
@@ -162,7 +179,9 @@ class Watcher:
         return BATCH_SECONDS
 
     def _note(self, change: Change[Folder]) -> None:
-        (folder, repo), name = change.tag, change.name
+        """Pass one event to the observers, and mark the repository or the folder that it changes."""
+        folder, repo = change.tag
+        name = change.name
         path = f"{folder}/{name}".rstrip("/")
         for observer in self.observers:
             observer(change)
@@ -177,6 +196,6 @@ class Watcher:
             self._mark(repo.git_dir, repo.name)
             if change.is_folder and name and not (change.is_gone or change.is_touched):
                 self._add_tree(path, repo)
-        elif not name.startswith(_OURS):
+        elif not name.startswith(_OUR_FILES):
             is_decisive = path.removeprefix(repo.git_dir).lstrip("/") in _DECISIVE.union(WATCHED)
             self._mark(repo.git_dir, None if is_decisive else repo.name)
