@@ -1,3 +1,4 @@
+import gc
 import shutil
 import signal
 import tempfile
@@ -32,3 +33,7 @@ def site(home):
 def priority(request, monkeypatch):
     if not request.node.get_closest_marker("idle_priority"):
         leave_priority_alone(monkeypatch.setattr)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every collection of garbage would go through all that has been imported

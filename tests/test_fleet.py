@@ -55,6 +55,7 @@ def fleet(postgres, site):
         assert PASSWORD not in server.log.read_text() and "Traceback" not in server.log.read_text()
 
 
+@pytest.mark.soak
 def test_three_servers_under_a_storm_of_presses_run_one_gc_at_a_time_in_order(fleet):
     names = [f"r{number}" for number in range(8)]
     repos, servers, chance = fleet.repos(*names), [fleet.serve() for _ in range(3)], random.Random(1)
@@ -77,6 +78,7 @@ def test_three_servers_under_a_storm_of_presses_run_one_gc_at_a_time_in_order(fl
     assert sum(server.http.get("/v1/queues/gc").json()["runs"] for server in servers) == len(every)
 
 
+@pytest.mark.soak
 def test_after_kill_9_the_lane_waits_for_the_orphan_and_then_goes_on(fleet, postgres):
     repos, working = fleet.repos("first", "second"), fleet.serve()
     first, orphan = fleet.start_packing(working, "first")
@@ -94,6 +96,7 @@ def test_after_kill_9_the_lane_waits_for_the_orphan_and_then_goes_on(fleet, post
     assert fleet.gate.entered() == ["first", "second"]
 
 
+@pytest.mark.soak
 def test_while_the_database_restarts_git_is_ended_requests_get_503_and_no_job_is_lost(fleet, postgres):
     fleet.repos("first", "second")
     working = fleet.serve()
@@ -113,6 +116,7 @@ def test_while_the_database_restarts_git_is_ended_requests_get_503_and_no_job_is
 
 
 @pytest.mark.parametrize("partition", [Relay.cut, Relay.fall_silent])
+@pytest.mark.soak
 def test_a_server_that_is_cut_off_ends_its_git_before_another_starts_one(fleet, postgres, partition):
     fleet.repos("first", "second")
     with closing(Relay(postgres)) as relay:

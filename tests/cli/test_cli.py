@@ -198,6 +198,7 @@ def test_commands_do_not_import_the_servers_libraries(site, arguments):
     assert not [name for name in ("fastapi", "uvicorn", "jinja2", "prometheus") if name in imported]
 
 
+@pytest.mark.soak
 def test_the_demo_runs_ten_real_gcs_and_cleans_up(site):
     (scratch := site.home / "tmp").mkdir()
     ran = site.run("demo", TMPDIR=str(scratch))

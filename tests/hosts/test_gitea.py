@@ -1,6 +1,7 @@
 import base64
 
 import httpx
+import pytest
 
 from tests.hosts.rig import (
     AUTO,
@@ -20,6 +21,7 @@ def clone(site, url, name):
     return site.home / name
 
 
+@pytest.mark.soak
 def test_gitea_with_a_fork_a_wiki_and_a_pull_request_is_looked_after_and_goes_on_working(site):
     with Gitea(site.home / "gitea") as gitea:
         away_from_real_homes(site, gitea.root, site.home)

@@ -1,6 +1,8 @@
 import os
 import subprocess
 
+import pytest
+
 from tests.hosts.rig import (
     AUTO,
     FILES,
@@ -37,6 +39,7 @@ def set_up_gitolite(home):
     return "-c", f"core.sshCommand={ssh}", "-c", "ssh.variant=simple"
 
 
+@pytest.mark.soak
 def test_gitolite_is_looked_after_and_goes_on_working(site):
     home = site.home / "gitolite"
     ssh, root = set_up_gitolite(home), home / "repositories"

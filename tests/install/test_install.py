@@ -17,6 +17,7 @@ runuser -u {user} -- sh -ec 'cd "{root}/{user}" && git init -q --bare -b main ap
     ("root", "owners", "user"),
     [("/srv/git", ["keeper"], "keeper"), ("/srv/my 100% git", ["ann", "ben"], "root")],
 )
+@pytest.mark.soak
 def test_install_twice_work_and_leave_under_a_real_systemd(home, root, owners, user):
     with booted(home / "machine") as run:
 

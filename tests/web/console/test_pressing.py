@@ -3,6 +3,7 @@
 import re
 import signal
 
+import pytest
 from playwright.sync_api import expect
 
 from gclane.util.text import ordinal
@@ -64,6 +65,7 @@ def test_a_double_click_a_reload_and_a_second_tab_show_one_job(site, visit):
         expect(button_of(each, "alice/app.git")).to_have_attribute("title", f"{job['id']}: 1st in the queue")
 
 
+@pytest.mark.soak
 def test_ten_owners_press_at_once_and_run_one_at_a_time(site, visit):
     accounts, gate = [f"team{number}" for number in range(10)], site.gate()
     for account in accounts:

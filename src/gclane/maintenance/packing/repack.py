@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from gclane.git import queries
-from gclane.git.formats.ids import ObjectId, as_lines
+from gclane.git.formats.ids import FIRST_BYTES, ObjectId, as_lines
 from gclane.git.formats.packindex import PackIndex, damaged_pack, write_ages
 from gclane.maintenance.dating import Unreachable
 from gclane.maintenance.packing.deltas import smaller_pack
@@ -64,7 +64,7 @@ def _holders_of_copies(
         if not pack.cruft and pack.stem not in leaving
     }
     copies = dict.fromkeys(indexes, 0)
-    for fan_out in range(256):
+    for fan_out in FIRST_BYTES:
         undecided = [pack for pack in indexes if copies[pack] * VERIFIED_PER_COPY < pack.size]
         if undecided and (ids := set(objects.ids(fan_out))):
             for pack in undecided:

@@ -213,9 +213,10 @@ def install(repo: Repository, staged: str) -> str:
 def _redundant(repo: Repository, stems: Iterable[str], holders: VerifiedPacks) -> list[str]:
     """Those of the packs that hold nothing which the holders lack."""
     indexes = [PackIndex(stem, repo.config.id_length) for stem in stems if stem not in holders]
-    for fan_out in range(256):
+    for fan_out in FIRST_BYTES:
+        if not any(contents := [index.ids(fan_out) for index in indexes]):
+            continue
         repo.check()
-        contents = [index.ids(fan_out) for index in indexes]
         if unheld := holders.unheld(fan_out, chain(*contents)):
             indexes = [index for index, ids in zip(indexes, contents, strict=True) if unheld.isdisjoint(ids)]
     return [index.stem for index in indexes]
@@ -251,7 +252,7 @@ def unlink_loose(
     """Delete the loose objects that the holders have, except the `spared`, and then empty fan-outs."""
     paths: list[bytes] = []
     done = 0
-    for fan_out in range(256):
+    for fan_out in FIRST_BYTES:
         ids = loose.ids(fan_out)
         staying = holders.unheld(fan_out, ids)
         paths += as_lines(loose_path(id) for id in ids if id not in staying and id not in spared)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import NamedTuple
 
-from gclane.git.formats.ids import ObjectId
+from gclane.git.formats.ids import FIRST_BYTES, ObjectId
 from gclane.git.formats.packindex import PackIndex
 from gclane.repo.objects.sets import loose_ids, loose_path
 from gclane.repo.survey import FAN_OUTS, Pack, Survey
@@ -68,7 +68,7 @@ def _without_copies(packs: list[Pack]) -> int:
         return size
     ids: list[ObjectId] = []
     many = sum(pack.objects for pack in packs) > 256 * len(SAMPLED_FAN_OUTS)
-    fan_outs = SAMPLED_FAN_OUTS if many else range(256)
+    fan_outs = SAMPLED_FAN_OUTS if many else FIRST_BYTES
     with suppress(JobFailure, OSError):  # damaged, or just repacked
         for pack in packs:
             index = PackIndex.of_any_hash(pack.stem)
@@ -82,7 +82,7 @@ def _loose_when_packed(git_dir: str, survey: Survey) -> int:
     indexes: list[PackIndex] = []
     with suppress(JobFailure, OSError):
         indexes = [PackIndex.of_any_hash(pack.stem) for pack in survey.packs if not pack.cruft]
-    for fan_out in range(256):
+    for fan_out in FIRST_BYTES:
         ids = loose_ids(git_dir + "/objects", fan_out)
         for index in indexes:
             with suppress(OSError):
