@@ -61,3 +61,31 @@ def test_the_schema_itself_forbids_two_live_jobs_for_a_subject_and_two_running(r
     rig.press(queue, "a", "b")
     with pytest.raises((sqlite3.IntegrityError, psycopg.IntegrityError)):
         opened.execute(f"UPDATE jobs SET {change} WHERE lane = :lane")
+
+
+@pytest.mark.parametrize(("kinds", "stay"), [(["gc", "purge"], [2, 4]), (["gc"], [1, 2, 3, 4])])
+def test_queued_gcs_with_no_retention_are_cancelled_unless_a_library_has_them(
+    empty, monkeypatch, kinds, stay
+):
+    with monkeypatch.context() as older:
+        older.setattr(database, "MIGRATIONS", database.MIGRATIONS[:5])
+        opened = empty.database()
+        for kind in kinds:
+            opened.execute("INSERT INTO lines (lane, kind, paused) VALUES (:lane, :kind, 1)", kind=kind)
+        for number, retention in enumerate([None, "[]", None, "[]"], start=1):
+            opened.execute(
+                "INSERT INTO jobs (lane, kind, number, subject, state, ticket, order_json, asked_by_json, "
+                "enqueued_at, terms_json) "
+                "VALUES (:lane, 'gc', :n, :name, 'queued', :n, :order, '[]', 0, :kept)",
+                n=number,
+                name=f"r{number}",
+                order=f'{{"repo": "r{number}"}}',
+                kept=retention,
+            )
+    empty.kind = "gc"
+    queue = empty.queue()
+    assert [(job.id, job.position) for job in queue.jobs(live=True)] == [
+        (f"gc-{number}", position) for position, number in enumerate(stay)
+    ]
+    assert [job.state for job in queue.jobs(live=False)] == ["cancelled"] * (4 - len(stay))
+    assert queue.cancel(queue.enqueue("new").id).id == "gc-5"
