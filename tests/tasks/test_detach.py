@@ -61,6 +61,35 @@ def test_a_borrower_that_has_lost_its_alternates_still_holds_its_lender(site):
     assert is_whole(fork, tip)
 
 
+@pytest.mark.parametrize("alternates", ["kept", "lost"])
+def test_a_lender_that_was_moved_is_held_though_another_has_taken_its_name(site, alternates):
+    tip = add_commit(lender := site.repo(), "topic")
+    git(site.root, "clone", "-q", "--bare", "--shared", lender, fork := site.root / "bob/fork.git")
+    site.said("lost")
+    git(lender, "branch", "-D", "topic")
+    (site.root / "carol").mkdir()
+    lender.rename(site.root / "carol/app.git")
+    site.repo(commits=0)
+    if alternates == "lost":
+        (fork / "objects/info/alternates").unlink()
+    assert "was moved" in site.said("gc", "carol/app", "--grace", "0s", "--force")
+    assert "bob/fork.git" in site.said("purge", "carol", "--yes", status=2, GCLANE_FORGE="plain")
+    assert "The lender of" in site.said("doctor", status=1)
+    site.said("repair", "bob/fork")
+    site.said("purge", "carol", "--yes", GCLANE_FORGE="plain")
+    assert is_whole(fork, tip)
+
+
+def test_a_lender_that_was_copied_into_its_own_place_holds_up_no_other_gc(site):
+    git(site.root, "clone", "-q", "--bare", "--shared", lender := site.repo(), site.root / "bob/fork.git")
+    tip = add_commit(other := site.repo("carol/app.git"), "topic")
+    site.said("lost")
+    git(other, "branch", "-D", "topic")
+    shutil.copytree(lender.rename(site.home / "old.git"), lender)
+    site.said("gc", "carol/app", "--grace", "0s", "--force")
+    assert not is_whole(other, tip) and "The lender of" not in site.run("doctor").stdout
+
+
 def test_a_purge_waits_for_a_repair_that_may_need_the_account(site):
     git(site.root, "clone", "-q", "--bare", site.repo(), fork := site.root / "bob/fork.git")
     loose_file(fork, "main:data").unlink()
@@ -78,5 +107,7 @@ def test_a_borrower_that_was_made_independent_by_hand_holds_nothing(site):
     git(lender, "branch", "-D", "topic")
     git(fork, "repack", "-adq")
     (fork / "objects/info/alternates").unlink()
+    assert "borrows" not in site.said("gc", "alice/app", "--grace", "0s", "--force", "--dry-run")
+    assert (fork / "gclane/lenders.json").exists()
     site.said("gc", "alice/app", "--grace", "0s", "--force")
-    assert is_whole(fork, tip) and not is_whole(lender, tip)
+    assert is_whole(fork, tip) and not is_whole(lender, tip) and not (fork / "gclane/lenders.json").exists()

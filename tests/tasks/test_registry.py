@@ -3,6 +3,7 @@
 import fcntl
 import shutil
 import sys
+from dataclasses import make_dataclass
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 from gclane import Client, Refused
 from gclane.auth.caller import Caller
 from gclane.tasks.registry import TASKS
-from gclane.tasks.task import OWNER_QUEUED
+from gclane.tasks.task import OWNER_QUEUED, Scope, Task
 from gclane.util.errors import Forbidden
 from tests.support import servers
 from tests.support.repos import add_commit, backdate, git, is_whole, make_needy
@@ -189,3 +190,13 @@ def test_the_next_holder_of_a_name_reads_none_of_its_old_jobs(site, how):
     assert bob.get(f"/v1/jobs/{secret['id']}").status_code == 404
     assert secret["report"]["largest"][0]["id"] not in bob.get("/repo?name=acme/app.git").text
     assert server.job(secret)["report"] == secret["report"]
+
+
+@pytest.mark.parametrize(
+    ("declared", "complaint"),
+    [({"interval": lambda self: 1}, "needs a scheduled_order"), ({"button": "Go"}, "has a button")],
+)
+def test_a_kind_that_could_not_work_is_refused_when_it_is_declared(declared, complaint):
+    order = make_dataclass("Order", [("account", str)])
+    with pytest.raises(TypeError, match=complaint):
+        type("Audit", (Task,), {"name": "audit", "scope": Scope.ACCOUNT, "order_type": order, **declared})

@@ -191,7 +191,9 @@ def test_kills_lose_nothing(site, batch):
             ended = [alive.wait(job) for job in jobs]
         users.correct_alternates()
         for job in ended:
-            killed = victim and job["error_code"] in ("interrupted", "crashed")
+            # A share goes on without the member whose Git was killed.
+            left_out = job["error_code"] == "incomplete" and "killed by signal 9" in str(job["report"])
+            killed = victim and (job["error_code"] in ("interrupted", "crashed") or left_out)
             assert job["state"] == "done" or killed or (old_name and job["state"] == "failed"), str(job)
         for server in servers:
             if server.process.poll() is not None:

@@ -91,6 +91,7 @@ class Follower:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        """Exit with 1 unless every job is done. After Ctrl-C, give up the jobs first."""
         if isinstance(error, KeyboardInterrupt):
             self._give_up()
             raise typer.Exit(INTERRUPTED_STATUS)

@@ -240,6 +240,12 @@ class Doctor:
             "In objects/info/alternates of each, write the lender's present path, or remove the line.",
         )
         yield from Finding.about(
+            described(search.moved),
+            "moved-lender",
+            "The lender of {} is no longer at that path. If objects went with it, no gc deletes an object.",
+            "Run gclane check REPO for each, and gclane repair REPO if that finds damage.",
+        )
+        yield from Finding.about(
             search.unmatched,
             "lenders",
             "Entries of the lenders setting match nothing. Until they do, no gc deletes an object.",

@@ -177,6 +177,10 @@ class Forge(ABC):
             obstacles.append(
                 f"The alternates of {lost} lead nowhere, and may mean this account. Correct or remove them."
             )
+        if lost := others(search.moved, anywhere=True):
+            obstacles.append(
+                f"The lender of {lost} was moved, and may be in this account. Run gclane repair first."
+            )
         repos = (repo.git_dir for repo in readable_repositories(self.root))
         outside = (git_dir for git_dir in repos if not is_within(git_dir, folders[0]))
         if lacking := names(each for each in outside if lacks_objects(read_health(each))):

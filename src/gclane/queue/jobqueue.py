@@ -85,7 +85,7 @@ class JobQueue(Generic[Order, Report]):
         return job, is_new
 
     def _run_through(self, job_id: str) -> None:
-        """In spite of `stop_after_own_jobs`, run another process's job and those ahead of it."""
+        """Run a job that another process queued, and those ahead of it, despite `stop_after_own_jobs`."""
         self._worker.run_through(number_of(job_id))
 
     def _is_cancelling(self, job_id: str) -> bool:

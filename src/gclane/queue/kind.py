@@ -14,13 +14,15 @@ class Cancelled(Exception):
 class Context:
     """A runner's link to the queue. Its methods are cheap and touch no disk."""
 
-    def __init__(self, held_fds: tuple[int, ...] = (), guard: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, held_fds: tuple[int, ...] = (), raise_if_stopped: Callable[[], None] = lambda: None
+    ) -> None:
         # Child processes must inherit these, so that an orphan still keeps the next job out.
         self.held_fds = held_fds
         self.latest: Progress | None = None
         self.cancelled = False
         self.retentions: tuple[str, ...] = ()  # of each process that asked for the job
-        self._guard = guard
+        self._raise_if_stopped = raise_if_stopped
 
     def progress(self, step: str, done: int | None = None, total: int | None = None) -> None:
         self.latest = Progress(step, done, total)
@@ -29,7 +31,7 @@ class Context:
         """Raise if the job has to stop: cancelled, shutting down, or no longer holding the lane."""
         if self.cancelled:
             raise Cancelled
-        self._guard()
+        self._raise_if_stopped()
 
 
 class JobKind(ABC, Generic[Order, Report]):

@@ -115,7 +115,7 @@ class Worker(Generic[Order, Report]):
         return TICK_SECONDS  # not at once, or others could never take the lease
 
     def _advance(self, lease: Lease) -> bool:
-        """Deal with one job, if there is one."""
+        """Run the next job, or fail one that a dead process left. Returns whether there was one."""
         self._finish_cancels()
         if job := self._store.running():
             self._fail_abandoned(job, lease)
@@ -156,7 +156,7 @@ class Worker(Generic[Order, Report]):
                 self._store.note(job.id, waiting_for=holder if waiting else None)
             return waiting
 
-        def guard() -> None:
+        def raise_if_stopped() -> None:
             """Raise if gclane is stopping or has lost the lease."""
             if self.stopping.is_set():
                 raise JobFailure(
@@ -180,7 +180,7 @@ class Worker(Generic[Order, Report]):
         try:
             if (started := self._store.start(job.id)) is None:
                 return
-            context = Context(lock_fds + lease.held_fds, guard)
+            context = Context(lock_fds + lease.held_fds, raise_if_stopped)
             job, context.retentions = started
             outcome = self._run(job, context)
         finally:

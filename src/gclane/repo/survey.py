@@ -16,7 +16,7 @@ from gclane.repo import debris
 from gclane.repo.record.files import RECORD
 from gclane.repo.record.health import Health, read_health
 from gclane.repo.record.losses import GUARD, LOST, PACKED_LINK, SEEN, Event, Guard, read_events, read_guard
-from gclane.repo.record.naming import NAME
+from gclane.repo.record.naming import NAMED
 from gclane.repo.root.borrowers import lenders_of
 from gclane.util.fs import Listing, listing, modified, read_start, status_of
 from gclane.util.units import HOUR, MINUTE
@@ -209,8 +209,9 @@ def _survey_record(survey: Survey, git_dir: str, top: Listing, now: float) -> No
         if PACKED_LINK in files:  # a packed-refs that is removed or overwritten need not move an mtime
             packed = status_of(top["packed-refs"].path) if "packed-refs" in top else None
             changed = max(changed, packed.st_ctime) if packed else math.inf
+        is_named = any(name.startswith(NAMED) for name in files)
         survey.refs_unseen = (
-            changed >= _stamped(files, SEEN, now) or survey.loose_refs > ENOUGH or NAME not in files
+            changed >= _stamped(files, SEEN, now) or survey.loose_refs > ENOUGH or not is_named
         )
 
 

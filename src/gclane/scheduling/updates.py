@@ -75,7 +75,7 @@ class Updates:
         return set(self._catalogue.entries)
 
     def _observe(self, change: Change[Folder]) -> None:
-        """Note when a repository's record goes, since the repository may be being deleted."""
+        """Note that a record was there until now. It is not remade at once, in case of a deletion."""
         if change.tag.repo and change.name == RECORD and change.is_gone:
             self._catalogue.record_seen[change.tag.repo.name] = time.monotonic()
 

@@ -1,5 +1,6 @@
 """Task, the base class of every kind of job that the server offers."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
@@ -73,6 +74,18 @@ class Task(JobKind[Order, Report]):
     # Fields of its request that `order_for` uses up, each a type and an `option`.
     request_only: ClassVar[Mapping[str, tuple[object, Any]]] = {}
 
+    def __init_subclass__(cls) -> None:
+        """Refuse a declaration that could not work, when it is imported and not when it is first due."""
+        super().__init_subclass__()
+        if cls.button and cls.scope is not Scope.REPOSITORY:
+            raise TypeError(f"{cls.__name__} has a button, which is for kinds that work on one repository.")
+        if cls.interval is not Task.interval and cls.scheduled_order is Task.scheduled_order:
+            given = ["repo"] if cls.scope is Scope.REPOSITORY else []
+            try:
+                inspect.signature(cls.order_type).bind(*given)
+            except TypeError as error:
+                raise TypeError(f"{cls.__name__} has an interval, so it needs a scheduled_order.") from error
+
     def __init__(self, env: TaskEnv) -> None:
         self.env, self.settings = env, env.settings
         lock = BoxLock(env.settings.lock) if self.takes_box_lock else None
@@ -133,7 +146,7 @@ class Task(JobKind[Order, Report]):
     # Its schedule
 
     def interval(self) -> float | None:
-        """Seconds in which a server runs it once, for the box or for each repository. None is never."""
+        """Seconds in which a server runs it once, or once for each repository. None is never."""
         return None
 
     def may_start(self, now: float) -> bool:
@@ -145,7 +158,7 @@ class Task(JobKind[Order, Report]):
         return self.env.history.last_done(self.name)
 
     def scheduled_order(self, repo: str | None, last_done: float) -> Order:
-        """What the schedule asks for. `repo` is None for the box."""
+        """What the schedule asks for. `repo` is None unless its scope is a repository."""
         arguments = [repo] if repo else []
         return self.order_type(*arguments)
 

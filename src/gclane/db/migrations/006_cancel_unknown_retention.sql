@@ -17,7 +17,10 @@ SELECT lane, kind, number, subject, state, order_json, asked_by_json, error, enq
 FROM jobs JOIN cancelled USING (lane, number) WHERE kind = 'gc';
 
 UPDATE lines SET last_finish = last_finish + (SELECT count(*) FROM cancelled WHERE lane = lines.lane),
-    last_number = (SELECT max(number) FROM jobs WHERE lane = lines.lane AND kind = 'gc')
+    last_number = coalesce(
+        (SELECT max(number) FROM jobs WHERE lane = lines.lane AND kind = 'gc' AND number > lines.last_number),
+        last_number
+    )
 WHERE kind = 'gc' AND lane IN (SELECT lane FROM cancelled);
 
 -- The jobs that stay hold consecutive tickets again.

@@ -24,7 +24,7 @@ from gclane.maintenance.integrity.fsck import run_fsck
 from gclane.repo.objects.checksums import checksummed_files, mismatched
 from gclane.repo.record import files as record
 from gclane.repo.record.health import MOST_LISTED, Damage, Health, read_health, write_health
-from gclane.repo.record.lenders import remember_lenders
+from gclane.repo.record.lenders import note_whole_with
 from gclane.repo.record.reftables import bad_tables
 from gclane.repo.refs.roots import ROOTS
 from gclane.repo.repository import Repository, as_failure
@@ -171,7 +171,7 @@ def _record_sound_state(
         covered = {"basis": basis, "files": files, "tips": tips, "tables": table_digests(repo.git_dir)}
         record.write_json(repo.git_dir, "covered.json", covered)
         record.write(repo.git_dir, "refs", refs)
-        remember_lenders(repo.git_dir, lenders)
+        note_whole_with(repo.git_dir, lenders)
         for name in COPIED:
             content = read_start(f"{repo.git_dir}/{name}", LARGEST_FILE)
             if content == REFTABLE_HEAD:

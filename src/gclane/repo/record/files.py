@@ -11,7 +11,7 @@
     first-locked, last-locked    dated when gclane first and last held the gc locks
     copied        there if it was made by copying another repository's objects
     fork-unchecked           there while a fork that was made during its parent's gc may lack objects
-    name.json     its name below the root, and when it was renamed to that
+    named-DIGEST  stands for its name below the root, and is dated when it was renamed to that
     lenders.json  what it borrows from, until it is known to be whole without
     alternates    those of a borrower, while it is being detached
     lost.jsonl    the refs that were lost: a line of events, then a line for each ref

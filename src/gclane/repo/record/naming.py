@@ -1,36 +1,43 @@
 """Since when a repository has had its name. Jobs from before that were another repository's."""
 
-import json
+import hashlib
 import math
 import os
 import time
 
-from gclane.repo.record import files as record
-from gclane.repo.record.files import FORMAT
-from gclane.util.fs import listing, modified
-from gclane.util.units import MIB
+from gclane.repo.record.files import RECORD
+from gclane.util.fs import listing, modified, remove, stamp, sync_folder
 
-NAME = "name.json"
+# Begins the name of an empty file, which ends in a digest of the repository's name. Its date is the rename's.
+NAMED = "named-"
 
 
 def note_name(git_dir: str, name: str) -> None:
     """Record the repository's name, and the time if it had another before."""
-    known = record.read_json(git_dir, NAME, MIB)
-    if known.get("name") != name:
-        stored = {"format": FORMAT, "name": name, "renamed_at": time.time() if known else 0}
-        record.update(git_dir, NAME, json.dumps(stored).encode(), sync=bool(known))
+    own, known = _stamp_for(git_dir, name), _stamps(git_dir)
+    if known != {own}:
+        stamp(own, time.time() if known else 0)
+        for other in known - {own}:
+            sync_folder(os.path.dirname(own))
+            remove(other)
 
 
 def renamed_at(git_dir: str, name: str) -> float:
     """The latest time at which it can have been given this name in place of another, or 0 if it was not."""
-    known = record.read_json(git_dir, NAME, MIB)
-    if not known:
-        return 0
-    if known.get("name") == name and isinstance(at := known.get("renamed_at"), int | float):
-        return at
+    own, known = _stamp_for(git_dir, name), _stamps(git_dir)
+    if known <= {own}:
+        return modified(own)
     return os.stat(git_dir.removesuffix("/.git")).st_ctime  # nothing has looked since the rename
 
 
 def created_at(git_dir: str) -> float:
     """The latest time at which it can have been made."""
     return min((modified(entry.path) or math.inf for entry in listing(git_dir).values()), default=math.inf)
+
+
+def _stamp_for(git_dir: str, name: str) -> str:
+    return f"{git_dir}/{RECORD}/{NAMED}{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}"
+
+
+def _stamps(git_dir: str) -> set[str]:
+    return {entry.path for name, entry in listing(f"{git_dir}/{RECORD}").items() if name.startswith(NAMED)}

@@ -10,7 +10,7 @@ from gclane.repo.config import RepoConfig
 from gclane.repo.objects.limbo import readable
 from gclane.repo.policy import GcPolicy
 from gclane.repo.record import files as record
-from gclane.repo.record.lenders import former_lenders, remember_lenders
+from gclane.repo.record.lenders import former_lenders, note_whole_with
 from gclane.repo.record.losses import Guard
 from gclane.repo.refs.cited import CITED, cited_tips
 from gclane.repo.refs.roots import walk_history
@@ -21,7 +21,7 @@ from gclane.repo.root.borrowers import BorrowerSearch, lenders_of
 from gclane.repo.root.names import matches
 from gclane.repo.survey import Survey
 from gclane.util.errors import JobFailure, Note
-from gclane.util.fs import listing, read_start, remove
+from gclane.util.fs import is_within, listing, read_start, remove
 
 _LINKED = b"gclane: another repository has a symlink to this pack\n"
 _KEPT = "so no unreachable object is deleted"
@@ -30,7 +30,12 @@ _KEPT = "so no unreachable object is deleted"
 def reason_to_keep(repo: Repository) -> Note | None:
     """Why no object may be deleted. The refs are compared and the root is searched afresh each time."""
     reason = next(_fresh_protections(repo, note_refs), None)
-    return reason or why_others_may_borrow(repo) or repo.why_cited_unknown or _cited_in_limbo(repo)
+    return (
+        reason
+        or why_others_may_borrow(repo, record_findings=True)
+        or repo.why_cited_unknown
+        or _cited_in_limbo(repo)
+    )
 
 
 def _fresh_protections(repo: Repository, take_look: Callable[..., Look]) -> Iterator[Note]:
@@ -47,23 +52,27 @@ def _fresh_protections(repo: Repository, take_look: Callable[..., Look]) -> Iter
     yield from protections(repo.name, survey, repo.config, repo.policy, loss_accepted=repo.accepts_loss)
 
 
-def why_others_may_borrow(repo: Repository) -> Note | None:
-    """Why others may depend on its objects."""
+def why_others_may_borrow(repo: Repository, *, record_findings: bool = False) -> Note | None:
+    """Why others may depend on its objects. It writes only with `record_findings`, in a former borrower."""
     if os.path.islink(repo.objects) or os.path.islink(repo.objects + "/pack"):
         return Note("lends", f"its object folder is a link that others may share, {_KEPT}")
     found = search(repo)
-    if former := set(found.former).intersection(found.borrowers_of(repo.objects)):
-        for git_dir in former:
-            with suppress(JobFailure), as_root(), repo.open_other(git_dir) as other:
-                forget_needless_lenders(other)
-        found = search(repo)
+    former = (loan for loan in found.former if is_within(loan.lender, repo.objects))
+    for git_dir in {loan.path for loan in (*former, *found.moved)}:
+        with suppress(JobFailure), as_root(), repo.open_other(git_dir) as other:
+            if walk_history(other).is_complete:
+                found = found.without_former_lenders_of(git_dir)
+                if record_findings:
+                    with suppress(OSError):  # it is then walked again next time
+                        note_whole_with(git_dir, lenders_of(other.objects))
     return next(_borrower_protections(found, repo), None)
 
 
 def forget_needless_lenders(repo: Repository) -> None:
-    """End the loan of a repository whose alternates are gone, if it is whole without them."""
-    if former_lenders(repo.git_dir) and not lenders_of(repo.objects) and walk_history(repo).is_complete:
-        remember_lenders(repo.git_dir, [])
+    """Forget its former lenders, if it is whole without them."""
+    lenders = lenders_of(repo.objects)
+    if former_lenders(repo.git_dir, lenders) and walk_history(repo).is_complete:
+        note_whole_with(repo.git_dir, lenders)
 
 
 def reason_not_to_erase(repo: Repository) -> Note | None:
@@ -172,6 +181,9 @@ def _borrower_protections(found: BorrowerSearch, repo: Repository) -> Iterator[N
         yield Note("search-failed", f"the search for borrowers stopped ({found.error.strerror}), {_KEPT}")
     if found.dangling:
         why = "a repository's alternates lead nowhere, and may mean this one"
+        yield Note("lender-unknown", f"{why}, {_KEPT}; see gclane doctor")
+    if found.moved:
+        why = "a repository lacks objects since its lender was moved, and that may be this one"
         yield Note("lender-unknown", f"{why}, {_KEPT}; see gclane doctor")
     if found.unmatched:
         why = "an entry of the lenders setting matches nothing, and may mean this one"

@@ -21,7 +21,7 @@ from gclane.repo.objects.limbo import CLOCK_SLACK, readable
 from gclane.repo.record import files as record
 from gclane.repo.record.files import RECORD
 from gclane.repo.record.health import Damage, read_health, write_health
-from gclane.repo.record.lenders import remember_lenders
+from gclane.repo.record.lenders import note_lenders
 from gclane.repo.record.losses import (
     GUARD,
     SEEN,
@@ -284,7 +284,7 @@ def _write_record(repo: Repository, before: Look, look: Look) -> None:
     if repo.policy.root:
         note_name(git_dir, repo.name)
     if lenders := lenders_of(repo.objects):
-        remember_lenders(git_dir, lenders)
+        note_lenders(git_dir, lenders)
     if look.seen != before.seen:
         # The first one need not reach the disk, since a record that is missing says nothing.
         write_seen(git_dir, look.seen, sync=before.seen.refs is not None)

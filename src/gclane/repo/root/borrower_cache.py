@@ -68,7 +68,7 @@ class BorrowerCache:
         with suppress(OSError):
             watch = Watch(root)
         self._found = found = find_borrowers(root, lenders, check, reading)
-        if watch and not (found.error or found.dangling or found.unmatched or found.former):
+        if watch and not (found.error or found.dangling or found.unmatched or found.former or found.moved):
             self._watch = watch
             self._timer = threading.Timer(KEPT_SECONDS, self._expire, [watch])
             self._timer.daemon = True

@@ -5,7 +5,7 @@ import glob
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
 from gclane.repo.record.lenders import former_lenders
@@ -27,12 +27,23 @@ class BorrowerSearch:
     listed: set[str] = field(default_factory=set)  # the Git folders that the lenders setting names
     dangling: list[Borrower] = field(default_factory=list)  # alternates and linked object folders to nowhere
     unmatched: list[str] = field(default_factory=list)  # entries of the lenders setting that name nothing
-    former: list[str] = field(default_factory=list)  # Git folders that borrow by their record alone
+    former: list[Borrower] = field(default_factory=list)  # those of `objects` that only a record shows
+    moved: list[Borrower] = field(default_factory=list)  # loans on record whose lender has left its path
     error: OSError | None = None  # what ended the search early
 
     def borrowers_of(self, folder: str) -> list[str]:
         """Those outside the folder that need objects inside it."""
         return [each for each, lender in self.objects if is_within(lender, folder) and each != folder]
+
+    def without_former_lenders_of(self, git_dir: str) -> "BorrowerSearch":
+        """The result as it is once this repository is known to be whole with its present lenders."""
+        ended = [loan for loan in self.former if loan.path == git_dir]
+        return replace(
+            self,
+            objects=[loan for loan in self.objects if loan not in ended],
+            former=[loan for loan in self.former if loan not in ended],
+            moved=[loan for loan in self.moved if loan.path != git_dir],
+        )
 
 
 def lenders_of(objects: str, reading: Callable[[str], None] = lambda folder: None) -> list[str]:
@@ -74,15 +85,7 @@ def find_borrowers(
         if walk.unreadable:
             raise walk.unreadable[0]
         for git_dir in git_dirs:
-            borrowed = _borrowed(git_dir + "/objects", reading)
-            if not borrowed and (borrowed := former_lenders(git_dir)):
-                search.former.append(git_dir)
-            for lender in borrowed:
-                paths = [lender, *aliases(lender, root)]
-                search.objects += (Borrower(git_dir, path) for path in paths)
-                # What is being purged needs nothing, and its alternates still name its old place.
-                if not any(map(os.path.exists, paths)) and not git_dir.startswith(f"{root}/{TRASH_PREFIX}"):
-                    search.dangling.append(Borrower(git_dir, lender))
+            _add_loans(search, git_dir, _borrowed(git_dir + "/objects", reading), root)
         for entry in lenders:
             if named := _named_by(entry, root, git_dirs):
                 search.listed.update(named)
@@ -91,6 +94,26 @@ def find_borrowers(
     except OSError as error:
         search.error = error
     return search
+
+
+def _add_loans(search: BorrowerSearch, git_dir: str, borrowed: list[str], root: str) -> None:
+    """Add what one repository borrows, and what its record says that it used to borrow."""
+    # What is being purged needs nothing, and its alternates still name its old place.
+    is_purged = git_dir.startswith(f"{root}/{TRASH_PREFIX}")
+    nowhere = []
+    for lender in borrowed:
+        paths = [lender, *aliases(lender, root)]
+        search.objects += (Borrower(git_dir, path) for path in paths)
+        if not (is_purged or any(map(os.path.exists, paths))):
+            nowhere.append(Borrower(git_dir, lender))
+    search.dangling += nowhere
+    for former in [] if is_purged or nowhere else former_lenders(git_dir, borrowed):
+        loan = Borrower(git_dir, former.path)
+        if former.has_moved:
+            search.moved.append(loan)
+        else:
+            search.former.append(loan)
+            search.objects.append(loan)
 
 
 def _named_by(entry: str, root: str, git_dirs: list[str]) -> list[str]:

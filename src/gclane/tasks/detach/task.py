@@ -17,7 +17,7 @@ from gclane.queue.kind import Context
 from gclane.repo.objects import limbo, packs
 from gclane.repo.objects.sets import ObjectSet
 from gclane.repo.record.detaching import drop_suspended_alternates, resume_alternates, suspend_alternates
-from gclane.repo.record.lenders import former_lenders, remember_lenders
+from gclane.repo.record.lenders import former_lenders, note_whole_with
 from gclane.repo.record.losses import read_losses
 from gclane.repo.refs.history import whole_tips
 from gclane.repo.refs.roots import ROOTS, check_connectivity, extra_tips
@@ -59,7 +59,7 @@ class Detach(Task[DetachOrder, DetachReport]):
             repo.locked(),
         ):
             if not (lenders := lenders_of(repo.objects)):
-                if former_lenders(repo.git_dir):  # its alternates were lost, or removed by hand
+                if former_lenders(repo.git_dir, lenders):  # its alternates were lost, or removed by hand
                     check_connectivity(repo)
                     forget_needless_lenders(repo)
                 return DetachReport(False)
@@ -104,7 +104,7 @@ def _detach(repo: Repository, lenders: list[str]) -> int:
         resume_alternates(repo.git_dir)
         raise
     drop_suspended_alternates(repo.git_dir)
-    remember_lenders(repo.git_dir, [])
+    note_whole_with(repo.git_dir, [])
     repo.update_server_info()
     return copied
 

@@ -54,7 +54,7 @@ def expire_cruft(repo: Repository, state: GcState, packs: Sequence[Pack]) -> Non
         shallow.drop_expired(repo)
         # A push that has seen these objects writes its ref only after its hooks.
         if repo.wait_for_pushes():
-            _can_do_without_limbo(repo)
+            _check_or_put_back(repo)
         else:
             limbo.put_back(repo)
             _note_postponed(repo)
@@ -85,7 +85,7 @@ def _write_survivors(repo: Repository, state: GcState) -> list[str]:
 def check_limbo(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None:
     """Put limbo back if the refs need anything in it."""
     if state.survey.limbo_unchecked:
-        _can_do_without_limbo(repo)
+        _check_or_put_back(repo)
     elif not limbo.refs_are_whole(repo, thorough=False):
         restore_needed(repo)
 
@@ -96,12 +96,12 @@ def empty_limbo(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None
         _note_postponed(repo)
         return
     stamp(f"{repo.git_dir}/{EXPIRED}", time.time())
-    if _can_do_without_limbo(repo):
+    if _check_or_put_back(repo):
         limbo.discard(repo, [pack.stem for pack in state.expired_limbo])
 
 
-def _can_do_without_limbo(repo: Repository) -> bool:
-    """Whether nothing needs what is in limbo. If anything may, limbo is put back."""
+def _check_or_put_back(repo: Repository) -> bool:
+    """Put limbo back if anything may need it. Otherwise mark it as checked, and return True."""
     # In this order: a push that ends before the first look has moved its ref before the second.
     if os.path.exists(f"{repo.limbo}/{UNCHECKED}") and _must_wait(repo):
         limbo.put_back(repo)

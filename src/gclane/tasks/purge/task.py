@@ -156,10 +156,10 @@ class Purge(Task[PurgeOrder, PurgeReport]):
                     log.warning("%s stays locked out until %s has run", printable(job.subject), job.id)
 
     def _forget_needless_lenders(self) -> None:
-        """Forget the lenders of forks that were made independent by hand, so that those are no obstacle."""
+        """Forget the former lenders of borrowers that are whole without them, so that none is an obstacle."""
         for found in readable_repositories(self.settings.root):
             with suppress(OSError, JobFailure):  # it then stays one
-                if former_lenders(found.git_dir) and not lenders_of(found.git_dir + "/objects"):
+                if former_lenders(found.git_dir, lenders_of(found.git_dir + "/objects")):
                     with open_repository(found.name, self.settings) as repo:
                         forget_needless_lenders(repo)
 
@@ -231,7 +231,11 @@ class Purge(Task[PurgeOrder, PurgeReport]):
         return RETRY_SECONDS
 
     def _settle_if_jobless(self, account: str) -> str | None:
-        """Resume the purge or settle the lockout of an account with no live job. Returns what to log."""
+        """Resume the purge or settle the lockout of an account with no live job. Returns what to log.
+
+        A job that a crash left running is first given time to be failed. A purge that had begun to delete is
+        resumed once at each start. `turn` keeps other processes from changing lockouts meanwhile.
+        """
         if (live := self._live(account)) and live.id in self._abandoned:
             deadline = time.monotonic() + ENDING_SECONDS
             while self._live(account) == live and time.monotonic() < deadline:
