@@ -74,6 +74,7 @@ def test_a_lender_that_was_moved_is_held_though_another_has_taken_its_name(site,
         (fork / "objects/info/alternates").unlink()
     assert "was moved" in site.said("gc", "carol/app", "--grace", "0s", "--force")
     assert "bob/fork.git" in site.said("purge", "carol", "--yes", status=2, GCLANE_FORGE="plain")
+    assert "repair it first" in site.said("erase", tip, "--yes", status=2)
     assert "The lender of" in site.said("doctor", status=1)
     site.said("repair", "bob/fork")
     site.said("purge", "carol", "--yes", GCLANE_FORGE="plain")

@@ -54,7 +54,7 @@ def test_a_push_in_a_container_is_waited_for(site, held_push):
         if len(looks_from_limbo) == 40:  # a gc that does not wait is over after a dozen
             release()
 
-    site.gc(repo, grace=0, context=Context(guard=release_if_it_waits))
+    site.gc(repo, grace=0, context=Context(raise_if_stopped=release_if_it_waits))
     release()
     assert push.wait() == 0 and is_whole(repo, "back")
 

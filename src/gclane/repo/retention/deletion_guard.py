@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from gclane.git.owner import as_root
+from gclane.git.owner import Owner, acting_as, as_root
 from gclane.repo.config import RepoConfig
 from gclane.repo.objects.limbo import readable
 from gclane.repo.policy import GcPolicy
@@ -18,10 +18,10 @@ from gclane.repo.repository import Repository
 from gclane.repo.retention.tracking import Look, compare_refs, note_refs, try_noting_refs
 from gclane.repo.root.borrower_cache import BORROWERS
 from gclane.repo.root.borrowers import BorrowerSearch, lenders_of
-from gclane.repo.root.names import matches
+from gclane.repo.root.names import matches, name_of
 from gclane.repo.survey import Survey
 from gclane.util.errors import JobFailure, Note
-from gclane.util.fs import is_within, listing, read_start, remove
+from gclane.util.fs import listing, read_start, remove
 
 _LINKED = b"gclane: another repository has a symlink to this pack\n"
 _KEPT = "so no unreachable object is deleted"
@@ -57,14 +57,13 @@ def why_others_may_borrow(repo: Repository, *, record_findings: bool = False) ->
     if os.path.islink(repo.objects) or os.path.islink(repo.objects + "/pack"):
         return Note("lends", f"its object folder is a link that others may share, {_KEPT}")
     found = search(repo)
-    former = (loan for loan in found.former if is_within(loan.lender, repo.objects))
-    for git_dir in {loan.path for loan in (*former, *found.moved)}:
-        with suppress(JobFailure), as_root(), repo.open_other(git_dir) as other:
-            if walk_history(other).is_complete:
-                found = found.without_former_lenders_of(git_dir)
-                if record_findings:
-                    with suppress(OSError):  # it is then walked again next time
-                        note_whole_with(git_dir, lenders_of(other.objects))
+    for git_dir in found.former_borrowers_of(repo.objects):
+        if _is_whole(repo, git_dir):
+            found = found.without_former_lenders_of(git_dir)
+            if record_findings:
+                # If this fails, it is walked again next time.
+                with suppress(OSError), as_root(), acting_as(Owner.of(git_dir)):
+                    note_whole_with(git_dir, lenders_of(git_dir + "/objects"))
     return next(_borrower_protections(found, repo), None)
 
 
@@ -84,7 +83,27 @@ def reason_not_to_erase(repo: Repository) -> Note | None:
         return Note("grafts", "a graft hides a part of its history; run git replace --convert-graft-file")
     # Where refs are missing, the commits that would go with the object may be a live branch's.
     stops = ("damaged", "refs-missing", "unrecorded", "precious", "partial")
-    return next((note for note in _fresh_protections(repo, compare_refs) if note.code in stops), None)
+    stop = next((note for note in _fresh_protections(repo, compare_refs) if note.code in stops), None)
+    return stop or _cut_off_borrower(repo)
+
+
+def _cut_off_borrower(repo: Repository) -> Note | None:
+    """A note if a borrower that has lost its lender may need this one. An erase sees none of its branches."""
+    found = search(repo)
+    for git_dir in sorted(found.former_borrowers_of(repo.objects) | {loan.path for loan in found.dangling}):
+        if not _is_whole(repo, git_dir):
+            name = name_of(os.path.relpath(git_dir, repo.policy.root))
+            return Note(
+                "lender-unknown", f"{name} has lost its lender, which may be this one; repair it first"
+            )
+    return None
+
+
+def _is_whole(repo: Repository, git_dir: str) -> bool:
+    """Whether that other repository is known to have all its history."""
+    with suppress(JobFailure), as_root(), repo.open_other(git_dir) as other:
+        return walk_history(other).is_complete
+    return False
 
 
 def is_partial(survey: Survey, config: RepoConfig) -> bool:

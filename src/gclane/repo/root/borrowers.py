@@ -35,6 +35,11 @@ class BorrowerSearch:
         """Those outside the folder that need objects inside it."""
         return [each for each, lender in self.objects if is_within(lender, folder) and each != folder]
 
+    def former_borrowers_of(self, folder: str) -> set[str]:
+        """Those that have lost the way to a lender which is, or may now be, this folder."""
+        lost = (loan for loan in self.former if is_within(loan.lender, folder))
+        return {loan.path for loan in (*lost, *self.moved)}
+
     def without_former_lenders_of(self, git_dir: str) -> "BorrowerSearch":
         """The result as it is once this repository is known to be whole with its present lenders."""
         ended = [loan for loan in self.former if loan.path == git_dir]
