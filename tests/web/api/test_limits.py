@@ -58,7 +58,9 @@ def test_a_flood_of_connections_keeps_nobody_out_and_fills_no_log(site):
     with ExitStack() as stack:
         for number in range(600):
             stack.enter_context(connect(server)).sendall(b"\0\r\n" if number % 2 else b"GET")
-        assert server.wait(server.press("alice/app"))["state"] == "done"
+        # On a new connection, since the flood closes the oldest, idle ones first.
+        job = server.client(server.token).post("/v1/repos/gc", json={"repo": "alice/app"}).json()
+        assert server.wait(job)["state"] == "done"
     assert server.log.stat().st_size < 2000
 
 
