@@ -21,7 +21,7 @@ PATIENCE_MS = 60_000
 @pytest.fixture(scope="module")
 def browser():
     """One for each module, because Playwright's event loop would be in the way of other tests."""
-    chromium = need("chromium")
+    chromium = need("chromium-headless-shell")
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
