@@ -12,6 +12,7 @@ run: .venv/.product
 	$(BIN)/gclane $(if $(ROOT),serve "$(ROOT)",demo)
 
 test: .venv/.tools
+	@$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m 'not soak' $(ARGS)
 
 soak: .venv/.tools

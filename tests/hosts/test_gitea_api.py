@@ -58,6 +58,7 @@ def expire(project, policy):
     return gc_one(GcOrder(str(project.folder), full=True), Context(), policy)
 
 
+@pytest.mark.soak
 def test_what_pull_requests_cite_stays_and_is_asked_for_once(gitea, project, calls):
     cited, policy = [], policy_of(gitea)
     for branch in ("one", "two", "three"):

@@ -1,18 +1,22 @@
 """What the process that `forking` forks has done already."""
 
 import gc
+from functools import cache
 
 import rich.cells  # noqa: F401
+import typer.main
 
 import gclane.cli.follow
 import gclane.cli.main
 import gclane.client
 import gclane.doctor.findings
-import gclane.web.server  # noqa: F401
+import gclane.web.server
 import tests.model.driver  # noqa: F401
 from gclane.queue.store import _adapter
 from gclane.tasks.registry import TASKS
 
 for task in TASKS.values():
-    _adapter(task.order_type), _adapter(task.report_type)
+    _adapter(task.order_type), _adapter(task.report_type), task.request_type()
+typer.main.get_command = cache(typer.main.get_command)  # it reads the signature of every verb
+typer.main.get_command(gclane.cli.main.app)
 gc.freeze()

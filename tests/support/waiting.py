@@ -5,11 +5,11 @@ import psutil
 
 def eventually(probe, patience=60):
     """The first true value of `probe`. The limit only turns a hang into a failure."""
-    give_up = time.monotonic() + patience
-    while time.monotonic() < give_up:
+    started = time.monotonic()
+    while (waited := time.monotonic() - started) < patience:
         if result := probe():
             return result
-        time.sleep(0.02)
+        time.sleep(min(0.02 + waited / 10, 0.2))  # a probe of Gitea starts several Gits
     raise AssertionError("it never happened")
 
 

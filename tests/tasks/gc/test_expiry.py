@@ -277,7 +277,9 @@ def test_with_no_root_nothing_expires_and_it_says_so(site):
 def test_a_push_in_a_slow_hook_is_waited_for(site, held_push, grace):
     repo, tip = site.in_cruft()
     push, release = held_push(repo, f"{tip}:refs/heads/back", "update")
-    context = Context(raise_if_stopped=lambda: (repo / LIMBO).exists() and not is_whole(repo, tip) and release())
+    context = Context(
+        raise_if_stopped=lambda: (repo / LIMBO).exists() and not is_whole(repo, tip) and release()
+    )
     assert "put-back" in site.notes(repo, full=True, grace=grace, context=context)
     assert push.wait() == 0 and is_whole(repo, "back")
 

@@ -177,6 +177,7 @@ def test_a_failed_sign_in_says_why(site):
     assert "has expired" in eventually(lambda: refusal(mistyped.stdout))
 
 
+@pytest.mark.soak
 def test_a_person_signs_in_through_gitea_and_is_out_once_barred(site, visit):
     with Gitea(site.home / "gitea") as gitea:
         gitea.create_user("alice"), gitea.create_user("bob")
