@@ -5,7 +5,7 @@ BOXES ?= 300
 # Tests spend half their time waiting for servers and timeouts.
 WORKERS ?= $(shell echo $$((2 * $$(nproc))))
 
-.PHONY: run test soak lint bench torture
+.PHONY: run test soak image lint bench torture
 
 # With no ROOT, the demo.
 run: .venv/.product
@@ -13,10 +13,14 @@ run: .venv/.product
 
 test: .venv/.tools
 	@$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m 'not soak' $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m 'not soak and not image' $(ARGS)
 
 soak: .venv/.tools
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m soak $(ARGS)
+
+image: .venv/.tools
+	store=$$(mktemp -d) && trap 'rm -rf "$$store"' EXIT && chmod 755 "$$store" && .ci/image "$$store" \
+		&& GCLANE_TEST_IMAGES="$$store" $(BIN)/pytest -m image tests/install
 
 lint: .venv/.tools
 	$(BIN)/ruff check .

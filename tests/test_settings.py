@@ -55,7 +55,6 @@ def test_paths_in_the_file_start_at_the_file_and_patterns_at_the_root(config, tm
         (b'memory = "512"', "16MiB or more"),
         (b'scan_every = "0s"', "a second or more"),
         (b'listen = "localhost:70000"', "127.0.0.1:7420"),
-        (b'forge = "gitea"', "GCLANE_GITEA_URL"),
         (b'full_hours = "22-06 Mars/Olympus"', "not a time zone"),
         (b'root = "missing"', "not a folder"),
         ('grace = "1d"'.encode("utf-16"), "Save it as UTF-8"),
@@ -104,3 +103,7 @@ def test_quantities_are_read_and_shown_as_people_write_them():
     assert [parse_duration(text) for text in ("0", "90s", "1h30m", "1.5 Days")] == [0, 90, 5400, 129_600]
     assert [parse_size(text) for text in ("10", "2kB", "2KiB", "1.5 gb")] == [10, 2000, 2048, 1_500_000_000]
     assert [show_size(size) for size in (999, 15_200_000, 999_960)] == ["999 B", "15.2 MB", "1.0 MB"]
+
+
+def test_a_forge_that_is_not_connected_is_refused_with_the_remedy(site):
+    assert "Run gclane connect" in site.said("status", status=2, GCLANE_FORGE="gitea")

@@ -9,7 +9,7 @@ from gclane.auth.tokens import Tokens
 from gclane.db.database import Database
 from gclane.db.sqlite import SqliteDatabase
 from gclane.git.program import find_git
-from gclane.hosts.database import HostDatabase
+from gclane.hosts.database import HostDatabase, NotConnected
 from gclane.hosts.forge import Forge
 from gclane.hosts.lockouts import Lockouts
 from gclane.monitoring.webhook import Webhook
@@ -35,6 +35,7 @@ class App:
     """
 
     def __init__(self, settings: Settings, *, embedded: bool) -> None:
+        settings.require_connection()
         self.settings = settings = replace(settings, git=find_git(settings.git)[0])
         self.catalogue = Catalogue(settings, rescanned=not embedded)
         self.catalogue.records_refs = True
@@ -107,12 +108,12 @@ def open_database(settings: Settings) -> Database:
 
 
 def _host_database(settings: Settings) -> HostDatabase:
-    if not ((root := settings.root) and settings.gitea_url):
-        return HostDatabase()
+    if not (settings.root and settings.gitea_url):
+        return NotConnected()
     from gclane.doctor.autogc import gc_auto_is_off
     from gclane.hosts.gitea.database import GiteaDatabase
 
-    return GiteaDatabase(settings, lambda: gc_auto_is_off(settings.git, root))
+    return GiteaDatabase(settings, lambda: gc_auto_is_off(settings))
 
 
 def _forge(settings: Settings) -> Forge | None:
@@ -122,7 +123,9 @@ def _forge(settings: Settings) -> Forge | None:
     if settings.forge == "plain":
         from gclane.hosts.plain import PlainForge
 
-        return PlainForge(settings.root, settings.lenders, beside_gitea=bool(settings.gitea_url))
+        return PlainForge(
+            settings.root, settings.lenders, beside_gitea=bool(settings.gitea_url or settings.gitea_config)
+        )
     from gclane.hosts.gitea.forge import GiteaForge
 
     assert settings.gitea_url and settings.gitea_token_file

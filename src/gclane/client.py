@@ -262,6 +262,9 @@ class LocalClient(Client):
     def sign_in_link(self) -> str:
         return str(self._post("sign-in-link"))
 
+    def restart(self) -> None:
+        self._post("restart")
+
     def create(self, account: str | None, label: str, lifetime: int | None) -> Issued:
         return _parse(Issued, self._post("tokens", account=account, label=label, lifetime=lifetime))
 

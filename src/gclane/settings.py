@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from gclane.connection import connected_settings
 from gclane.queue.boxlock import DEFAULT_LOCK
 from gclane.repo.policy import GcPolicy, Hours
 from gclane.repo.root.names import is_git_dir
@@ -56,6 +57,17 @@ class Settings(GcPolicy):
     sign_in: str = "token"
     database_url: str | None = field(default=None, repr=False)
     lane: str = field(default_factory=socket.gethostname)
+
+    @property
+    def console_url(self) -> str:
+        return self.public_url or f"http://{self.listen}"
+
+    def require_connection(self) -> None:
+        """Refuse settings that ask for Gitea's help while there is no way to reach it."""
+        for key in ("forge", "sign_in"):
+            if getattr(self, key) == "gitea" and not (self.gitea_url and self.gitea_token_file):
+                remedy = "Run gclane connect, or set GCLANE_GITEA_URL and GCLANE_GITEA_TOKEN_FILE."
+                raise Refused(f"The {key} is gitea, which is not connected.", remedy)
 
 
 def _path(text: str) -> str:
@@ -113,7 +125,7 @@ def _memory(text: str) -> int:
     return size
 
 
-_PATHS = ("root", "state", "lock", "gitea_token_file")
+_PATHS = ("root", "state", "lock", "gitea_token_file", "gitea_config")
 _LISTS = ("lenders", "exclude")
 _PARSERS: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(_PATHS, _path),
@@ -178,7 +190,7 @@ def _parse(key: str, value: object) -> object:
 
 
 def _checked(values: dict[str, Any]) -> Settings:
-    """Settings from parsed values. Raises `Refused` for an unusable root or an incomplete Gitea set-up."""
+    """Settings from parsed values. Raises `Refused` for an unusable root or app.ini."""
     if root := values.get("root"):
         values["root"] = root = os.path.realpath(root)
         if not os.path.isdir(root) or not os.access(root, os.R_OK | os.X_OK):
@@ -187,10 +199,11 @@ def _checked(values: dict[str, Any]) -> Settings:
             raise Refused(f"The root {root} is itself a repository. Give the folder that holds repositories.")
     for key in _LISTS:
         values[key] = tuple(_name_pattern(root, pattern) for pattern in values.get(key, ()))
+    if root:
+        values = {**connected_settings(Settings(**values).state, root), **values}
     settings = Settings(**values)
-    for key in ("forge", "sign_in"):
-        if getattr(settings, key) == "gitea" and not (settings.gitea_url and settings.gitea_token_file):
-            raise Refused(f"The {key} is gitea, so set GCLANE_GITEA_URL and GCLANE_GITEA_TOKEN_FILE too.")
+    if settings.gitea_config and not os.path.isfile(settings.gitea_config):
+        raise Refused(f"gitea_config names {settings.gitea_config}, which is no file. Give Gitea's app.ini.")
     return settings
 
 

@@ -19,6 +19,11 @@ class Running(NamedTuple):
     socket: Path
 
 
+def state_path(state: str, root: str) -> Path:
+    """The root's own folder below `state`, which need not exist."""
+    return Path(state, hashlib.sha256(os.fsencode(root)).hexdigest()[:16])
+
+
 def state_folder(state: str, root: str) -> Path:
     """The root's own folder below `state`, made if need be.
 
@@ -28,7 +33,7 @@ def state_folder(state: str, root: str) -> Path:
         raise Refused(
             f"The state folder {state} is inside the root. Set GCLANE_STATE to a folder outside it."
         )
-    folder = Path(state, hashlib.sha256(os.fsencode(root)).hexdigest()[:16])
+    folder = state_path(state, root)
     try:
         folder.parent.mkdir(0o700, parents=True, exist_ok=True)
         folder.mkdir(0o700, exist_ok=True)

@@ -253,19 +253,11 @@ def test_giteas_own_config_is_found_through_app_ini_and_an_overwrite_is_foretold
     app_ini.write_text(f"[server]\nAPP_DATA_PATH = {site.home}/var\n[git]\nHOME_PATH = git-home ; moved\n")
     gitconfig.parent.mkdir(parents=True)
     gitconfig.write_text(GITEAS)
-    assert not findings(site, "--fix")
+    assert set(findings(site, "--fix")) == {"gitea-api"}  # it is not connected
     assert in_effect(repo, gitconfig.parent) == OFF
     assert not list(user.iterdir())
     append(app_ini, "[git.config]\ngc.auto = 6700\n")
     assert "gc.auto on at every start" in findings(site)["gitea"]["message"]
-
-
-def test_giteas_own_config_is_found_in_a_containers_volume(site):
-    as_giteas(repo := make_repo(site.home / "git/repositories/alice/app.git"), site.home / "elsewhere.ini")
-    (home := site.home / "gitea/home").mkdir(parents=True)
-    (home / ".gitconfig").write_text(GITEAS)
-    assert not findings(site, "--fix", "--root", site.home / "git/repositories")
-    assert in_effect(repo, home) == OFF
 
 
 def test_each_other_trouble_is_a_finding_with_a_remedy(site, user):

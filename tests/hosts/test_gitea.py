@@ -37,6 +37,7 @@ def test_gitea_with_a_fork_a_wiki_and_a_pull_request_is_looked_after_and_goes_on
         assert trace.commands() & {"gc", "maintenance"}
         assert site.run("doctor").returncode == 1
 
+        site.said("connect")
         assert site.json("doctor", "--fix") == [{"changed": [str(gitea.gitconfig)]}]
         assert gitea.gitconfig.stat().st_uid == gitea.user.pw_uid
         gitea.stop()
@@ -81,5 +82,4 @@ def test_gitea_with_a_fork_a_wiki_and_a_pull_request_is_looked_after_and_goes_on
             assert page.status_code == 200 and text in page.text, path
         assert not trace.commands() & {"gc", "maintenance", "repack"}
         assert "warning" not in site.run("status").stdout
-        said = site.said("doctor", status=1)  # there is a pull request now, and no gitea_url
-        assert said.startswith("gitea-api: ") and "1 finding in" in said
+        site.said("doctor")

@@ -15,7 +15,7 @@ from gclane.hosts.gitea.api import GiteaApi
 from gclane.tasks.inspect.task import measure
 from tests.support.clock import pass_days
 from tests.support.gitea import ADMIN, Gitea, Project
-from tests.support.repos import GIT, backdate, is_whole
+from tests.support.repos import GIT, backdate, git, is_whole
 from tests.support.waiting import eventually
 
 MEASURING = "[cron.git_gc_repos]\nARGS = --auto\n[git.config]\ngc.auto = 0\n"
@@ -132,17 +132,18 @@ def test_gitea_shows_a_restored_branch_and_the_new_size(site, project):
     assert project.api("GET", "")["size"] < 1000
 
 
-def test_annotated_tags_do_not_keep_an_events_branch_from_gitea(site, project):
+def test_annotated_tags_come_back_as_they_were_and_gitea_lists_them(site, project):
     tip, tags = project.push("topic"), [f"v{number}" for number in range(4)]
     for tag in tags:
         project.api("POST", "/tags", tag_name=tag, target=tip, message="Release")
+    objects = git(project.folder, "rev-parse", *tags)
     site.run("lost", project.name)
     for path in ("/branches/topic", *(f"/tags/{tag}" for tag in tags)):
         project.api("DELETE", path)
     (job,) = site.json("restore", project.name, "--event", "1")
-    (note,) = job["report"]["notes"]
-    assert tip in str(project.api("GET", "/branches"))
-    assert all(tag in note["message"] for tag in tags) and "topic" not in note["message"]
+    assert job["state"] == "done" and tip in str(project.api("GET", "/branches"))
+    assert git(project.folder, "rev-parse", *tags) == objects != tip
+    assert project.api("GET", "/tags/v0")["message"].strip() == "Release"
 
 
 def test_people_and_their_tokens_have_the_rights_that_gitea_gives_them(site, gitea, project):
@@ -191,7 +192,7 @@ def test_with_no_address_for_gitea_what_pull_requests_may_cite_stays(site, gitea
     report = gc_one(GcOrder(str(project.folder), True), Context(), policy_of(gitea, gitea_url=None))
     assert "host-unknown" in [note.code for note in report.notes] and is_whole(project.folder, old)
     del site.env["GCLANE_GITEA_URL"], site.env["GCLANE_GITEA_TOKEN_FILE"]
-    assert "Gitea's address is not set" in site.said("doctor", status=1)
+    assert "Run gclane connect" in site.said("doctor", status=1)
 
 
 @pytest.mark.parametrize("user", ["bob", ADMIN])
@@ -218,3 +219,84 @@ def test_find_does_not_say_nowhere_beside_giteas_lfs_files(site, gitea, project)
         assert "LFS files are not searched" in site.said("find", "1" * 40, status=3)
     finally:
         stored.unlink()
+
+
+def lost_branch(site, project, name):
+    tip = project.push(name)
+    site.said("lost", project.name)
+    git(project.clone, "push", "-q", "origin", f":{name}")
+    return tip
+
+
+@pytest.mark.soak
+def test_a_restore_that_gitea_refuses_writes_no_ref_and_shows_no_path(site, gitea, project):
+    tip = lost_branch(site, project, "stable")
+    restore = ("restore", project.name, "--ref", "stable")
+    project.api("POST", "/branch_protections", rule_name="stable")
+    said = site.said(*restore, status=1)
+    assert "protected name" in said and str(gitea.folder) not in said
+    project.api("PATCH", "", archived=True)
+    assert "Unarchive it" in site.said(*restore, status=1)
+    project.api("PATCH", "", archived=False)
+    assert "cannot be asked" in site.said(*restore, status=1, GCLANE_GITEA_URL="http://127.0.0.1:1")
+    assert "gclane connect" in site.said(*restore, status=1, GCLANE_GITEA_URL="")
+    assert not git(project.folder, "for-each-ref", "refs/heads/stable")
+    site.said(*restore, "--as", "again")
+    assert project.api("GET", "/branches/again")["commit"]["id"] == tip
+
+
+@pytest.mark.soak
+def test_a_restore_is_made_as_the_person_who_asked(site, gitea, project):
+    for name, pusher in (("hers", "alice"), ("not-hers", ADMIN)):
+        lost_branch(site, project, name)
+        allowed = {"enable_push": True, "enable_push_whitelist": True, "push_whitelist_usernames": [pusher]}
+        project.api("POST", "/branch_protections", rule_name=name, **allowed)
+    server = site.serve(GCLANE_SIGN_IN="gitea")
+    alice = server.client(gitea.new_token("alice"))
+
+    def restore(**fields):
+        return alice.post("/v1/queues/restore/jobs", json={"repo": project.name, **fields})
+
+    assert restore(ref="not-hers", user=ADMIN).status_code == 422
+    assert server.wait(restore(ref="not-hers").json())["error_code"] == "refused"
+    assert server.wait(restore(ref="hers").json())["state"] == "done"
+    assert " alice <" in (project.folder / "logs/refs/heads/hers").read_text()
+
+
+@pytest.mark.soak
+def test_lost_work_lists_no_move_of_a_pull_request_and_no_renamed_branch(site, project):
+    project.push("old-name"), project.push("topic")
+    number = project.pull("topic")
+    eventually(lambda: git(project.folder, "for-each-ref", "refs/pull"))
+    site.said("lost", project.name)
+    project.force_push(number, "topic")
+    project.api("PATCH", "/branches/old-name", name="new-name")
+    assert [row["ref"] for row in site.json("lost", project.name)] == ["refs/heads/topic"]
+
+
+@pytest.mark.soak
+def test_a_merge_commit_stays_and_neither_null_nor_pull_requests_turned_off_stop_an_expiry(gitea, project):
+    git(project.clone, "push", "-q", "origin", "main:refs/heads/stack")
+    old = project.push("topic")
+    number = eventually(
+        lambda: (
+            gitea.try_api("POST", f"/repos/{project.name}/pulls", title="T", head="topic", base="stack")
+            .json()
+            .get("number")
+        )
+    )
+    issue = project.api("POST", "/issues", title="I")["number"]
+    for _ in range(4):  # so that a whole page is null
+        comment = project.api("POST", f"/issues/{issue}/comments", body=f"see #{number}")["id"]
+        project.api("DELETE", f"/issues/comments/{comment}")
+    project.force_push(number, "topic")
+    path = f"/repos/{project.name}/pulls/{number}"
+    eventually(lambda: gitea.try_api("POST", f"{path}/merge", Do="squash").is_success)
+    merged = gitea.api("GET", path)["merge_commit_sha"]
+    assert None in project.timeline(number)
+    git(project.clone, "push", "-q", "origin", ":stack", ":topic")
+    for has_pull_requests in (True, False):
+        project.api("PATCH", "", has_pull_requests=has_pull_requests)
+        junk = project.dropped(200)
+        expire(project, policy_of(gitea))
+        assert [is_whole(project.folder, each) for each in (old, merged, junk)] == [True, True, False]

@@ -1,9 +1,13 @@
 import os
+from pathlib import Path
 
 import pytest
 
+from tests.support.gitea import APP_INI, SQLITE
+from tests.support.programs import need
 from tests.support.repos import add_commit, backdate, git, is_whole
 from tests.support.systemd import booted
+from tests.support.waiting import eventually
 
 MAKE_REPO = """
 useradd --create-home {user} && install -d -o {user} "{root}/{user}" && chmod 755 "{root}"
@@ -43,6 +47,50 @@ def test_install_twice_work_and_leave_under_a_real_systemd(home, root, owners, u
         assert sh(files) and "Nothing was changed" in sh("gclane uninstall --dry-run")
         sh("systemctl is-active gclane; gclane uninstall; ! systemctl is-active gclane")
         assert sh(files) == ""
+
+
+# A Gitea in Docker's layout, with its volume at /mnt, as a user that the machine does not know.
+START_GITEA = """
+ip link set lo up && mkdir -p /srv/volume/gitea/conf /srv/volume/git/repositories /run/stand-in
+cat >/srv/volume/gitea/conf/app.ini <<'END'
+{app_ini}
+END
+chown -R 4321:4321 /srv/volume && cd /run/stand-in
+cat >gitea <<'END'
+#!/bin/sh
+exec {program} --config /mnt/gitea/conf/app.ini "$@"
+END
+cat >docker <<'END'
+#!/bin/sh
+shift 4 && exec unshare --mount sh -c 'mount --bind /srv/volume /mnt && cd /mnt && exec "$@"' sh \\
+    setpriv --reuid=4321 --regid=4321 --clear-groups env PATH=/run/stand-in:/usr/bin HOME=/mnt USER=git "$@"
+END
+chmod 755 gitea docker && inside="./docker exec -u git gitea"
+$inside gitea migrate
+$inside gitea admin user create --admin --username keeper --email keeper@example.invalid --random-password
+setsid $inside gitea web >/dev/null 2>&1 </dev/null &
+"""
+
+
+@pytest.mark.soak
+def test_install_with_no_root_finds_a_containers_gitea_and_names_its_user(home):
+    program = Path(need("gitea")).resolve()
+    places = {"work": "/mnt/gitea", "data": "/mnt/gitea", "root": "/mnt/git/repositories"}
+    app_ini = APP_INI.format(**places, database=SQLITE.format(**places), port=3000, page_size=50)
+    with booted(home / "machine", program.parent.parent) as run:
+        assert "No Gitea or Forgejo was found" in run("gclane install").stderr
+        assert "a /tmp of its own" in run("mkdir /tmp/git && gclane install /tmp/git").stderr
+        started = run(START_GITEA.format(app_ini=app_ini, program=program))
+        assert started.returncode == 0, started.stdout + started.stderr
+        eventually(lambda: run("bash -c ': </dev/tcp/127.0.0.1/3000'").returncode == 0)
+
+        first = run("gclane install")
+        assert "/srv/volume/git/repositories: Gitea" in first.stdout, first.stdout + first.stderr
+        (line,) = (each for each in first.stdout.splitlines() if each.startswith("docker exec"))
+        line = line.replace("sudo -Hu gclane-git", "runuser -u gclane-git --")
+        assert "Connected to Gitea" in run(f"PATH=/run/stand-in:$PATH; {line}").stdout
+        again = run("gclane install")
+        assert again.returncode == 0 and "Nothing is wrong" in again.stdout, again.stdout + again.stderr
 
 
 def test_uninstall_puts_limbo_back_and_keeps_damaged_files(site):

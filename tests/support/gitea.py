@@ -2,35 +2,36 @@
 
 import os
 import pwd
+import shlex
 import signal
 import socket
 import sqlite3
 import subprocess
 from contextlib import closing, suppress
+from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx
 
-from tests.support.programs import need
+from tests.support.programs import need, need_root
 from tests.support.repos import add_commit, git
 from tests.support.waiting import eventually
 
 ADMIN = "keeper"
 PASSWORD = "only-for-tests"
 APP_INI = """\
-WORK_PATH = {folder}
+WORK_PATH = {work}
 [server]
+APP_DATA_PATH = {data}
 HTTP_ADDR = 127.0.0.1
 HTTP_PORT = {port}
 ROOT_URL = http://127.0.0.1:{port}/
 OFFLINE_MODE = true
 DISABLE_SSH = true
 [database]
-DB_TYPE = sqlite3
-PATH = {folder}/data/gitea.db
-SQLITE_JOURNAL_MODE = WAL
-SQLITE_TIMEOUT = 20000
+{database}
 [repository]
-ROOT = {folder}/repositories
+ROOT = {root}
 [security]
 INSTALL_LOCK = true
 PASSWORD_HASH_ALGO = pbkdf2_v1
@@ -54,20 +55,35 @@ ENABLED = false
 [log]
 LEVEL = Warn
 """
+SQLITE = "DB_TYPE = sqlite3\nPATH = {data}/gitea.db\nSQLITE_JOURNAL_MODE = WAL\nSQLITE_TIMEOUT = 20000"
+POSTGRES = (
+    "DB_TYPE = postgres\nHOST = {0.hostname}:{0.port}\nNAME = {1}\nUSER = {0.username}\nPASSWD = {0.password}"
+)
+# Where a contained Gitea has its volume. Docker's /data does not exist on every machine.
+VOLUME = "/mnt"
 
 
 class Gitea:
     """`with Gitea(home / "gitea") as gitea`, in a folder that other users can reach.
 
     Gitea refuses to run as root, so under root it runs as `nobody`. Every user's password is PASSWORD.
+    One that is `contained` is laid out as the Docker image is, in a mount namespace of its own.
     """
 
     _installed = None  # the first one's database and its admin's token, which save the others three commands
 
-    def __init__(self, folder, page_size=50, more_ini=""):
+    def __init__(self, folder, page_size=50, more_ini="", contained=False, postgres_url=None):
         self.program = need("gitea")
-        self.folder, self.root = folder, folder / "repositories"
-        self.app_ini, self.gitconfig = folder / "custom/conf/app.ini", folder / "data/home/.gitconfig"
+        self.folder, self.is_contained = folder, contained
+        places = (
+            ("gitea", "gitea", "git/repositories", "gitea/conf")
+            if contained
+            else ("", "data", "repositories", "custom/conf")
+        )
+        _, self.data, self.root, conf = (folder / place for place in places)
+        work, data, root, its_conf = (Path(VOLUME if contained else folder, place) for place in places)
+        self.app_ini, self.gitconfig = conf / "app.ini", self.data / "home/.gitconfig"
+        self.options = ["--work-path", str(work), "--config", f"{its_conf}/app.ini"]
         self.token_file, self.log = folder / "token", folder / "gitea.log"
         self.user = pwd.getpwnam("nobody") if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
         self.process = None
@@ -75,15 +91,21 @@ class Gitea:
             probe.bind(("127.0.0.1", 0))
             self.port = probe.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
-        for made in (self.app_ini.parent, self.root, folder / "data"):
-            made.mkdir(parents=True)
-        self.app_ini.write_text(APP_INI.format(folder=folder, port=self.port, page_size=page_size) + more_ini)
-        if Gitea._installed:
-            (folder / "data/gitea.db").write_bytes(Gitea._installed[0])
+        for made in (conf, self.root, self.data):
+            made.mkdir(parents=True, exist_ok=True)
+        url = urlsplit(postgres_url or "")
+        database = POSTGRES.format(url, url.path[1:]) if postgres_url else SQLITE.format(data=data)
+        values = {"work": work, "data": data, "root": root, "database": database}
+        self.app_ini.write_text(APP_INI.format(**values, port=self.port, page_size=page_size) + more_ini)
+        if Gitea._installed and not postgres_url:
+            (self.data / "gitea.db").write_bytes(Gitea._installed[0])
         for path in (folder, *folder.rglob("*")):
             os.chown(path, self.user.pw_uid, self.user.pw_gid)
-        Gitea._installed = Gitea._installed or self._install()
-        self.token = Gitea._installed[1]
+        if postgres_url:
+            self.token = self._install()
+        else:
+            Gitea._installed = Gitea._installed or self._install_on_sqlite()
+            self.token = Gitea._installed[1]
         self.token_file.write_text(self.token + "\n")
         self._client = httpx.Client(base_url=self.url, trust_env=False, timeout=60, verify=False)
 
@@ -156,7 +178,10 @@ class Gitea:
         self.command("migrate")
         account = ("--username", ADMIN, "--password", PASSWORD, "--email", f"{ADMIN}@example.invalid")
         self.command("admin", "user", "create", "--admin", "--must-change-password=false", *account)
-        token, file = self.new_token(ADMIN), self.folder / "data/gitea.db"
+        return self.new_token(ADMIN)
+
+    def _install_on_sqlite(self):
+        token, file = self._install(), self.data / "gitea.db"
         with closing(sqlite3.connect(file)) as database:
             database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         return file.read_bytes(), token
@@ -166,15 +191,38 @@ class Gitea:
         with suppress(httpx.TransportError):
             return self._client.get("/api/healthz").is_success
 
+    @property
+    def entering(self):
+        """The start of a command that is run as this Gitea is: as its user, and in its container."""
+        user = [f"--reuid={self.user.pw_uid}", f"--regid={self.user.pw_gid}", "--clear-groups"]
+        become = [need("setpriv"), *user] if os.geteuid() == 0 else []
+        if not self.is_contained:
+            return become
+        need_root()
+        mount = f'mount --bind "$0" {VOLUME} && cd {VOLUME} && exec "$@"'
+        return [need("unshare"), "--mount", "sh", "-c", mount, str(self.folder), *become]
+
     def _invocation(self, *arguments):
-        switch = {"user": self.user.pw_uid, "group": self.user.pw_gid, "extra_groups": ()}
         return {
-            "args": [self.program, "--work-path", self.folder, "--config", self.app_ini, *arguments],
+            "args": [*self.entering, self.program, *self.options, *arguments],
             "cwd": self.folder,
             "stdin": subprocess.DEVNULL,
-            "env": {"PATH": os.environ["PATH"], "HOME": str(self.folder), "USER": self.user.pw_name},
-            **(switch if os.geteuid() == 0 else {}),
+            "env": {"PATH": os.environ["PATH"], "HOME": self.options[1], "USER": self.user.pw_name},
         }
+
+    def docker_stand_in(self, folder):
+        """Write a `docker` that runs `docker exec -u git gitea COMMAND` in this Gitea's namespace."""
+        env = f"env PATH={folder}:/usr/bin:/bin HOME={self.options[1]} USER={self.user.pw_name}"
+        inside = f"{shlex.join(self.entering)} {env}"
+        scripts = {
+            "docker": f'[ "$1 $2 $3 $4" = "exec -u git gitea" ] && shift 4 && exec {inside} "$@"',
+            "gitea": f'exec {shlex.join([self.program, *self.options])} "$@"',
+        }
+        folder.mkdir()
+        for name, script in scripts.items():
+            (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+            (folder / name).chmod(0o755)
+        return folder
 
 
 class Project:
@@ -207,9 +255,13 @@ class Project:
     def pull(self, branch):
         return self.api("POST", "/pulls", title="A change", head=branch, base="main")["number"]
 
+    def timeline(self, number):
+        pages = (self.api("GET", f"/issues/{number}/timeline?limit=2&page={page}") for page in range(1, 9))
+        return [event for page in pages for event in page or ()]
+
     def force_push(self, number, branch):
         """Returns once the pull request has it."""
         tip = self.push(branch)
-        eventually(lambda: tip in str(self.api("GET", f"/issues/{number}/timeline")))
+        eventually(lambda: tip in str(self.timeline(number)))
         eventually(lambda: git(self.folder, "rev-parse", f"refs/pull/{number}/head") == tip)
         return tip

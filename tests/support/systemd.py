@@ -43,13 +43,15 @@ exec env -i container=test SYSTEMD_UNIT_PATH=/etc/systemd/system SYSTEMD_GENERAT
 
 
 @contextmanager
-def booted(folder):
+def booted(folder, *more_visible):
     """Gives a function that runs a shell command in there, as root."""
     need_root(), need("systemctl")
     tree = next((point for point, kind in mounts().items() if kind == "cgroup2"), None) or lacking("cgroup2")
     (group := Path(tree, f"gclane-test-{os.getpid()}")).mkdir()
     folder.mkdir()
-    visible = sorted({sys.base_prefix, sys.prefix, str(Path(__file__).parents[2])} - {"/usr"})
+    visible = sorted(
+        {sys.base_prefix, sys.prefix, str(Path(__file__).parents[2]), *map(str, more_visible)} - {"/usr"}
+    )
     namespaces = ["--pid", "--fork", "--kill-child", "--mount", "--net", "--uts", "--ipc", "--cgroup"]
     joining = ["sh", "-c", f'echo $$ >{group}/cgroup.procs && exec "$@"', "sh"]
     outer = subprocess.Popen(

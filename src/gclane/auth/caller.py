@@ -15,6 +15,7 @@ class Caller:
     is_admin: bool = False
     repos: frozenset[str] | None = None  # in place of an account: those that the host says are hers
     may_write: bool = True
+    login: str | None = None  # her name at the host, if she signed in through it
 
     @property
     def prefix(self) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gclane.cli.show import say, show_json
-from gclane.cli.target import Config, Json, Root, Target
+from gclane.cli.target import Config, Json, Root, RootArgument, Target
 from gclane.util.errors import Refused
 from gclane.util.text import plural
 
@@ -15,6 +15,7 @@ EXAMPLES = 5
 
 
 def doctor(
+    folder: RootArgument = None,
     fix: Annotated[bool, typer.Option("--fix", help="Turn Git's own gc off for this root.")] = False,
     undo: Annotated[bool, typer.Option("--undo", help="Take back what --fix changed.")] = False,
     as_json: Json = False,
@@ -27,8 +28,8 @@ def doctor(
 
     if fix and undo:
         raise Refused("--fix and --undo are opposites. Give one of them.")
-    target = Target(root, config)
-    target.require_root()
+    target = Target(root if folder is None else folder, config)
+    target.require_true_root()
     doctor = Doctor(target.settings)
     findings: list[Finding] = []
     if fix or undo:

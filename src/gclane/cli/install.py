@@ -3,13 +3,14 @@
 import os
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gclane.cli.hold import wait_for_box_lock
 from gclane.cli.show import complain, say
-from gclane.cli.target import Config, Root, Target
+from gclane.cli.target import Config, Root, RootArgument, Target, refuse_giteas_folder
 from gclane.repo.root.walk import RootWalk
 from gclane.settings import SYSTEM_CONFIG, Settings, load_settings
 from gclane.state import running_servers, state_folder
@@ -22,11 +23,11 @@ if TYPE_CHECKING:
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the steps, and change nothing.")]
 
 
-def install(folder: Annotated[str, typer.Argument(metavar="ROOT")], dry_run: DryRun = False) -> None:
-    """Set up and start the systemd service for a root. Run it again after an upgrade."""
+def install(folder: RootArgument = None, dry_run: DryRun = False) -> None:
+    """Set up and start the systemd service for a root, or for this machine's Gitea. Safe to repeat."""
     from gclane.install.service import CONFIG, Installation, run_as
 
-    settings = _installed_settings(folder) if CONFIG.exists() else load_settings(root=folder)
+    settings = _installed_settings(folder) if CONFIG.exists() else _new_settings(folder)
     installation = Installation(settings)
     user = installation.user
     repos = plural(installation.repos, "repository")
@@ -34,22 +35,40 @@ def install(folder: Annotated[str, typer.Argument(metavar="ROOT")], dry_run: Dry
     if not dry_run:
         installation.check()
     _take_steps(installation.steps(), dry_run)
-    say(f"    gclane doctor --fix, as {user.pw_name}")
+    verbs = [["connect"], ["doctor", "--fix"]] if installation.is_giteas else [["doctor", "--fix"]]
+    for verb in verbs:
+        say(f"    gclane {' '.join(verb)}, as {user.pw_name}")
     if dry_run:
         say("Nothing was changed.")
+        if installation.why_unseen:
+            raise Refused(installation.why_unseen, "So a real install would be refused.")
         return
-    if installation.is_giteas and not settings.gitea_url:
-        say(f"To keep what its pull requests cite, set gitea_url and gitea_token_file in {SYSTEM_CONFIG}.")
     say(f"gclane is running. For a link to the console: sudo -Hu {user.pw_name} gclane sign-in")
-    raise typer.Exit(run_as(user, installation.program, "doctor", "--fix", "--config", SYSTEM_CONFIG))
+    statuses = [run_as(user, installation.program, *verb, "--config", SYSTEM_CONFIG) for verb in verbs]
+    raise typer.Exit(max(statuses))
 
 
-def _installed_settings(folder: str) -> Settings:
+def _new_settings(folder: str | None) -> Settings:
+    """The settings for a first install: with that root, or with the root of this machine's Gitea."""
+    from gclane.hosts.gitea.home import gitea_of
+    from gclane.install.finding import app_ini_of, the_only_gitea
+
+    settings = load_settings(root=folder)
+    if settings.root is None:
+        root, app_ini = the_only_gitea(settings.gitea_config)
+        return load_settings(root=root, gitea_config=app_ini)
+    refuse_giteas_folder(settings.root)
+    if not settings.gitea_config and not ((gitea := gitea_of(settings)) and gitea.layout):
+        return replace(settings, gitea_config=app_ini_of(settings.root))
+    return settings
+
+
+def _installed_settings(folder: str | None) -> Settings:
     """The settings that the service will read, which are kept. Unsets this process's GCLANE_ variables."""
     for variable in [name for name in os.environ if name.startswith("GCLANE_")]:
         del os.environ[variable]
     settings = load_settings(SYSTEM_CONFIG)
-    if settings.root != os.path.realpath(folder):
+    if settings.root is None or (folder is not None and settings.root != os.path.realpath(folder)):
         raise Refused(f"{SYSTEM_CONFIG} has the root {settings.root}. Give that, or edit the file first.")
     return settings
 

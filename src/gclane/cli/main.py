@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from gclane.cli import damage, doctor, erase, hold, install, jobs, lost, repos, serve, tokens
+from gclane.cli import connect, damage, doctor, erase, hold, install, jobs, lost, repos, serve, tokens
 from gclane.cli.show import complain
 from gclane.util.errors import Refused
 
@@ -38,6 +38,7 @@ for verb in (
     erase.erase,
     repos.purge,
     doctor.doctor,
+    connect.connect,
     install.install,
     install.uninstall,
     serve.demo,

@@ -5,12 +5,13 @@ import os
 import sys
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from gclane.cli.show import say
-from gclane.cli.target import Config, Root, Target, local_caller
+from gclane.cli.target import Config, Root, RootArgument, Target, local_caller, refuse_giteas_folder
 from gclane.settings import load_settings
 from gclane.util.errors import Refused
 from gclane.util.text import printable
@@ -38,15 +39,16 @@ def _start_logging(level: int) -> None:
 
 
 def serve(
-    folder: Annotated[str | None, typer.Argument(metavar="ROOT")] = None,
+    folder: RootArgument = None,
     listen: Listen = None,
     root: Root = None,
     config: Config = None,
 ) -> None:
     """Serve the API and the console, and find work in the root."""
-    settings = load_settings(config, root=root if folder is None else folder, listen=listen)
-    if settings.root is None:
+    load = partial(load_settings, config, root=root if folder is None else folder, listen=listen)
+    if (settings := load()).root is None:
         raise Refused("Name the folder that holds the repositories: gclane serve /srv/git")
+    refuse_giteas_folder(settings.root)
     from gclane.web import server
     from gclane.web.server_app import ServerApp
 
@@ -55,7 +57,8 @@ def serve(
             say(f"Sign in to the console, once, within 15 minutes: {app.sign_in_link()}")
 
     _start_logging(logging.INFO)
-    server.serve(settings, local_caller(), ready)
+    while server.serve(settings, local_caller(), ready):
+        settings = load()
 
 
 def demo(

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 Backend: TypeAlias = "Client | Service"
 Root = Annotated[str | None, typer.Option("--root", metavar="FOLDER", help="The folder of the repositories.")]
+RootArgument = Annotated[str | None, typer.Argument(metavar="ROOT", help="The same as --root.")]
 Config = Annotated[str | None, typer.Option("--config", metavar="FILE", help="A TOML file of settings.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line, and nothing else.")]
 
@@ -50,6 +51,9 @@ class Target:
                 "No root is known, and no server of yours is running. Give --root or set GCLANE_ROOT."
             )
         return self.settings.root
+
+    def require_true_root(self) -> None:
+        refuse_giteas_folder(self.require_root())
 
     def name(self, typed: str) -> str:
         """The name of the repository that was typed: a path below the root, else from the current folder.
@@ -105,7 +109,19 @@ class Target:
 
 def local_caller() -> str:
     """The name under which jobs record that this user's command asked for them."""
+    return f"command line ({local_user()})"
+
+
+def local_user() -> str:
     try:
-        return f"command line ({pwd.getpwuid(os.geteuid()).pw_name})"
+        return pwd.getpwuid(os.geteuid()).pw_name
     except KeyError:  # a container's user may have no name
-        return f"command line (user {os.geteuid()})"
+        return f"user {os.geteuid()}"
+
+
+def refuse_giteas_folder(root: str) -> None:
+    """Refuse Gitea's work folder or volume as the root. Gitea would know no repository by its name there."""
+    from gclane.hosts.gitea.home import root_below
+
+    if below := root_below(root):
+        raise Refused(f"{root} is Gitea's own folder, and not its root.", f"Give {below}.")

@@ -14,7 +14,8 @@ from dataclasses import dataclass, field
 from gclane.doctor.config_edits import Editor, Values, git_config
 from gclane.git.command import ConfigEntry, config_entries
 from gclane.git.owner import Owner, home_of, read_text
-from gclane.hosts.gitea.home import Gitea, find_gitea
+from gclane.hosts.gitea.home import Gitea, find_gitea, is_giteas_config
+from gclane.repo.policy import GcPolicy
 from gclane.repo.root.names import Repo
 from gclane.repo.root.walk import RootWalk
 
@@ -54,8 +55,9 @@ class Pusher:
         return [key for key in OFF if key in imposed and not _is_off(key, imposed[key])]
 
 
-def examine(git: str, root: str, repos: Sequence[Repo], home_of: HomeOf = home_of) -> list[Pusher]:
+def examine(policy: GcPolicy, repos: Sequence[Repo], home_of: HomeOf = home_of) -> list[Pusher]:
     """Find where Git's own gc is on. Returns one Pusher for each owner of these repositories."""
+    git, root = policy.git, policy.root or ""
     owned: dict[int, list[Repo]] = defaultdict(list)
     owners: dict[int, Owner] = {}
     for repo in repos:
@@ -65,16 +67,16 @@ def examine(git: str, root: str, repos: Sequence[Repo], home_of: HomeOf = home_o
             owned[owner.uid].append(repo)
     pushers = []
     for owner in owners.values() or [Owner.of(root)]:
-        pusher = _pusher(root, owner, owned[owner.uid], home_of)
+        pusher = _pusher(policy, owner, owned[owner.uid], home_of)
         pushers.append(pusher)
         _read_configs(git, root, pusher, owned[owner.uid])
     return pushers
 
 
-def gc_auto_is_off(git: str, root: str) -> bool:
+def gc_auto_is_off(policy: GcPolicy) -> bool:
     """Whether `git gc --auto` is known to do nothing, in every repository."""
-    walk = RootWalk(root)
-    pushers = examine(git, root, list(walk.repositories()))
+    walk = RootWalk(policy.root or "")
+    pushers = examine(policy, list(walk.repositories()))
     return not walk.unreadable and not any(
         each.unreadable
         or any("gc.auto" in on for on in (each.by_default, each.overruled, *each.repos.values()))
@@ -82,9 +84,9 @@ def gc_auto_is_off(git: str, root: str) -> bool:
     )
 
 
-def other_gc(git: str, root: str, repo: Repo) -> str | None:
+def other_gc(policy: GcPolicy, repo: Repo) -> str | None:
     """What else may prune a repository unasked, and how to stop that. It knows nothing of our grace."""
-    (pusher,) = examine(git, root, [repo])
+    (pusher,) = examine(policy, [repo])
     if pusher.repos or pusher.overruled or pusher.unreadable:
         return "Git's own gc is on here, and any push may delete it; gclane doctor --fix turns that off"
     if repo.git_dir.removesuffix("/.git") in pusher.registered:
@@ -97,9 +99,10 @@ def other_gc(git: str, root: str, repo: Repo) -> str | None:
     return None
 
 
-def turn_off(git: str, root: str, repos: Sequence[Repo], editor: Editor, home_of: HomeOf = home_of) -> None:
+def turn_off(policy: GcPolicy, repos: Sequence[Repo], editor: Editor, home_of: HomeOf = home_of) -> None:
     """Turn Git's own gc off: in global configs first, then in repositories where that was not enough."""
-    for pusher in examine(git, root, repos, home_of):
+    root = policy.root or ""
+    for pusher in examine(policy, repos, home_of):
         if not (pusher.by_default and pusher.gitconfig):
             continue
         if pusher.gitea:
@@ -113,7 +116,7 @@ def turn_off(git: str, root: str, repos: Sequence[Repo], editor: Editor, home_of
         )
         if len(editor.outcome.troubles) == troubles_before:
             editor.set([(included, pusher.owner, _off_values(OFF))])
-    editor.set(edit for pusher in examine(git, root, repos, home_of) for edit in _repo_edits(pusher))
+    editor.set(edit for pusher in examine(policy, repos, home_of) for edit in _repo_edits(pusher))
 
 
 def _repo_edits(pusher: Pusher) -> Iterator[tuple[str, Owner, Values]]:
@@ -128,7 +131,7 @@ def _repo_edits(pusher: Pusher) -> Iterator[tuple[str, Owner, Values]]:
             yield f"{repo.git_dir}/{file}", pusher.owner, _off_values(keys)
 
 
-def _pusher(root: str, owner: Owner, repos: list[Repo], home_of: HomeOf) -> Pusher:
+def _pusher(policy: GcPolicy, owner: Owner, repos: list[Repo], home_of: HomeOf) -> Pusher:
     """The owner's Pusher, with the environment and global config that Git has during a push."""
     own = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL") if owner.uid == os.geteuid() else ()
     names = (*own, "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
@@ -136,8 +139,11 @@ def _pusher(root: str, owner: Owner, repos: list[Repo], home_of: HomeOf) -> Push
     if "HOME" not in env and (home := home_of(owner.uid)):
         env["HOME"] = home
     gitconfig = _global_config(env)
-    if gitea := find_gitea(root, [repo.git_dir for repo in repos], owner, gitconfig):
-        gitconfig = gitea.gitconfig
+    if gitea := find_gitea(policy, [repo.git_dir for repo in repos]):
+        # Where its HOME_PATH is its user's home, the user's config is its own.
+        gitconfig = gitea.gitconfig or (
+            gitconfig if gitconfig and is_giteas_config(gitconfig, owner) else None
+        )
         env = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": gitconfig or os.devnull}
     return Pusher(owner, env, gitconfig, gitea)
 

@@ -6,15 +6,16 @@ import shutil
 import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gclane.doctor import autogc
 from gclane.doctor.autogc import OFF, HomeOf, Pusher
 from gclane.doctor.config_edits import Editor, Outcome
 from gclane.git.owner import home_of
 from gclane.git.program import find_git
+from gclane.git.running import PUSHES_HIDDEN, SHARE_PROCESSES, pushes_are_hidden
 from gclane.hosts.gitea.advice import advice
-from gclane.hosts.gitea.home import gitea_of, has_pull_requests
+from gclane.hosts.gitea.home import SAMPLE
 from gclane.hosts.gitea.people import People
 from gclane.maintenance.integrity.skeleton import broken_skeleton
 from gclane.queue.boxlock import BoxLock
@@ -35,6 +36,8 @@ from gclane.util.watch import max_watches, mounts, why_unwatchable
 # The parts of a repository that Git writes, and whose files are few enough to check one by one.
 _WALKED = ("refs", "reftable", "logs", "info", "objects/info")
 _RUN_FIX = "gclane doctor --fix turns it off, and --undo takes that back."
+_OFF_LINES = ", ".join(f"{key} = {value}" for key, value in OFF.items())
+_IN_APP_INI = f"In the [git.config] section of app.ini, set {_OFF_LINES}. Then restart Gitea."
 
 
 @dataclass(frozen=True)
@@ -58,9 +61,8 @@ class Doctor:
         assert settings.root
         self._settings, self._root, self._home_of = settings, settings.root, home_of
         self._people: People | None = None
-        if settings.sign_in == "gitea":
-            own_url = settings.public_url or f"http://{settings.listen}"
-            self._people = People(settings.gitea_url or "", settings.gitea_token_file, own_url)
+        if settings.sign_in == "gitea" and settings.gitea_url:
+            self._people = People(settings.gitea_url, settings.gitea_token_file, settings.console_url)
         walk = RootWalk(self._root)
         self.repos = list(walk.repositories())
         self._errors = walk.unreadable
@@ -92,8 +94,10 @@ class Doctor:
         if not (git := shutil.which(self._settings.git)):
             return Outcome([], [])
         with self._editor() as editor:
-            autogc.turn_off(os.path.abspath(git), self._root, self.repos, editor, self._home_of)
-        with suppress(Refused):  # a finding then says what to enter by hand
+            autogc.turn_off(
+                replace(self._settings, git=os.path.abspath(git)), self.repos, editor, self._home_of
+            )
+        with suppress(Refused):  # a finding then says what to do
             if self._people:
                 self._people.set_up_application()
         return editor.outcome
@@ -132,20 +136,20 @@ class Doctor:
         except Refused as refusal:
             yield _refused("git", refusal)
         if git := shutil.which(self._settings.git):  # an old one can still read a config
-            yield from _auto_gc(autogc.examine(os.path.abspath(git), self._root, self.repos, self._home_of))
+            policy = replace(self._settings, git=os.path.abspath(git))
+            yield from _auto_gc(autogc.examine(policy, self.repos, self._home_of))
 
     def _host(self) -> Iterator[Finding]:
-        """Findings on Gitea's settings, and on ours for reaching it."""
-        for code, message, remedy in advice(self._settings, self._people):
-            yield Finding(code, message, remedy)
+        """Findings on Gitea's settings, on ours for reaching it, and on seeing its pushes."""
         with suppress(OSError):  # reported as unreadable
-            if not self._settings.gitea_url and gitea_of(self._root):
-                yield from Finding.about(
-                    (repo.name for repo in self.repos if has_pull_requests(repo.git_dir)),
-                    "gitea-api",
-                    "Gitea's address is not set, so no space is freed in {} with pull requests.",
-                    "Set gitea_url and gitea_token_file, as the manual's page on Gitea shows.",
-                )
+            for code, message, remedy in advice(
+                self._settings, self._people, purge=self._settings.forge == "gitea"
+            ):
+                yield Finding(code, _printable(message), remedy)
+        if any(pushes_are_hidden(repo.git_dir) for repo in self.repos[:SAMPLE]):
+            yield Finding(
+                "pushes-hidden", f"{PUSHES_HIDDEN} Nothing expires, and nothing is erased.", SHARE_PROCESSES
+            )
 
     def _lock(self) -> Iterator[Finding]:
         try:
@@ -277,7 +281,10 @@ def _auto_gc_now(pushers: Sequence[Pusher]) -> Iterator[Finding]:
     on = {repo.name: scopes for pusher in pushers for repo, scopes in pusher.repos.items()}
     own = {name for name, scopes in on.items() if {"local", "worktree"} & {*scopes.values()}}
     message = "Git's own gc is on in {}, so a push can start a gc outside the queue."
-    yield from Finding.about((name for name in on if name not in own), "auto-gc", message, _RUN_FIX)
+    # --fix writes into Gitea's own config or not at all, and app.ini wins over that.
+    needs_app_ini = any(each.gitea and (each.overruled or not each.gitconfig) for each in pushers)
+    remedy = _IN_APP_INI if needs_app_ini else _RUN_FIX
+    yield from Finding.about((name for name in on if name not in own), "auto-gc", message, remedy)
     yield from Finding.about(
         sorted(own), "auto-gc", "Git's own gc is turned on by the own config of {}.", _RUN_FIX
     )
@@ -285,21 +292,19 @@ def _auto_gc_now(pushers: Sequence[Pusher]) -> Iterator[Finding]:
 
 def _auto_gc_later(pushers: Sequence[Pusher]) -> Iterator[Finding]:
     """Findings on what turns Git's own gc on in new repositories, or at Gitea's next start."""
-    lines = ", ".join(f"{key} = {value}" for key, value in OFF.items())
-    in_app_ini = f"In the [git.config] section of app.ini, set {lines}. Then restart Gitea."
     later, homeless = [], []
     for pusher in pushers:
         if pusher.gitea and pusher.overruled:
             keys = " and ".join(pusher.overruled)
             app_ini = _printable(pusher.gitea.app_ini or "app.ini")
-            yield Finding("gitea", f"Gitea turns {keys} on at every start, as {app_ini} says.", in_app_ini)
+            yield Finding("gitea", f"Gitea turns {keys} on at every start, as {app_ini} says.", _IN_APP_INI)
         elif pusher.by_default and pusher.gitconfig:
             later.append(pusher.gitconfig)
         elif pusher.by_default and pusher.gitea:
             yield Finding(
                 "gitea",
                 "This root is Gitea's, but its own Git config (data/home/.gitconfig) was not found.",
-                f"{in_app_ini} Or run gclane as Gitea's user, with GIT_CONFIG_GLOBAL naming that file.",
+                _IN_APP_INI,
             )
         elif pusher.by_default:
             homeless.append(_user_name(pusher.owner.uid))
@@ -309,7 +314,7 @@ def _auto_gc_later(pushers: Sequence[Pusher]) -> Iterator[Finding]:
         homeless,
         "auto-gc-later",
         f"{message} by these users, who have no global Git config to write.",
-        f"Give each a home folder, or set {lines} in the system-wide config yourself.",
+        f"Give each a home folder, or set {_OFF_LINES} in the system-wide config yourself.",
     )
 
 

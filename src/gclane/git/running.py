@@ -22,6 +22,14 @@ _OPTIONS_WITH_VALUE = ("-c", "-C", "--git-dir", "--work-tree", "--namespace", "-
 POLL_SECONDS = 0.05
 # Git works in its Git folder or at the top of its checkout; a worktree's Git folder is two below that.
 _DEEPEST_BELOW = 3
+# The kernel gives the machine's own process namespace this number; see PROC_PID_INIT_INO.
+_WHOLE_MACHINE = "pid:[4026531836]"
+GITEA_PROGRAMS = ("gitea", "forgejo")
+GITEA_HOOKS = [
+    f"hooks/{hook}.d/{host}" for hook in ("post-receive", "pre-receive") for host in GITEA_PROGRAMS
+]
+PUSHES_HIDDEN = "gclane runs in a container that cannot see the host's pushes."
+SHARE_PROCESSES = 'Start it in the process namespace of the host\'s container, as pid: "service:NAME" does.'
 
 
 class RunningGit(NamedTuple):
@@ -64,6 +72,27 @@ def ref_writers(git_dir: str) -> list[psutil.Process]:
         ours = {_identity(folder.removesuffix("/.git")) for folder in (git_dir, *checkouts)} - {None}
         found = filter(None, (running_git(pid, _REF_WRITERS) for pid in process_ids()))
         return [git.process for git in found if git.folder is None or ours & _places_of(git)]
+
+
+def pushes_are_hidden(git_dir: str) -> bool:
+    """Whether gclane is in a process namespace apart from whatever takes this repository's pushes.
+
+    That is so where it is a container's first process, or where the repository's Gitea is not to be seen.
+    A container that has an init system is taken for a machine.
+    """
+    with as_root(), suppress(OSError, psutil.Error):
+        first = psutil.Process(1)
+        if os.readlink("/proc/self/ns/pid") == _WHOLE_MACHINE or first.name() in ("systemd", "init"):
+            return False
+        is_giteas = any(os.path.lexists(f"{git_dir}/{hook}") for hook in GITEA_HOOKS)
+        return (is_giteas or first.name() == "gclane") and not running_giteas()
+    return False
+
+
+def running_giteas() -> list[psutil.Process]:
+    """The processes of Gitea and Forgejo, their hooks' included."""
+    named = psutil.process_iter(["name"])
+    return [process for process in named if (process.info["name"] or "").startswith(GITEA_PROGRAMS)]
 
 
 def outlasting(

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import partial
 
-from gclane.git.owner import Owner, as_root
+from gclane.git.owner import as_root
 from gclane.hosts.gitea.home import find_gitea, gitea_configs, has_pull_requests
 from gclane.repo.policy import GcPolicy
 from gclane.repo.repository import Host, Repository, open_with
@@ -13,15 +13,14 @@ from gclane.util.errors import Note, NotFound
 _GITEA_URL_NOT_SET = Note(
     "host-unknown",
     "no unreachable object is deleted, because Gitea's pull requests may cite it. "
-    "Set gitea_url and gitea_token_file, so that Gitea can be asked.",
+    "Run gclane connect, so that Gitea can be asked.",
 )
 
 
 def _ask_cited(repo: Repository) -> Note | None:
     """Record the commits that Gitea's pull requests cite. A note says why they are not known."""
     if not repo.policy.gitea_url:
-        root = repo.policy.root
-        is_giteas = root and find_gitea(root, [repo.git_dir], Owner.of(repo.git_dir), None)
+        is_giteas = find_gitea(repo.policy, [repo.git_dir])
         return _GITEA_URL_NOT_SET if is_giteas and has_pull_requests(repo.git_dir) else None
     with as_root():  # the owner may not be able to read Python's files
         from gclane.hosts.gitea.cited import ask_cited  # it loads the HTTP client
@@ -41,8 +40,6 @@ def resolve_typed(policy: GcPolicy, name: str) -> Repo:
         return resolve(policy.root, name)
     with suppress(NotFound, OSError):
         repo = resolve(policy.root, name.lower())
-        if policy.root and (
-            policy.gitea_url or find_gitea(policy.root, [repo.git_dir], Owner.of(repo.git_dir), None)
-        ):
+        if policy.root and (policy.gitea_url or find_gitea(policy, [repo.git_dir])):
             return repo
     raise no_such_repo(name)

@@ -5,12 +5,12 @@ import os
 from collections.abc import Callable
 from itertools import islice
 
-from gclane.git.owner import Owner
 from gclane.git.process import Launcher, Supervisor
 from gclane.hosts.disk import AS_OURSELVES, measure, mounts_in, other_files, unlink
 from gclane.hosts.forge import Changes, Contents, Forge, Lockout, no_such_account
 from gclane.hosts.gitea.home import find_gitea
 from gclane.hosts.gitolite import is_gitolites
+from gclane.repo.policy import GcPolicy
 from gclane.repo.root.names import TRASH_PREFIX, Repo, is_git_dir, name_of, path_of
 from gclane.repo.root.walk import RootWalk, readable_repositories
 from gclane.util.errors import Conflict, Note, Refused
@@ -132,9 +132,8 @@ class PlainForge(Forge):
 
     def _refuse_other_hosts(self, repos: list[Repo]) -> None:
         """Refuse a root that Gitea, Forgejo or gitolite manages."""
-        owner = Owner.of(self.root)
         sample = [*repos, *islice(readable_repositories(self.root), SAMPLED_REPOS)]
-        if self._beside_gitea or find_gitea(self.root, [repo.git_dir for repo in sample], owner, None):
+        if self._beside_gitea or find_gitea(GcPolicy(root=self.root), [repo.git_dir for repo in sample]):
             raise Refused(
                 "This root is Gitea's or Forgejo's. Deleting folders behind its back leaves broken pages and "
                 "names that cannot be used again. Set GCLANE_FORGE=gitea."

@@ -16,19 +16,22 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
-from gclane.git.owner import Owner
+from gclane.git.owner import home_of
 from gclane.hosts.gitea.home import find_gitea
 from gclane.hosts.gitolite import is_gitolites
 from gclane.repo.root.walk import RootWalk
 from gclane.settings import SYSTEM_CONFIG, Settings
 from gclane.state import running_servers
 from gclane.util.errors import Refused
+from gclane.util.fs import is_within
 
 UNIT = Path("/etc/systemd/system/gclane.service")
 TMPFILES = Path("/etc/tmpfiles.d/gclane.conf")
 CONFIG = Path(SYSTEM_CONFIG)
 LINK = Path("/usr/bin/gclane")
 GROUP = "gclane"
+# For an owner that has no account, so that sudo can run commands as it.
+NAME_FOR_OWNER = "gclane-git"
 STATE = "/var/lib/gclane"
 # A server is ready in a second or two; this allows for a box that is swapping.
 START_SECONDS = 60
@@ -55,16 +58,26 @@ class Installation:
         self.state = settings.state if CONFIG.exists() else STATE
         if not self.root.isprintable():
             raise Refused("A unit cannot name this root, whose path has a control character. Rename it.")
+        self.why_unseen = None
+        if any(is_within(self.root, folder) for folder in ("/tmp", "/var/tmp")):
+            self.why_unseen = f"The service has a /tmp of its own, and cannot see {self.root}."
         walk = RootWalk(self.root)
         repos = list(walk.repositories())
         if walk.unreadable:  # its owner may be another
             error = walk.unreadable[0]
             raise Refused(f"{error.filename} cannot be read ({error.strerror}).", "Run this as root.")
         owners = {os.stat(repo.git_dir).st_uid for repo in repos} or {os.stat(self.root).st_uid}
-        self.user = user_of(owners.pop() if len(owners) == 1 else 0)
+        uid = owners.pop() if len(owners) == 1 else 0
+        self.is_nameless = home_of(uid) is None  # as a container's user is
+        gid = os.stat(repos[0].git_dir if repos else self.root).st_gid
+        nameless = pwd.struct_passwd((NAME_FOR_OWNER, "x", uid, gid, "", "/nonexistent", "/usr/sbin/nologin"))
+        self.user = nameless if self.is_nameless else user_of(uid)
+        self._gitea_config = settings.gitea_config
         self.program = os.path.realpath(sys.argv[0])
-        gitea = find_gitea(self.root, [repo.git_dir for repo in repos], Owner.of(self.root), None)
+        gitea = find_gitea(settings, [repo.git_dir for repo in repos])
         if gitea:
+            if settings.gitea_config or not settings.gitea_url:
+                gitea.require_layout()
             self.host = "Gitea or Forgejo"
         elif any(map(is_gitolites, repos)):
             self.host = "gitolite"
@@ -79,13 +92,14 @@ class Installation:
         groups = {group.gr_name: group.gr_mem for group in grp.getgrall()}
         if GROUP not in groups:
             yield _command_step("groupadd", "--system", GROUP)
+        if self.is_nameless:
+            yield from self._account_steps()
         if self.user.pw_uid and name not in groups.get(GROUP, ()):
             yield _command_step("usermod", "--append", "--groups", GROUP, name)
         if not (shutil.which("gclane", path=_PATH) or LINK.is_symlink()):
             yield Step(f"link {LINK} to {self.program}", partial(LINK.symlink_to, self.program))
         if not CONFIG.exists():
-            config = _template("config.toml").replace('"/srv/git"', json.dumps(self.root, ensure_ascii=False))
-            yield _write_step(CONFIG, config, private_to=GROUP)
+            yield _write_step(CONFIG, self._config(), private_to=GROUP)
         if not TMPFILES.exists():
             yield _write_step(TMPFILES, _template("gclane.tmpfiles"))
         yield _command_step("systemd-tmpfiles", "--create", str(TMPFILES))
@@ -99,6 +113,22 @@ class Installation:
         yield _command_step("systemctl", "enable", "--quiet", "gclane")
         yield _command_step("systemctl", "restart" if changed else "start", "gclane")
         yield Step("wait until the server answers", self._wait_for_server)
+
+    def _account_steps(self) -> Iterator[Step]:
+        """The steps that give the repositories' owner a name, with no home and no way to log in."""
+        user, gid = self.user, str(self.user.pw_gid)
+        if not any(group.gr_gid == user.pw_gid for group in grp.getgrall()):
+            yield _command_step("groupadd", "--gid", gid, user.pw_name)
+        places = ("--no-create-home", "--home-dir", user.pw_dir, "--shell", user.pw_shell)
+        yield _command_step("useradd", "--uid", str(user.pw_uid), "--gid", gid, *places, user.pw_name)
+
+    def _config(self) -> str:
+        """The text of a new config file: the example, with this root and its app.ini."""
+        text = _template("config.toml").replace('"/srv/git"', json.dumps(self.root, ensure_ascii=False))
+        if self._gitea_config:
+            line = f"gitea_config = {json.dumps(self._gitea_config, ensure_ascii=False)}"
+            text = re.sub(r"(?m)^#gitea_config = .*", lambda _: line, text)
+        return text
 
     def unit(self) -> str:
         """The text of the unit. It names the version, so an upgrade changes it and restarts the service."""
@@ -119,7 +149,9 @@ class Installation:
         )
 
     def check(self) -> None:
-        """Refuse, before any change, unless this is root, systemd runs, and the user can run gclane."""
+        """Refuse, before any change, unless this is root, systemd runs, and the service can do its work."""
+        if self.why_unseen:
+            raise Refused(self.why_unseen, "Move the repositories to a place such as /srv/git.")
         if os.geteuid() != 0:
             raise Refused("Installing a service takes root. Run it with sudo, or see it with --dry-run.")
         if not has_systemd():
@@ -132,6 +164,11 @@ class Installation:
             raise Refused(
                 f"The user {self.user.pw_name} cannot run {self.program}. Install it where all can: "
                 "python3 -m venv /opt/gclane && /opt/gclane/bin/pip install ."
+            )
+        if run_as(self.user, "test", "-x", self.root, quiet=True):
+            raise Refused(
+                f"User {self.user.pw_uid} owns the repositories, but cannot enter the folders above them.",
+                "Let it, or if they are in a volume of Docker's, run gclane as a container.",
             )
 
     def _wait_for_server(self) -> None:

@@ -24,7 +24,7 @@ from gclane.repo.objects.packs import VerifiedPacks
 from gclane.repo.objects.sets import ObjectSet, loose_path
 from gclane.repo.record.losses import Event
 from gclane.repo.repository import Repository
-from gclane.repo.retention.deletion_guard import why_others_may_borrow
+from gclane.repo.retention.deletion_guard import why_others_may_borrow, why_pushes_are_unknown
 from gclane.repo.retention.tracking import has_only_refs, note_refs
 from gclane.repo.survey import Pack, Survey
 from gclane.util.errors import JobFailure
@@ -163,7 +163,7 @@ def with_doubts(repo: Repository, state: State, *, will_expire: bool = False) ->
         doubt = next((note for note in repo.notes if note.code == "host-unknown"), None)
     else:
         doubt = repo.why_cited_unknown
-    return replace(state, doubt=why_others_may_borrow(repo) or doubt)
+    return replace(state, doubt=why_pushes_are_unknown(repo) or why_others_may_borrow(repo) or doubt)
 
 
 def garbage_date(state: RepoState) -> Leaving | None:

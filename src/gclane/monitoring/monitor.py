@@ -105,7 +105,7 @@ class Monitor:
         self._config_changed = False
         files = {path: _mtime(path) for path in self._files}
         repos = list(readable_repositories(self._root))  # the catalogue reports those
-        pushers = autogc.examine(self._settings.git, self._root, repos)
+        pushers = autogc.examine(self._settings, repos)
         self._files = {each.gitconfig: _mtime(each.gitconfig) for each in pushers if each.gitconfig} | files
         self._checked_at = started
         self._may_check_at = started + (time.monotonic() - started) / CHECK_SHARE

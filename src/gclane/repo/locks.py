@@ -16,7 +16,7 @@ from enum import StrEnum
 
 import psutil
 
-from gclane.git.running import outlasting, ref_writers
+from gclane.git.running import outlasting, pushes_are_hidden, ref_writers
 from gclane.repo.debris import STALE_LOCK
 from gclane.repo.record.detaching import resume_alternates
 from gclane.repo.record.files import RECORD
@@ -98,8 +98,8 @@ def may_be_held(git_dir: str, paths: Iterable[str], seconds: float = 0) -> set[s
         and not is_within(path, git_dir + "/objects")
         and (status := status_of(path))
     }
-    if not made:
-        return set()
+    if not made or pushes_are_hidden(git_dir):
+        return set(made)
     started = {}
     for process in ref_writers(git_dir):
         with suppress(psutil.NoSuchProcess):

@@ -51,6 +51,7 @@ class GcPolicy:
     lenders: tuple[str, ...] = ()  # patterns for repositories that have borrowers outside the root
     gitea_url: str | None = None  # with the next, what its pull requests cite is kept
     gitea_token_file: str | None = None
+    gitea_config: str | None = None  # its app.ini, where that is in none of the usual places
     min_free: int = 1024 * MIB  # room for the pushes that arrive during a repack
     memory: int = 1024 * MIB  # Git's windows and caches together; what a small server can spare
     timeout: int = 12 * HOUR  # after which Git itself would call our gc.pid stale

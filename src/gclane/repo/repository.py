@@ -13,7 +13,7 @@ from typing import NamedTuple
 from gclane.git.command import Git
 from gclane.git.owner import Owner, acting_as, as_root
 from gclane.git.process import Launcher, Supervisor
-from gclane.git.running import outlasting, ref_writers
+from gclane.git.running import PUSHES_HIDDEN, SHARE_PROCESSES, outlasting, pushes_are_hidden, ref_writers
 from gclane.repo.config import RepoConfig, read_repo_config
 from gclane.repo.locks import Locks, holding
 from gclane.repo.policy import GcPolicy
@@ -30,8 +30,8 @@ PUSH_WAIT_SECONDS = 30.0
 class Host(NamedTuple):
     """What the program that serves a repository adds to it."""
 
-    # From a root and a Git folder, the global config files that it gives its own Git.
-    configs: Callable[[str | None, str], list[str]]
+    # For a Git folder, the global config files that it gives its own Git.
+    configs: Callable[[GcPolicy, str], list[str]]
     # Brings the record of the commits that it cites up to date, or says why it cannot.
     ask_cited: Callable[["Repository"], Note | None]
 
@@ -79,7 +79,7 @@ class Repository:
 
         Reading it turns off the hooks that it names, so it comes before any command that could run one.
         """
-        return read_repo_config(self.git, self._host.configs(self.policy.root, self.git_dir), time.time())
+        return read_repo_config(self.git, self._host.configs(self.policy, self.git_dir), time.time())
 
     @cached_property
     def why_cited_unknown(self) -> Note | None:
@@ -118,10 +118,14 @@ class Repository:
                 self.launcher.held_fds, self.launcher.after_starving = before
 
     def wait_for_pushes(self) -> bool:
-        """Wait for the pushes and fetches that are running here now. False if one takes too long."""
+        """Wait for the pushes and fetches that are running here now. False if one may still run."""
+        if pushes_are_hidden(self.git_dir):
+            return False
         return not outlasting(ref_writers(self.git_dir), PUSH_WAIT_SECONDS, self.check)
 
     def require_pushes_ended(self) -> None:
+        if pushes_are_hidden(self.git_dir):
+            raise JobFailure(ErrorCode.BUSY, PUSHES_HIDDEN, SHARE_PROCESSES)
         if not self.wait_for_pushes():
             raise JobFailure(ErrorCode.BUSY, "A push is still running there.", "Ask again when it has ended.")
 

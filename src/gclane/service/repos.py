@@ -24,7 +24,7 @@ from gclane.tasks.gc.plan import plan
 from gclane.tasks.gc.run import preview
 from gclane.tasks.gc.task import parse_grace
 from gclane.tasks.history import GcOutcomes
-from gclane.tasks.restore.lost import LostWork, list_lost
+from gclane.tasks.restore.lost import LostWork, list_lost, without_routine
 from gclane.tasks.restore.task import Restored
 from gclane.util.errors import Conflict, JobFailure
 from gclane.util.time import moment
@@ -133,13 +133,14 @@ class RepoService(JobService):
         try:
             with open_repository(name, self.app.settings) as opened:
                 rows = list_lost(opened, recorded_only=recorded_only, for_admin=self.caller.is_admin)
+                rows = without_routine(opened, rows)
                 git_keeps_all = opened.config.precious or opened.config.own_grace > NEVER
         except JobFailure as failure:
             raise Conflict(self._redact(str(failure)), code=failure.code) from None
         settings = self.app.settings
         repo = Repo(opened.name, opened.git_dir)
         root = settings.root or os.path.dirname(repo.git_dir)
-        if rows and not git_keeps_all and (why := other_gc(settings.git, root, repo)):
+        if rows and not git_keeps_all and (why := other_gc(replace(settings, root=root), repo)):
             return [replace(row, restorable_until=None, why_no_date=row.why_no_date or why) for row in rows]
         return rows
 

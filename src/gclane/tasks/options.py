@@ -4,6 +4,11 @@ from dataclasses import MISSING, field
 from typing import Any
 
 
+def derived(default: Any) -> Any:
+    """A field of an order that `order_for` sets, and that no request can give."""
+    return field(default=default, compare=False, metadata={"derived": True})
+
+
 def option(
     default: Any = MISSING, description: str | None = None, *, accepts: object = None, admin_only: str = ""
 ) -> Any:

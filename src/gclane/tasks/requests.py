@@ -29,7 +29,8 @@ _ACCEPTED: dict[object, object] = {str: Name, str | None: Name | None, tuple[str
 def request_model(name: str, order_type: type, more: Mapping[str, tuple[object, Any]]) -> type[Body]:
     """A model with the fields of an order's dataclass, and `more`, each a type and an `option`."""
     types = get_type_hints(order_type)
-    declared = {each.name: (types[each.name], each) for each in fields(order_type)} | dict(more)
+    given = (each for each in fields(order_type) if not each.metadata.get("derived"))
+    declared = {each.name: (types[each.name], each) for each in given} | dict(more)
     definitions: dict[str, Any] = {}
     for key, (own_type, each) in declared.items():
         accepted = each.metadata.get("accepts") or _ACCEPTED.get(own_type, own_type)

@@ -51,6 +51,7 @@ class ErrorCode(StrEnum):
     TIMEOUT = "timeout"
     INTERRUPTED = "interrupted"
     CRASHED = "crashed"
+    REFUSED = "refused"  # by the host
     INCOMPLETE = "incomplete"  # it did a part of what was asked, and has a report
 
 

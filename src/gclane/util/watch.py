@@ -126,19 +126,28 @@ def max_watches() -> int:
     return min((int(file.read_text()) for file in files if file.exists()), default=0)
 
 
+class Mount(NamedTuple):
+    id: str
+    device: str
+    source: str  # the folder of that device which is mounted
+    point: str
+    kind: str
+
+
 def mounts() -> dict[str, str]:
     """The type of file system at each mount point."""
-    return {point: kind for _, point, kind in _mount_rows()}
+    return {each.point: each.kind for each in mount_table()}
 
 
-def _mounts_around(folder: str) -> list[tuple[bytes, str, str]]:
+def _mounts_around(folder: str) -> list[Mount]:
     """The mounts at, above or below a folder."""
-    return [row for row in _mount_rows() if is_within(folder, row[1]) or is_within(row[1], folder)]
+    return [each for each in mount_table() if is_within(folder, each.point) or is_within(each.point, folder)]
 
 
-def _mount_rows() -> Iterator[tuple[bytes, str, str]]:
-    """Each mount's id, mount point and type."""
-    for line in Path(MOUNT_TABLE).read_bytes().split(b"\n")[:-1]:
-        row = line.split(b" ")
-        point = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), row[4])
-        yield row[0], os.fsdecode(point), os.fsdecode(row[row.index(b"-", 6) + 1])
+def mount_table(file: str = MOUNT_TABLE) -> Iterator[Mount]:
+    """The mounts in a process's mountinfo; see proc(5)."""
+    for line in Path(file).read_bytes().split(b"\n")[:-1]:
+        row = [
+            re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), each) for each in line.split(b" ")
+        ]
+        yield Mount(*map(os.fsdecode, (row[0], *row[2:5], row[row.index(b"-", 6) + 1])))

@@ -33,10 +33,15 @@ def identify(request: Request, token: str | None = None) -> Caller:
     if not (session := request.cookies.get(SESSION_COOKIE)):
         raise Unauthenticated("Send a token as Authorization: Bearer TOKEN. gclane token create makes one.")
     caller = callers.with_session(session)
-    proof = request.headers.get(CSRF_HEADER, "").encode()
-    if request.method not in ("GET", "HEAD") and not hmac.compare_digest(proof, csrf_token(session).encode()):
-        raise Forbidden("The request did not come from the console. Reload the page and try again.")
+    if request.method not in ("GET", "HEAD"):
+        require_console(request, session)
     return caller
+
+
+def require_console(request: Request, session: str) -> None:
+    """Refuse a request that lacks the CSRF token of this session."""
+    if not hmac.compare_digest(request.headers.get(CSRF_HEADER, "").encode(), csrf_token(session).encode()):
+        raise Forbidden("The request did not come from the console. Reload the page and try again.")
 
 
 def service_of(

@@ -71,5 +71,9 @@ class Callers:
 def _as_caller(person: Person) -> Caller:
     repos = None if person.is_admin else person.repos
     return Caller(
-        f"{person.login} (Gitea)", is_admin=person.is_admin, repos=repos, may_write=person.may_write
+        f"{person.login} (Gitea)",
+        is_admin=person.is_admin,
+        repos=repos,
+        may_write=person.may_write,
+        login=person.login,
     )

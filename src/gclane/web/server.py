@@ -63,8 +63,8 @@ class _Listener(uvicorn.Server):
 
 def serve(
     settings: Settings, local_caller: str, ready: Callable[[ServerApp], None], *, monitored: bool = True
-) -> None:
-    """Serve until SIGTERM or SIGINT. `ready` must return promptly."""
+) -> bool:
+    """Serve until SIGTERM or SIGINT, or return True when asked to restart. `ready` must return promptly."""
     assert settings.root
     find_git(settings.git)
     sys.setswitchinterval(SWITCH_SECONDS)
@@ -78,7 +78,8 @@ def serve(
         local = stack.enter_context(listening(state_folder(settings.state, settings.root)))
         log.info("serving %s at http://%s", settings.root, address)
         asyncio.run(_listen(create_app(gclane), public, local, local_caller, lambda: ready(gclane)))
-    log.info("stopped; queued jobs are kept")
+    log.info("%s; queued jobs are kept", "restarting" if gclane.is_restarting else "stopped")
+    return gclane.is_restarting
 
 
 async def _listen(
@@ -95,6 +96,7 @@ async def _listen(
         app.state.waiters.release()
         stopping.set()
 
+    app.state.stop = stop
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(signal_number, stop)
     ready()

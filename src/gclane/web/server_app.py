@@ -19,6 +19,7 @@ class ServerApp(App):
         schedule = Schedule(self.env, self.catalogue)
         updates = Updates(self.settings, self.catalogue, schedule.loop.wake)
         self.url = url
+        self.is_restarting = False
         self._watcher = updates.watcher
         self._monitor = Monitor(self.settings, self._heavy_job, self._watcher)
         people = None

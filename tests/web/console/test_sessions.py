@@ -190,17 +190,22 @@ def test_a_person_signs_in_through_gitea_and_is_out_once_barred(site, visit):
         assert "gitea-sign-in" not in site.run("doctor", "--fix", **listen).stdout
         assert server.client().get("/sign-in-gitea?code=x&state=y").status_code == 403
 
-        tab = visit(server.url)
+        tab = visit(server.url.replace("127.0.0.1", "localhost"), page="?q=acme")
         tab.get_by_role("link", name="Sign in with Gitea").click()
         tab.locator("#user_name").fill("alice")
         tab.locator("#password").fill(PASSWORD)
         tab.keyboard.press("Enter")
         tab.get_by_role("button", name="Authorize").click()
         expect(tab.locator(".who")).to_contain_text("alice (Gitea)")
+        assert tab.url == f"{server.url}/?q=acme"
         expect(tab.locator("tbody a.name")).to_have_text(["acme/app.git"])
         tab.get_by_role("button", name="Run gc").click()
         expect(tab.locator("tbody")).to_contain_text("just now")
         gitea.api("PATCH", "/admin/users/alice", prohibit_login=True, login_name="alice", source_id=0)
         expect(tab.locator("#contact")).to_contain_text("Your session has ended")
+    tab.goto(server.url)
+    tab.get_by_role("button", name="Sign out").click()
+    expect(tab.get_by_role("heading")).to_have_text("Sign in")
+    assert not [cookie for cookie in tab.context.cookies() if cookie["name"] == "gclane_session"]
     assert server.client().get("/sign-in-gitea").status_code == 503
     assert server.http.get("/v1/repos").status_code == 200

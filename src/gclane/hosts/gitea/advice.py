@@ -3,11 +3,16 @@
 from collections.abc import Iterator
 
 from gclane.hosts.gitea.api import GiteaApi
-from gclane.hosts.gitea.home import gitea_of
+from gclane.hosts.gitea.home import NAME_APP_INI, gitea_of
 from gclane.hosts.gitea.people import APPLICATION, People
+from gclane.hosts.gitea.scopes import require_scopes, scopes_for
 from gclane.repo.policy import GcPolicy
 from gclane.util.errors import Refused
 
+_MAKE_APPLICATION = (
+    "Run gclane connect. With a token of your own, make it under Settings, Applications: "
+    f"name it {APPLICATION}, give that redirect URI, and turn Confidential Client off."
+)
 _HARMFUL_TASKS = {
     "git_gc_repos": "runs git gc on every repository, outside the queue, and prunes with no limbo",
     "repo_maintenance": "runs git maintenance, outside the queue",
@@ -15,9 +20,15 @@ _HARMFUL_TASKS = {
 }
 
 
-def advice(policy: GcPolicy, people: People | None) -> Iterator[tuple[str, str, str]]:
+def advice(policy: GcPolicy, people: People | None, *, purge: bool) -> Iterator[tuple[str, str, str]]:
     """Check Gitea's API, its application for signing in here, and its cron tasks."""
-    gitea = gitea_of(policy.root or "")
+    gitea = gitea_of(policy)
+    if gitea and not gitea.layout:
+        unknown = f"{gitea.why_no_layout} So Gitea's own gc tasks may be on."
+        yield "gitea-config", unknown, NAME_APP_INI
+    if gitea and not policy.gitea_url:
+        harm = "repositories with pull requests lose no object, and no branch can be restored"
+        yield "gitea-api", f"Gitea is not connected, so {harm}.", "Run gclane connect."
     has_maintenance = False
     try:
         if policy.gitea_url:
@@ -25,18 +36,9 @@ def advice(policy: GcPolicy, people: People | None) -> Iterator[tuple[str, str, 
                 has_maintenance = any(
                     task["name"] == "repo_maintenance" for task in api.pages("/admin/cron", key="name")
                 )
-                api.call("GET", "/repos/issues/search?limit=1")
-        if people and people.callback not in (people.application() or {}).get("redirect_uris", ()):
-            by_hand = (
-                f"Or, as the user of gclane's token, open Settings, Applications, and create an OAuth2 "
-                f"application named {APPLICATION} with the redirect URI {people.callback} and "
-                "Confidential Client off."
-            )
-            yield (
-                "gitea-sign-in",
-                "Gitea has no application for signing in here.",
-                f"Run gclane doctor --fix. {by_hand}",
-            )
+                require_scopes(api, scopes_for(purge=purge))
+        if people and not people.is_set_up():
+            yield "gitea-sign-in", f"Gitea has no application for {people.callback}.", _MAKE_APPLICATION
     except Refused as refusal:
         yield (
             "gitea-api",

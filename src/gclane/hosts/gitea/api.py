@@ -1,5 +1,6 @@
 """Gitea's HTTP API, with every call bounded and the token sent nowhere else."""
 
+import codecs
 import re
 import threading
 import time
@@ -23,7 +24,8 @@ DELETE_SECONDS = 30 * MINUTE
 POLL_SECONDS = 0.1
 # Gitea's default ceiling. It may be set lower, so a short page is not the last.
 PAGE_SIZE = 50
-SCOPES = "write:admin, write:repository, write:organization, write:user, read:issue and read:package"
+# Pages of one list that hold only null, after which a server is taken to ignore paging.
+MOST_NULL_PAGES = 200
 
 
 class NoEffect(Unavailable):
@@ -35,7 +37,7 @@ class GiteaApi:
         self, url: str, token_file: str | None, check: Callable[[], None] = lambda: None, *, token: str = ""
     ) -> None:
         """Make a client with the admin's token from the file, or with somebody's own `token`."""
-        self._token = token or _read_token(token_file or "")
+        self._token = token or read_token(token_file)
         self._check = check
         if not re.fullmatch(r"https?://[^/@?#\s]+(/[^?#\s]*)?", url):
             raise Refused(
@@ -67,20 +69,29 @@ class GiteaApi:
         if response.is_success:
             with suppress(ValueError):
                 return {} if status == 204 else response.json()
-        said = response.reason_phrase
-        with suppress(ValueError, KeyError, TypeError):
-            said = str(response.json()["message"])
         remedy = "Check GCLANE_GITEA_URL (no redirect is followed) and Gitea's log."
         if status in (401, 403):
-            remedy = f"GCLANE_GITEA_TOKEN_FILE must hold an admin's token with {SCOPES}."
+            remedy = "gclane doctor says what the token lacks, and gclane connect makes a new one."
         kind = NoEffect if 300 <= status < 500 else Unavailable
         raise kind(
-            f"Gitea at {self.url} answered {method} {path} with {status} ({self._redacted(said)}). {remedy}"
+            f"Gitea at {self.url} answered {method} {path} with {status} ({self._said(response)}). {remedy}"
         )
+
+    def attempt(self, method: str, path: str, **body: object) -> tuple[int, str]:
+        """Make a call that Gitea may turn down, and return its HTTP status and its message."""
+        response = self._send(method, path, body)
+        return response.status_code, self._said(response)
 
     def status(self, method: str, path: str) -> int:
         """Make a call and return only its HTTP status."""
         return self._send(method, path, {}).status_code
+
+    def revoke_own_token(self, login: str) -> None:
+        """Delete this client's token, if it is that user's. Those routes take it only as a password."""
+        self._client.auth = (login, self._token)
+        for token in self.pages(f"/users/{login}/tokens"):
+            if token["token_last_eight"] == self._token[-8:]:
+                self.call("DELETE", f"/users/{login}/tokens/{token['id']}")
 
     def refusal(self, path: str) -> str:
         """Why Gitea forbids reading this. Empty if it does not."""
@@ -93,11 +104,16 @@ class GiteaApi:
         A list that is filtered after it is paged can have that many `empty_pages` before its end.
         """
         items: dict[int, Any] = {}
+        null_pages = 0
         for page in count(1):
             known = len(items)
             listed = self.call("GET", f"{path}{'&' if '?' in path else '?'}limit={PAGE_SIZE}&page={page}")
-            items |= {item[key]: item for item in listed or ()}
-            if len(items) == known:
+            items |= {item[key]: item for item in listed or () if item is not None}
+            # A timeline has null in place of an event that Gitea cannot load, such as a deleted comment's.
+            if listed and not any(listed):
+                if (null_pages := null_pages + 1) > MOST_NULL_PAGES:
+                    raise Unavailable(f"Gitea at {self.url} answers {path} with null, page after page.")
+            elif len(items) == known:
                 empty_pages -= 1
                 if empty_pages < 0:
                     break
@@ -132,6 +148,11 @@ class GiteaApi:
                 f"Gitea at {self.url} did not answer ({self._redacted(str(error))}). Is it up?"
             ) from None
 
+    def _said(self, response: httpx.Response) -> str:
+        with suppress(ValueError, KeyError, TypeError):
+            return self._redacted(str(response.json()["message"]))
+        return response.reason_phrase
+
     def _redacted(self, said: str) -> str:
         """Shorten a text for an error and take the token out. Gitea quotes a token that it does not know."""
         return said.replace(self._token, "the token")[:300].rstrip(".")
@@ -143,10 +164,12 @@ def repo_path(name: str) -> str | None:
     return f"/repos/{named[1]}" if named else None
 
 
-def _read_token(path: str) -> str:
+def read_token(path: str | None) -> str:
     """The token in a file. Errors leave the path out, in case the token itself was given in its place."""
+    if not path:
+        raise Refused("There is no token for Gitea yet.", "Run gclane connect.")
     try:
-        token = read_start(path, 4096).strip()
+        token = read_start(path, 4096).removeprefix(codecs.BOM_UTF8).strip()
     except OSError as error:
         raise Refused(f"The file in GCLANE_GITEA_TOKEN_FILE cannot be read ({error.strerror}).") from None
     if not re.fullmatch(rb"[!-~]+", token):

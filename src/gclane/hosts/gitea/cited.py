@@ -1,4 +1,4 @@
-"""Asking Gitea which commits its pull requests cite: their old heads, and those that were reviewed.
+"""Asking Gitea which commits its pull requests cite: old heads, reviewed commits and merge commits.
 
 Forgejo's source has the same routes, filters and fields for all of this.
 """
@@ -22,6 +22,10 @@ from gclane.util.fs import remove
 
 # Gitea dates a change in whole seconds, a moment before it commits it.
 SLACK_SECONDS = 2
+# A record with another number lacks some kinds of commit, so every pull request is read again.
+EDITION = 2
+# Empty pages that a timeline may have where its reviews cannot be counted: 150 comments on code in a row.
+UNCOUNTED_PAGES = 3
 
 
 def ask_cited(repo: Repository) -> Note | None:
@@ -30,6 +34,9 @@ def ask_cited(repo: Repository) -> Note | None:
     Only pull requests that have changed since the last time are read.
     """
     numbers = set(re.findall(r"(?m)^refs/pull/(\d+)/head$", "\n".join(list_refs(repo))))
+    if numbers and repo.name.count("/") > 1:
+        why = "its name is not OWNER/NAME, so the root may be wrong; see gclane doctor"
+        return Note("host-unknown", f"no unreachable object is deleted, because {why}")
     if not (numbers and (path := repo_path(repo.name))):
         with suppress(OSError):
             remove(f"{repo.git_dir}/{RECORD}/{CITED}")
@@ -59,20 +66,40 @@ def _updated(
     about = api.call("GET", path)
     if not _is_usable(known, about["id"], started):
         known = {"since": 0, "by": {}}
-    since = datetime.fromtimestamp(known["since"], UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    # A mirror's refs/pull are its source's. Every push, comment and review moves updated_at.
-    changed = [] if about["mirror"] else api.pages(f"{path}/issues?type=pulls&state=all&since={since}")
-    page_size = PAGE_SIZE
-    if changed:
-        page_size = min(PAGE_SIZE, api.call("GET", "/settings/api")["max_response_items"])
     by = {number: cited for number, cited in known["by"].items() if number in numbers}
+    record_so_far = {"id": about["id"], "since": 0, "edition": EDITION}
+    if about["mirror"]:  # its refs/pull are its source's
+        return record_so_far | {"by": by}
+    if not about["has_pull_requests"]:
+        return record_so_far | {"by": _while_turned_off(repo, api, path, numbers, by)}
+    last = known["since"] if known.get("edition") == EDITION else 0
+    since = datetime.fromtimestamp(last, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    # Every push, comment and review moves updated_at.
+    changed = api.pages(f"{path}/issues?type=pulls&state=all&since={since}")
+    page_size = _page_size(api) if changed else PAGE_SIZE
     for done, pull in enumerate(changed):
         repo.count(done, len(changed))
-        by[str(pull["number"])] = _cited_by(api, path, pull["number"], page_size)
+        by[str(pull["number"])] = _cited_by(api, path, pull, page_size)
     # By Gitea's own dates too, so that a clock that was ahead hides no later change.
     newest = max((datetime.fromisoformat(pull["updated_at"]).timestamp() + 1 for pull in changed), default=0)
-    until = max(known["since"], min(newest, started - SLACK_SECONDS))
-    return {"id": about["id"], "since": until, "by": {number: cited for number, cited in by.items() if cited}}
+    until = max(last, min(newest, started - SLACK_SECONDS))
+    return record_so_far | {"since": until, "by": {number: cited for number, cited in by.items() if cited}}
+
+
+def _while_turned_off(
+    repo: Repository, api: GiteaApi, path: str, numbers: set[str], by: dict[str, list[str]]
+) -> dict[str, list[str]]:
+    """What is on record, and what the timelines still show. Gitea hides all else of such pull requests."""
+    for done, number in enumerate(sorted(numbers)):
+        repo.count(done, len(numbers))
+        timeline = f"{path}/issues/{number}/timeline"
+        if api.status("GET", timeline + "?limit=1") != 404:  # with issues off too, it is
+            by[number] = sorted({*by.get(number, ()), *_in_timeline(api, timeline, UNCOUNTED_PAGES)})
+    return by
+
+
+def _page_size(api: GiteaApi) -> int:
+    return int(min(PAGE_SIZE, api.call("GET", "/settings/api")["max_response_items"]))
 
 
 def _is_usable(known: dict[str, Any], id: int, now: float) -> bool:
@@ -83,13 +110,24 @@ def _is_usable(known: dict[str, Any], id: int, now: float) -> bool:
     return False
 
 
-def _cited_by(api: GiteaApi, path: str, number: int, page_size: int) -> list[str]:
-    """The commits that one pull request's reviews and pushes name."""
+def _cited_by(api: GiteaApi, path: str, pull: Any, page_size: int) -> list[str]:
+    """The commits that one pull request's reviews, timeline and merge name."""
+    number = pull["number"]
     reviews = api.pages(f"{path}/pulls/{number}/reviews")
     ids = {review["commit_id"] for review in reviews}
     # Comments on code are taken out of the timeline after it is paged.
     hidden = sum(review["comments_count"] for review in reviews)
-    for event in api.pages(f"{path}/issues/{number}/timeline", hidden // page_size):
+    ids |= _in_timeline(api, f"{path}/issues/{number}/timeline", hidden // page_size)
+    if pull["pull_request"]["merged"]:
+        ids.add(api.call("GET", f"{path}/pulls/{number}")["merge_commit_sha"])
+    return sorted(filter(None, ids))
+
+
+def _in_timeline(api: GiteaApi, timeline: str, empty_pages: int) -> set[str]:
+    """The commits that were pushed to a pull request, and those whose messages name it."""
+    ids = set()
+    for event in api.pages(timeline, empty_pages):
+        ids.add(event["ref_commit_sha"])
         if event["type"] == "pull_push" and (push := json.loads(event["body"])):
             ids.update(push["commit_ids"] or ())
-    return sorted(filter(None, ids))
+    return set(filter(None, ids))

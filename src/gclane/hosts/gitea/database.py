@@ -10,18 +10,16 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from gclane.git import queries
 from gclane.git.formats.refs import Refs
-from gclane.git.owner import as_root
+from gclane.git.running import running_giteas
 from gclane.hosts.database import HostDatabase
-from gclane.hosts.gitea.api import GiteaApi, NoEffect, repo_path
+from gclane.hosts.gitea.api import GiteaApi, NoEffect
 from gclane.hosts.gitea.home import gitea_of
+from gclane.hosts.gitea.refs import make_refs
 from gclane.repo.policy import GcPolicy
 from gclane.repo.repository import Repository
-from gclane.repo.root.names import name_of
-from gclane.util.errors import Note, Refused, Unavailable
+from gclane.util.errors import Note, Refused
 from gclane.util.loop import Loop
-from gclane.util.text import some_of
 from gclane.util.units import MINUTE
 
 log = logging.getLogger("gclane")
@@ -31,52 +29,20 @@ PAUSE_SECONDS = 3.0
 MEASURE_EVERY = 10 * MINUTE
 # Gitea may write secrets into app.ini as it starts.
 STARTING_SECONDS = 5
-# Calls in a row. The rest of an event is then restored without it, since a wait for each could take hours.
-MOST_FAILURES = 3
-_BRANCHES_AND_TAGS = ("refs/heads/", "refs/tags/")
 
 
 class GiteaDatabase(HostDatabase):
     def __init__(self, policy: GcPolicy, gc_auto_is_off: Callable[[], bool]) -> None:
         assert policy.root and policy.gitea_url
-        self._root, self._url, self._token_file = policy.root, policy.gitea_url, policy.gitea_token_file
+        self._policy, self._url, self._token_file = policy, policy.gitea_url, policy.gitea_token_file
         self._gc_auto_is_off = gc_auto_is_off
         self._changed_at: float | None = None
         self._measured_at = -math.inf
         self._loop = Loop("measuring by Gitea", self._measure_when_due)
         self._loop.start()
 
-    def make_refs(self, repo: Repository, refs: Refs) -> None:
-        if not (path := repo_path(repo.name)):
-            return
-        unlisted = [ref for ref in refs if ref.startswith(_BRANCHES_AND_TAGS)]
-        failures, why = 0, ""
-        for ref in unlisted.copy():
-            try:
-                self._make_ref(repo, path, ref, refs[ref])
-                unlisted.remove(ref)
-                failures = 0
-            except Refused as refusal:
-                why = str(refusal)
-                if isinstance(refusal, Unavailable):
-                    failures += 1
-                if failures >= MOST_FAILURES:
-                    break
-        if unlisted:
-            advice = "until an admin syncs branches and tags on its dashboard"
-            repo.note(
-                "host-unaware", f"Gitea may not list {some_of(list(map(name_of, unlisted)))} {advice}. {why}"
-            )
-
-    def _make_ref(self, repo: Repository, path: str, ref: str, id: str) -> None:
-        _, kind, name = ref.split("/", 2)
-        if name_of(name) != name or not any(queries.of_type(repo.git.urgent(), [id], "commit")):
-            raise Refused("Its API can make neither the same annotated tag nor a name that is not UTF-8.")
-        with as_root(), GiteaApi(self._url, self._token_file, repo.check) as api:
-            if kind == "heads":
-                api.call("POST", f"{path}/branches", new_branch_name=name, old_ref_name=id)
-            else:
-                api.call("POST", f"{path}/tags", tag_name=name, target=id)
+    def make_refs(self, repo: Repository, refs: Refs, user: str | None) -> dict[str, str]:
+        return make_refs(repo, self._url, self._token_file, refs, user)
 
     def sizes_changed(self) -> Note | None:
         if remedy := self._obstacle():
@@ -117,7 +83,7 @@ class GiteaDatabase(HostDatabase):
 
     def _obstacle(self) -> str | None:
         """What an admin must do before Gitea's gc task surely runs with --auto. None if it does."""
-        gitea = gitea_of(self._root)
+        gitea = gitea_of(self._policy)
         if not (gitea and gitea.app_ini and gitea.gc_is_auto):
             return "set ARGS = --auto under [cron.git_gc_repos] in app.ini, and restart Gitea"
         with suppress(OSError):
@@ -128,11 +94,10 @@ class GiteaDatabase(HostDatabase):
     def _started_at(self) -> float:
         """The start time of the Gitea on its port, or else of the oldest that runs. 0 if none is seen."""
         starts = []
-        for process in psutil.process_iter():
+        for process in running_giteas():
             with suppress(psutil.Error):
-                if process.name().startswith(("gitea", "forgejo")):
-                    starts.append(process.create_time())
-                    ports = (each.laddr.port for each in process.net_connections() if each.status == "LISTEN")
-                    if (urlsplit(self._url).port or 80) in ports:
-                        return starts[-1]
+                starts.append(process.create_time())
+                ports = (each.laddr.port for each in process.net_connections() if each.status == "LISTEN")
+                if (urlsplit(self._url).port or 80) in ports:
+                    return starts[-1]
         return min(starts, default=0)

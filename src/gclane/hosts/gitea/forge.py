@@ -239,7 +239,9 @@ def _pull_request_notes(api: GiteaApi, repos: list[Any]) -> Iterator[Note]:
     """The open pull requests that go with these repositories, and those elsewhere that Gitea then closes."""
 
     def open_in(repo: Any) -> list[Any]:
-        return api.pages(f"/repos/{repo['full_name']}/pulls") if repo["open_pr_counter"] else []
+        # Where they are turned off, the counter stays and the list is gone.
+        is_listed = repo["has_pull_requests"] and repo["open_pr_counter"]
+        return api.pages(f"/repos/{repo['full_name']}/pulls") if is_listed else []
 
     def note(code: str, fate: str, pulls: list[Any]) -> Iterator[Note]:
         if names := [f"{pull['base']['repo']['full_name']}#{pull['number']}" for pull in pulls]:

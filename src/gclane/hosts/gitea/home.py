@@ -1,109 +1,167 @@
-"""Finding, from the root alone, the global Git config that Gitea or Forgejo keeps for itself."""
+"""Finding the Gitea or Forgejo that serves a root: its app.ini, its own Git config and its program."""
 
 import os
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
 from gclane.git.owner import LARGEST_FILE, Owner, read_text
+from gclane.git.running import GITEA_HOOKS
+from gclane.hosts.gitea.ini import AppIni
+from gclane.hosts.gitea.layout import APP_INIS_BELOW, ROOT_NAMES, Layout, read_layouts
+from gclane.repo.policy import GcPolicy
 from gclane.repo.root.walk import readable_repositories
-from gclane.util.fs import read_or_empty, read_start
+from gclane.util.errors import Refused
+from gclane.util.fs import is_within, read_or_empty, read_start
 
 # Gitea writes its hook into every repository, so a few tell as much as all. Forgejo 16 writes none.
 SAMPLE = 20
-# From the root: the default layout, a root beside data/, and the two container images.
-_HOMES = ("../home", "../data/home", "../../gitea/home", "../../home")
-_HOOKS = [f"{hook}.d/{host}" for hook in ("post-receive", "pre-receive") for host in ("gitea", "forgejo")]
-_ROOT_NAMES = ("gitea-repositories", "forgejo-repositories")
-_APP_INIS = ("/etc/forgejo", "/etc/gitea", "../custom/conf", "../../custom/conf", "../conf")
+NAME_APP_INI = (
+    "Set gitea_config to the app.ini of this root, which the repositories' owner must be able to read."
+)
+SYSTEM_APP_INIS = ("/etc/gitea/app.ini", "/etc/forgejo/app.ini")
+# From the root. The last two are the rootless images' second volume, as their manuals' compose files have it.
+_APP_INIS = (
+    *(f"{up}/{below}" for up in ("..", "../..") for below in APP_INIS_BELOW),
+    *SYSTEM_APP_INIS,
+    *("../../../config/app.ini", "../../../conf/app.ini"),
+)
 
 
 class Gitea(NamedTuple):
     """What the disk tells of the Gitea or Forgejo that serves a root."""
 
+    root: str
+    layout: Layout | None
     gitconfig: str | None
-    app_ini: str | None
-    imposed: dict[str, str]  # app.ini's [git.config], which Gitea writes into the config at every start
-    ini: dict[str, dict[str, str]]
-    lfs_folders: tuple[str, ...] = ()  # where its LFS files may be, if they are on a disk
+    program: str | None  # as its hooks name it
+    why_no_layout: str  # a sentence
+
+    @property
+    def app_ini(self) -> str | None:
+        return self.layout.app_ini if self.layout else None
+
+    @property
+    def ini(self) -> AppIni:
+        return self.layout.ini if self.layout else AppIni()
+
+    @property
+    def imposed(self) -> dict[str, str]:
+        """app.ini's [git.config], which Gitea writes into its Git config at every start."""
+        return {key.lower(): value for key, value in self.ini.sections.get("git.config", {}).items()}
 
     def is_scheduled(self, task: str) -> bool | None:
-        """Whether app.ini turns a cron task on; None if it does not say. It inherits from [cron]."""
-        said = self.ini.get(f"cron.{task}", {}).get("enabled", self.ini.get("cron", {}).get("enabled"))
-        return None if said is None else said.lower() in ("true", "t", "1", "yes", "y", "on")
+        """Whether app.ini turns a cron task on; None if it does not say."""
+        return self.ini.switch(f"cron.{task}", "ENABLED")
+
+    @property
+    def lfs_folders(self) -> list[str]:
+        """Where its LFS files may be, if they are on a disk."""
+        usual = (os.path.normpath(f"{self.root}/{place}") for place in ("../lfs", "../data/lfs"))
+        return [*(self.layout.lfs_folders if self.layout else ()), *usual]
 
     @property
     def may_keep_lfs_elsewhere(self) -> bool:
         """Whether its LFS files may be in S3 or its like, or where only an unread app.ini would tell."""
-        if not self.ini:
+        if not self.layout:
             return not any(map(os.path.isdir, self.lfs_folders))
-        kinds = (
-            self.ini.get(section, {}).get("storage_type") for section in ("lfs", "storage.lfs", "storage")
+        return (
+            self.ini.get("lfs", "STORAGE_TYPE", self.ini.get("storage.lfs", "STORAGE_TYPE", "local"))
+            != "local"
         )
-        return next(filter(None, kinds), "local") != "local"
 
     @property
     def gc_is_auto(self) -> bool:
         """Whether its gc task runs `git gc --auto`, which does nothing where gc.auto is 0."""
-        default = self.ini.get("git", {}).get("gc_args", "")
-        return self.ini.get("cron.git_gc_repos", {}).get("args", default).split() == ["--auto"]
+        return self.ini.get("cron.git_gc_repos", "ARGS", self.ini.get("git", "GC_ARGS")).split() == ["--auto"]
+
+    def require_layout(self) -> Layout:
+        if not self.layout:
+            raise Refused(self.why_no_layout, NAME_APP_INI)
+        return self.layout
 
 
-def find_gitea(root: str, git_dirs: Sequence[str], owner: Owner, last_resort: str | None) -> Gitea | None:
-    """Find the app.ini and Git config of the Gitea that has these repositories. None if none has.
-
-    `last_resort` is one more Git config to try, if the repositories have Gitea's hook.
-    """
-    hooks = (f"{git_dir}/hooks/{name}" for git_dir in git_dirs[:SAMPLE] for name in _HOOKS)
-    hook = "".join(_read(path, owner) + "\n" for path in hooks if os.path.lexists(path))
-    if not hook and os.path.exists(root + "/../.gitolite.rc"):
+def find_gitea(policy: GcPolicy, git_dirs: Sequence[str]) -> Gitea | None:
+    """The Gitea that has these repositories of the root, which have one owner. None if none has."""
+    if not (root := policy.root):
         return None
-    named = re.search(r"""--config=(?:'([^'\n]+)'|"([^"\n]+)"|(\S+))""", hook)
-    app_ini = named[named.lastindex or 0] if named else _app_ini_naming(root, owner)
-    ini = _parse_ini(_read(app_ini, owner) if app_ini else "")
-    work = ini.get("", {}).get("work_path") or os.path.join(os.path.dirname(app_ini or "/"), "../..")
-    data = os.path.join(work, ini.get("server", {}).get("app_data_path") or "data")
-    homes = [os.path.join(data, ini.get("git", {}).get("home_path") or "home")] if ini else []
-    homes += [os.path.join(root, home) for home in _HOMES]
-    files = [os.path.normpath(home + "/.gitconfig") for home in homes]
-    if hook and last_resort:
-        files.append(last_resort)
-    gitconfig = next((file for file in files if _is_giteas_config(file, owner)), None)
-    if not (hook or app_ini or gitconfig or os.path.basename(root) in _ROOT_NAMES):
+    owner = Owner.of(git_dirs[0] if git_dirs else root)
+    hooks = (f"{git_dir}/{name}" for git_dir in git_dirs[:SAMPLE] for name in GITEA_HOOKS)
+    hook = next((_read(path, owner) for path in hooks if os.path.lexists(path)), "")
+    if not (hook or policy.gitea_config) and os.path.exists(root + "/../.gitolite.rc"):
         return None
-    return Gitea(
-        gitconfig=gitconfig,
-        app_ini=app_ini,
-        imposed=ini.get("git.config", {}),
-        ini=ini,
-        lfs_folders=_lfs_folders(root, ini, work, data),
-    )
+    program, named = _command_in(hook)
+    layout, why_no_layout = _find_layout(root, owner, policy.gitea_config, named)
+    if not (hook or layout or policy.gitea_config or os.path.basename(root) in ROOT_NAMES):
+        return None
+    gitconfig = layout.gitconfig if layout and is_giteas_config(layout.gitconfig, owner) else None
+    return Gitea(root, layout, gitconfig, program, why_no_layout)
 
 
-def _is_giteas_config(file: str, owner: Owner) -> bool:
+def gitea_of(policy: GcPolicy) -> Gitea | None:
+    """The Gitea that serves a root, judged by its first few repositories."""
+    return find_gitea(policy, [repo.git_dir for repo in islice(readable_repositories(policy.root), SAMPLE)])
+
+
+def is_giteas_config(file: str, owner: Owner) -> bool:
     # Gitea always sets this key, for its pull requests by push; hardly anybody else does.
     return bool(re.search(r"(?i)procReceiveRefs *= *refs/for", _read(file, owner)))
 
 
-def _lfs_folders(root: str, ini: dict[str, dict[str, str]], work: str, data: str) -> tuple[str, ...]:
-    """Where Gitea's LFS files may be: the folders that app.ini names, and then the usual ones."""
-    named = (
-        *(ini.get(section, {}).get("path") for section in ("lfs", "storage.lfs")),
-        ini.get("server", {}).get("lfs_content_path"),
-    )
-    folders = [os.path.join(base, path) for path in named if path for base in (work, data)]
-    if ini:
-        folders.append(os.path.join(data, ini.get("storage", {}).get("path", ""), "lfs"))
-    folders += (os.path.normpath(os.path.join(root, place)) for place in ("../lfs", "../data/lfs"))
-    return tuple(folders)
+def root_below(folder: str) -> str | None:
+    """The root below a folder that is Gitea's work folder, its data folder or a container's volume."""
+    owner = Owner.of(folder)
+    places = [*(f"{folder}/{up}{below}" for up in ("", "../") for below in APP_INIS_BELOW), *SYSTEM_APP_INIS]
+    for app_ini in map(os.path.normpath, places):
+        with suppress(OSError, ValueError):
+            for layout in read_layouts(app_ini, owner):
+                for root in _endings_below(folder, layout.roots):
+                    if root != folder and is_within(root, folder) and layout.leading_to(root):
+                        return root
+    return None
 
 
-def gitea_of(root: str) -> Gitea | None:
-    """The Gitea that serves a root, judged by its first few repositories."""
-    repos = [repo.git_dir for repo in islice(readable_repositories(root), SAMPLE)]
-    return find_gitea(root, repos, Owner.of(repos[0] if repos else root), None)
+def _endings_below(folder: str, paths: list[str]) -> Iterator[str]:
+    """The paths as they are, and each ending of them below the folder, where that is a folder."""
+    for path in paths:
+        parts = path.split("/")
+        spellings = (path, *(os.path.join(folder, *parts[start:]) for start in range(1, len(parts))))
+        yield from map(os.path.realpath, filter(os.path.isdir, spellings))
+
+
+def _command_in(hook: str) -> tuple[str | None, str | None]:
+    """The program that one of Gitea's hooks runs, and the app.ini that it gives it."""
+    for line in hook.splitlines():
+        with suppress(ValueError):
+            words = shlex.split(line, comments=True)
+            if option := next((word for word in words if word.startswith("--config=")), None):
+                return words[0], option.removeprefix("--config=")
+    return None, None
+
+
+def _find_layout(
+    root: str, owner: Owner, chosen: str | None, in_hook: str | None
+) -> tuple[Layout | None, str]:
+    """The first app.ini that leads to this very root, or else why none does. A `chosen` one has no rival."""
+    usual = (os.path.normpath(os.path.join(root, place)) for place in _APP_INIS)
+    places = [chosen] if chosen else [*filter(None, [in_hook]), *usual]
+    why = f"{chosen} does not exist." if chosen else "No app.ini was found that has this root."
+    for app_ini in places:
+        try:
+            layouts = read_layouts(app_ini, owner)
+        except (OSError, ValueError) as error:
+            why = f"{app_ini} cannot be read ({getattr(error, 'strerror', error)})."
+            continue
+        if layout := next(filter(None, (each.leading_to(root) for each in layouts)), None):
+            return layout, ""
+        if layouts and app_ini == in_hook and not any(map(os.path.exists, layouts[0].roots)):
+            return layouts[0], ""  # its root is no other Gitea's, and ours names it
+        if layouts and chosen:
+            why = f"{chosen} has the root {layouts[0].roots[0]}, which is not {root}."
+    return None, why
 
 
 def has_pull_requests(git_dir: str) -> bool:
@@ -117,20 +175,10 @@ def has_pull_requests(git_dir: str) -> bool:
     return is_loose or b" refs/pull/" in read_or_empty(git_dir + "/packed-refs")
 
 
-def gitea_configs(root: str | None, git_dir: str) -> list[str]:
+def gitea_configs(policy: GcPolicy, git_dir: str) -> list[str]:
     """Gitea's own global Git config for this repository, as a list of one file or none."""
-    gitea = find_gitea(root, [git_dir], Owner.of(git_dir), None) if root else None
+    gitea = find_gitea(policy, [git_dir])
     return [gitea.gitconfig] if gitea and gitea.gitconfig else []
-
-
-def _app_ini_naming(root: str, owner: Owner) -> str | None:
-    """The app.ini, in one of the usual places, that names this root as its repositories' ROOT."""
-    for place in _APP_INIS:
-        app_ini = os.path.normpath(os.path.join(root, place, "app.ini"))
-        named = _parse_ini(_read(app_ini, owner)).get("repository", {}).get("root", "")
-        if os.path.isabs(named) and os.path.realpath(named) == root:
-            return app_ini
-    return None
 
 
 def _read(path: str, owner: Owner) -> str:
@@ -138,18 +186,3 @@ def _read(path: str, owner: Owner) -> str:
     with suppress(OSError, ValueError):
         return read_text(path, owner) or ""
     return ""
-
-
-def _parse_ini(text: str) -> dict[str, dict[str, str]]:
-    """The values of an app.ini, by section and key in lower case.
-
-    This is not configparser, which refuses keys before the first section and Gitea's quoted blocks.
-    """
-    sections: dict[str, dict[str, str]] = {}
-    section = ""
-    for line in text.splitlines():
-        if header := re.match(r"\s*\[(.+?)\]", line):
-            section = header[1].lower()
-        elif pair := re.match(r"\s*([\w.]+)\s*=\s*(?:`(.*)`|\"(.*)\"|([^;#]*))", line):
-            sections.setdefault(section, {})[pair[1].lower()] = pair[pair.lastindex or 0].strip()
-    return sections

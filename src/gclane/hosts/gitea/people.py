@@ -23,9 +23,9 @@ class Person(NamedTuple):
 class People:
     """Asks Gitea who a person is and which repositories she administers."""
 
-    def __init__(self, url: str, token_file: str | None, own_url: str) -> None:
+    def __init__(self, url: str, token_file: str | None, own_url: str, *, token: str = "") -> None:
         self._url = url.rstrip("/")
-        self._token_file = token_file
+        self._token_file, self._token = token_file, token
         self.callback = own_url.rstrip("/") + CALLBACK
 
     def with_token(self, token: str) -> Person:
@@ -120,6 +120,10 @@ class People:
         with self._api() as api:
             return next((each for each in api.pages(_APPLICATIONS) if each["name"] == APPLICATION), None)
 
+    def is_set_up(self) -> bool:
+        """Whether Gitea will send people back to this console."""
+        return self.callback in (self.application() or {}).get("redirect_uris", ())
+
     def set_up_application(self) -> None:
         """Make gclane's OAuth2 application in Gitea, or add our callback to the one that is there.
 
@@ -139,11 +143,11 @@ class People:
 
     def _client_id(self) -> str:
         if not (application := self.application()):
-            raise Refused("Signing in through Gitea is not set up. An admin can run gclane doctor --fix.")
+            raise Refused("Signing in through Gitea is not set up. An admin can run gclane connect.")
         return str(application["client_id"])
 
     def _api(self) -> GiteaApi:
-        return GiteaApi(self._url, self._token_file)
+        return GiteaApi(self._url, self._token_file, token=self._token)
 
 
 def _is_public(repo: Any) -> bool:

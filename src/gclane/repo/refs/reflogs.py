@@ -43,3 +43,10 @@ def moves(repo: Repository) -> Iterator[Move]:
                 r"(?m)^([0-9a-f]{40,64}) ([0-9a-f]{40,64}) [^>\n]*> (\d{1,10}) ", text
             ):
                 yield Move(ref, old, new, float(at))
+
+
+def renames(repo: Repository) -> list[tuple[str, str]]:
+    """The branches that were renamed, as their reflogs tell: each old name, with the tip that it had."""
+    options = ("--walk-reflogs", "--no-show-signature", "--format=%H %gs", "--grep-reflog=^Branch: renamed ")
+    listed = os.fsdecode(repo.git.attempt("log", *options, "--branches", "--", idle=False).stdout.read())
+    return [(name, tip) for tip, name in re.findall(r"(?m)^(\w+) Branch: renamed (\S+) to ", listed)]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from gclane.git.owner import Owner, acting_as, as_root
+from gclane.git.running import pushes_are_hidden
 from gclane.repo.config import RepoConfig
 from gclane.repo.objects.limbo import readable
 from gclane.repo.policy import GcPolicy
@@ -40,6 +41,7 @@ def reason_to_keep(repo: Repository) -> Note | None:
 
 def _fresh_protections(repo: Repository, take_look: Callable[..., Look]) -> Iterator[Note]:
     """The `protections` that hold after a new survey and a thorough look at the refs."""
+    yield from filter(None, [why_pushes_are_unknown(repo)])
     survey = repo.survey()
     try:
         look = take_look(repo, thorough=True)
@@ -50,6 +52,15 @@ def _fresh_protections(repo: Repository, take_look: Callable[..., Look]) -> Iter
     survey.guard = look.guard
     survey.health = survey.health._replace(damage=(*survey.health.damage, *look.damage))
     yield from protections(repo.name, survey, repo.config, repo.policy, loss_accepted=repo.accepts_loss)
+
+
+def why_pushes_are_unknown(repo: Repository) -> Note | None:
+    """A reason to keep all objects if a push that relies on them could not be waited for."""
+    if pushes_are_hidden(repo.git_dir):
+        return Note(
+            "pushes-hidden", f"its pushes cannot be seen from this container, {_KEPT}; see gclane doctor"
+        )
+    return None
 
 
 def why_others_may_borrow(repo: Repository, *, record_findings: bool = False) -> Note | None:
@@ -82,7 +93,7 @@ def reason_not_to_erase(repo: Repository) -> Note | None:
     if read_start(repo.git_dir + "/info/grafts", 1):
         return Note("grafts", "a graft hides a part of its history; run git replace --convert-graft-file")
     # Where refs are missing, the commits that would go with the object may be a live branch's.
-    stops = ("damaged", "refs-missing", "unrecorded", "precious", "partial")
+    stops = ("damaged", "refs-missing", "unrecorded", "precious", "partial", "pushes-hidden")
     stop = next((note for note in _fresh_protections(repo, compare_refs) if note.code in stops), None)
     return stop or _cut_off_borrower(repo)
 

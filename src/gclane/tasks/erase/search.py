@@ -111,13 +111,13 @@ def search(ids: Collection[ObjectId], policy: GcPolicy, context: Supervisor) -> 
             result.unread.append(f"{repo.name} (it is damaged, so its indexes may be wrong)")
     if not repos:
         result.unread.append(f"{name_of(root)} (it has no repository; is its disk mounted?)")
-    result.unread = list(dict.fromkeys([*result.unread, *_lfs_stores(root, repos)]))
+    result.unread = list(dict.fromkeys([*result.unread, *_lfs_stores(policy, repos)]))
     return result
 
 
-def _lfs_stores(root: str, repos: list[Repo]) -> Iterator[str]:
+def _lfs_stores(policy: GcPolicy, repos: list[Repo]) -> Iterator[str]:
     """Where LFS may have the same file, under another id."""
-    gitea, why = gitea_of(root), "LFS files are not searched"
+    gitea, why = gitea_of(policy), "LFS files are not searched"
     stores = {f"{repo.git_dir}/lfs/objects": f"{repo.name}/lfs" for repo in repos}
     if gitea:
         stores |= {folder: name_of(folder) for folder in gitea.lfs_folders}

@@ -142,7 +142,7 @@ class Erase(Task[EraseOrder, EraseReport]):
                 self.env.refresh(hit.repo.name)
         self.env.host.sizes_changed()
         notes = [_ROTATE, *files_stay, _BEYOND]
-        if self.settings.gitea_url or gitea_of(self.settings.root or ""):
+        if self.settings.gitea_url or gitea_of(self.settings):
             notes.append(_GITEA)
         after = find(order.ids, self.settings, context)
         return EraseReport(

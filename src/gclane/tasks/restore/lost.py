@@ -17,7 +17,7 @@ from gclane.repo.objects import limbo
 from gclane.repo.objects.sets import ObjectSet
 from gclane.repo.record.losses import read_losses
 from gclane.repo.refs.history import whole_tips
-from gclane.repo.refs.reflogs import moves
+from gclane.repo.refs.reflogs import moves, renames
 from gclane.repo.repository import Repository
 from gclane.repo.retention.forks import may_be_a_copy
 from gclane.repo.retention.tracking import try_noting_refs
@@ -106,6 +106,19 @@ def list_lost(repo: Repository, *, recorded_only: bool = False, for_admin: bool 
         for tip in sorted(tips, key=lambda tip: -(tip.at or 0))
         if tip.commit in texts
     ]
+
+
+def without_routine(repo: Repository, rows: list[LostWork]) -> list[LostWork]:
+    """The rows that are worth listing: not the host's own moves of refs/pull, nor renamed branches."""
+    renamed = renames(repo) if any(row.how == "deleted" for row in rows) else []
+
+    def is_routine(row: LostWork) -> bool:
+        if row.how == "force-pushed":
+            return (row.ref or "").startswith("refs/pull/")
+        tips = (tip for name, tip in renamed if row.how == "deleted" and name_of(name) == row.ref)
+        return any(queries.is_ancestor(repo.git, row.commit, tip) for tip in tips)
+
+    return [row for row in rows if not is_routine(row)]
 
 
 def _unrecorded(repo: Repository, git: Git, survey: Survey, recorded: list[_Tip]) -> list[_Tip]:

@@ -1,5 +1,6 @@
 """Restore: make lost refs again, or put back all the expired objects that are still in limbo."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from gclane.auth.caller import Caller
 from gclane.git import queries
 from gclane.git.formats.ids import ObjectId
+from gclane.git.formats.refs import Refs
 from gclane.hosts.database import HostDatabase
 from gclane.hosts.opening import open_repository
 from gclane.queue.job import Job
@@ -22,7 +24,7 @@ from gclane.repo.repository import Repository
 from gclane.repo.retention.forks import may_be_a_copy
 from gclane.repo.retention.tracking import forget, note_refs, try_noting_refs
 from gclane.repo.root.names import name_of, path_of
-from gclane.tasks.options import option
+from gclane.tasks.options import derived, option
 from gclane.tasks.restore.wanted import Wanted, one_ref, whole_event
 from gclane.tasks.task import Task
 from gclane.util.errors import Conflict, ErrorCode, Forbidden, JobFailure, Note, Refused
@@ -41,6 +43,7 @@ class RestoreOrder:
     commit: str | None = option(None, "Which of that ref's losses. Default: the newest.")
     event: int | None = option(None, "In place of ref: all that this event took.")
     new_name: str | None = option(None, "A name for the ref, or a prefix for an event's.")
+    user: str | None = derived(None)  # as whom the host makes the refs
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Restored:
 
     @property
     def is_complete(self) -> bool:
-        return all(note.code != "exists" for note in self.notes)
+        return all(note.code not in ("exists", "refused") for note in self.notes)
 
 
 class Restore(Task[RestoreOrder, Restored]):
@@ -65,7 +68,7 @@ class Restore(Task[RestoreOrder, Restored]):
     def summary(report: Restored) -> str:
         if report.refs:
             words = f"restored {report.refs[0] if report.refs_made == 1 else plural(report.refs_made, 'ref')}"
-            return words if report.is_complete else f"{words}, but not those that exist"
+            return words if report.is_complete else f"{words}, but not all"
         return (
             f"restored {show_size(report.bytes_restored)}" if report.bytes_restored else "nothing to restore"
         )
@@ -81,7 +84,7 @@ class Restore(Task[RestoreOrder, Restored]):
 
     def order_for(self, request: dict[str, Any], caller: Caller) -> RestoreOrder:
         """The order for a request. What would fail is refused now, with no change made and no job left."""
-        order = RestoreOrder(**request)
+        order = RestoreOrder(**request, user=caller.login or caller.account)
         if (order.ref is None) == (order.event is None) and order != RestoreOrder(order.repo):
             raise Refused("Give either --ref NAME or --event NUMBER; gclane lost lists both.")
         if order != RestoreOrder(order.repo):
@@ -103,7 +106,7 @@ class Restore(Task[RestoreOrder, Restored]):
         if order == RestoreOrder(order.repo):
             return restore(order.repo, self.settings, context)
         with open_repository(order.repo, self.settings, context) as repo:
-            return _restore_refs(repo, _wanted(repo, order, for_admin=True), self.env.host)
+            return _restore_refs(repo, _wanted(repo, order, for_admin=True), self.env.host, order.user)
 
 
 def _wanted(repo: Repository, order: RestoreOrder, *, for_admin: bool) -> list[Wanted]:
@@ -113,9 +116,9 @@ def _wanted(repo: Repository, order: RestoreOrder, *, for_admin: bool) -> list[W
     return [one_ref(repo, order.ref or "", order.commit, order.new_name, for_admin=for_admin)]
 
 
-def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase) -> Restored:
+def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase, user: str | None) -> Restored:
     """Make the wanted refs that nothing is in the way of, with limbo put back if they need it."""
-    skipped = [name_of(each.ref) for each in wanted if each.in_the_way]
+    skipped = list(dict.fromkeys(name_of(each.in_the_way) for each in wanted if each.in_the_way))
     wanted = [each for each in wanted if not each.in_the_way]
     size = 0
     tips = [each.lost.commit for each in wanted]
@@ -126,17 +129,29 @@ def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase) ->
             if not _are_whole(repo, tips):
                 size = limbo.put_back(repo)
             _require_sound(repo, tips)
-        host.make_refs(repo, {each.ref: each.lost.commit for each in wanted})
+        refused = host.make_refs(repo, {each.ref: each.lost.commit for each in wanted}, user)
         made = list_refs(repo)
-        missing = (each for each in wanted if made.get(each.ref) != each.lost.commit)
+        # An answer can be lost after the ref was made.
+        refused = {
+            each.ref: refused[each.ref]
+            for each in wanted
+            if each.ref in refused and made.get(each.ref) != each.lost.commit
+        }
+        if not (wanted := [each for each in wanted if each.ref not in refused]):
+            raise JobFailure(ErrorCode.REFUSED, " ".join(_refusals(refused)))
         held.begin(Locking.REFS)
-        change_refs(repo, (RefChange(each.ref, None, each.lost.commit) for each in missing), "gclane restore")
+        change_refs(repo, list(_changes_left(repo, wanted, made)), "gclane restore")
     repo.update_server_info()
     with suppress(OSError, JobFailure):  # the refs are back, whatever becomes of the record
         note_refs(repo)
         back = {(path_of(each.lost.ref or ""), each.lost.commit) for each in wanted}
         forget(repo, lambda loss: (loss.ref, loss.commit) in back)
-    notes = [Note("exists", f"these exist and were not moved: {some_of(skipped)}")] if skipped else []
+    notes = (
+        [Note("exists", f"these exist, are in the way, and were not moved: {some_of(skipped)}")]
+        if skipped
+        else []
+    )
+    notes += (Note("refused", sentence) for sentence in _refusals(refused))
     return Restored(
         bytes_restored=size,
         tips=(),
@@ -144,6 +159,20 @@ def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase) ->
         refs_made=len(wanted),
         notes=(*notes, *repo.notes),
     )
+
+
+def _changes_left(repo: Repository, wanted: list[Wanted], made: Refs) -> Iterator[RefChange]:
+    """Make the refs that the host did not, and move the tags that it made at a commit to their objects."""
+    for each in wanted:
+        if (present := made.get(each.ref)) != each.lost.commit:
+            peeled = queries.resolve_names(repo.git, [each.lost.commit + "^{}"]) if present else ()
+            yield RefChange(each.ref, present if present in peeled else None, each.lost.commit)
+
+
+def _refusals(refused: dict[str, str]) -> Iterator[str]:
+    """For each of the host's reasons, the refs that it refused."""
+    for why in dict.fromkeys(refused.values()):
+        yield f"Not restored: {some_of([name_of(ref) for ref in refused if refused[ref] == why])}. {why}"
 
 
 def _require_sound(repo: Repository, tips: list[ObjectId]) -> None:

@@ -26,6 +26,13 @@ def sign_in_link(app: LocalApp) -> str:
     return app.sign_in_link()
 
 
+@router.post("/restart")
+async def restart(app: LocalApp, request: Request) -> None:
+    """Stop as on SIGTERM, and start again with the settings read afresh."""
+    app.is_restarting = True
+    request.app.state.stop()
+
+
 @router.get("/tokens")
 def tokens(app: LocalApp) -> list[Token]:
     return app.tokens.all()

@@ -18,7 +18,7 @@ from gclane.tasks.formatting import details, outcome, tags
 from gclane.tasks.registry import TASKS
 from gclane.util.text import plural, printable
 from gclane.util.units import DAY, HOUR, MINUTE, show_duration, show_size
-from gclane.web.access import CSRF_HEADER
+from gclane.web.access import CSRF_HEADER, SESSION_COOKIE, csrf_token
 from gclane.web.console.wording import for_a_page
 from gclane.web.problems import problem
 
@@ -68,7 +68,10 @@ def as_pages(handler: ErrorHandler, paths: set[str]) -> ErrorHandler:
         if answer.status_code == 401:
             wanted = f"{path[1:]}?{request.url.query}".rstrip("?")
             return RedirectResponse(link("sign-in", next=wanted), 303, HEADERS)
-        return render(request, "error", answer.status_code, problem=json.loads(bytes(answer.body)))
+        session = request.cookies.get(SESSION_COOKIE)
+        # While Gitea is down, this is the only page that its people get.
+        csrf = csrf_token(session) if session and answer.status_code == 503 else None
+        return render(request, "error", answer.status_code, problem=json.loads(bytes(answer.body)), csrf=csrf)
 
     return handle
 
