@@ -57,7 +57,9 @@ def make_tokens(gitea: Gitea, program: str, scope_lists: Sequence[str]) -> list[
 
 def line_to_paste(gitea: Gitea | None, scope_lists: Sequence[str]) -> str:
     """A shell command that does as `make_tokens` in Gitea's container, and prints the tokens."""
-    name = "forgejo" if gitea and "forgejo" in (gitea.program or "") else "gitea"
+    # The manuals' compose files name the container as the program is named.
+    signs = f"{gitea.program} {gitea.ini.get('DEFAULT', 'APP_NAME')}" if gitea else ""
+    name = "forgejo" if "forgejo" in signs.lower() else "gitea"
     new_token = f"{shlex.join([name, *_NEW_TOKEN])} --scopes $s --token-name {ACCOUNT}-$(date +%s)-${{s%%,*}}"
     create = shlex.join([name, *_CREATE])
     script = f"{create} >/dev/null 2>&1; for s in {' '.join(scope_lists)}; do {new_token}; done"
