@@ -44,6 +44,7 @@ def test_the_config_names_every_key_and_shows_the_true_defaults(tmp_path, monkey
     for variable in [name for name in os.environ if name.startswith("GCLANE_")]:
         monkeypatch.delenv(variable)
     text = re.sub(r"(?m)^#(?=\w+ = )", "", CONFIG).replace("/srv/git", str(tmp_path))
+    text = text.replace("/etc/gitea/app.ini", __file__)  # it has to exist
     assert sorted(tomllib.loads(text)) == sorted(KEYS)
     (file := tmp_path / "config.toml").write_text(text)
     loaded, defaults = load_settings(str(file)), Settings()

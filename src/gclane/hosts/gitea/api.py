@@ -71,7 +71,7 @@ class GiteaApi:
                 return {} if status == 204 else response.json()
         remedy = "Check GCLANE_GITEA_URL (no redirect is followed) and Gitea's log."
         if status in (401, 403):
-            remedy = "gclane doctor says what the token lacks, and gclane connect makes a new one."
+            remedy = "Run gclane connect, or put an admin's token in GCLANE_GITEA_TOKEN_FILE."
         kind = NoEffect if 300 <= status < 500 else Unavailable
         raise kind(
             f"Gitea at {self.url} answered {method} {path} with {status} ({self._said(response)}). {remedy}"

@@ -29,6 +29,8 @@ _APP_INIS = (
     *SYSTEM_APP_INIS,
     *("../../../config/app.ini", "../../../conf/app.ini"),
 )
+# From the root: the default layout, a root beside data/, and the two container images.
+_HOMES = ("../home", "../data/home", "../../gitea/home", "../../home")
 
 
 class Gitea(NamedTuple):
@@ -90,12 +92,13 @@ def find_gitea(policy: GcPolicy, git_dirs: Sequence[str]) -> Gitea | None:
         return None
     owner = Owner.of(git_dirs[0] if git_dirs else root)
     hooks = (f"{git_dir}/{name}" for git_dir in git_dirs[:SAMPLE] for name in GITEA_HOOKS)
-    hook = next((_read(path, owner) for path in hooks if os.path.lexists(path)), "")
+    hook = next((_read(path, owner) + "\n" for path in hooks if os.path.lexists(path)), "")
     if not (hook or policy.gitea_config) and os.path.exists(root + "/../.gitolite.rc"):
         return None
     program, named = _command_in(hook)
     layout, why_no_layout = _find_layout(root, owner, policy.gitea_config, named)
-    if not (hook or layout or policy.gitea_config or os.path.basename(root) in ROOT_NAMES):
+    is_named = policy.gitea_config or os.path.basename(root) in ROOT_NAMES
+    if not (hook or layout or is_named or _is_beside_a_home(root, owner)):
         return None
     gitconfig = layout.gitconfig if layout and is_giteas_config(layout.gitconfig, owner) else None
     return Gitea(root, layout, gitconfig, program, why_no_layout)
@@ -130,6 +133,19 @@ def _endings_below(folder: str, paths: list[str]) -> Iterator[str]:
         parts = path.split("/")
         spellings = (path, *(os.path.join(folder, *parts[start:]) for start in range(1, len(parts))))
         yield from map(os.path.realpath, filter(os.path.isdir, spellings))
+
+
+def _is_beside_a_home(root: str, owner: Owner) -> bool:
+    """Whether a Gitea's Git config lies near the root, and no app.ini there shows it to be another root's."""
+    files = (os.path.normpath(f"{root}/{home}/.gitconfig") for home in _HOMES)
+    if not (configs := {file for file in files if is_giteas_config(file, owner)}):
+        return False
+    for place in _APP_INIS:
+        with suppress(OSError, ValueError):
+            configs -= {
+                each.gitconfig for each in read_layouts(os.path.normpath(os.path.join(root, place)), owner)
+            }
+    return bool(configs)
 
 
 def _command_in(hook: str) -> tuple[str | None, str | None]:
