@@ -21,6 +21,18 @@ def connected_settings(state: str, root: str) -> dict[str, str]:
     return {}
 
 
+def require_room(state: str, root: str) -> None:
+    """Refuse a state folder in which a connection could not be kept."""
+    trials = [state_folder(state, root) / f"{name}-trial" for name in ("address", "token")]
+    try:
+        for trial in trials:
+            _replace(trial, "A trial\n")
+    finally:
+        for trial in trials:
+            trial.unlink(missing_ok=True)
+            trial.with_suffix(".new").unlink(missing_ok=True)
+
+
 def save_connection(state: str, root: str, *, url: str, token: str | None, signs_in: bool) -> None:
     """Keep a connection. With no token, the one in use stays where it is."""
     folder = state_folder(state, root)

@@ -12,6 +12,7 @@ import pytest
 from gclane import Context, GcOrder, GcPolicy, gc_one
 from gclane.hosts import opening
 from gclane.hosts.gitea.api import GiteaApi
+from gclane.hosts.gitea.scopes import scopes_for
 from gclane.tasks.inspect.task import measure
 from tests.support.clock import pass_days
 from tests.support.gitea import ADMIN, Gitea, Project
@@ -30,6 +31,7 @@ def gitea():
         with Gitea(folder / "gitea", page_size=2, more_ini=MEASURING) as gitea:
             gitea.create_user("alice"), gitea.create_user("bob")
             gitea.create_organisation("acme", "alice")
+            gitea.token_file.write_text(gitea.new_token(ADMIN, ",".join(scopes_for(purge=False))))
             yield gitea
     finally:
         shutil.rmtree(folder, ignore_errors=True)
@@ -87,7 +89,7 @@ def test_what_pull_requests_cite_stays_and_is_asked_for_once(gitea, project, cal
         return {int(number) for call in calls for number in re.findall(r"/issues/(\d+)/", call)}
 
     eventually(lambda: not pulls_read())
-    assert len(calls) == 2
+    assert len(calls) == 3
     late = project.push("two")
     project.api("PATCH", "/pulls/2", state="open")
     project.force_push(2, "two")
@@ -261,6 +263,10 @@ def test_a_restore_is_made_as_the_person_who_asked(site, gitea, project):
     assert server.wait(restore(ref="not-hers").json())["error_code"] == "refused"
     assert server.wait(restore(ref="hers").json())["state"] == "done"
     assert " alice <" in (project.folder / "logs/refs/heads/hers").read_text()
+    for_acme = server.owner("acme").post(
+        "/v1/queues/restore/jobs", json={"repo": project.name, "ref": "not-hers"}
+    )
+    assert server.wait(for_acme.json())["state"] == "done"
 
 
 @pytest.mark.soak

@@ -116,3 +116,21 @@ def test_in_a_container_that_cannot_see_pushes_nothing_expires_or_is_erased(site
         assert is_whole(project.folder, junk)
         site.said("erase", junk, "--yes")
         assert not is_whole(project.folder, junk)
+
+
+def test_another_giteas_address_is_refused_and_its_word_lets_nothing_expire(site):
+    with Gitea(site.home / "ours") as ours, Gitea(site.home / "staging") as staging:
+        project, namesake = (
+            Project(each, ADMIN, "app", site.home / f"{each.port}.git") for each in (ours, staging)
+        )
+        old = project.push("topic")
+        project.force_push(project.pull("topic"), "topic")
+        project.api("DELETE", "/branches/topic")
+        namesake.push("topic"), namesake.pull("topic")
+        site.env |= staging.settings | {"GCLANE_ROOT": str(ours.root)}
+        assert "does not have the ROOT_URL" in site.said("connect", status=2)
+        assert "does not have the ROOT_URL" in site.said("doctor", "--fix", status=1, GCLANE_SIGN_IN="gitea")
+        assert not staging.api("GET", "/user/applications/oauth2")
+        backdate(project.folder, 60)
+        assert "not those on this disk" in site.said("gc", project.name, "--full")
+        assert is_whole(project.folder, old)

@@ -14,8 +14,9 @@ from gclane.doctor.config_edits import Editor, Outcome
 from gclane.git.owner import home_of
 from gclane.git.program import find_git
 from gclane.git.running import PUSHES_HIDDEN, SHARE_PROCESSES, pushes_are_hidden
+from gclane.hosts.gitea.address import require_same_gitea
 from gclane.hosts.gitea.advice import advice
-from gclane.hosts.gitea.home import SAMPLE
+from gclane.hosts.gitea.home import SAMPLE, gitea_of
 from gclane.hosts.gitea.people import People
 from gclane.maintenance.integrity.skeleton import broken_skeleton
 from gclane.queue.boxlock import BoxLock
@@ -99,6 +100,8 @@ class Doctor:
             )
         with suppress(Refused):  # a finding then says what to do
             if self._people:
+                gitea = gitea_of(self._settings)
+                require_same_gitea(self._settings.gitea_url or "", gitea.layout if gitea else None)
                 self._people.set_up_application()
         return editor.outcome
 

@@ -5,16 +5,16 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from gclane.connection import connected_settings, save_connection
+from gclane.connection import connected_settings, require_room, save_connection
 from gclane.hosts.gitea import account
-from gclane.hosts.gitea.address import answers, find_address
+from gclane.hosts.gitea.address import answers, find_address, require_same_gitea
 from gclane.hosts.gitea.api import GiteaApi, read_token, repo_path
 from gclane.hosts.gitea.home import SAMPLE, Gitea, gitea_of
 from gclane.hosts.gitea.people import People
 from gclane.hosts.gitea.scopes import SET_UP_SCOPE, require_scopes, scopes_for
 from gclane.repo.root.walk import readable_repositories
 from gclane.settings import Settings
-from gclane.state import state_folder, state_path
+from gclane.state import state_path
 from gclane.util.errors import Refused, Unavailable
 from gclane.util.fs import is_within
 
@@ -45,7 +45,7 @@ class Connector:
 
     def connect(self, given: Sequence[str]) -> Connected:
         """Connect with the `given` tokens, or with the one in use, or with new ones."""
-        state_folder(self._settings.state, self._root)  # so that no token is made that cannot be kept
+        require_room(self._settings.state, self._root)  # so that no token is made that cannot be kept
         in_use = self._token_in_use()
         tokens = list(given) or self._new_tokens(in_use)
         token = self._usable(tokens, in_use)
@@ -137,10 +137,12 @@ def _address(settings: Settings, gitea: Gitea | None) -> str:
     root = settings.root or ""
     if gitea and settings.gitea_config:
         gitea.require_layout()
-    if settings.gitea_url and answers(settings.gitea_url):
-        return settings.gitea_url
-    if settings.gitea_url and settings.gitea_url != connected_settings(settings.state, root).get("gitea_url"):
-        raise Refused(f"Gitea does not answer at {settings.gitea_url}.", "Start it, or correct gitea_url.")
+    url, layout = settings.gitea_url, gitea.layout if gitea else None
+    if url and answers(url, layout):
+        return url
+    if url and url != connected_settings(settings.state, root).get("gitea_url"):
+        require_same_gitea(url, layout)
+        raise Refused(f"Gitea does not answer at {url}.", "Start it, or correct gitea_url.")
     if not gitea:
         cause = f"No Gitea or Forgejo was found that has the root {root}."
         raise Refused(cause, "Give the ROOT of its app.ini, or set gitea_config to that file.")

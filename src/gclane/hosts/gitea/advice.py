@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gclane.hosts.gitea.address import require_same_gitea
 from gclane.hosts.gitea.api import GiteaApi
 from gclane.hosts.gitea.home import NAME_APP_INI, gitea_of
 from gclane.hosts.gitea.people import APPLICATION, People
@@ -32,6 +33,7 @@ def advice(policy: GcPolicy, people: People | None, *, purge: bool) -> Iterator[
     has_maintenance = False
     try:
         if policy.gitea_url:
+            require_same_gitea(policy.gitea_url, gitea.layout if gitea else None)
             with GiteaApi(policy.gitea_url, policy.gitea_token_file) as api:
                 has_maintenance = any(
                     task["name"] == "repo_maintenance" for task in api.pages("/admin/cron", key="name")

@@ -6,6 +6,7 @@ Forgejo's source has the same routes, filters and fields for all of this.
 import json
 import re
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -33,7 +34,8 @@ def ask_cited(repo: Repository) -> Note | None:
 
     Only pull requests that have changed since the last time are read.
     """
-    numbers = set(re.findall(r"(?m)^refs/pull/(\d+)/head$", "\n".join(list_refs(repo))))
+    heads = _pull_heads(list_refs(repo))
+    numbers = set(heads)
     if numbers and repo.name.count("/") > 1:
         why = "its name is not OWNER/NAME, so the root may be wrong; see gclane doctor"
         return Note("host-unknown", f"no unreachable object is deleted, because {why}")
@@ -45,7 +47,7 @@ def ask_cited(repo: Repository) -> Note | None:
         policy = repo.policy
         known = record.read_json(repo.git_dir, CITED)
         with as_root(), GiteaApi(policy.gitea_url or "", policy.gitea_token_file, repo.check) as api:
-            known = _updated(repo, api, path, numbers, known)
+            known = _updated(repo, api, path, heads, known)
         record.write_json(repo.git_dir, CITED, known)
     except Refused as refusal:
         why = str(refusal)
@@ -59,10 +61,10 @@ def ask_cited(repo: Repository) -> Note | None:
 
 
 def _updated(
-    repo: Repository, api: GiteaApi, path: str, numbers: set[str], known: dict[str, Any]
+    repo: Repository, api: GiteaApi, path: str, heads: dict[str, str], known: dict[str, Any]
 ) -> dict[str, Any]:
-    """The `known` record of cited commits, brought up to date for the pull requests with these numbers."""
-    started = time.time()
+    """The `known` record of cited commits, brought up to date for the pull requests with these heads."""
+    started, numbers = time.time(), set(heads)
     about = api.call("GET", path)
     if not _is_usable(known, about["id"], started):
         known = {"since": 0, "by": {}}
@@ -72,6 +74,7 @@ def _updated(
         return record_so_far | {"by": by}
     if not about["has_pull_requests"]:
         return record_so_far | {"by": _while_turned_off(repo, api, path, numbers, by)}
+    _require_same_heads(api, path, heads)
     last = known["since"] if known.get("edition") == EDITION else 0
     since = datetime.fromtimestamp(last, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     # Every push, comment and review moves updated_at.
@@ -84,6 +87,21 @@ def _updated(
     newest = max((datetime.fromisoformat(pull["updated_at"]).timestamp() + 1 for pull in changed), default=0)
     until = max(last, min(newest, started - SLACK_SECONDS))
     return record_so_far | {"since": until, "by": {number: cited for number, cited in by.items() if cited}}
+
+
+def _pull_heads(refs: Mapping[str, str]) -> dict[str, str]:
+    """The head of each pull request, by its number."""
+    named = ((re.fullmatch(r"refs/pull/(\d+)/head", name), id) for name, id in refs.items())
+    return {match[1]: id for match, id in named if match}
+
+
+def _require_same_heads(api: GiteaApi, path: str, heads: dict[str, str]) -> None:
+    """Refuse the word of a Gitea whose repository of this name is another, such as a staging copy's."""
+    listed = api.call("GET", f"{path}/git/refs/pull", optional=True) or []
+    theirs = _pull_heads({ref["ref"]: ref["object"]["sha"] for ref in listed})
+    if not heads.items() <= theirs.items():
+        cause = f"The pull requests that Gitea at {api.url} has here are not those on this disk."
+        raise Refused(cause, "Unless one was pushed to just now, correct gitea_url.")
 
 
 def _while_turned_off(

@@ -20,7 +20,7 @@ from gclane.util.fs import is_within, read_or_empty, read_start
 # Gitea writes its hook into every repository, so a few tell as much as all. Forgejo 16 writes none.
 SAMPLE = 20
 NAME_APP_INI = (
-    "Set gitea_config to the app.ini of this root, which the repositories' owner must be able to read."
+    "Let the repositories' owner read this root's app.ini, and if it is elsewhere, set gitea_config."
 )
 SYSTEM_APP_INIS = ("/etc/gitea/app.ini", "/etc/forgejo/app.ini")
 # From the root. The last two are the rootless images' second volume, as their manuals' compose files have it.

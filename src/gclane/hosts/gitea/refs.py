@@ -36,8 +36,7 @@ def make_refs(
                 return {}
             if why := _why_read_only(about):
                 return dict.fromkeys(pending, why)
-            is_person = user and api.call("GET", f"/orgs/{quote(user, safe='')}", optional=True) is None
-            sudo = f"?sudo={quote(user, safe='')}" if user and is_person else ""
+            sudo = f"?sudo={quote(user, safe='')}" if user and not _is_organisation(api, user) else ""
             for ref, commit in pending.copy().items():
                 if why := _make_ref(api, path, sudo, ref, commit):
                     refused[ref] = why
@@ -48,6 +47,12 @@ def make_refs(
             pending, "Gitea cannot be asked. Try again; gclane doctor tells an admin why."
         )
     return refused
+
+
+def _is_organisation(api: GiteaApi, name: str) -> bool:
+    """Whether it is an account that a search for users leaves out. /orgs would take one more scope."""
+    account = api.call("GET", f"/users/{quote(name, safe='')}", optional=True)
+    return bool(account) and not api.call("GET", f"/users/search?uid={account['id']}")["data"]
 
 
 def _commit_of(repo: Repository, id: ObjectId) -> ObjectId:
