@@ -98,7 +98,7 @@ def find_gitea(policy: GcPolicy, git_dirs: Sequence[str]) -> Gitea | None:
     program, named = _command_in(hook)
     layout, why_no_layout = _find_layout(root, owner, policy.gitea_config, named)
     is_named = policy.gitea_config or os.path.basename(root) in ROOT_NAMES
-    if not (hook or layout or is_named or _is_beside_a_home(root, owner)):
+    if not (hook or layout or is_named or _configs_beside(root, owner)):
         return None
     gitconfig = layout.gitconfig if layout and is_giteas_config(layout.gitconfig, owner) else None
     return Gitea(root, layout, gitconfig, program, why_no_layout)
@@ -135,17 +135,17 @@ def _endings_below(folder: str, paths: list[str]) -> Iterator[str]:
         yield from map(os.path.realpath, filter(os.path.isdir, spellings))
 
 
-def _is_beside_a_home(root: str, owner: Owner) -> bool:
-    """Whether a Gitea's Git config lies near the root, and no app.ini there shows it to be another root's."""
+def _configs_beside(root: str, owner: Owner) -> list[str]:
+    """The Git configs of a Gitea that lie near the root, less those that an app.ini there accounts for."""
     files = (os.path.normpath(f"{root}/{home}/.gitconfig") for home in _HOMES)
     if not (configs := {file for file in files if is_giteas_config(file, owner)}):
-        return False
+        return []
     for place in _APP_INIS:
         with suppress(OSError, ValueError):
             configs -= {
                 each.gitconfig for each in read_layouts(os.path.normpath(os.path.join(root, place)), owner)
             }
-    return bool(configs)
+    return sorted(configs)
 
 
 def _command_in(hook: str) -> tuple[str | None, str | None]:
@@ -192,8 +192,13 @@ def has_pull_requests(git_dir: str) -> bool:
 
 
 def gitea_configs(policy: GcPolicy, git_dir: str) -> list[str]:
-    """Gitea's own global Git config for this repository, as a list of one file or none."""
+    """Gitea's own global Git config for this repository.
+
+    With no app.ini, it is any that lies near the root. That guess is safe, since it can only keep more.
+    """
     gitea = find_gitea(policy, [git_dir])
+    if gitea and not gitea.layout:
+        return _configs_beside(gitea.root, Owner.of(git_dir))
     return [gitea.gitconfig] if gitea and gitea.gitconfig else []
 
 
