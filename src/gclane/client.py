@@ -262,6 +262,9 @@ class LocalClient(Client):
     def sign_in_link(self) -> str:
         return str(self._post("sign-in-link"))
 
+    def changed_settings(self) -> list[str]:
+        return _parse(list[str], self._get("changed-settings"))
+
     def restart(self) -> None:
         self._post("restart")
 

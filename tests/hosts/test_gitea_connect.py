@@ -34,7 +34,7 @@ def assert_cited_stays_and_garbage_goes(site, project):
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
 def test_it_needs_only_the_root_and_is_safe_to_repeat(site, request, database):
     url = request.getfixturevalue("postgres").new_url() if database == "postgres" else None
-    with Gitea(site.home / "gitea", postgres_url=url) as gitea:
+    with Gitea(site.home / "gitea", database_url=url) as gitea:
         site.env["GCLANE_ROOT"] = str(gitea.root)
         gitea.create_user("alice")
         project = Project(gitea, "alice", "app", site.home / "clone.git")
@@ -71,6 +71,35 @@ def test_beside_a_container_it_gives_one_line_to_paste_and_the_server_follows(si
         eventually(lambda: server.log.read_text().count("serving") == 2)
         site.said("doctor", "--fix")
         assert_cited_stays_and_garbage_goes(site, project)
+
+
+def test_a_server_follows_a_new_public_url(site):
+    with Gitea(site.home / "gitea") as gitea:
+        site.env["GCLANE_ROOT"] = str(gitea.root)
+        gitea.create_repo(ADMIN, "app")
+        site.said("connect"), site.said("doctor", "--fix")
+        server = site.serve()
+        assert "restarts" not in site.said("connect")
+        (site.home / "config.toml").write_text('public_url = "http://localhost:8088/gclane"')
+        assert "old values of some settings.\n    public_url" in site.said("doctor", status=1)
+        assert "restarts" in site.said("connect")
+        eventually(lambda: server.log.read_text().count("serving") == 2)
+        site.said("doctor")
+
+
+def test_a_public_only_token_is_refused_and_replaced_once_there_is_a_private_repository(site):
+    with Gitea(site.home / "gitea") as gitea:
+        site.env["GCLANE_ROOT"] = str(gitea.root)
+        gitea.create_user("alice"), gitea.create_repo("alice", "app")
+        (file := site.home / "token").write_text(gitea.new_token(ADMIN, "public-only,all"))
+        site.said("connect", "--token-file", file), site.said("doctor", "--fix")
+        gitea.create_repo("alice", "hidden", private=True)
+        assert "public-only" in site.said("doctor", status=1)
+        assert "public-only" in site.said("connect", "--token-file", file, status=2)
+        assert "as gclane" in site.said("connect")
+        site.said("doctor")
+        file.write_text(gitea.new_token("alice"))
+        assert "not an admin's" in site.said("connect", "--token-file", file, status=2)
 
 
 def test_a_token_that_will_not_do_is_refused_with_the_reason_and_nothing_is_kept(site):

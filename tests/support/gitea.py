@@ -56,9 +56,7 @@ ENABLED = false
 LEVEL = Warn
 """
 SQLITE = "DB_TYPE = sqlite3\nPATH = {data}/gitea.db\nSQLITE_JOURNAL_MODE = WAL\nSQLITE_TIMEOUT = 20000"
-POSTGRES = (
-    "DB_TYPE = postgres\nHOST = {0.hostname}:{0.port}\nNAME = {1}\nUSER = {0.username}\nPASSWD = {0.password}"
-)
+SERVER = "DB_TYPE = {2}\nHOST = {0.hostname}:{0.port}\nNAME = {1}\nUSER = {0.username}\nPASSWD = {0.password}"
 # Where a contained Gitea has its volume. Docker's /data does not exist on every machine.
 VOLUME = "/mnt"
 
@@ -72,7 +70,7 @@ class Gitea:
 
     _installed = None  # the first one's database and its admin's token, which save the others three commands
 
-    def __init__(self, folder, page_size=50, more_ini="", contained=False, postgres_url=None):
+    def __init__(self, folder, page_size=50, more_ini="", contained=False, database_url=None):
         self.program = need("gitea")
         self.folder, self.is_contained = folder, contained
         places = (
@@ -93,15 +91,16 @@ class Gitea:
         self.url = f"http://127.0.0.1:{self.port}"
         for made in (conf, self.root, self.data):
             made.mkdir(parents=True, exist_ok=True)
-        url = urlsplit(postgres_url or "")
-        database = POSTGRES.format(url, url.path[1:]) if postgres_url else SQLITE.format(data=data)
+        url = urlsplit(database_url or "")
+        type = url.scheme.replace("postgresql", "postgres")
+        database = SERVER.format(url, url.path[1:], type) if database_url else SQLITE.format(data=data)
         values = {"work": work, "data": data, "root": root, "database": database}
         self.app_ini.write_text(APP_INI.format(**values, port=self.port, page_size=page_size) + more_ini)
-        if Gitea._installed and not postgres_url:
+        if Gitea._installed and not database_url:
             (self.data / "gitea.db").write_bytes(Gitea._installed[0])
         for path in (folder, *folder.rglob("*")):
             os.chown(path, self.user.pw_uid, self.user.pw_gid)
-        if postgres_url:
+        if database_url:
             self.token = self._install()
         else:
             Gitea._installed = Gitea._installed or self._install_on_sqlite()

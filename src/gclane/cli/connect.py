@@ -23,7 +23,6 @@ def connect(
 ) -> None:
     """Give gclane its access to the root's Gitea or Forgejo, and set up signing in. Safe to repeat."""
     from gclane.install.connecting import Connector, NeedsTokens
-    from gclane.settings import load_settings
 
     target = Target(root if folder is None else folder, config)
     target.require_true_root()
@@ -39,10 +38,11 @@ def connect(
         say(f"Its people can sign in at {target.settings.console_url}.")
     else:
         say("Signing in through it is not set up. That takes a token that also has write:user, once.")
-    if target.server and load_settings(config, root=target.settings.root) != target.settings:
+    if target.server:
         with target.client() as client:
-            client.restart()
-        say("The server restarts, to use that.")
+            if client.changed_settings():
+                client.restart()
+                say("The server restarts, to use that.")
 
 
 def _tokens_from(file: str) -> list[str]:

@@ -74,7 +74,7 @@ def run_demo(listen: str | None, stay: bool) -> None:
                 os.kill(os.getpid(), signal.SIGTERM)
 
         server.serve(
-            settings,
+            lambda: settings,
             local_caller(),
             lambda app: threading.Thread(target=show, args=[app], daemon=True).start(),
             monitored=False,  # its advice on the user's Git config is not about this scratch box

@@ -1,6 +1,7 @@
 """The verb that checks a box, and turns Git's own gc off."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -46,6 +47,9 @@ def doctor(
         findings += Finding.about(troubles, "unchanged", "Some files could not be changed.", remedy)
     if not undo:  # after which Git's own gc is on, as was asked
         findings += doctor.findings()
+        message = "The server still runs with the old values of some settings."
+        remedy = "Restart it: systemctl restart gclane, or docker restart gclane."
+        findings += Finding.about(_changed_settings(target), "restart", message, remedy)
     for finding in findings:
         if as_json:
             show_json(finding)
@@ -59,6 +63,13 @@ def doctor(
         say(f"{count} in {plural(len(doctor.repos), 'repository')}.")
     if findings:
         raise typer.Exit(1)
+
+
+def _changed_settings(target: Target) -> list[str]:
+    if target.server:
+        with suppress(Refused), target.client() as client:  # it may be restarting
+            return client.changed_settings()
+    return []
 
 
 def _show_some(subjects: Sequence[str]) -> None:

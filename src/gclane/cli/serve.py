@@ -57,8 +57,8 @@ def serve(
             say(f"Sign in to the console, once, within 15 minutes: {app.sign_in_link()}")
 
     _start_logging(logging.INFO)
-    while server.serve(settings, local_caller(), ready):
-        settings = load()
+    while server.serve(load, local_caller(), ready):
+        pass
 
 
 def demo(

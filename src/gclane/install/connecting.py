@@ -75,7 +75,9 @@ class Connector:
         """Make those that are lacking: one to keep, and one to set signing in up with."""
         wanted = [] if in_use else [",".join(self._scopes)]
         # An application belongs to the user who made it, and no token is made for a person.
-        if not in_use or (self._is_ours(in_use) and not self._set_up_signing_in(in_use, [])):
+        if not in_use or (
+            self._login_of(in_use) == account.ACCOUNT and not self._set_up_signing_in(in_use, [])
+        ):
             wanted.append(SET_UP_SCOPE)
         if not wanted:
             return []
@@ -83,9 +85,9 @@ class Connector:
             return account.make_tokens(self._gitea, program, wanted)
         raise NeedsTokens(account.line_to_paste(self._gitea, wanted))
 
-    def _is_ours(self, token: str) -> bool:
+    def _login_of(self, token: str) -> str:
         with self._api(token) as api:
-            return bool(api.call("GET", "/user")["login"] == account.ACCOUNT)
+            return str(api.call("GET", "/user")["login"])
 
     def _usable(self, tokens: Sequence[str], in_use: str | None) -> str:
         """The first token that has all the scopes. The one in use will do beside one that only sets up."""
@@ -93,16 +95,22 @@ class Connector:
         for token in tokens:
             with self._api(token) as api:
                 try:
-                    require_scopes(api, self._scopes)
+                    require_scopes(api, self._scopes, self._root)
                     return token
                 except Unavailable:
                     raise
                 except Refused as refusal:
-                    if not (in_use and api.status("PATCH", "/user/applications/oauth2/0") in (404, 422)):
+                    if not (in_use and self._only_sets_up(api, in_use)):
                         refusals.append(refusal)
         if refusals or not in_use:
             raise refusals[0] if refusals else Refused("Gitea's command printed no token.")
         return in_use
+
+    def _only_sets_up(self, api: GiteaApi, in_use: str) -> bool:
+        """Whether a token can make the application for the user of the one in use."""
+        if api.status("PATCH", "/user/applications/oauth2/0") not in (404, 422):
+            return False
+        return bool(api.call("GET", "/user")["login"] == self._login_of(in_use))
 
     def _require_same_root(self, api: GiteaApi) -> None:
         """Refuse a Gitea that has none of the root's repositories, since it would cite nothing in them."""

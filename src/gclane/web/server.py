@@ -62,9 +62,14 @@ class _Listener(uvicorn.Server):
 
 
 def serve(
-    settings: Settings, local_caller: str, ready: Callable[[ServerApp], None], *, monitored: bool = True
+    load: Callable[[], Settings],
+    local_caller: str,
+    ready: Callable[[ServerApp], None],
+    *,
+    monitored: bool = True,
 ) -> bool:
     """Serve until SIGTERM or SIGINT, or return True when asked to restart. `ready` must return promptly."""
+    settings = load()
     assert settings.root
     find_git(settings.git)
     sys.setswitchinterval(SWITCH_SECONDS)
@@ -77,7 +82,9 @@ def serve(
         gclane = stack.enter_context(ServerApp(settings, url, monitored=monitored))
         local = stack.enter_context(listening(state_folder(settings.state, settings.root)))
         log.info("serving %s at http://%s", settings.root, address)
-        asyncio.run(_listen(create_app(gclane), public, local, local_caller, lambda: ready(gclane)))
+        app = create_app(gclane)
+        app.state.load_settings = load
+        asyncio.run(_listen(app, public, local, local_caller, lambda: ready(gclane)))
     log.info("%s; queued jobs are kept", "restarting" if gclane.is_restarting else "stopped")
     return gclane.is_restarting
 

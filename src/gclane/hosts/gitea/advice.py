@@ -38,7 +38,7 @@ def advice(policy: GcPolicy, people: People | None, *, purge: bool) -> Iterator[
                 has_maintenance = any(
                     task["name"] == "repo_maintenance" for task in api.pages("/admin/cron", key="name")
                 )
-                require_scopes(api, scopes_for(purge=purge))
+                require_scopes(api, scopes_for(purge=purge), policy.root)
         if people and not people.is_set_up():
             yield "gitea-sign-in", f"Gitea has no application for {people.callback}.", _MAKE_APPLICATION
     except Refused as refusal:

@@ -108,6 +108,8 @@ class GiteaApi:
         for page in count(1):
             known = len(items)
             listed = self.call("GET", f"{path}{'&' if '?' in path else '?'}limit={PAGE_SIZE}&page={page}")
+            if path.endswith("/search"):
+                listed = listed["data"]
             items |= {item[key]: item for item in listed or () if item is not None}
             # A timeline has null in place of an event that Gitea cannot load, such as a deleted comment's.
             if listed and not any(listed):

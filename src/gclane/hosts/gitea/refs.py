@@ -15,7 +15,7 @@ from gclane.util.errors import Refused
 
 log = logging.getLogger("gclane")
 
-_ANOTHER_NAME = "Restore it under another name, with --as."
+_ANOTHER_NAME = "Restore it under another name (on the command line, with --as)."
 
 
 def make_refs(

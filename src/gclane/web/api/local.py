@@ -33,6 +33,13 @@ async def restart(app: LocalApp, request: Request) -> None:
     request.app.state.stop()
 
 
+@router.get("/changed-settings")
+def changed_settings(app: LocalApp, request: Request) -> list[str]:
+    """The settings that a restart would change."""
+    now = vars(request.app.state.load_settings())
+    return [key for key, value in vars(app.settings).items() if now[key] != value]
+
+
 @router.get("/tokens")
 def tokens(app: LocalApp) -> list[Token]:
     return app.tokens.all()
