@@ -144,8 +144,7 @@ def holding(git_dir: str, check: Callable[[], None], *, brief: bool = False) -> 
                 break
             except JobFailure:
                 stack.close()
-                mark = _MARK.match(read_start(pid_file, 512))
-                if mark and mark[1] == _BRIEF.encode() and not brief:
+                if not brief and _is_held_briefly(pid_file):
                     give_up = time.monotonic() + BRIEF_SECONDS
                 elif waited or brief:
                     raise
@@ -157,6 +156,14 @@ def holding(git_dir: str, check: Callable[[], None], *, brief: bool = False) -> 
             _note_time(git_dir, FIRST_LOCKED, again=False)
             stack.callback(_note_time, git_dir, LAST_LOCKED, again=True)
         yield Locks(git_dir, (pid_fd, maintenance_fd), cleared)
+
+
+def _is_held_briefly(pid_file: str) -> bool:
+    """Whether a gclane is cleaning up after a dead holder, which it does under gc.pid.lock, or is `brief`."""
+    if _is_flocked(pid_file + ".lock"):
+        return True
+    mark = _MARK.match(read_start(pid_file, 512))
+    return bool(mark and mark[1] == _BRIEF.encode())
 
 
 def _note_time(git_dir: str, name: str, *, again: bool) -> None:

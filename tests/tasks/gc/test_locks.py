@@ -1,5 +1,7 @@
 """Git's own locks, and what is left when a gc is cancelled, timed out or killed."""
 
+import fcntl
+import itertools
 import os
 import socket
 import subprocess
@@ -184,3 +186,13 @@ def test_a_repository_that_leaves_during_its_gc_leaves_nothing_behind(site, word
     assert site.failure(repo).code is ErrorCode.INTERRUPTED and not repo.exists()
     for renamed in repo.parent.iterdir():
         assert not [*renamed.rglob("*.lock"), *renamed.glob("gc.pid")] and is_whole(renamed, "main")
+
+
+def test_a_gclane_that_is_cleaning_up_after_a_dead_one_is_waited_for(site, monkeypatch):
+    """It holds gc.pid.lock for as long as it waits for the owners of ref locks."""
+    monkeypatch.setattr(locks, "BRIEF_SECONDS", 0.01)
+    gate, tries = site.repo() / "gc.pid.lock", itertools.count(1)
+    with gate.open("w") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        with locks.holding(str(gate.parent), lambda: next(tries) == 5 and gate.unlink()):
+            assert next(tries) == 6
