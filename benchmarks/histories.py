@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 from benchmarks.rig import git
+from tests.support.lfs import pointer_to
 
 FOLDERS, LINES_A_FILE, FILES_A_COMMIT = 25, 100, 2
 # Now and then a file that neither compresses nor deltas, as pictures and archives do not.
@@ -29,8 +30,11 @@ def file_entry(path: str, content: bytes) -> bytes:
     return b"M 100644 inline %s\ndata %d\n%s\n" % (path.encode(), len(content), content)
 
 
-def generate(repo: Path, commits: int) -> Path:
-    """One branch, in one pack with good deltas. A commit adds about seven objects."""
+def generate(repo: Path, commits: int, *, pointers: bool = False) -> Path:
+    """One branch, in one pack with good deltas. A commit adds about seven objects.
+
+    With `pointers`, its assets are in LFS.
+    """
     chance, stream, files = random.Random(commits), [], {}
     words = ["".join(chance.choices(string.ascii_lowercase, k=chance.randint(2, 9))) for _ in range(2000)]
 
@@ -46,7 +50,8 @@ def generate(repo: Path, commits: int) -> Path:
             content[start : start + 5] = lines(5)
             stream.append(file_entry(f"part{file % FOLDERS}/file{file}.c", b"\n".join(content)))
         if number % ASSET_EVERY == ASSET_EVERY - 1:
-            stream.append(file_entry(f"assets/{number}.bin", chance.randbytes(ASSET_BYTES)))
+            asset = chance.randbytes(ASSET_BYTES)
+            stream.append(file_entry(f"assets/{number}.bin", pointer_to(asset) if pointers else asset))
     git(init(repo), "-c", "pack.compression=0", "fast-import", "--quiet", stdin=b"".join(stream))
     git(repo, "repack", "-adFq", "--no-write-bitmap-index")
     return repo

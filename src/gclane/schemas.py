@@ -46,6 +46,7 @@ class RepoSummary:
     freed_later: int = 0  # in grace or in limbo
     refs_missing: bool = False  # it loses no object until they are restored, or the loss is accepted
     borrows: bool = False  # through alternates
+    lfs: int | None = 0  # in its own store, and what it may read of Gitea's; None if that is not known
 
 
 @dataclass(frozen=True)

@@ -213,16 +213,6 @@ def test_a_public_only_token_reaches_no_private_repository(site, gitea, project,
     assert statuses(scopes) == [200, 200] and statuses(f"public-only,{scopes}") == [200, 404]
 
 
-def test_find_does_not_say_nowhere_beside_giteas_lfs_files(site, gitea, project):
-    site.said("find", "1" * 40, status=1)
-    (stored := gitea.folder / "data/lfs/ab/cd/ef").parent.mkdir(parents=True)
-    stored.write_text("a large file")
-    try:
-        assert "LFS files are not searched" in site.said("find", "1" * 40, status=3)
-    finally:
-        stored.unlink()
-
-
 def lost_branch(site, project, name):
     tip = project.push(name)
     site.said("lost", project.name)

@@ -2,8 +2,10 @@
 
 import math
 import shutil
+from dataclasses import replace
 
 from gclane.hosts.opening import open_repository
+from gclane.maintenance.integrity.lfs import caveat
 from gclane.queue.job import JobState
 from gclane.repo.retention.tracking import accept_loss
 from gclane.settings import Settings
@@ -92,15 +94,33 @@ class Admin:
     def check(self, repo=None):
         """Whether it is called sound."""
         repo = repo or self.box.any_repo()
-        if is_sound := self.done(self.ask("check", repo=repo.name, full=self.chance.random() < 0.2)):
+        if is_sound := self.done(job := self.ask("check", repo=repo.name, full=self.chance.random() < 0.2)):
             assert not oracles.complaint(repo) and (repo.path / "config").exists()
+            # Where no LFS file ever came, only the pointers of HEAD are looked for.
+            if (repo.path / "lfs/objects").exists() and not caveat(job.report.notes):
+                assert not oracles.failing_checkouts(self.box, repo)
         return is_sound
 
     def repair(self, repo=None, **fields):
         repo = repo or self.box.any_repo()
-        if is_whole_again := self.done(self.ask("repair", repo=repo.name, **fields)):
+        job = self.ask("repair", repo=repo.name, **fields)
+        # A fork may need a source or a decision of its own, and gets its turn.
+        has_left_forks = job.report and any(note.code == "forks-left" for note in job.report.notes)
+        if is_whole_again := self.done(job) or bool(has_left_forks):
             assert not oracles.complaint(repo)
         return is_whole_again
+
+    def prune(self):
+        """With no grace, since the ctimes of its uploads cannot be set back."""
+        usual, self.settings = self.settings, replace(self.settings, grace=0)
+        try:
+            job = self.ask("lfs-prune")
+        finally:
+            self.settings = usual
+        assert job.report, job.error
+        self.box.tally.update(f"LFS {store.action}" for store in job.report.stores)
+        reasons = [note.message for note in job.report.notes if note.code == "left-out"][1:]
+        assert self.box.is_harmed or all("refs are missing" in why or "lost work" in why for why in reasons)
 
     def inspect(self):
         repo = self.box.any_repo()

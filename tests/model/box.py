@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gclane.doctor.autogc import OFF
 from gclane.util.units import DAY
+from tests.support import lfs
 from tests.support.clock import pass_days
 from tests.support.repos import git, make_repo, try_git
 
@@ -25,6 +26,7 @@ class Repo:
     gits_gc_is_on: bool = False
     lender: "Repo | None" = None
     promises: dict = field(default_factory=dict)  # commit: until when, by the box's clock
+    uploads: set = field(default_factory=set)  # the commits whose LFS files its store has been given
 
 
 def refs_of(path):
@@ -38,6 +40,7 @@ class Box:
     def __init__(self, home, chance, has_reftable):
         self.home, self.root, self.chance = home, home / "root", chance
         self.tally, self.story, self.commits = Counter(), [], []
+        self.in_lfs = {}  # commit: the content of its model.bin
         self.days_passed, self.is_harmed, self._made = 0, False, 0
         self.formats = ["files", "files", "reftable"] if has_reftable else ["files"]
         self.hash = chance.choice(("sha1", "sha1", "sha256"))
@@ -88,6 +91,18 @@ class Box:
         parent = repo.refs.get(ref) or repo.refs.get("refs/heads/main")
         self.send(repo, ref, self.commit(parent, commits=self.chance.choice((1, 1, 3))))
 
+    def push_to_lfs(self):
+        """The upload comes first, and now and then its push never does."""
+        repo, data = self.any_repo(), self.chance.randbytes(5000)
+        ref = f"refs/heads/model{self.chance.randrange(2)}"
+        self.tell("LFS upload", repo.name, ref, lfs.lfs_id(data)[:8])
+        lfs.upload(repo.path, data)
+        if self.chance.random() < 0.8:
+            pointer = lfs.pointer_to(data).replace(b"\n", self.chance.choice((b"\n", b"\r\n")))
+            self.in_lfs[tip := lfs.commit_blob(self.client, pointer, f"lfs{len(self.story)}")] = data
+            repo.uploads.add(tip)
+            self.send(repo, ref, tip)
+
     def force_push(self):
         """To a new commit, or back to one that may be anywhere between reachable and deleted."""
         repo, ref = self.any_repo(), f"refs/heads/{self.chance.choice(BRANCHES)}"
@@ -117,7 +132,11 @@ class Box:
         options = ("-q", "--bare", "--template=", FORKS[sort], *self._ref_format())
         git(self.root, "clone", *options, parent.path, name)
         lender = parent if sort == "borrowing" else parent.lender if sort == "linked" else None
-        self._adopt(Repo(name, self.root / name, refs_of(self.root / name), lender=lender))
+        self._adopt(fork := Repo(name, self.root / name, refs_of(self.root / name), lender=lender))
+        if parent.uploads and self.chance.random() < 0.7:
+            copy = os.link if sort == "linked" else shutil.copy
+            shutil.copytree(parent.path / "lfs", fork.path / "lfs", copy_function=copy)
+            fork.uploads = set(parent.uploads)
 
     def gits_own_gc(self):
         """With its defaults, where it is on. It would break a borrower, which is none of gclane's doing."""

@@ -18,6 +18,8 @@ def bad_day(admin):
         backups[repo.name] = backup = box.home / "backups" / repo.name
         shutil.rmtree(backup, ignore_errors=True)
         git(box.home, "clone", "-q", "--mirror", "--template=", "--no-local", repo.path, backup)
+        if (repo.path / "lfs").exists():
+            shutil.copytree(repo.path / "lfs", backup / "lfs")
     settings = {name: (victim.path / name).read_bytes() for name in ("HEAD", "config")}
     alternates = victim.path / "objects/info/alternates"
     lenders = alternates.read_bytes() if alternates.exists() else b""
@@ -30,7 +32,8 @@ def bad_day(admin):
     box.tell("damage", damage_file(file, chance), file.relative_to(box.root))
     box.is_harmed = True
     for _ in range(chance.choice((0, 0, 2, 5))):
-        chance.choice((admin.gc, admin.gc, admin.sweep, box.wait, box.wait, admin.check, admin.share))()
+        jobs = admin.gc, admin.gc, admin.sweep, admin.check, admin.share, admin.prune
+        chance.choice((*jobs, box.wait, box.wait))()
     gave_up = False
     if file == alternates:  # a garbled path can pass for a container's, and the admin is told to correct it
         said = admin.ask("check", repo=victim.name, may_go_wrong=False).error or ""
@@ -49,6 +52,11 @@ def bad_day(admin):
         assert admin.check(repo)
         if is_known and not gave_up:
             _assert_no_ref_went_silently(admin, repo, file)
+        lacking = {commit for commit in repo.uploads if not oracles.has_its_file(box, repo, commit)}
+        assert (
+            "/lfs/" in str(file) or not is_known or gave_up or lacking.isdisjoint(refs_of(repo.path).values())
+        )
+        repo.uploads -= lacking
         repo.refs, repo.promises = refs_of(repo.path), {}
         if not (repo.path / "objects/info/alternates").exists():
             repo.lender = None
@@ -66,7 +74,7 @@ def _any_file(repo, chance):
     for file in sorted(repo.rglob("*")):
         if file.is_file() and file.stat().st_size:
             name = str(file.relative_to(repo))
-            sort = re.sub(r"^(refs|logs|gclane)/.*|/[0-9a-f]{2}/|0x\w+-|[0-9a-f]{8,}", r"\1", name)
+            sort = re.sub(r"^(refs|logs|gclane|lfs)/.*|/[0-9a-f]{2}/|0x\w+-|[0-9a-f]{8,}", r"\1", name)
             sorts[sort].append(file)
     return chance.choice(sorts[chance.choice(sorted(sorts))])
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tests.model.box import refs_of
+from tests.support.lfs import checked_out, place_of
 from tests.support.repos import git, try_git
 
 
@@ -21,6 +22,20 @@ def complaint(repo):
             if (ran := try_git(repo.path, *command)).returncode:
                 return ran.stderr + ran.stdout or b"it failed"
     return None
+
+
+def failing_checkouts(box, repo):
+    """The branches whose LFS file the real client cannot get."""
+    return [
+        ref
+        for ref, tip in refs_of(repo.path).items()
+        if tip in box.in_lfs and checked_out(repo.path, ref.split("/", 2)[2]) != box.in_lfs[tip]
+    ]
+
+
+def has_its_file(box, repo, commit):
+    file = place_of(repo.path, box.in_lfs[commit])
+    return file.exists() and file.read_bytes() == box.in_lfs[commit]
 
 
 def has_its_tips(repo):
@@ -62,3 +77,5 @@ def assert_nothing_lost(box):
         git(repo.path, "-c", "core.commitGraph=false", "rev-list", "--quiet", "--objects", "--all", "--")
         repo.promises = {commit: until for commit, until in repo.promises.items() if until > now}
         assert not repo.promises or is_restorable(repo, repo.promises), f"{repo.name}: {repo.promises}"
+        for commit in repo.uploads & {*repo.refs.values(), *repo.promises}:
+            assert has_its_file(box, repo, commit), f"{repo.name}: {commit}"

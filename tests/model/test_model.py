@@ -21,12 +21,14 @@ BOXES = int(os.environ.get("GCLANE_TEST_BOXES", "10"))
 FIRST_SEED = int(os.environ.get("GCLANE_TEST_SEED", "0"))
 # Enough for every sort of accident to have happened.
 BOXES_PER_TEST = 5
-STEPS = 25
+STEPS = 28
 
 
 def live(box, admin):
     deeds = {
         box.push: 8,
+        box.push_to_lfs: 6,
+        admin.prune: 5,
         box.force_push: 6,
         box.tag: 2,
         box.delete: 7,

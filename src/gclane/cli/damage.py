@@ -73,7 +73,10 @@ def every_repository(target: Target) -> tuple[list[str], list[str]]:
 def repair(
     repo: Repo,
     source: Annotated[
-        str | None, typer.Option("--from", metavar="CLONE|BUNDLE", help="Where else to look for objects.")
+        str | None,
+        typer.Option(
+            "--from", metavar="CLONE|BUNDLE|STORE", help="Where else to look for objects and LFS files."
+        ),
     ] = None,
     accept_loss: Annotated[
         bool,

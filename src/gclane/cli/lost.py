@@ -78,6 +78,9 @@ def _show_lost(rows: list["LostWork"], repo: str | None, limit: int) -> None:
     if len(rows) == limit:
         say("There may be more; --limit 0 lists all.")
     say(f"To bring one back: gclane restore {shlex.quote(repo or 'REPO')} --ref NAME, or --event NUMBER")
+    for row in rows:
+        if row.lfs_gone:
+            say(f"{row.commit[:10]} lacks LFS files: {', '.join(row.lfs_gone)}")
     for why in dict.fromkeys(row.why_no_date for row in rows if row.why_no_date):
         say(f"Where no date is given, {why}.")
 
@@ -143,3 +146,5 @@ def _restore_limbo(backend: Backend, name: str, as_json: bool) -> None:
         say(f"Restored {show_size(restored.bytes_restored)}. Give what you need a ref, or it expires again.")
         for tip in restored.tips:
             say(f"    gclane restore {shlex.quote(name)} --ref {tip}")
+        for note in restored.notes:
+            say(f"    note: {note.message}")

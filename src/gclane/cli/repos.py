@@ -41,29 +41,42 @@ def repos(
         for repo in found:
             show_json(repo)
         return
+    if found:
+        _show_repos(found)
+    say(
+        f"{plural(space.repos, 'repository')}, {show_size(space.size)} with shared files counted once; "
+        f"gc would give back about {show_size(space.reclaimable)}."
+    )
+    if space.lfs:
+        say(f"LFS: {show_size(space.lfs)} with shared files counted once.")
+    if space.lfs_unknown:
+        say(space.lfs_unknown)
+    for name, size in list(space.not_git.items())[:EXAMPLES]:
+        say(f"Not Git objects: {show_size(size)} in {name}")
+    if space.nearly_full:
+        show_advice(space)
+
+
+def _show_repos(found: list[RepoSummary]) -> None:
+    """Print the table. It has a column for LFS only if some repository has such files."""
+    sizes = {
+        "SIZE": "size",
+        "SHARED": "shared",
+        "GIVES BACK (ESTIMATE)": "reclaimable",
+        "LATER": "freed_later",
+    }
+    if any(repo.lfs for repo in found):
+        sizes["LFS"] = "lfs"
     rows = (
         (
             repo.name,
-            *(show_size(size) for size in (repo.size, repo.shared, repo.reclaimable, repo.freed_later)),
+            *(show_size(getattr(repo, field) or 0) for field in sizes.values()),
             when(repo.maintained_at),
             _need(repo),
         )
         for repo in found
     )
-    if found:
-        show_table(
-            ("REPOSITORY", "SIZE", "SHARED", "GIVES BACK (ESTIMATE)", "LATER", "LAST GC", "NEEDS"),
-            rows,
-            right=[1, 2, 3, 4],
-        )
-    say(
-        f"{plural(space.repos, 'repository')}, {show_size(space.size)} with shared files counted once; "
-        f"gc would give back about {show_size(space.reclaimable)}."
-    )
-    for name, size in list(space.not_git.items())[:EXAMPLES]:
-        say(f"Not Git objects: {show_size(size)} in {name}")
-    if space.nearly_full:
-        show_advice(space)
+    show_table(("REPOSITORY", *sizes, "LAST GC", "NEEDS"), rows, right=range(1, len(sizes) + 1))
 
 
 def _need(repo: RepoSummary) -> str:
@@ -88,7 +101,16 @@ def inspect(repo: Repo, as_json: Json = False, root: Root = None, config: Config
                 for part in job.report.parts
             )
             show_table(("PART", "SIZE", "SHARE", ""), rows, right=[1, 2])
-            if files := [(f.id, show_size(f.size), f.held_by, f.path or "") for f in job.report.largest]:
+            files = [
+                (
+                    file.id,
+                    show_size(file.size),
+                    file.held_by,
+                    (file.path or "") + (" (LFS)" if file.lfs_id else ""),
+                )
+                for file in job.report.largest
+            ]
+            if files:
                 say()
                 show_table(("LARGEST FILES", "SIZE", "HELD BY", "PATH"), files, right=[1])
 

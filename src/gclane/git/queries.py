@@ -4,9 +4,12 @@ A walk's `revisions` are arguments of rev-list, such as --all, and its `tips` go
 the commit-graph, which can vouch for a commit that is gone, unless it is told to `use_graph` for speed.
 """
 
+import hashlib
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from io import BufferedReader
 from itertools import chain
-from typing import BinaryIO, Literal, Self
+from typing import BinaryIO, Literal, Self, cast
 
 from gclane.git.command import NO_GRAPH, Git
 from gclane.git.failures import failure, is_transient
@@ -165,6 +168,14 @@ def types_and_sizes(git: Git, ids: Iterable[ObjectId]) -> Iterator[tuple[ObjectI
     return ((row[0], row[1], int(row[2])) for row in rows if len(row) == 3)
 
 
+def blobs_of_size(git: Git, ids: Collection[ObjectId], sizes: range) -> tuple[list[ObjectId], bool]:
+    """The blobs among these objects whose content has such a size, and whether every object is there."""
+    answer = "--batch-check=%(objecttype) %(objectsize) %(objectname)"
+    answers = git("cat-file", "--buffer", answer, stdin=["\n".join(ids).encode()]).read()
+    blobs = re.findall(rb"blob (\d{%d,%d}) (\w+)" % (len(str(sizes[0])), len(str(sizes[-1]))), answers)
+    return [id.decode() for size, id in blobs if int(size) in sizes], b" missing\n" not in answers
+
+
 def bytes_on_disk(git: Git, ids: Iterable[ObjectId]) -> int:
     return sum(int(line) for line in _batch_check(git, "%(objectsize:disk)", ids) if b" " not in line)
 
@@ -183,6 +194,10 @@ def contents(git: Git, ids: Collection[ObjectId]) -> Iterator[tuple[ObjectId, st
     while header := answers.readline().decode().split():
         if len(header) == 3:
             yield header[0], header[1], answers.read(int(header[2]) + 1)[:-1]
+
+
+def sha256_of_content(git: Git, blob: ObjectId) -> str:
+    return hashlib.file_digest(cast(BufferedReader, git("cat-file", "blob", blob)), "sha256").hexdigest()
 
 
 def every_object(git: Git) -> list[ObjectId]:

@@ -1,13 +1,15 @@
 """Naming and opening a repository as its host would."""
 
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from functools import partial
 
 from gclane.git.owner import as_root
+from gclane.git.process import Supervisor
 from gclane.hosts.gitea.home import find_gitea, gitea_configs, has_pull_requests
 from gclane.repo.policy import GcPolicy
 from gclane.repo.repository import Host, Repository, open_with
-from gclane.repo.root.names import Repo, no_such_repo, resolve
+from gclane.repo.root.names import Repo, name_of, no_such_repo, resolve
 from gclane.util.errors import Note, NotFound
 
 _GITEA_URL_NOT_SET = Note(
@@ -29,6 +31,11 @@ def _ask_cited(repo: Repository) -> Note | None:
 
 
 open_repository = partial(open_with, Host(gitea_configs, _ask_cited))
+
+
+def open_found(found: Repo, policy: GcPolicy, context: Supervisor) -> AbstractContextManager[Repository]:
+    """Open a repository for reading. It goes by its path, since it may have no name in the root."""
+    return open_repository(name_of(found.git_dir), replace(policy, root=None), context)
 
 
 def resolve_typed(policy: GcPolicy, name: str) -> Repo:

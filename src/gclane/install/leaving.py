@@ -1,5 +1,7 @@
 """Taking all of gclane's own files out of a repository, with no object lost."""
 
+from gclane.hosts.gitea.lfs import gitea_lfs
+from gclane.maintenance.lfs import stores_of_box
 import os
 import shutil
 from pathlib import Path
@@ -46,3 +48,12 @@ def leave(found: Repo, policy: GcPolicy, kept_in: Path) -> bool:
         for name in _OUR_FILES:
             remove(f"{repo.git_dir}/{name}")
     return bool(damaged)
+
+
+def put_lfs_files_back(repos: list[Repo], policy: GcPolicy) -> None:
+    """Return all pruned LFS files from limbo, since nothing would bring one back later."""
+    with gitea_lfs(policy) as gitea:
+        for store in stores_of_box(repos, gitea):
+            with store.as_owner():
+                for file in store.files_in_limbo():
+                    store.bring_back(file.id)

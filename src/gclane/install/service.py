@@ -85,6 +85,7 @@ class Installation:
             self.host = "plain Git"
         self.repos = len(repos)
         self.is_giteas = bool(gitea)
+        self._lfs_storage = gitea.layout.lfs_storage if gitea and gitea.layout else None
 
     def steps(self) -> Iterator[Step]:
         """The steps that install and start the service. A file or a group that is in place gets none."""
@@ -135,6 +136,8 @@ class Installation:
         writable = [self.root]
         if self.state != STATE:
             writable.append(self.state)
+        if self._lfs_storage and self._lfs_storage[0] == "local":
+            writable.append("-" + self._lfs_storage[1])  # with the dash, it need not exist yet
         values = {
             "ExecStart": f"{_quoted(self.program)} serve --config {CONFIG}",
             "User": self.user.pw_name,

@@ -13,7 +13,7 @@ from gclane.git.formats.graph import graph_files, graph_layers
 from gclane.git.formats.midx import midx_packs
 from gclane.git.formats.packindex import read_ages
 from gclane.repo import debris
-from gclane.repo.record.files import RECORD
+from gclane.repo.record.files import POINTERS, RECORD, has_recorded_pointers
 from gclane.repo.record.health import Health, read_health
 from gclane.repo.record.losses import GUARD, LOST, PACKED_LINK, SEEN, Event, Guard, read_events, read_guard
 from gclane.repo.record.naming import NAMED
@@ -121,6 +121,8 @@ class Survey:
     guard: Guard = field(default=Guard(), compare=False)
     fork_unchecked: bool = False  # it was copied during its parent's gc, and may lack objects
     refs_unseen: bool = field(default=True, compare=False)  # they may differ from the record
+    uses_lfs: bool = field(default=False, compare=False)  # it has a store, or is known to have pointers
+    pointers_unseen: bool = field(default=True, compare=False)  # refs have moved since the last search
     garbage_measured_at: float = field(default=0, compare=False)
     expired: float = field(default=0, compare=False)
 
@@ -205,6 +207,8 @@ def _survey_record(survey: Survey, git_dir: str, top: Listing, now: float) -> No
         if GUARD in files:
             survey.guard = read_guard(git_dir)
         survey.fork_unchecked = FORK_UNCHECKED in files
+        survey.uses_lfs = "lfs" in top or (POINTERS in files and has_recorded_pointers(git_dir))
+        survey.pointers_unseen = survey.refs_changed >= _stamped(files, POINTERS, now)
         changed = survey.refs_changed
         if PACKED_LINK in files:  # a packed-refs that is removed or overwritten need not move an mtime
             packed = status_of(top["packed-refs"].path) if "packed-refs" in top else None

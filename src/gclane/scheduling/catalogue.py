@@ -13,8 +13,10 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from gclane.git.owner import LARGEST_FILE
+from gclane.hosts.gitea.lfs_usage import GiteaSizes
 from gclane.hosts.opening import open_repository
 from gclane.maintenance.integrity.skeleton import DANGLING_ALTERNATES, broken_skeleton
+from gclane.maintenance.lfs import giteas_limbo, has_pointers_to_note, note_pushed_pointers
 from gclane.repo.config import RepoConfig
 from gclane.repo.locks import left_by_dead_gc, live_holder
 from gclane.repo.record.files import RECORD
@@ -63,6 +65,7 @@ class Entry(NamedTuple):
     due: float = math.inf  # when it may need work though nothing has changed
     guard: Guard = Guard()
     why_unrecorded: str | None = None
+    has_pointers_to_note: bool = False
 
 
 class Catalogue:
@@ -77,6 +80,8 @@ class Catalogue:
         self._sizes: dict[str, tuple[int, Size]] = {}
         self._not_git = -math.inf, dict[str, int]()  # until when it holds, and what was found
         self._errors: list[OSError] = []
+        self._giteas_limbo: str | None = None
+        self.gitea_sizes = GiteaSizes(settings)
         self.records_refs = False  # whether a look also compares the refs with the record
         self.record_seen: dict[str, float] = {}  # when each record was last known to be there
         self.watcher: Watcher | None = None  # is told of each folder before it is read
@@ -134,6 +139,7 @@ class Catalogue:
         with self._scanning:
             known = self._entries if only_changed and self._entries else {}
             errors: list[OSError] = []
+            self._giteas_limbo = giteas_limbo(self._settings)
             self._entries = {
                 repo.name: self._look_at(repo, known.get(repo.name)) for repo in self._find("", errors)
             }
@@ -143,6 +149,7 @@ class Catalogue:
             }
             if not only_changed:
                 self._not_git = -math.inf, {}
+                self.gitea_sizes.forget()
             self._errors = errors
 
     def scan_folder(self, folder: str) -> list[str]:
@@ -210,15 +217,18 @@ class Catalogue:
             names = self.entries
         for name in names:
             entry = self.get(name)
-            if not (entry and entry.to_recover):
+            if not (entry and (entry.to_recover or entry.has_pointers_to_note)):
                 continue
             try:
                 with open_repository(name, self._settings) as repo:
-                    recover(repo)
+                    if entry.to_recover:
+                        recover(repo)
+                    if entry.has_pointers_to_note:
+                        note_pushed_pointers(repo)
             except JobFailure as failure:
                 if (name, str(failure)) not in self._complaints:
                     self._complaints.add((name, str(failure)))
-                    log.warning("%s could not be checked after its gc: %s", name, failure)
+                    log.warning("%s may need what is in limbo, and could not be checked: %s", name, failure)
             self.refresh(name)
 
     def neediest(self, *, everything: bool = False) -> list[str]:
@@ -303,6 +313,7 @@ class Catalogue:
             due=due,
             guard=survey.guard,
             why_unrecorded=unrecorded,
+            has_pointers_to_note=has_pointers_to_note(survey, self._giteas_limbo),
         )
 
     def _record_refs(self, repo: Repo, survey: Survey) -> str | None:

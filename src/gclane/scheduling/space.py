@@ -2,12 +2,14 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import NamedTuple
 
+from gclane.hosts.gitea.lfs_usage import GiteaUsage
+from gclane.repo.lfs.store import Store
 from gclane.repo.policy import SAFE_GRACE, GcPolicy
 from gclane.repo.root.names import name_of
 from gclane.tasks.gc.estimate import estimate
@@ -32,6 +34,8 @@ class Size(NamedTuple):
     room: int = 0
     in_limbo: int = 0
     in_grace: int = 0
+    lfs: int = 0  # the content of the files in its own LFS store, which is a part of the total
+    lfs_linked: Mapping[int, int] = {}  # inode: bytes, of those that are hard-linked
 
     @property
     def gain(self) -> float:
@@ -52,6 +56,8 @@ class Space:
     nearly_full: bool
     not_git: dict[str, int]  # large folders and files of the root that are in no repository; for admins
     advice: tuple[Note, ...]
+    lfs: int = 0  # in their own stores and in Gitea's, each file counted once
+    lfs_unknown: str | None = None  # why Gitea's store is not counted
 
 
 def measure_size(git_dir: str, state: GcState) -> Size:
@@ -61,7 +67,14 @@ def measure_size(git_dir: str, state: GcState) -> Size:
     if not state.protections:
         in_limbo = sum(pack.size for pack in state.survey.limbo if pack not in state.expired_limbo)
         in_grace = sum(pack.size for pack in state.cruft if not pack.shared)
+    lfs, lfs_linked = 0, {}
+    for _, _, status in Store.of(git_dir).files():
+        lfs += status.st_size
+        if status.st_nlink > 1:
+            lfs_linked[status.st_ino] = status.st_size
     return Size(
+        lfs=lfs,
+        lfs_linked=lfs_linked,
         total=usage.total,
         linked=usage.linked_inodes,
         reclaimable=max(0, frees),
@@ -71,8 +84,13 @@ def measure_size(git_dir: str, state: GcState) -> Size:
     )
 
 
-def total_space(settings: GcPolicy, sizes: list[Size], not_git: dict[str, int]) -> Space:
-    """Add up repositories' sizes, counting a hard-linked file once."""
+def total_space(
+    settings: GcPolicy, sizes: list[Size], not_git: dict[str, int], gitea: GiteaUsage, names: Set[str] | None
+) -> Space:
+    """Add up the sizes of the repositories with these `names`, or of all. A shared file counts once."""
+    lfs_linked = {inode: size for each in sizes for inode, size in each.lfs_linked.items()}
+    lfs = sum(each.lfs - sum(each.lfs_linked.values()) for each in sizes) + sum(lfs_linked.values())
+    lfs += gitea.of(names)
     linked = {inode: size for each in sizes for inode, size in each.linked.items()}
     size = sum(each.total - sum(each.linked.values()) for each in sizes) + sum(linked.values())
     in_limbo = sum(each.in_limbo for each in sizes)
@@ -86,15 +104,19 @@ def total_space(settings: GcPolicy, sizes: list[Size], not_git: dict[str, int]) 
         free=shutil.disk_usage(settings.root or "/").free,
         nearly_full=is_nearly_full(settings),
         not_git=not_git,
-        advice=tuple(_advice(settings, in_limbo, in_grace, len(sizes))),
+        advice=tuple(_advice(settings, in_limbo, in_grace, len(sizes), has_lfs=lfs > 0)),
+        lfs=lfs,
+        lfs_unknown=gitea.why_unknown if names is None else gitea.why_unknown and "Gitea's are not counted.",
     )
 
 
-def _advice(settings: GcPolicy, in_limbo: int, in_grace: int, repos: int) -> Iterator[Note]:
+def _advice(settings: GcPolicy, in_limbo: int, in_grace: int, repos: int, *, has_lfs: bool) -> Iterator[Note]:
     """Ways to free more space, from what costs nothing to what cannot be undone."""
     if repos > 1:
         yield Note("share", "Forks: gclane share --dry-run shows what sharing their packs would save.")
     yield Note("recompress", "Bad deltas: gclane gc REPO --full computes them afresh where that wins.")
+    if has_lfs:
+        yield Note("lfs", "LFS: gclane lfs prune --dry-run shows the files that no pointer names.")
     if in_limbo:
         sooner = f"{max(settings.grace - HOUR, SAFE_GRACE) // HOUR}h"
         yield Note(
@@ -114,7 +136,7 @@ def is_nearly_full(settings: GcPolicy) -> bool:
 
 
 def other_folders(root: str, git_dirs: Iterable[str]) -> dict[str, int]:
-    """What lies in the root beside the repositories, such as LFS files, the largest first."""
+    """What lies in the root beside the repositories, the largest first."""
     repos = {git_dir.removesuffix("/.git") for git_dir in git_dirs}
     above = {root} | {
         str(parent) for repo in repos for parent in PurePath(repo).parents if is_within(str(parent), root)

@@ -24,7 +24,7 @@ from gclane.tasks.gc.plan import plan
 from gclane.tasks.gc.run import preview
 from gclane.tasks.gc.task import parse_grace
 from gclane.tasks.history import GcOutcomes
-from gclane.tasks.restore.lost import LostWork, list_lost, without_routine
+from gclane.tasks.restore.lost import LostWork, list_lost, with_lfs_gone, without_routine
 from gclane.tasks.restore.task import Restored
 from gclane.util.errors import Conflict, JobFailure
 from gclane.util.time import moment
@@ -93,9 +93,13 @@ class RepoService(JobService):
         """The total space of the caller's repositories whose names contain `search`."""
         catalogue, words = self.app.catalogue, search.casefold().strip()
         entries = ((name, entry) for name, entry in catalogue.entries.items() if self.caller.may_see(name))
-        sizes = [catalogue.size(name, entry) for name, entry in entries if words in name.casefold()]
-        not_git = catalogue.not_git() if self.caller.is_admin and not words else {}
-        return total_space(self.app.settings, sizes, not_git)
+        sizes = {name: catalogue.size(name, entry) for name, entry in entries if words in name.casefold()}
+        is_whole_box = self.caller.is_admin and not words
+        not_git = catalogue.not_git() if is_whole_box else {}
+        names = None if is_whole_box else sizes.keys()
+        return total_space(
+            self.app.settings, list(sizes.values()), not_git, catalogue.gitea_sizes.get(), names
+        )
 
     def lost(self, repo: str | None = None, *, limit: int = 100, offset: int = 0) -> Page[LostWork]:
         """Lost work, newest first. With no `repo`, what the records of the caller's repositories hold."""
@@ -133,7 +137,7 @@ class RepoService(JobService):
         try:
             with open_repository(name, self.app.settings) as opened:
                 rows = list_lost(opened, recorded_only=recorded_only, for_admin=self.caller.is_admin)
-                rows = without_routine(opened, rows)
+                rows = with_lfs_gone(opened, without_routine(opened, rows))
                 git_keeps_all = opened.config.precious or opened.config.own_grace > NEVER
         except JobFailure as failure:
             raise Conflict(self._redact(str(failure)), code=failure.code) from None
@@ -177,6 +181,7 @@ class RepoService(JobService):
         if record.ended and record.ended < self._readable_since(name):
             record = GcOutcomes()
         size = self.app.catalogue.size(name, entry)
+        gitea = self.app.catalogue.gitea_sizes.get()
         need, error = entry.need, entry.error or record.error
         return RepoSummary(
             name=name,
@@ -194,4 +199,5 @@ class RepoService(JobService):
             borrows=os.path.exists(entry.git_dir + "/objects/info/alternates"),
             refs_missing=bool(entry.guard.since),
             checked_at=moment(entry.health.checked_at),
+            lfs=None if gitea.why_unknown else size.lfs + gitea.by_repo.get(name, 0),
         )

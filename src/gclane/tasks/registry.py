@@ -8,6 +8,7 @@ from gclane.tasks.erase.find import Find
 from gclane.tasks.erase.task import Erase
 from gclane.tasks.gc.task import GcTask
 from gclane.tasks.inspect.task import Inspect
+from gclane.tasks.lfs_prune.task import LfsPrune
 from gclane.tasks.purge.task import Purge
 from gclane.tasks.repair.task import Repair
 from gclane.tasks.restore.task import Restore
@@ -25,6 +26,7 @@ _KINDS: tuple[type[Task[Any, Any]], ...] = (
     Detach,
     Find,
     Erase,
+    LfsPrune,
 )
 TASKS = {task.name: task for task in _KINDS}
 

@@ -38,13 +38,6 @@ def test_a_pack_under_any_name_is_searched_and_erased(site, leak, name):
     leak.assert_gone()
 
 
-def test_beside_lfs_files_the_answer_is_unknown(site, leak):
-    (store := leak.repo / "lfs/objects/ab/cd").mkdir(parents=True)
-    site.said("find", "1" * 40, status=1)
-    (store / "abcdef").write_text("a large file")
-    assert "alice/app.git/lfs (LFS files are not searched)" in site.said("find", "1" * 40, status=3)
-
-
 @pytest.mark.parametrize("verb", ["update-ref", "pack-objects", "update-server-info"])
 def test_a_killed_erase_succeeds_at_its_first_retry(site, leak, verb):
     git(leak.repo, "update-ref", "refs/pull/1/head", leak.tip)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gclane.hosts.gitea.address import require_same_gitea
 from gclane.hosts.gitea.api import GiteaApi
 from gclane.hosts.gitea.home import NAME_APP_INI, gitea_of
+from gclane.hosts.gitea.lfs import gitea_lfs
 from gclane.hosts.gitea.people import APPLICATION, People
 from gclane.hosts.gitea.scopes import require_scopes, scopes_for
 from gclane.repo.policy import GcPolicy
@@ -30,6 +31,9 @@ def advice(policy: GcPolicy, people: People | None, *, purge: bool) -> Iterator[
     if gitea and not policy.gitea_url:
         harm = "repositories with pull requests lose no object, and no branch can be restored"
         yield "gitea-api", f"Gitea is not connected, so {harm}.", "Run gclane connect."
+    with gitea_lfs(policy) as lfs:
+        if lfs and lfs.store and (unlisted := lfs.try_database()):
+            yield "gitea-lfs", f"{unlisted.cause} So LFS files are not counted or pruned.", unlisted.remedy
     has_maintenance = False
     try:
         if policy.gitea_url:

@@ -1,6 +1,7 @@
 """Gitea's HTTP API, with every call bounded and the token sent nowhere else."""
 
 import codecs
+import os
 import re
 import threading
 import time
@@ -8,7 +9,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from itertools import count
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
+from urllib.parse import quote
 
 import httpx
 
@@ -85,6 +87,18 @@ class GiteaApi:
     def status(self, method: str, path: str) -> int:
         """Make a call and return only its HTTP status."""
         return self._send(method, path, {}).status_code
+
+    def upload_to_lfs(self, repo: str, id: str, file: BinaryIO) -> None:
+        """Send a file as git-lfs does, which lets that repository of the root read it."""
+        size = os.fstat(file.fileno()).st_size
+        url = f"{self.url}/{quote(repo)}/info/lfs/objects/{id}/{size}"
+        try:
+            # These routes take a token only as a password.
+            response = self._client.put(url, content=file, auth=("gclane", self._token), timeout=CALL_SECONDS)
+        except httpx.HTTPError as error:
+            raise Unavailable(f"Gitea at {self.url} did not answer ({self._redacted(str(error))}).") from None
+        if not response.is_success:
+            raise NoEffect(f"Gitea answered an upload with {response.status_code} ({self._said(response)}).")
 
     def revoke_own_token(self, login: str) -> None:
         """Delete this client's token, if it is that user's. Those routes take it only as a password."""

@@ -18,7 +18,7 @@ ROUNDS = 5
 _WHAT_AN_ACCOUNT_IS = "Give the present name of a Gitea user or organisation."
 _NOTES = (
     Note("remains", "Forks stay, and so do the account's commits in other people's pull requests."),
-    Note("not-counted", "LFS objects, attachments and packages lie outside the root and are not counted."),
+    Note("not-counted", "Attachments and packages lie outside the root and are not counted."),
 )
 _USER_NOTE = Note(
     "ghost", "Gitea deletes the user's comments and packages too. Their issues elsewhere stay, as Ghost's."

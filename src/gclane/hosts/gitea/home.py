@@ -60,22 +60,6 @@ class Gitea(NamedTuple):
         return self.ini.switch(f"cron.{task}", "ENABLED")
 
     @property
-    def lfs_folders(self) -> list[str]:
-        """Where its LFS files may be, if they are on a disk."""
-        usual = (os.path.normpath(f"{self.root}/{place}") for place in ("../lfs", "../data/lfs"))
-        return [*(self.layout.lfs_folders if self.layout else ()), *usual]
-
-    @property
-    def may_keep_lfs_elsewhere(self) -> bool:
-        """Whether its LFS files may be in S3 or its like, or where only an unread app.ini would tell."""
-        if not self.layout:
-            return not any(map(os.path.isdir, self.lfs_folders))
-        return (
-            self.ini.get("lfs", "STORAGE_TYPE", self.ini.get("storage.lfs", "STORAGE_TYPE", "local"))
-            != "local"
-        )
-
-    @property
     def gc_is_auto(self) -> bool:
         """Whether its gc task runs `git gc --auto`, which does nothing where gc.auto is 0."""
         return self.ini.get("cron.git_gc_repos", "ARGS", self.ini.get("git", "GC_ARGS")).split() == ["--auto"]

@@ -52,14 +52,35 @@ class Layout:
         return self.here(os.path.join(self.data, self.ini.get("git", "HOME_PATH", "home"), ".gitconfig"))
 
     @property
-    def lfs_folders(self) -> list[str]:
-        """Where its LFS files may be: the folders that it names, and the default."""
-        keys = (("lfs", "PATH"), ("storage.lfs", "PATH"), ("server", "LFS_CONTENT_PATH"))
-        named = (self.ini.sections.get(section, {}).get(key) for section, key in keys)
-        folders = [os.path.join(base, path) for path in named if path for base in (self.work, self.data)]
-        return list(
-            map(self.here, [*folders, os.path.join(self.data, self.ini.get("storage", "PATH"), "lfs")])
-        )
+    def lfs_storage(self) -> tuple[str, str]:
+        """The type of its LFS store, such as local or minio, and the folder that a local one has here."""
+        sections = self.ini.sections
+
+        def written(section: str, key: str) -> str:
+            return self.ini.get(section, key) if key in sections.get(section, ()) else ""
+
+        named = written("lfs", "PATH") or self.ini.get("server", "LFS_CONTENT_PATH")
+        # The section that says what the store is: the first that gives a type, or the one that it names.
+        if type := written("lfs", "STORAGE_TYPE"):
+            section = "lfs"
+        elif "storage.lfs" in sections and (
+            (type := self.ini.get("storage.lfs", "STORAGE_TYPE")) or self.ini.get("storage.lfs", "PATH")
+        ):
+            section = "storage.lfs"
+        else:
+            section, type = "storage", self.ini.get("storage", "STORAGE_TYPE")
+        if section != "storage" and f"storage.{type}" in sections:
+            section, type = f"storage.{type}", written(f"storage.{type}", "STORAGE_TYPE") or type
+        if section != "storage.lfs" and "lfs" not in sections:
+            named = named or written("storage.lfs", "PATH")
+        base = "" if section == "lfs" else written(section, "PATH")
+        below = named or ("lfs" if section == "storage" or not base else "")
+        return type or "local", self.here(os.path.join(self.data, base, below))
+
+    @property
+    def sqlite_file(self) -> str:
+        named = self.ini.get("database", "PATH", f"{self.data}/gitea.db")
+        return self.here(os.path.join(self.work, named))
 
     def leading_to(self, root: str) -> "Layout | None":
         """This layout, mapped so that its root is ours. None if it is another Gitea's.

@@ -21,6 +21,7 @@ from gclane.git.process import Finished
 from gclane.git.queries import Missing
 from gclane.maintenance.integrity import diagnosis
 from gclane.maintenance.integrity.fsck import run_fsck
+from gclane.maintenance.integrity.lfs import LfsFaults, SoundFiles, check_lfs
 from gclane.repo.objects.checksums import checksummed_files, mismatched
 from gclane.repo.record import files as record
 from gclane.repo.record.health import MOST_LISTED, Damage, Health, read_health, write_health
@@ -54,12 +55,13 @@ class Examination:
     bytes_read: int = 0
     full: bool = False  # whether git fsck ran
     dangling_symrefs: list[str] = field(default_factory=list)
+    lfs: LfsFaults = field(default_factory=LfsFaults)
 
 
 def find_damage(
     repo: Repository, *, full: bool = False, to_read: Callable[[list[str]], list[str]] = lambda files: files
 ) -> Examination:
-    """Look for damage. `to_read` may leave out files that are known to be sound."""
+    """Look for damage in what is Git's. `to_read` may leave out files that are known to be sound."""
     found = Examination(diagnosis.cannot_open(repo))
     if not found.damage:
         _examine_contents(repo, found, full, to_read)
@@ -67,10 +69,21 @@ def find_damage(
 
 
 def examine(
-    repo: Repository, *, full: bool = False, to_read: Callable[[list[str]], list[str]] = lambda files: files
+    repo: Repository,
+    *,
+    full: bool = False,
+    to_read: Callable[[list[str]], list[str]] = lambda files: files,
+    sound_lfs: SoundFiles | None = None,
 ) -> Examination:
-    """Look for damage, and mark the repository as damaged or sound. Changes nothing but the record."""
+    """Look for damage, in LFS too, and mark the repository as damaged or sound.
+
+    It changes only the record, and brings back LFS files that it needs from limbo.
+    """
     found = find_damage(repo, full=full, to_read=to_read)
+    if not found.damage:
+        found.lfs = check_lfs(repo, sound_lfs, probe=found.full)
+        found.damage += found.lfs.damage
+        found.bytes_read += found.lfs.bytes_read
     try:
         write_health(repo.git_dir, Health(time.time(), tuple(found.damage[:MOST_LISTED])))
     except OSError as error:

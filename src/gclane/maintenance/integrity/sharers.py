@@ -3,12 +3,16 @@
 import os
 import re
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 
+from gclane.git.formats.pointer import LfsId
 from gclane.git.owner import Owner, acting_as, as_root
 from gclane.maintenance.integrity.diagnosis import DAMAGED_LENDER
 from gclane.maintenance.integrity.examine import Examination
+from gclane.maintenance.integrity.lfs import LFS, LfsFaults
+from gclane.repo.lfs.pointers import recorded_files
+from gclane.repo.lfs.store import Store
 from gclane.repo.record.files import RECORD
 from gclane.repo.record.health import MOST_LISTED, Damage, read_health, write_health
 from gclane.repo.repository import Repository
@@ -21,6 +25,8 @@ from gclane.util.usage import walk
 
 def mark_sharers(repo: Repository, found: Examination) -> list[str]:
     """Mark the other repositories that use a file that was found damaged, and return their names."""
+    if found.lfs.damage:
+        return _mark_lfs_sharers(repo, found.lfs)
     paths = [*(f"{repo.git_dir}/{file}" for file in found.bad_files), *found.bad_borrowed]
     # By their names below an object folder.
     bad = {re.sub("(?s).*/objects/", "", path): status for path in paths if (status := status_of(path))}
@@ -44,6 +50,40 @@ def mark_sharers(repo: Repository, found: Examination) -> list[str]:
                     _mark(other.git_dir, marks)
                     marked.append(other.name)
     return marked
+
+
+def _mark_lfs_sharers(repo: Repository, faults: LfsFaults) -> list[str]:
+    """Mark those that have a hard link to a rotten LFS file, or name one in Gitea's store."""
+    linked = {
+        id: status for store, id in faults.rotten if not store.is_giteas and (status := store.status(id))
+    }
+    giteas = {id for store, id in faults.rotten if store.is_giteas}
+    mark = Damage(
+        LFS, "", "An LFS file that it shares is corrupt.", "gclane repair of any of them heals all."
+    )
+    marked = []
+    with as_root():
+        for other in _others(repo) if faults.rotten else ():
+            with suppress(OSError), acting_as(Owner.of(other.git_dir)):
+                theirs = ((Store.of(other.git_dir).status(id), ours) for id, ours in linked.items())
+                is_linked = any(status and os.path.samestat(status, ours) for status, ours in theirs)
+                if is_linked or not giteas.isdisjoint(recorded_files(other.git_dir)):
+                    _mark(other.git_dir, [mark])
+                    marked.append(other.name)
+    return marked
+
+
+def lacking_the_same_lfs(repo: Repository, ids: Set[LfsId]) -> list[str]:
+    """The other repositories marked for their LFS files that name or have one of these."""
+    names = []
+    with as_root():
+        for name, git_dir in _others(repo) if ids else ():
+            with suppress(OSError), acting_as(Owner.of(git_dir)):
+                is_marked = any(damage.code == LFS for damage in read_health(git_dir).damage)
+                has_any = is_marked and any(map(Store.of(git_dir).status, ids))
+                if has_any or (is_marked and not ids.isdisjoint(recorded_files(git_dir))):
+                    names.append(name)
+    return names
 
 
 def damaged_alike(repo: Repository) -> list[str]:

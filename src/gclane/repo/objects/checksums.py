@@ -9,6 +9,7 @@ from gclane.git.failures import failure
 from gclane.git.formats.ids import ObjectId
 from gclane.git.formats.packindex import HASHES
 from gclane.git.owner import Owner
+from gclane.git.process import Launcher
 from gclane.repo.repository import Repository
 from gclane.repo.survey import FAN_OUTS, LOOSE_NAME
 from gclane.util.errors import ErrorCode, JobFailure
@@ -50,17 +51,20 @@ def unreadable_ids(repo: Repository, stem: str) -> tuple[set[ObjectId], int]:
 
 
 def loose_id(file: str) -> ObjectId:
-    """The id of the loose object at this path below the Git folder."""
-    return "".join(file.split("/")[1:])
+    """The id of the loose object at this path."""
+    return "".join(file.split("/")[-2:])
 
 
 def _run_verifier(repo: Repository, mode: str, paths: Iterable[str]) -> Iterable[bytes]:
-    """Run verifier.py on these paths as the repository's owner, and return its lines."""
-    owner = Owner.of(repo.git_dir)
+    return run_verifier(repo.launcher, HASHES[repo.config.id_length], mode, paths)
+
+
+def run_verifier(launcher: Launcher, algorithm: str, mode: str, paths: Iterable[str]) -> Iterable[bytes]:
+    """Run verifier.py on these paths as the owner of the launcher's folder, and return its lines."""
+    owner = Owner.of(launcher.folder)
     ids = " ".join(map(str, (owner.uid, owner.gid, *owner.groups)))
-    arguments = (ids, HASHES[repo.config.id_length], mode)
     lines = (os.fsencode(path) + b"\0" for path in paths)
-    finished = repo.launcher.run_python(Path(__file__).with_name("verifier.py"), *arguments, stdin=lines)
+    finished = launcher.run_python(Path(__file__).with_name("verifier.py"), ids, algorithm, mode, stdin=lines)
     if finished.status != 0:  # it could not read, which says nothing of what is there
         error = failure("Reading the files", finished)
         raise JobFailure(ErrorCode.CRASHED, error.cause, "" if error.may_be_damage else error.remedy)

@@ -1,10 +1,11 @@
 """A program that reads object files and compares them with their checksums. See gitformat-pack(5).
 
 It is a process of its own so that it runs at idle priority, and imports nothing of gclane's so that it starts
-quickly. Arguments: the ids of the user and the groups to become, the hash, and `files` or `entries`. Paths
-come on stdin, each ended by a NUL.
+quickly. Arguments: the ids of the user and the groups to become, the hash, and a mode that `main` knows.
+Paths come on stdin, each ended by a NUL.
 """
 
+import errno
 import fcntl
 import hashlib
 import mmap
@@ -75,6 +76,24 @@ def is_sound(path: str, algorithm: str) -> bool:
         return sound
     finally:
         os.close(fd)
+
+
+def ids_of_content(path: str, *, as_blob: bool) -> list[str]:
+    """A file's SHA-256 and, if asked for, its two ids as a blob. None of them if the disk cannot read it."""
+    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    header = b"blob %d\0" % os.fstat(fd).st_size
+    digests = [hashlib.sha256(), *([hashlib.sha1(header), hashlib.sha256(header)] if as_blob else [])]
+    try:
+        for chunk in read_from_disk(fd):
+            for digest in digests:
+                digest.update(chunk)
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise
+        return []
+    finally:
+        os.close(fd)
+    return [digest.hexdigest() for digest in digests]
 
 
 def unreadable_entries(stem: str, algorithm: str) -> Iterator[str]:
@@ -149,7 +168,11 @@ def _end_of_entry(pack: memoryview, start: int, length: int) -> int:
 
 
 def main(ids: str, algorithm: str, mode: str) -> None:
-    """Print the number of each unsound file, or with `entries` what `unreadable_entries` yields."""
+    """Print what each mode finds.
+
+    files: the number of each unsound file. entries: what `unreadable_entries` yields.
+    lfs, blobs: each file's number, with its `ids_of_content`.
+    """
     if os.geteuid() == 0:  # only now, because the owner may not be able to read this Python
         uid, gid, *groups = map(int, ids.split())
         os.setgroups(groups)
@@ -162,7 +185,9 @@ def main(ids: str, algorithm: str, mode: str) -> None:
                 sys.stdout.writelines(line + "\n" for line in unreadable_entries(path, algorithm))
                 continue
             with suppress(FileNotFoundError):  # somebody's repack has just removed it
-                if not is_sound(path, algorithm):
+                if mode != "files":
+                    print(number, *ids_of_content(path, as_blob=mode == "blobs"))
+                elif not is_sound(path, algorithm):
                     print(number)
         except OSError as error:
             sys.exit(f"fatal: {path}: {error.strerror}")

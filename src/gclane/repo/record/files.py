@@ -16,11 +16,13 @@
     alternates    those of a borrower, while it is being detached
     lost.jsonl    the refs that were lost: a line of events, then a line for each ref
     cited.json    the commits that the host cites, by pull request
+    pointers      its LFS pointers, and whether their files ever came; repo/lfs/pointers.py has the format
     damaged/      files that were set aside, by time and then by their old path
 
 A record that is missing, unreadable or of another version counts as empty.
 """
 
+import glob
 import hashlib
 import json
 import os
@@ -34,6 +36,7 @@ from gclane.util.errors import ErrorCode, JobFailure
 from gclane.util.fs import read_or_empty, read_start, remove, sync_folder
 
 RECORD = "gclane"
+POINTERS = "pointers"
 FORMAT = 1
 
 
@@ -66,7 +69,20 @@ def update(git_dir: str, name: str, content: bytes, *, sync: bool = True) -> Non
     It does not make the record, which may have gone because somebody is deleting the repository.
     """
     if read(git_dir, name) != content:
-        os.rename(_draft(git_dir, name, content, sync), f"{git_dir}/{RECORD}/{name}")
+        os.rename(_draft(git_dir, name, [content], sync), f"{git_dir}/{RECORD}/{name}")
+
+
+def write_lines(git_dir: str, name: str, lines: Iterable[bytes]) -> None:
+    """Write a file of the record that is too large for memory. Of two writers at once, the first fails."""
+    path = f"{git_dir}/{RECORD}/{name}"
+    for draft in glob.glob(glob.escape(path) + ".*.new"):
+        remove(draft)
+    os.rename(_draft(git_dir, f"{name}.{os.urandom(4).hex()}", lines), path)
+
+
+def has_recorded_pointers(git_dir: str) -> bool:
+    """Whether the last search found any LFS pointer."""
+    return read_start(f"{git_dir}/{RECORD}/{POINTERS}", 1) not in (b"", b"{")
 
 
 def folder(git_dir: str, *below: str) -> str:
@@ -107,7 +123,7 @@ def replace_file(git_dir: str, file: str, content: bytes | None, old: bytes, *, 
         if os.path.samefile(lock, f"{git_dir}/{RECORD}/{name}.new"):
             os.unlink(lock)
     folder(git_dir)
-    draft = _draft(git_dir, name, content or b"")
+    draft = _draft(git_dir, name, [content or b""])
     os.chmod(draft, os.stat(git_dir).st_mode & 0o666)
     try:
         os.link(draft, lock)
@@ -131,12 +147,12 @@ def replace_file(git_dir: str, file: str, content: bytes | None, old: bytes, *, 
         os.unlink(draft)
 
 
-def _draft(git_dir: str, name: str, content: bytes, sync: bool = True) -> str:
+def _draft(git_dir: str, name: str, content: Iterable[bytes], sync: bool = True) -> str:
     """Write the content to NAME.new in the record, and return that path."""
     remove(draft := f"{git_dir}/{RECORD}/{name}.new")
     try:
         with open(draft, "xb") as file:
-            file.write(content)
+            file.writelines(content)
             file.flush()
             if sync:
                 os.fsync(file)

@@ -90,5 +90,5 @@ def write_health(git_dir: str, health: Health) -> None:
 
 
 def lacks_objects(health: Health) -> bool:
-    """Whether the known damage includes missing or unreadable objects."""
-    return any(damage.code in ("missing", "object", "pack") for damage in health.damage)
+    """Whether the known damage includes missing or unreadable objects or LFS files."""
+    return any(damage.code in ("missing", "object", "pack", "lfs") for damage in health.damage)

@@ -89,6 +89,13 @@ class RootWalk:
 
         return self._walk(root, visit)
 
+    def named_git_dirs(self) -> list[Repo]:
+        """All `git_dirs`, in order of their names. One outside the root has its path for a name."""
+        return sorted(
+            Repo(name_of(git_dir.removesuffix("/.git").removeprefix(self._root + "/")), git_dir)
+            for git_dir in set(self.git_dirs())
+        )
+
     def _walk(
         self, start: str, visit: Callable[[str, Listing, list[str]], Iterator[Found]]
     ) -> Iterator[Found]:

@@ -9,8 +9,10 @@ from typing import Annotated
 
 from pydantic import Field
 
+from gclane.hosts.gitea.lfs import UNKNOWN
 from gclane.hosts.opening import open_repository
 from gclane.maintenance.integrity.examine import examine
+from gclane.maintenance.integrity.lfs import SoundFiles, caveat
 from gclane.maintenance.integrity.lost_work import note_broken_lost_work
 from gclane.maintenance.integrity.sharers import mark_sharers
 from gclane.maintenance.integrity.verdict import damage_failure
@@ -37,7 +39,7 @@ class CheckOrder:
     )
     read_since: float | None = option(
         None,
-        "Admins only. Skip hard-linked packs that a check has read since this Unix time.",
+        "Admins only. Skip shared packs and LFS files that a check has read since this Unix time.",
         accepts=Annotated[float, Field(ge=0, le=2**40)] | None,
         admin_only="ask for a round of checks",
     )
@@ -49,6 +51,10 @@ class CheckReport:
     full: bool  # whether it took a whole git fsck
     notes: tuple[Note, ...] = ()
 
+    @property
+    def is_complete(self) -> bool:
+        return all(note.code != UNKNOWN for note in self.notes)
+
 
 class Check(Task[CheckOrder, CheckReport]):
     name, title, order_type, report_type = "check", "Checks", CheckOrder, CheckReport
@@ -57,10 +63,17 @@ class Check(Task[CheckOrder, CheckReport]):
     def __init__(self, env: TaskEnv) -> None:
         super().__init__(env)
         self._read_at: dict[tuple[int, ...], float] = {}  # shared files that were sound
+        self._sound_lfs = SoundFiles()
+
+    def close(self) -> None:
+        super().close()
+        self._sound_lfs.close()
 
     @staticmethod
     def summary(report: CheckReport) -> str:
-        words = f"sound, {show_size(report.bytes_read)} read"
+        if not report.is_complete:
+            return "unknown: its Git objects are sound, but its LFS files could not all be checked"
+        words = f"sound{caveat(report.notes)}, {show_size(report.bytes_read)} read"
         return f"{words}, with git fsck" if report.full else words
 
     @staticmethod
@@ -84,19 +97,21 @@ class Check(Task[CheckOrder, CheckReport]):
 
     def run(self, order: CheckOrder, context: Context) -> CheckReport:
         started = time.time()
+        self._sound_lfs.since = since = (
+            math.inf if order.read_since is None or order.full else order.read_since
+        )
         shared: list[tuple[int, ...]] = []  # the identities of the shared files that this check reads
 
         def to_read(files: list[str]) -> list[str]:
             """The files, less the shared ones that a check has read since `read_since`."""
             # Loose objects are too many to remember, and are small.
             keys = {file: _identity(repo, file) for file in files if "/pack/" in file}
-            since = math.inf if order.read_since is None or order.full else order.read_since
             wanted = [file for file in files if self._read_at.get(keys.get(file, ()), -1) < since]
             shared.extend(filter(None, map(keys.get, wanted)))
             return wanted
 
         with open_repository(order.repo, self.settings, context, maybe_damaged=True) as repo:
-            found = examine(repo, full=order.full, to_read=to_read)
+            found = examine(repo, full=order.full, to_read=to_read, sound_lfs=self._sound_lfs)
             forks = mark_sharers(repo, found)
             if not found.damage:
                 note_missing_refs(repo)

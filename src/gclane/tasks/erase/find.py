@@ -9,13 +9,14 @@ from pydantic import Field
 
 from gclane.auth.caller import Caller
 from gclane.git.formats.ids import ObjectId, is_id
+from gclane.hosts.opening import open_found
 from gclane.queue.kind import Context
 from gclane.repo.policy import GcPolicy
 from gclane.repo.record.health import read_health
 from gclane.repo.retention.tracking import compare_refs
 from gclane.repo.root.names import name_of
 from gclane.tasks.erase.holders import Holders, holders_of
-from gclane.tasks.erase.search import Hit, Search, open_found, search
+from gclane.tasks.erase.search import Hit, Search, search
 from gclane.tasks.options import option
 from gclane.tasks.requests import Name
 from gclane.tasks.task import Scope, Task
@@ -31,8 +32,11 @@ MOST_NAMED = 100
 @dataclass(frozen=True)
 class FindOrder:
     ids: tuple[ObjectId, ...] = option(
-        description="Whole ids of blobs or commits, as a list or with spaces between them.",
+        description="Whole ids of blobs, commits or LFS files, as a list or with spaces between them.",
         accepts=Annotated[list[Name] | Annotated[str, Field(max_length=65 * MOST_IDS)], Field(min_length=1)],
+    )
+    from_files: bool = option(
+        False, "The ids are each file's as a blob and its SHA-256, so LFS files need not be read to compare."
     )
 
 
@@ -61,17 +65,21 @@ class FindReport:
     found: tuple[Found, ...]
     found_ids: tuple[str, ...]
     unread: tuple[str, ...]
+    lfs_files: tuple[str, ...] = ()  # the paths of those that have the content
 
     @property
     def summary(self) -> str:
         searched = plural(self.searched, "repository")
         if self.answer == "unknown":
             return f"unknown: not seen in {searched}, but some places could not be read"
-        return f"found in {len(self.found):,} of {searched}" if self.found else f"nowhere in {searched}"
+        if self.answer == "nowhere":
+            return f"nowhere in {searched}"
+        return f"found in {len(self.found):,} of {searched}" + (", and in LFS" if self.lfs_files else "")
 
     @property
     def lines(self) -> list[str]:
-        return [*map(str, self.found), *(f"could not be read: {place}" for place in self.unread)]
+        in_lfs = (f"LFS file: {path}" for path in self.lfs_files)
+        return [*map(str, self.found), *in_lfs, *(f"could not be read: {place}" for place in self.unread)]
 
 
 class Find(Task[FindOrder, FindReport]):
@@ -90,13 +98,13 @@ class Find(Task[FindOrder, FindReport]):
         return topic_of(order.ids)
 
     def order_for(self, request: dict[str, Any], caller: Caller) -> FindOrder:
-        return FindOrder(parse_ids(request["ids"]))
+        return FindOrder(parse_ids(request["ids"]), request["from_files"])
 
     def settle(self, order: FindOrder) -> None:
         """Do nothing, since a search changes nothing."""
 
     def run(self, order: FindOrder, context: Context) -> FindReport:
-        return find(order.ids, self.settings, context)
+        return find(set(order.ids), self.settings, context, from_files=order.from_files)
 
 
 def parse_ids(typed: list[str] | str) -> tuple[str, ...]:
@@ -121,16 +129,15 @@ def topic_of(ids: tuple[ObjectId, ...]) -> str:
     return f"{ids[0]} and {len(ids) - 1} more ({digest})"
 
 
-def find(ids: tuple[str, ...], policy: GcPolicy, context: Context) -> FindReport:
+def find(ids: set[ObjectId], policy: GcPolicy, context: Context, *, from_files: bool) -> FindReport:
     """Search the root for these objects, and say what holds them in each repository."""
-    wanted = set(ids)
-    result = search(wanted, policy, context)
+    result = search(ids, policy, context, from_files=from_files)
     found = []
     for hit in result.hits:
         try:
             with open_found(hit.repo, policy, context) as repo:
                 repo.begin("find-holders")
-                holders = holders_of(repo, wanted)
+                holders = holders_of(repo, result.ids)
                 if not holders.refs and (read_health(repo.git_dir).damage or compare_refs(repo).damage):
                     raise JobFailure(ErrorCode.DAMAGED, "it is damaged; see gclane check")
                 found.append(described(hit, holders))
@@ -157,14 +164,15 @@ def described(hit: Hit, holders: Holders) -> Found:
 
 
 def report_of(result: Search, found: list[Found]) -> FindReport:
-    if found:
+    if found or result.in_lfs:
         answer = "found"
     elif result.unread:
         answer = "unknown"
     else:
         answer = "nowhere"
     ids = tuple(sorted(result.found))
-    return FindReport(answer, result.searched, tuple(found), ids, tuple(result.unread[:MOST_NAMED]))
+    in_lfs = tuple(name_of(copy.path) for copy in result.in_lfs[:MOST_NAMED])
+    return FindReport(answer, result.searched, tuple(found), ids, tuple(result.unread[:MOST_NAMED]), in_lfs)
 
 
 def is_branch_or_tag(ref: str) -> bool:

@@ -11,9 +11,11 @@ from gclane.git.formats.ids import ObjectId
 from gclane.git.owner import Owner, acting_as, as_root
 from gclane.hosts.opening import open_repository
 from gclane.queue.kind import Context
+from gclane.repo.lfs.pointers import find_pointers
 from gclane.repo.locks import Locking, Locks
 from gclane.repo.objects import limbo, packs
 from gclane.repo.policy import GcPolicy
+from gclane.repo.record.files import has_recorded_pointers
 from gclane.repo.refs.changing import RefChange, change_refs
 from gclane.repo.refs.roots import walk_history
 from gclane.repo.repository import Repository
@@ -42,10 +44,12 @@ class Plan:
     obstacles: list[str] = field(default_factory=list)
     other_refs: list[str] = field(default_factory=list)  # obstacles too, unless they may be dropped
 
-    def fingerprint(self, ids: set[ObjectId]) -> str:
-        """A digest of all that an erase would take: the objects, the repositories and the refs."""
+    @property
+    def fingerprint(self) -> str:
+        """A digest of all that an erase would take: the objects, LFS files, repositories and refs."""
         refs = {name: sorted(holders.refs.items()) for name, holders in sorted(self.holders.items())}
-        return hashlib.sha256(ascii((sorted(ids), refs)).encode()).hexdigest()[:16]
+        files = sorted(copy.path for copy in self.search.in_lfs)
+        return hashlib.sha256(ascii((sorted(self.search.ids), refs, files)).encode()).hexdigest()[:16]
 
     @property
     def leaves_files(self) -> bool:
@@ -53,9 +57,11 @@ class Plan:
         return any(each.kinds - {"blob"} for each in self.holders.values())
 
 
-def make_plan(ids: set[ObjectId], policy: GcPolicy, context: Context) -> Plan:
+def make_plan(ids: set[ObjectId], policy: GcPolicy, context: Context, *, from_files: bool) -> Plan:
     """Find the objects, what holds them, and the obstacles to erasing them. Changes nothing."""
-    plan = Plan(search(ids, policy, context))
+    plan = Plan(search(ids, policy, context, from_files=from_files))
+    if plan.search.in_lfs and (unknown := plan.search.pointers_unknown):
+        plan.obstacles.append(f"These may need its LFS file: {some_of(unknown)}. Run gclane repair first.")
     for hit in plan.search.hits:
         name = hit.repo.name
         try:
@@ -69,7 +75,7 @@ def make_plan(ids: set[ObjectId], policy: GcPolicy, context: Context) -> Plan:
                 repo.begin("find-holders")
                 if note := reason_not_to_erase(repo):
                     raise JobFailure(ErrorCode.BUSY, f"{note.message[0].upper()}{note.message[1:]}.")
-                plan.holders[name] = holders = holders_of(repo, ids)
+                plan.holders[name] = holders = holders_of(repo, plan.search.ids)
         except JobFailure as failure:
             context.check()
             plan.found.append(Found(name, tuple(hit.places), error="it cannot be erased here"))
@@ -90,8 +96,9 @@ def _obstacles(hit: Hit, holders: Holders, root: str) -> Iterator[str]:
         yield f"It borrows it from {outside[0]}, outside the root. Erase it there first, with that --root."
 
 
-def erase(ids: set[ObjectId], plan: Plan, policy: GcPolicy, context: Context) -> int:
+def erase(plan: Plan, policy: GcPolicy, context: Context) -> int:
     """Erase the objects as planned. Returns how many went, with those that led to them."""
+    ids = plan.search.ids
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # three for each fork
     # Lenders first, since a borrower's commits can lead to the object through theirs.
@@ -115,9 +122,16 @@ def erase(ids: set[ObjectId], plan: Plan, policy: GcPolicy, context: Context) ->
         rewritten: Rewritten = {}
         removals = [Removal(repo, erased, rewritten) for repo in repos]
         _move_to_limbo(removals)
+        # Before the pointers, through which a second run finds what a kill has left.
+        for copy in plan.search.in_lfs:
+            with copy.store.as_owner():
+                remove(copy.path)
         for removal in reversed(removals):
             with acting_as(Owner.of(removal.repo.git_dir)):
                 removal.delete(ids)
+                if has_recorded_pointers(removal.repo.git_dir):  # the record has the content's SHA-256
+                    with find_pointers(removal.repo) as pointers:
+                        pointers.save()
                 try_noting_refs(removal.repo)
                 trim_losses(removal.repo)
     return len(erased - (ids - plan.search.found))

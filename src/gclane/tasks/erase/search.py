@@ -2,22 +2,23 @@
 
 import os
 import tempfile
-from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 
 from gclane.git.formats.ids import ObjectId
 from gclane.git.formats.packindex import PackIndex
 from gclane.git.process import Supervisor
-from gclane.hosts.gitea.home import gitea_of
-from gclane.hosts.opening import open_repository
+from gclane.hosts.gitea.lfs import gitea_lfs
+from gclane.hosts.opening import open_found
+from gclane.maintenance.integrity.lfs import LFS
 from gclane.repo.policy import GcPolicy
 from gclane.repo.record.health import read_health
-from gclane.repo.repository import Repository
 from gclane.repo.root.borrowers import lenders_of
 from gclane.repo.root.names import Repo, name_of
 from gclane.repo.root.walk import RootWalk
 from gclane.tasks.erase.copies import Copy, copies_in
+from gclane.tasks.erase.lfs import LfsCopy, LfsSearch
 from gclane.util.fs import read_start, status_of
 
 
@@ -53,23 +54,38 @@ class Search:
     unread: list[str] = field(default_factory=list)  # each a place, and why
     found: set[ObjectId] = field(default_factory=set)
     searched: int = 0
+    ids: set[ObjectId] = field(default_factory=set)  # those asked for, and others that the same content has
+    in_lfs: list[LfsCopy] = field(default_factory=list)
+    pointers_unknown: list[str] = field(default_factory=list)  # each a repository, and why
 
 
-def search(ids: Collection[ObjectId], policy: GcPolicy, context: Supervisor) -> Search:
-    """Search every repository of the root for these objects.
+def search(ids: set[ObjectId], policy: GcPolicy, context: Supervisor, *, from_files: bool = False) -> Search:
+    """Search every repository of the root, and every LFS store, for these objects.
 
     It includes nested repositories, those being purged, and those outside that the root links to.
     """
     assert policy.root
     root = policy.root
-    result = Search()
     walk = RootWalk(root, check=context.check)
-    repos = sorted(
-        Repo(name_of(git_dir.removesuffix("/.git").removeprefix(root + "/")), git_dir)
-        for git_dir in set(walk.git_dirs())
-    )
-    result.unread += (f"{name_of(str(error.filename))} ({error.strerror})" for error in walk.unreadable)
-    result.searched = len(repos)
+    repos = walk.named_git_dirs()
+    result = _search_git(ids, repos, policy, context)
+    with gitea_lfs(policy) as gitea:
+        lfs = LfsSearch(repos, gitea, policy, context)
+        if lfs.stores:
+            lfs.run(ids, [hit.repo for hit in result.hits], from_files=from_files)
+    if not lfs.ids <= ids:
+        result = _search_git(ids | lfs.ids, repos, policy, context)
+    result.in_lfs, result.pointers_unknown = lfs.copies, lfs.unsearched
+    result.found.update(copy.id for copy in lfs.copies)
+    unread = [f"{name_of(str(error.filename))} ({error.strerror})" for error in walk.unreadable]
+    if not repos:
+        unread.append(f"{name_of(root)} (it has no repository; is its disk mounted?)")
+    result.unread = list(dict.fromkeys([*unread, *result.unread, *lfs.unread, *lfs.unsearched]))
+    return result
+
+
+def _search_git(ids: set[ObjectId], repos: list[Repo], policy: GcPolicy, context: Supervisor) -> Search:
+    result = Search(searched=len(repos), ids=ids)
     lent: dict[str, list[Copy]] = {}  # by lender, so that each is read once
 
     def read(repo: Repo) -> Iterator[Copy]:
@@ -107,37 +123,9 @@ def search(ids: Collection[ObjectId], policy: GcPolicy, context: Supervisor) -> 
             result.unread.append(f"the lenders of {repo.name} ({error.strerror})")
         if copies or lenders:
             result.hits.append(Hit(repo, copies, lenders))
-        elif read_health(repo.git_dir).damage:
+        elif any(each.code != LFS for each in read_health(repo.git_dir).damage):
             result.unread.append(f"{repo.name} (it is damaged, so its indexes may be wrong)")
-    if not repos:
-        result.unread.append(f"{name_of(root)} (it has no repository; is its disk mounted?)")
-    result.unread = list(dict.fromkeys([*result.unread, *_lfs_stores(policy, repos)]))
     return result
-
-
-def _lfs_stores(policy: GcPolicy, repos: list[Repo]) -> Iterator[str]:
-    """Where LFS may have the same file, under another id."""
-    gitea, why = gitea_of(policy), "LFS files are not searched"
-    stores = {f"{repo.git_dir}/lfs/objects": f"{repo.name}/lfs" for repo in repos}
-    if gitea:
-        stores |= {folder: name_of(folder) for folder in gitea.lfs_folders}
-    yield from (f"{name} ({why})" for folder, name in stores.items() if _may_hold_files(folder))
-    if gitea and gitea.may_keep_lfs_elsewhere:
-        yield f"Gitea's LFS store, if it has one ({why})"
-
-
-def _may_hold_files(folder: str) -> bool:
-    """Whether there are files below a folder, or a part of it cannot be read."""
-    errors: list[OSError] = []
-    if not os.access(os.path.dirname(folder), os.F_OK):  # as in most repositories
-        return False
-    has_files = any(files for _, _, files in os.walk(folder, onerror=errors.append))
-    return has_files or any(not isinstance(error, FileNotFoundError | NotADirectoryError) for error in errors)
-
-
-def open_found(found: Repo, policy: GcPolicy, context: Supervisor) -> AbstractContextManager[Repository]:
-    """Open a repository for reading. It goes by its path, since it may have no name in the root."""
-    return open_repository(name_of(found.git_dir), replace(policy, root=None), context)
 
 
 def _index(found: Repo, pack: str, policy: GcPolicy, context: Supervisor, scratch: ExitStack) -> PackIndex:

@@ -66,13 +66,15 @@ class Erase(Task[EraseOrder, EraseReport]):
     @staticmethod
     def summary(report: EraseReport) -> str:
         repos = plural(len(report.before.found), "repository")
-        if not report.before.found:
+        if report.before.answer != "found":
             return report.before.summary
+        if report.before.lfs_files:
+            repos += " and from LFS"
         if not report.after:
             return (
                 f"cannot be erased yet from {repos}" if report.obstacles else f"would be erased from {repos}"
             )
-        again = "STILL THERE, or pushed again: " if report.after.found else ""
+        again = "STILL THERE, or pushed again: " if report.after.answer == "found" else ""
         return f"erased {plural(report.objects_erased, 'object')} from {repos}; {again}{report.after.summary}"
 
     @staticmethod
@@ -95,7 +97,7 @@ class Erase(Task[EraseOrder, EraseReport]):
             raise Refused(f"Nothing was erased. To confirm, give the word {CONFIRMATION}.")
         ids = parse_ids(request["ids"])
         fingerprint = None if dry_run else request["fingerprint"] or self._previewed(ids)
-        return EraseOrder(ids, dry_run, request["drop_refs"], fingerprint)
+        return EraseOrder(ids, request["from_files"], dry_run, request["drop_refs"], fingerprint)
 
     def merge(self, live: Job[EraseOrder, EraseReport], order: EraseOrder) -> EraseOrder:
         if order.fingerprint not in (None, live.order.fingerprint):
@@ -114,15 +116,14 @@ class Erase(Task[EraseOrder, EraseReport]):
         return job.report.fingerprint or None
 
     def run(self, order: EraseOrder, context: Context) -> EraseReport:
-        ids = set(order.ids)
-        plan = make_plan(ids, self.settings, context)
+        plan = make_plan(set(order.ids), self.settings, context, from_files=order.from_files)
         before = report_of(plan.search, plan.found)
         obstacles = list(plan.obstacles)
         if plan.other_refs and not order.drop_refs:
             obstacles.append(f"Other refs hold it ({some_of(plan.other_refs)}). --drop-refs deletes them.")
         files_stay = (_FILES,) if plan.leaves_files else ()
         if order.dry_run:
-            fingerprint = "" if plan.obstacles else plan.fingerprint(ids)
+            fingerprint = "" if plan.obstacles else plan.fingerprint
             return EraseReport(
                 before,
                 after=None,
@@ -131,12 +132,12 @@ class Erase(Task[EraseOrder, EraseReport]):
                 notes=files_stay,
                 fingerprint=fingerprint,
             )
-        if not obstacles and order.fingerprint not in (None, plan.fingerprint(ids)):
+        if not obstacles and order.fingerprint not in (None, plan.fingerprint):
             obstacles.append("What would go is not what the preview showed. Look at a new preview first.")
         if obstacles:
             raise JobFailure(ErrorCode.BUSY, "Nothing was erased. " + " ".join(obstacles))
         try:
-            count = erase(ids, plan, self.settings, context)
+            count = erase(plan, self.settings, context)
         finally:
             for hit in plan.search.hits:
                 self.env.refresh(hit.repo.name)
@@ -144,7 +145,8 @@ class Erase(Task[EraseOrder, EraseReport]):
         notes = [_ROTATE, *files_stay, _BEYOND]
         if self.settings.gitea_url or gitea_of(self.settings):
             notes.append(_GITEA)
-        after = find(order.ids, self.settings, context)
+        # The first search has found every id that the content has in LFS.
+        after = find(plan.search.ids, self.settings, context, from_files=True)
         return EraseReport(
             before, after, other_refs=tuple(plan.other_refs), objects_erased=count, notes=tuple(notes)
         )

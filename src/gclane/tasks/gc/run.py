@@ -8,6 +8,7 @@ from gclane.hosts.opening import open_repository
 from gclane.maintenance.dating import with_doubts
 from gclane.maintenance.integrity.skeleton import broken_skeleton
 from gclane.maintenance.integrity.verdict import diagnosing
+from gclane.maintenance.lfs import giteas_limbo, has_pointers_to_note, note_pushed_pointers
 from gclane.repo.locks import Locks
 from gclane.repo.objects.junk import set_junk_aside
 from gclane.repo.policy import GcPolicy
@@ -89,6 +90,9 @@ class _Run:
             trim_losses(repo)
             self._survey_again()
             after = Usage.of_repository(repo.git_dir)
+        if has_pointers_to_note(self._state.survey, giteas_limbo(repo.policy, repo.git_dir)):
+            with suppress(JobFailure):  # a check says what is wrong
+                note_pushed_pointers(repo)
         notes = explain(with_doubts(repo, self._state))
         return GcReport(
             bytes_reclaimed=before.freed_by(after),

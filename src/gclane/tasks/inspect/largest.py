@@ -7,13 +7,16 @@ from dataclasses import dataclass
 
 from gclane.git import queries
 from gclane.git.formats.ids import ObjectId
+from gclane.maintenance.lfs import RepoLfs
+from gclane.repo.lfs.pointers import LfsFile
 from gclane.repo.objects.sets import ObjectSet
-from gclane.repo.repository import Repository
 from gclane.repo.root.names import name_of
 from gclane.repo.survey import Survey
 
 # A screenful. One that is erased makes room for the next.
 LISTED = 10
+# More than are listed, since some pointers are only borrowed, or in limbo.
+LFS_CANDIDATES = 100 * LISTED
 UNREACHABLE = "Unreachable"
 
 
@@ -23,21 +26,23 @@ class LargeFile:
     path: str | None  # one of its paths; None if no commit has it
     size: int  # as a checkout would have it
     held_by: str  # the label of a part, or Unreachable
+    lfs_id: str | None = None  # if the object is a pointer, the file that it names
 
 
 def largest_files(
-    repo: Repository, survey: Survey, holders: Iterable[tuple[str, list[str], list[ObjectId]]]
+    lfs: RepoLfs, survey: Survey, holders: Iterable[tuple[str, list[str], list[ObjectId]]]
 ) -> list[LargeFile]:
     """The largest files among its own objects, not among those that it borrows.
 
     Each holder is a label, revisions and more tips.
     """
-    commits = list[ObjectId]()
+    repo, commits = lfs.repo, list[ObjectId]()
+    in_lfs = _largest_in_lfs(lfs)
 
     def blobs() -> Iterator[tuple[int, ObjectId]]:
         for id, type, size in queries.types_and_sizes(repo.git, ObjectSet.loose_and(repo, survey.packs)):
             if type == "blob":
-                yield size, id
+                yield in_lfs[id].size if id in in_lfs else size, id
             elif type == "commit":
                 commits.append(id)
 
@@ -57,4 +62,20 @@ def largest_files(
                 found.setdefault(id, (name_of(os.fsdecode(path or b"")), label))
         walked += revisions
     places = ((id, *found.get(id, ("", UNREACHABLE))) for id in wanted)
-    return [LargeFile(id, path or None, sizes[id], label) for id, path, label in places]
+    return [
+        LargeFile(id, path or None, sizes[id], label, in_lfs[id].id if id in in_lfs else None)
+        for id, path, label in places
+    ]
+
+
+def _largest_in_lfs(lfs: RepoLfs) -> dict[ObjectId, LfsFile]:
+    """The largest files that pointers name, by pointer. One that came counts by what it takes here."""
+    if not lfs.is_in_use():
+        return {}
+    with lfs.pointers() as pointers:
+        files = (
+            file._replace(size=located.copies[0][1].st_size) if located.copies else file
+            for file, located in lfs.located(pointers)
+        )
+        largest = heapq.nlargest(LFS_CANDIDATES, files, key=lambda file: file.size)
+    return {pointer: file for file in largest for pointer in file.pointers}

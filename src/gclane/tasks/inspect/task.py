@@ -11,6 +11,7 @@ from gclane.git.process import Supervisor
 from gclane.hosts.opening import open_repository
 from gclane.maintenance.dating import garbage_date, limbo_date, with_doubts
 from gclane.maintenance.integrity.verdict import diagnosing
+from gclane.maintenance.lfs import lfs_of
 from gclane.maintenance.space import reached_bytes
 from gclane.maintenance.state import RepoState
 from gclane.queue.kind import Context
@@ -37,7 +38,9 @@ _CITED = "Cited by pull requests"
 
 @dataclass(frozen=True)
 class Part:
-    kind: str  # branches, refs, reflogs, cited, unreachable, kept, shared, limbo, debris, not-git or other
+    kind: (
+        str  # branches, refs, reflogs, cited, unreachable, kept, shared, limbo, debris, not-git, lfs or other
+    )
     label: str
     size: int
     note: str | None = None
@@ -86,11 +89,16 @@ def measure(name: str, context: Supervisor, policy: GcPolicy) -> Breakdown:
         total = Usage.of_repository(repo.git_dir).total
         parts = [*_object_parts(repo, state), *_file_parts(repo, state)]
         holders = [(label, roots, list[ObjectId]()) for _, label, roots in _holders(repo)]
-        largest = tuple(largest_files(repo, state.survey, [*holders, (_CITED, [], cited_tips(repo))]))
+        with lfs_of(repo) as lfs:
+            largest = tuple(largest_files(lfs, state.survey, [*holders, (_CITED, [], cited_tips(repo))]))
+            in_gitea = lfs.gitea.bytes_of(repo.git_dir) if lfs.gitea else 0
         is_copy = may_be_a_copy(repo)
     # A push may have come in between, so the total is at least what was counted.
     other = max(0, total - sum(part.size for part in parts))
     parts.append(Part("other", "Indexes, refs and other files", other, "with the unused ends of disk blocks"))
+    parts.append(
+        Part("lfs", "LFS files in Gitea's store", in_gitea, "forks may share them; no gc touches them")
+    )
     return Breakdown(
         sum(part.size for part in parts), tuple(part for part in parts if part.size), largest, is_copy
     )
@@ -158,8 +166,6 @@ def _file_parts(repo: Repository, state: RepoState) -> Iterator[Part]:
     if survey.limbo:
         until = f"can be restored until it leaves the disk {limbo_date(state).when}"
         yield Part("limbo", "Limbo", Usage.of(repo.limbo).total, until)
-    yield Part(
-        "not-git", "Not Git objects", Usage.of(repo.git_dir + "/lfs").total, "LFS files, which no gc touches"
-    )
+    yield Part("not-git", "LFS files", Usage.of(repo.git_dir + "/lfs").total, "no gc touches them")
     debris = Usage.of(*survey.debris, *(stem + ".pack" for stem in survey.unindexed)).total
     yield Part("debris", "Debris", debris, "the next gc clears it")

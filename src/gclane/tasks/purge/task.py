@@ -7,6 +7,7 @@ Each locked account has a live purge, or is marked as having none (stranded), ex
 import logging
 import time
 import unicodedata
+from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -14,21 +15,23 @@ from typing import Any, ClassVar
 from gclane.auth.caller import Caller
 from gclane.hosts.disk import linked_notes, measure
 from gclane.hosts.forge import Lockout, PurgeOrder, PurgePreview, PurgeReport
+from gclane.hosts.gitea.lfs_usage import measure_gitea
 from gclane.hosts.opening import open_repository
 from gclane.queue.job import Job, JobState
 from gclane.queue.jobqueue import JobQueue
 from gclane.queue.kind import Context
+from gclane.repo.lfs.store import Store
 from gclane.repo.record.lenders import former_lenders
 from gclane.repo.retention.deletion_guard import forget_needless_lenders
 from gclane.repo.root.borrowers import lenders_of
-from gclane.repo.root.names import name_of
+from gclane.repo.root.names import name_of, path_of
 from gclane.repo.root.walk import readable_repositories
 from gclane.tasks.options import option
 from gclane.tasks.task import Scope, Task, TaskEnv
 from gclane.util.errors import Conflict, ErrorCode, JobFailure, Note, NotFound, Refused, Unavailable
 from gclane.util.loop import Loop
 from gclane.util.text import plural, printable
-from gclane.util.units import reclaimed
+from gclane.util.units import reclaimed, show_size
 
 log = logging.getLogger("gclane")
 
@@ -112,10 +115,24 @@ class Purge(Task[PurgeOrder, PurgeReport]):
         contents = self._lockouts.forge(lockout).inspect(account, lockout)
         usage = measure(contents.folder, idle=False)  # somebody is waiting for it
         freed = usage.total - usage.linked
-        notes = linked_notes(usage) + contents.notes
+        notes = linked_notes(usage) + contents.notes + tuple(self._lfs_notes(contents.repos))
         return PurgePreview(
             account, contents.repos, freed, contents.obstacles, notes, contents.files, contents.fingerprint
         )
+
+    def _lfs_notes(self, repos: tuple[str, ...]) -> Iterator[Note]:
+        """Say how much of LFS goes with these repositories. Gitea deletes what it lists for no other."""
+        stores = (Store.of(f"{self.settings.root}/{path_of(repo)}") for repo in repos)
+        with suppress(OSError):
+            if size := sum(file.status.st_size for store in stores for file in store.files()):
+                yield Note("lfs", f"Their own LFS stores go too, with {show_size(size)}. Forks get no copy.")
+        usage = measure_gitea(self.settings)
+        if usage.why_unknown:
+            yield Note("lfs", f"Its LFS files are not counted. {usage.why_unknown}")
+        elif size := usage.only_of(set(repos)):
+            yield Note(
+                "lfs", f"Gitea also deletes {show_size(size)} of LFS files that no other repository has."
+            )
 
     def request(
         self, account: str, *, asked_by: str, fingerprint: str | None = None

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 
 from gclane.git.formats.refs import Refs
 from gclane.git.formats.reftable import has_reftable
+from gclane.hosts.gitea.lfs import UNKNOWN
 from gclane.hosts.opening import open_repository
 from gclane.maintenance.integrity.diagnosis import cannot_open
-from gclane.maintenance.integrity.examine import examine
+from gclane.maintenance.integrity.examine import Examination, examine
 from gclane.maintenance.integrity.fsck import Fsck, run_fsck
+from gclane.maintenance.integrity.lfs import LFS, check_lfs
 from gclane.maintenance.integrity.lost_work import note_broken_lost_work
-from gclane.maintenance.integrity.sharers import damaged_alike, mark_sharers
+from gclane.maintenance.integrity.sharers import damaged_alike, lacking_the_same_lfs, mark_sharers
 from gclane.maintenance.integrity.verdict import damage_failure
 from gclane.maintenance.packing import indexes
 from gclane.maintenance.packing.choice import packs_to_absorb
@@ -37,6 +39,7 @@ from gclane.tasks.repair.checkouts import repair_heads
 from gclane.tasks.repair.finder import Finder
 from gclane.tasks.repair.give_up import give_up
 from gclane.tasks.repair.known_refs import KnownRefs
+from gclane.tasks.repair.lfs import LfsRepair
 from gclane.tasks.repair.ref_files import garbled_refs, repair_ref_files, set_refs_aside, set_strays_aside
 from gclane.tasks.repair.reftable import repair_reftable
 from gclane.tasks.repair.salvage import salvage_files
@@ -54,14 +57,16 @@ class RepairReport:
 
     @property
     def is_complete(self) -> bool:
-        return all(note.code != "forks-left" for note in self.notes)
+        return all(note.code not in ("forks-left", UNKNOWN) for note in self.notes)
 
 
 class FamilyRepair:
     """Repairs one repository, and the forks that share its damaged files."""
 
-    def __init__(self, policy: GcPolicy, context: Context, source: Clone | Bundle | None) -> None:
-        self._policy, self._context, self._source = policy, context, source
+    def __init__(
+        self, policy: GcPolicy, context: Context, source: Clone | Bundle | None, lfs: LfsRepair
+    ) -> None:
+        self._policy, self._context, self._source, self._lfs = policy, context, source, lfs
         self._salvaged: dict[int, str] = {}
         self._finder = Finder(source)
         self._notes: dict[str, list[Note]] = {}  # by repository
@@ -79,22 +84,29 @@ class FamilyRepair:
             with suppress(JobFailure):  # it stays marked, and is counted below
                 self._salvage(fork)
         damage = self._complete(name, accept_loss=accept_loss) if was_damaged else []
-        if not damage and self._complete_lost_work(name):
+        if not damage and self._complete_lost_work(name, accept_loss=accept_loss):
             was_damaged = True
         left = [fork for fork in self.forks if not self._try_completing(fork)]
         notes = [note for note in self._notes[name] if note.code not in ("oddities", "dangling-symref")]
         if damage:
-            raise damage_failure(damage, remedy=self._remedy(name, notes, accept_loss))
+            raise damage_failure(damage, remedy=self._remedy(name, damage, notes, accept_loss))
         if left:
             notes.append(
                 Note("forks-left", f"{plural(len(left), 'fork')} could not be healed; see gclane doctor")
             )
-        return RepairReport(was_damaged, self._finder.found, len(self.forks) - len(left), tuple(notes))
+        found = self._finder.found + self._lfs.found
+        return RepairReport(was_damaged, found, len(self.forks) - len(left), tuple(notes))
 
-    def _remedy(self, name: str, notes: Sequence[Note], accept_loss: bool) -> str:
+    def _remedy(self, name: str, damage: list[Damage], notes: Sequence[Note], accept_loss: bool) -> str:
         """What to try next when damage is left, and what has been done."""
         if any(note.code == "unrecorded" for note in notes):
             remedy = "First see to what keeps its record from being written, and run it again."
+        elif all(each.code == LFS for each in damage):
+            remedy = (
+                "Run it again with --from a clone or a copy of the store that has them, or have an owner run "
+                "git lfs push --all, and then check it. If nobody has them, "
+                f"gclane repair {shlex.quote(name)} --accept-loss ends the alert."
+            )
         else:
             remedy = (
                 "Try --from with another clone, a bundle or a backup."
@@ -118,16 +130,16 @@ class FamilyRepair:
     def _salvage(self, name: str, *, first: bool = False) -> bool:
         """Mend what needs nothing from elsewhere. False if the repository was sound."""
         with self._opened(name) as repo:
-            found = examine(repo, full=True)  # it marks the damage, so that no gc deletes anything meanwhile
+            found = self._examine(repo)  # it marks the damage, so that no gc deletes anything meanwhile
             if unopened := cannot_open(repo):
                 repair_basics(repo, self._from_source("HEAD"))
         with self._opened(name) as repo:
             if unopened and cannot_open(repo):
                 return True
-            contents = examine(repo, full=True) if unopened else found
+            contents = self._examine(repo) if unopened else found
             if first:
                 mark_sharers(repo, contents)
-                self.forks = damaged_alike(repo)
+                self.forks = sorted({*damaged_alike(repo), *lacking_the_same_lfs(repo, contents.lfs.ids)})
             if found.damage:
                 with repo.locked():
                     repo.begin("salvage")
@@ -159,11 +171,20 @@ class FamilyRepair:
                         lacking = _accept_loss(repo, known)
                     if not (lacking.missing or lacking.bad_refs):
                         _finish(repo, held, lacking)
-            return examine(repo, full=True).damage
+            found = self._examine(repo)
+            if found.lfs.damage and self._lfs.mend(repo, found.lfs, accept_loss=accept_loss):
+                found = self._examine(repo)
+            return found.damage
 
-    def _complete_lost_work(self, name: str) -> bool:
-        """Find what its lost branches lack, and the names of those that have none. False if nothing came."""
-        before, has_named = self._finder.found, False
+    def _examine(self, repo: Repository) -> Examination:
+        return examine(repo, full=True, sound_lfs=self._lfs.sound)
+
+    def _complete_lost_work(self, name: str, *, accept_loss: bool) -> bool:
+        """Find what is no damage to lack: parts and names of lost branches, and LFS files that never came.
+
+        False if nothing came.
+        """
+        before, has_named = self._finder.found + self._lfs.found, False
         with self._opened(name) as repo:
             self._finder.find_lost_work(repo)
             note_broken_lost_work(repo)
@@ -171,7 +192,10 @@ class FamilyRepair:
             if look and self._source:
                 has_named = make_lost_refs(repo, look, self._refs_of_source(repo), self._source.label)
             note_missing_refs(repo, None if has_named else look)
-        return has_named or self._finder.found > before
+            faults = check_lfs(repo, self._lfs.sound, probe=False)
+            if self._lfs.mend(repo, faults, accept_loss=accept_loss):
+                check_lfs(repo, self._lfs.sound, probe=False)  # for its notes
+        return has_named or self._finder.found + self._lfs.found > before
 
     def _refs_of_source(self, repo: Repository) -> Refs:
         if self._source and repo.name not in self._source_refs:

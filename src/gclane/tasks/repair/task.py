@@ -1,24 +1,31 @@
 """The repair as a kind of job."""
 
+import os
 from dataclasses import dataclass, replace
 from typing import Any
 
 from gclane.auth.caller import Caller
+from gclane.hosts.gitea.lfs import UNKNOWN
+from gclane.maintenance.integrity.lfs import caveat
 from gclane.queue.job import Job
 from gclane.queue.kind import Context
-from gclane.repo.objects.sources import open_source
+from gclane.repo.lfs.store import Store
+from gclane.repo.objects.sources import Bundle, Clone, open_source
 from gclane.repo.root.names import path_of
 from gclane.tasks.options import option
 from gclane.tasks.repair.family import FamilyRepair, RepairReport
+from gclane.tasks.repair.lfs import LfsRepair, stores_at
 from gclane.tasks.task import Task
-from gclane.util.errors import Conflict
+from gclane.util.errors import Conflict, Refused
 from gclane.util.text import plural
 
 
 @dataclass(frozen=True)
 class RepairOrder:
     repo: str
-    source: str | None = option(None, "The absolute path, on the server's box, of a clone or a bundle.")
+    source: str | None = option(
+        None, "The absolute path, on the server's box, of a clone, a bundle or an LFS store."
+    )
     accept_loss: bool = option(False, "Set refs back, or delete them, if their objects are nowhere.")
 
 
@@ -28,7 +35,14 @@ class Repair(Task[RepairOrder, RepairReport]):
 
     @staticmethod
     def summary(report: RepairReport) -> str:
-        words = "whole again" if report.was_damaged else "nothing to repair"
+        codes = {note.code for note in report.notes}
+        if UNKNOWN in codes:
+            return "unknown: its Git objects are whole, but its LFS files could not all be checked"
+        if not report.was_damaged:
+            words = "nothing to repair"
+        else:
+            words = "repaired" if caveat(report.notes) else "whole again"
+        words += caveat(report.notes)
         if report.forks_healed:
             words += f", and healed {plural(report.forks_healed, 'fork')}"
         return words if report.is_complete else f"{words}, but forks are still damaged"
@@ -36,7 +50,7 @@ class Repair(Task[RepairOrder, RepairReport]):
     def order_for(self, request: dict[str, Any], caller: Caller) -> RepairOrder:
         order = RepairOrder(**request)
         if order.source:
-            open_source(path_of(order.source))
+            _open(order.source)
         return order
 
     @staticmethod
@@ -53,10 +67,24 @@ class Repair(Task[RepairOrder, RepairReport]):
         return order if order.source else live.order
 
     def run(self, order: RepairOrder, context: Context) -> RepairReport:
-        source = open_source(path_of(order.source)) if order.source else None
-        family = FamilyRepair(self.settings, context, source)
+        source, stores = _open(order.source) if order.source else (None, [])
+        lfs = LfsRepair(stores)
+        family = FamilyRepair(self.settings, context, source, lfs)
         try:
             return family.repair(order.repo, accept_loss=order.accept_loss)
         finally:
+            lfs.sound.close()
             for fork in family.forks:
                 self.env.refresh(fork)
+
+
+def _open(source: str) -> tuple[Clone | Bundle | None, list[Store]]:
+    """Where a source has Git objects, and where LFS files. Raises `Refused` if it has neither."""
+    path = path_of(source)
+    try:
+        opened = open_source(path)
+    except Refused:
+        if os.path.isabs(path) and (stores := stores_at(path)):
+            return None, stores
+        raise
+    return opened, [Store.of(opened.git_dir)] if isinstance(opened, Clone) else []

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import islice
 from typing import NamedTuple
@@ -12,9 +12,11 @@ from gclane.git.command import Git
 from gclane.git.formats.ids import ObjectId
 from gclane.git.queries import BEYOND_REFS
 from gclane.maintenance.dating import TipDates
+from gclane.maintenance.lfs import lfs_of
 from gclane.maintenance.state import RepoState
 from gclane.repo.objects import limbo
 from gclane.repo.objects.sets import ObjectSet
+from gclane.repo.record.health import MOST_LISTED
 from gclane.repo.record.losses import read_losses
 from gclane.repo.refs.history import whole_tips
 from gclane.repo.refs.reflogs import moves, renames
@@ -50,6 +52,7 @@ class LostWork:
     restorable_until: datetime | None  # at least; None where nothing expires, or with `why_no_date`
     event: int | None = None  # shared by the refs that were lost together
     why_no_date: str | None = None
+    lfs_gone: tuple[str, ...] = ()  # the first paths whose LFS files are not on this box
 
 
 class _Tip(NamedTuple):
@@ -119,6 +122,21 @@ def without_routine(repo: Repository, rows: list[LostWork]) -> list[LostWork]:
         return any(queries.is_ancestor(repo.git, row.commit, tip) for tip in tips)
 
     return [row for row in rows if not is_routine(row)]
+
+
+def with_lfs_gone(repo: Repository, rows: list[LostWork]) -> list[LostWork]:
+    """The rows, each with the LFS files that it lacks. In a large repository, only a restore says that."""
+    tips = [row.commit for row in rows if row.why_no_date != _INCOMPLETE]
+    if not tips:
+        return rows
+    with lfs_of(repo) as lfs:
+        if not (lfs.is_in_use() and _is_small(repo.survey())):
+            return rows
+        with limbo.readable(repo) as git:
+            if not lfs.gone_from(git, tips):
+                return rows
+            gone = {tip: tuple(lfs.gone_from(git, [tip])[:MOST_LISTED]) for tip in tips[:MOST_WALKS]}
+    return [replace(row, lfs_gone=gone.get(row.commit, ())) for row in rows]
 
 
 def _unrecorded(repo: Repository, git: Git, survey: Survey, recorded: list[_Tip]) -> list[_Tip]:

@@ -11,6 +11,7 @@ from gclane.git.formats.ids import ObjectId
 from gclane.git.formats.refs import Refs
 from gclane.hosts.database import HostDatabase
 from gclane.hosts.opening import open_repository
+from gclane.maintenance.lfs import lfs_of
 from gclane.queue.job import Job
 from gclane.queue.kind import Context
 from gclane.repo.locks import Locking
@@ -34,6 +35,7 @@ from gclane.util.units import show_size
 
 # Enough to find a lost branch by; git fsck lists the rest.
 MOST_TIPS = 20
+LFS_GONE = "lfs-gone"
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,8 @@ class Restore(Task[RestoreOrder, Restored]):
     def summary(report: Restored) -> str:
         if report.refs:
             words = f"restored {report.refs[0] if report.refs_made == 1 else plural(report.refs_made, 'ref')}"
+            if any(note.code == LFS_GONE for note in report.notes):
+                words += " without some LFS files"
             return words if report.is_complete else f"{words}, but not all"
         return (
             f"restored {show_size(report.bytes_restored)}" if report.bytes_restored else "nothing to restore"
@@ -129,6 +133,7 @@ def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase, us
             if not _are_whole(repo, tips):
                 size = limbo.put_back(repo)
             _require_sound(repo, tips)
+        _note_lfs_gone(repo, tips)
         refused = host.make_refs(repo, {each.ref: each.lost.commit for each in wanted}, user)
         made = list_refs(repo)
         # An answer can be lost after the ref was made.
@@ -159,6 +164,17 @@ def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase, us
         refs_made=len(wanted),
         notes=(*notes, *repo.notes),
     )
+
+
+def _note_lfs_gone(repo: Repository, tips: list[ObjectId]) -> None:
+    """Bring back the LFS files of these tips that are in limbo, and name those that are gone."""
+    with lfs_of(repo) as lfs:
+        if paths := lfs.gone_from(repo.git, tips):
+            repo.note(
+                LFS_GONE,
+                f"it lacks {plural(len(paths), 'LFS file')}, so a checkout of those fails: "
+                f"{some_of(list(dict.fromkeys(paths)))}. git lfs push --all from a clone sends them",
+            )
 
 
 def _changes_left(repo: Repository, wanted: list[Wanted], made: Refs) -> Iterator[RefChange]:
@@ -203,4 +219,7 @@ def restore(name: str, policy: GcPolicy, context: Context | None = None) -> Rest
             size = limbo.put_back(repo)
         walk = queries.tips_among(repo.git, sorted(queries.of_type(repo.git, returning, "commit")))
         tips = queries.childless(walk.rows())
-        return Restored(size, tuple(tips[:MOST_TIPS]), may_be_a_copy=may_be_a_copy(repo))
+        is_copy = may_be_a_copy(repo)
+        if not is_copy:  # or the paths may be its parent's
+            _note_lfs_gone(repo, tips)
+        return Restored(size, tuple(tips[:MOST_TIPS]), notes=tuple(repo.notes), may_be_a_copy=is_copy)

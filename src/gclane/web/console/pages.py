@@ -171,7 +171,8 @@ def job(request: Request, service: CallersService, id: Name) -> Response:
 @router.get("/space")
 def space(request: Request, service: CallersService) -> Response:
     shares = service.jobs(kind="share", limit=FEW).items
-    return _page(request, service, "space", space=service.space(), shares=shares)
+    prunes = service.jobs(kind="lfs-prune", limit=1).items
+    return _page(request, service, "space", space=service.space(), shares=shares, prunes=prunes)
 
 
 @router.get("/history")

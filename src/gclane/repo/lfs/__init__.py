@@ -1,0 +1,1 @@
+"""Git LFS: the folders that hold its files, and the pointers that name them."""

@@ -1,0 +1,1 @@
+"""Freeing the LFS files that no pointer of the box names."""
