@@ -107,7 +107,7 @@ def uninstall(dry_run: DryRun = False, root: Root = None, config: Config = None)
 def _leave_repositories(settings: Settings, root: str, dry_run: bool) -> int:
     """Give Git its gc back, put limbo back and remove gclane's files. Returns the exit status."""
     from gclane.doctor.findings import Doctor
-    from gclane.install.leaving import has_our_files, leave
+    from gclane.install.leaving import has_our_files, leave, put_lfs_files_back
 
     if not dry_run:
         if any(server.root == root for server in running_servers(settings.state)):
@@ -116,7 +116,8 @@ def _leave_repositories(settings: Settings, root: str, dry_run: bool) -> int:
             )
         wait_for_box_lock(settings.lock)
     walk = RootWalk(root)
-    repos = [repo for repo in walk.repositories() if has_our_files(repo.git_dir)]
+    every = list(walk.repositories())
+    repos = [repo for repo in every if has_our_files(repo.git_dir)]
     say("    give Git its own gc back, as gclane doctor --undo does")
     say(f"    put limbo back and remove gclane's files, in {plural(len(repos), 'repository')}")
     if dry_run:
@@ -131,6 +132,10 @@ def _leave_repositories(settings: Settings, root: str, dry_run: bool) -> int:
                 say(f"The damaged files that were set aside in {repo.name} are now in {kept_in}.")
         except JobFailure as failure:
             troubles.append(f"{repo.name}: {failure}")
+    try:
+        put_lfs_files_back(every, settings)
+    except OSError as error:
+        troubles.append(f"{error.filename} ({error.strerror})")
     for trouble in troubles:
         complain(f"Not done, so run this again: {trouble}")
     say(f"The config and the state in {settings.state} are kept. Delete them if you do not come back.")

@@ -1,13 +1,13 @@
 """Taking all of gclane's own files out of a repository, with no object lost."""
 
-from gclane.hosts.gitea.lfs import gitea_lfs
-from gclane.maintenance.lfs import stores_of_box
 import os
 import shutil
 from pathlib import Path
 
 from gclane.git.owner import as_root
+from gclane.hosts.gitea.lfs import gitea_lfs
 from gclane.hosts.opening import open_repository
+from gclane.maintenance.lfs import stores_of_box
 from gclane.repo.debris import STAGED
 from gclane.repo.locks import left_by_dead_gc
 from gclane.repo.objects import limbo

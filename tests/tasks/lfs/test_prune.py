@@ -153,6 +153,12 @@ def test_a_file_comes_back_unasked_when_a_pointer_names_it(site, by):
     assert checked_out(repo) == data
 
 
+def test_leaving_puts_limbo_back(site):
+    file = upload(site.repo())
+    prune(site), site.said("uninstall")
+    assert file.exists() and not list(site.root.rglob("gclane*"))
+
+
 def test_a_push_that_lands_during_the_prune_gets_its_file_back(site, monkeypatch):
     file = upload(repo := site.repo())
     data, move, pushed = file.read_bytes(), Store.move_to_limbo, []
