@@ -38,7 +38,8 @@ def state_folder(state: str, root: str) -> Path:
         folder.parent.mkdir(0o700, parents=True, exist_ok=True)
         folder.mkdir(0o700, exist_ok=True)
         if (owner := folder.stat().st_uid) != os.geteuid():
-            raise Refused(f"The state in {folder} belongs to user {owner}. Run gclane as that user.")
+            remedy = f"Run gclane as that user: sudo -Hu '#{owner}' gclane ..."
+            raise Refused(f"The state in {folder} belongs to user {owner}. {remedy}")
         folder.chmod(0o700)
         with suppress(FileExistsError):
             (folder / "root").symlink_to(root)

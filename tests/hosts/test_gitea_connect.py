@@ -78,6 +78,7 @@ def test_a_server_follows_a_new_public_url(site):
         site.env["GCLANE_ROOT"] = str(gitea.root)
         gitea.create_repo(ADMIN, "app")
         site.said("connect"), site.said("doctor", "--fix")
+        site.env["GCLANE_GIT"] = "git"  # which the server resolves
         server = site.serve()
         assert "restarts" not in site.said("connect")
         (site.home / "config.toml").write_text('public_url = "http://localhost:8088/gclane"')
@@ -85,6 +86,10 @@ def test_a_server_follows_a_new_public_url(site):
         assert "restarts" in site.said("connect")
         eventually(lambda: server.log.read_text().count("serving") == 2)
         site.said("doctor")
+        gitea.app_ini.write_text(gitea.app_ini.read_text() + "\n[oauth2]\nENABLED = false\n")
+        assert "OAuth2 is off" in site.said("doctor", status=1) and "OAuth2 is off" in site.said("connect")
+        (empty := gitea.data / "empty").mkdir()
+        assert str(gitea.root) in site.said("install", empty, "--dry-run", status=2)
 
 
 def test_a_public_only_token_is_refused_and_replaced_once_there_is_a_private_repository(site):

@@ -34,10 +34,7 @@ def connect(
         print(f"{lack.line} | {_this_command(target, config)}")
         raise typer.Exit(1) from None
     say(f"Connected to Gitea at {connected.url}, as {connected.login}.")
-    if connected.signs_in:
-        say(f"Its people can sign in at {target.settings.console_url}.")
-    else:
-        say("Signing in through it is not set up. That takes a token that also has write:user, once.")
+    say(connected.why_no_sign_in or f"Its people can sign in at {target.settings.console_url}.")
     if target.server:
         with target.client() as client:
             if client.changed_settings():

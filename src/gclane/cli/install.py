@@ -51,13 +51,14 @@ def install(folder: RootArgument = None, dry_run: DryRun = False) -> None:
 def _new_settings(folder: str | None) -> Settings:
     """The settings for a first install: with that root, or with the root of this machine's Gitea."""
     from gclane.hosts.gitea.home import gitea_of
-    from gclane.install.finding import app_ini_of, the_only_gitea
+    from gclane.install.finding import app_ini_of, refuse_empty_beside_gitea, the_only_gitea
 
     settings = load_settings(root=folder)
     if settings.root is None:
         root, app_ini = the_only_gitea(settings.gitea_config)
         return load_settings(root=root, gitea_config=app_ini)
     refuse_giteas_folder(settings.root)
+    refuse_empty_beside_gitea(settings.root)
     if not settings.gitea_config and not ((gitea := gitea_of(settings)) and gitea.layout):
         return replace(settings, gitea_config=app_ini_of(settings.root))
     return settings

@@ -49,6 +49,8 @@ def repos(
     )
     if space.lfs:
         say(f"LFS: {show_size(space.lfs)} with shared files counted once.")
+    if space.lfs_in_limbo:
+        say(f"LFS limbo: {show_size(space.lfs_in_limbo)}, which a later gclane lfs prune frees.")
     if space.lfs_unknown:
         say(space.lfs_unknown)
     for name, size in list(space.not_git.items())[:EXAMPLES]:

@@ -18,11 +18,13 @@ from gclane.state import state_path
 from gclane.util.errors import Refused, Unavailable
 from gclane.util.fs import is_within
 
+_NO_APPLICATION = "Signing in through it is not set up. That takes a token that also has write:user, once."
+
 
 class Connected(NamedTuple):
     url: str
     login: str  # whose token it is
-    signs_in: bool  # whether Gitea sends people back to the console
+    why_no_sign_in: str | None
 
 
 class NeedsTokens(Refused):
@@ -56,7 +58,9 @@ class Connector:
         self._revoke_set_up_tokens(set(tokens) - {token})
         kept = None if token == in_use else token
         save_connection(self._settings.state, self._root, url=self._url, token=kept, signs_in=signs_in)
-        return Connected(self._url, login, signs_in)
+        if self._gitea and (why := self._gitea.why_no_sign_in):
+            return Connected(self._url, login, str(why))
+        return Connected(self._url, login, None if signs_in else _NO_APPLICATION)
 
     def _token_in_use(self) -> str | None:
         """The token that the settings have, if it does all that is needed."""

@@ -12,6 +12,7 @@ from gclane.git.owner import Owner
 from gclane.git.running import running_giteas
 from gclane.hosts.gitea.home import SYSTEM_APP_INIS
 from gclane.hosts.gitea.layout import read_layouts
+from gclane.repo.root.walk import readable_repositories
 from gclane.util.errors import Refused
 from gclane.util.fs import is_within
 from gclane.util.watch import mount_table
@@ -45,6 +46,15 @@ def the_only_gitea(app_ini: str | None) -> Found:
 def app_ini_of(root: str) -> str | None:
     """The app.ini of the running Gitea that has this root, wherever its container has put that."""
     return dict(_giteas()).get(root)
+
+
+def refuse_empty_beside_gitea(root: str) -> None:
+    """Refuse a root with no repository that is one of Gitea's folders, whose root was probably meant."""
+    is_data_folder = os.path.exists(root + "/home/.gitconfig")
+    roots = [each for each in dict(_giteas()) if is_data_folder or is_within(root, os.path.dirname(each))]
+    if roots and root not in roots and not any(readable_repositories(root)):
+        remedy = "Give that. If you do mean this folder, put a repository there first."
+        raise Refused(f"{root} has no repository, and Gitea's root is {' or '.join(roots)}.", remedy)
 
 
 def _giteas() -> Iterator[Found]:

@@ -36,6 +36,7 @@ class Size(NamedTuple):
     in_grace: int = 0
     lfs: int = 0  # the content of the files in its own LFS store, which is a part of the total
     lfs_linked: Mapping[int, int] = {}  # inode: bytes, of those that are hard-linked
+    lfs_in_limbo: int = 0
 
     @property
     def gain(self) -> float:
@@ -57,6 +58,7 @@ class Space:
     not_git: dict[str, int]  # large folders and files of the root that are in no repository; for admins
     advice: tuple[Note, ...]
     lfs: int = 0  # in their own stores and in Gitea's, each file counted once
+    lfs_in_limbo: int = 0  # which the next prunes free
     lfs_unknown: str | None = None  # why Gitea's store is not counted
 
 
@@ -75,6 +77,7 @@ def measure_size(git_dir: str, state: GcState) -> Size:
     return Size(
         lfs=lfs,
         lfs_linked=lfs_linked,
+        lfs_in_limbo=Store.of(git_dir).bytes_in_limbo(),
         total=usage.total,
         linked=usage.linked_inodes,
         reclaimable=max(0, frees),
@@ -106,6 +109,7 @@ def total_space(
         not_git=not_git,
         advice=tuple(_advice(settings, in_limbo, in_grace, len(sizes), has_lfs=lfs > 0)),
         lfs=lfs,
+        lfs_in_limbo=sum(each.lfs_in_limbo for each in sizes) + (gitea.in_limbo if names is None else 0),
         lfs_unknown=gitea.why_unknown if names is None else gitea.why_unknown and "Gitea's are not counted.",
     )
 

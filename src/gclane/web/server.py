@@ -83,7 +83,7 @@ def serve(
         local = stack.enter_context(listening(state_folder(settings.state, settings.root)))
         log.info("serving %s at http://%s", settings.root, address)
         app = create_app(gclane)
-        app.state.load_settings = load
+        app.state.load_settings, app.state.started_with = load, settings
         asyncio.run(_listen(app, public, local, local_caller, lambda: ready(gclane)))
     log.info("%s; queued jobs are kept", "restarting" if gclane.is_restarting else "stopped")
     return gclane.is_restarting

@@ -56,3 +56,12 @@ def test_a_file_stays_while_a_repository_that_may_need_it_cannot_be_searched(sit
     add_lfs_file(other := site.repo("bob/other.git"))
     (other / "config").write_text("[core\n")
     assert "bob/other.git" in site.said("erase", file.name, "--yes", status=2) and file.exists()
+
+
+def test_no_pointer_is_erased_while_its_file_may_be_on_a_disk_that_is_away(site):
+    file = add_lfs_file(repo := site.repo(), "leak", SECRET)
+    site.said("check")
+    git(repo, "branch", "-D", "leak")
+    (repo / "lfs").rename(site.home / "away")
+    assert "missing from the store of alice/app.git" in site.said("erase", file.name, "--yes", status=2)
+    site.said("repair", "alice/app", "--accept-loss"), site.said("erase", file.name, "--yes")

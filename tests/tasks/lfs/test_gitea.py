@@ -146,6 +146,11 @@ def test_an_erased_file_is_no_longer_served(site):
         site.said("find", "1" * 40, status=1)
         assert "alice/app.git: held by refs/heads/leak" in site.said("find", local)
         git_lfs(site.home / "work", "push", "-q", "--no-verify", "origin", ":leak")
+        (store := stored.parents[2]).rename(away := store.with_name("away"))
+        assert "Is its disk mounted?" in site.said("find", "1" * 40, status=3) + prune(site, status=1)
+        assert "gitea-lfs" in site.said("doctor", status=1)
+        assert "missing from the store" in site.said("erase", local, "--yes", status=2)
+        away.rename(store)
         assert "nowhere" in site.said("erase", local, "--yes") and not stored.exists()
         assert "without" not in site.said("check", APP)
 
@@ -155,11 +160,11 @@ def test_what_cannot_be_looked_at_is_named_and_kept(site):
         _, named = push(site, gitea)
         _, dead = push(site, gitea, only_upload=True)
     backdate(gitea.folder, 60)
+    named.unlink()
     ini = gitea.app_ini.read_text()
     gitea.app_ini.write_text(ini.replace("gitea.db", "elsewhere.db"))
     assert "database cannot be read" in prune(site, status=1) and dead.exists()
     assert "gitea-lfs" in site.said("doctor", status=1) and site.json("repos")[0]["lfs"] is None
-    named.unlink()
     assert "unknown" in site.said("check", APP, status=1)
 
     gitea.app_ini.write_text(ini + "\n[lfs]\nSTORAGE_TYPE = minio\n")

@@ -36,6 +36,7 @@ def test_a_file_goes_through_limbo_and_the_disk_agrees(site):
     assert dead.exists()
     assert "moved 1 file" in prune(site) and waits_in_limbo(dead)
     assert "entered limbo within" in prune(site) and waits_in_limbo(dead)
+    assert "LFS limbo: 300.0 kB" in site.said("repos")
     pass_days(site.root, 4)
     before = du(repo / "lfs")
     (job,) = site.json("lfs", "prune", "--yes")

@@ -3,6 +3,7 @@
 from playwright.sync_api import expect
 
 from tests.support.gitea import Gitea
+from tests.support.lfs import add_lfs_file, upload
 from tests.support.repos import add_commit, backdate, git, is_whole
 from tests.tasks.damage.harm import clone_of, packed, rot
 
@@ -107,7 +108,7 @@ def test_damage_is_found_shown_and_repaired_from_the_page(site, visit):
     expect(tab.locator("#facts")).to_contain_text("a repair")
     tab.get_by_role("button", name="Repair").click()
     expect(tab.locator("#damage")).to_contain_text("did not succeed")
-    tab.get_by_label("Clone or bundle").fill(str(good))
+    tab.get_by_label("Clone, bundle").fill(str(good))
     tab.get_by_role("button", name="Repair").click()
     expect(tab.locator("#damage")).to_have_count(0)
 
@@ -242,3 +243,15 @@ def test_an_admin_accepts_a_loss_and_an_owner_cannot(site, visit):
     tab = visit(server.url, server.token, PAGE)
     tab.get_by_role("button", name="Accept the loss").click()
     expect(tab.locator("#refs-missing")).to_have_count(0)
+
+
+def test_an_admin_previews_a_prune_on_the_space_page_and_confirms_it(site, visit):
+    live, dead = add_lfs_file(repo := site.repo()), upload(repo)
+    server = site.serve(GCLANE_GRACE="0s")
+    tab = visit(server.url, server.token, "space")
+    tab.get_by_role("button", name="Show what can go").click()
+    expect(tab.locator("#lfs")).to_contain_text(dead.name)
+    assert dead.exists()
+    tab.get_by_role("button", name="Prune these").click()
+    expect(tab.locator("#facts")).to_contain_text("In LFS limbo")
+    assert live.exists() and not dead.exists()

@@ -47,6 +47,9 @@ def make_tokens(gitea: Gitea, program: str, scope_lists: Sequence[str]) -> list[
     if not admins:  # Gitea makes its first user an admin, and that must not be gclane
         raise Refused("Gitea has no admin yet.", "Finish its set-up in a browser, and run this again.")
     if ACCOUNT not in admins:
+        if re.search(rf"(?m)^\d+\s+{ACCOUNT}\s", _run(gitea, program, "admin", "user", "list")):
+            remedy = "If it is gclane's own, make it an admin again. Otherwise, use --token-file."
+            raise Refused(f"Gitea has a user named {ACCOUNT}, who is no admin.", remedy)
         _run(gitea, program, *_CREATE)
     printed = (
         _run(gitea, program, *_NEW_TOKEN, "--scopes", scopes, "--token-name", f"{ACCOUNT}-{time.time_ns()}")

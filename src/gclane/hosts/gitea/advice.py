@@ -34,6 +34,8 @@ def advice(policy: GcPolicy, people: People | None, *, purge: bool) -> Iterator[
     with gitea_lfs(policy) as lfs:
         if lfs and lfs.store and (unlisted := lfs.try_database()):
             yield "gitea-lfs", f"{unlisted.cause} So LFS files are not counted or pruned.", unlisted.remedy
+        elif lfs and (away := lfs.why_store_is_away()):
+            yield "gitea-lfs", away, "Mount it, or run gclane check to see what is missing."
     has_maintenance = False
     try:
         if policy.gitea_url:
@@ -43,7 +45,9 @@ def advice(policy: GcPolicy, people: People | None, *, purge: bool) -> Iterator[
                     task["name"] == "repo_maintenance" for task in api.pages("/admin/cron", key="name")
                 )
                 require_scopes(api, scopes_for(purge=purge), policy.root)
-        if people and not people.is_set_up():
+        if people and gitea and (why := gitea.why_no_sign_in):
+            yield "gitea-sign-in", why.cause, why.remedy
+        elif people and not people.is_set_up():
             yield "gitea-sign-in", f"Gitea has no application for {people.callback}.", _MAKE_APPLICATION
     except Refused as refusal:
         yield (

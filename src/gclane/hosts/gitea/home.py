@@ -60,6 +60,15 @@ class Gitea(NamedTuple):
         return self.ini.switch(f"cron.{task}", "ENABLED")
 
     @property
+    def why_no_sign_in(self) -> Refused | None:
+        """Why it signs nobody in to another program. Before Gitea 1.22, the key was ENABLE."""
+        switches = (self.ini.switch("oauth2", key) for key in ("ENABLED", "ENABLE"))
+        if next((each for each in switches if each is not None), True):
+            return None
+        remedy = 'Set ENABLED = true under [oauth2] in app.ini and restart Gitea, or set sign_in = "token".'
+        return Refused("OAuth2 is off in Gitea, so nobody can sign in through it.", remedy)
+
+    @property
     def gc_is_auto(self) -> bool:
         """Whether its gc task runs `git gc --auto`, which does nothing where gc.auto is 0."""
         return self.ini.get("cron.git_gc_repos", "ARGS", self.ini.get("git", "GC_ARGS")).split() == ["--auto"]

@@ -14,6 +14,7 @@ from gclane.hosts.gitea.layout import Layout
 from gclane.hosts.gitea.tables import Query, reading_tables
 from gclane.repo.lfs.store import Store, Stored
 from gclane.repo.policy import GcPolicy
+from gclane.repo.root.names import name_of
 from gclane.util.bulk import in_batches
 from gclane.util.errors import Note, Unavailable
 
@@ -60,6 +61,12 @@ class GiteaLfs:
         """Why its table cannot be read, or None."""
         self._rows(f"SELECT 1 {_LISTED} LIMIT 1", [])
         return self.why_unlisted
+
+    def why_store_is_away(self) -> str | None:
+        """A sentence if it lists files and its store has none, as when that is a disk of its own."""
+        if self.store and not self.store.fan_outs() and self._rows(f"SELECT 1 {_LISTED} LIMIT 1", []):
+            return f"Gitea lists LFS files, and {name_of(self.store.folder)} has none. Is its disk mounted?"
+        return None
 
     def lists_any(self, git_dir: str) -> bool | None:
         """Whether a repository may read any file. None if the database cannot be read."""

@@ -137,7 +137,10 @@ def _copies(lfs: RepoLfs, pointers: Pointers, faults: LfsFaults) -> Iterator[_Co
         repo.notes.append(lfs.why_unseen)
     if never_came:
         files = plural(never_came, "LFS file")
-        repo.note(NEVER_CAME, f"its pointers name {files} that never came here, as in a mirror; {send}")
+        repo.note(
+            NEVER_CAME,
+            f"its pointers name {files} that never came here, as in a mirror or a pull request; {send}",
+        )
     if given_up:
         repo.note(GIVEN_UP, f"the loss of {plural(given_up, 'LFS file')} was accepted; {send}")
     if in_doubt and lfs.gitea:

@@ -65,12 +65,7 @@ class Pointers:
 
     def files(self, *, unless_came: bool = False) -> Iterator[LfsFile]:
         """The files that real pointers name, by id."""
-        rows = self._table.execute(
-            "SELECT file, max(size), min(state), group_concat(blob) FROM pointers WHERE size "
-            "GROUP BY file HAVING NOT (? AND min(state) = ?)",
-            (unless_came, State.CAME),
-        )
-        return (LfsFile(id, size, State(state), blobs.split(",")) for id, size, state, blobs in rows)
+        return self._files("GROUP BY file HAVING NOT (? AND min(state) = ?)", unless_came, State.CAME)
 
     def mentioned(self) -> Iterator[LfsId]:
         """Every file that a pointer names, or a blob that resembles one."""
@@ -79,10 +74,14 @@ class Pointers:
     def mentions(self, id: LfsId) -> bool:
         return bool(self._table.execute("SELECT 1 FROM pointers WHERE file = ?", (id,)).fetchone())
 
-    def blobs_naming(self, id: LfsId) -> list[ObjectId]:
-        """The real pointers to a file."""
-        rows = self._table.execute("SELECT blob FROM pointers WHERE file = ? AND size", (id,))
-        return [blob for (blob,) in rows]
+    def file(self, id: LfsId) -> LfsFile | None:
+        """That file, if a real pointer names it."""
+        return next(self._files("AND file = ? GROUP BY file", id), None)
+
+    def _files(self, rest_of_query: str, *values: object) -> Iterator[LfsFile]:
+        query = "SELECT file, max(size), min(state), group_concat(blob) FROM pointers WHERE size "
+        rows = self._table.execute(query + rest_of_query, values)
+        return (LfsFile(id, size, State(state), blobs.split(",")) for id, size, state, blobs in rows)
 
     def mark(self, ids: Iterable[LfsId], state: State) -> None:
         changes = self._table.executemany(

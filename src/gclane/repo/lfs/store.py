@@ -84,6 +84,9 @@ class Store:
             for entry in entries:
                 yield from _as_stored(entry.name, entry)
 
+    def bytes_in_limbo(self) -> int:
+        return sum(file.status.st_size for file in self.files_in_limbo())
+
     def other_files(self) -> Iterator[str]:
         """The paths of all files in and beside it that are not in the place of an LFS file."""
 

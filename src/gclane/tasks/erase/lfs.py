@@ -13,16 +13,18 @@ from gclane.git.owner import as_root
 from gclane.git.process import Launcher, Supervisor
 from gclane.hosts.gitea.lfs import GiteaLfs
 from gclane.hosts.opening import open_found
-from gclane.maintenance.lfs import is_in_use, stores_of_box
-from gclane.repo.lfs.pointers import BATCH, find_pointers, pointers_among
+from gclane.maintenance.lfs import RepoLfs, is_in_use, stores_of_box
+from gclane.repo.lfs.pointers import BATCH, State, find_pointers, pointers_among
 from gclane.repo.lfs.store import Store
 from gclane.repo.objects import limbo
 from gclane.repo.objects.checksums import run_verifier
 from gclane.repo.policy import GcPolicy
+from gclane.repo.record.files import has_recorded_pointers
 from gclane.repo.repository import as_failure
 from gclane.repo.root.names import Repo, name_of
 from gclane.util.bulk import in_batches
 from gclane.util.errors import JobFailure
+from gclane.util.text import some_of
 
 
 class LfsCopy(NamedTuple):
@@ -46,7 +48,15 @@ class LfsSearch:
         self.unread = (
             [f"Gitea's LFS store ({gitea.why_unseen.message})"] if gitea and gitea.why_unseen else []
         )
+        if gitea and (away := gitea.why_store_is_away()):
+            self.unread.append(f"Gitea's LFS store ({away})")
         self.unsearched: list[str] = []  # repositories whose pointers are not known, each with why
+        self.lacking: list[str] = []  # repositories that had such a file, which may be on a disk that is away
+
+    def is_needed(self) -> bool:
+        return bool(self.stores or self._gitea) or any(
+            has_recorded_pointers(repo.git_dir) for repo in self._repos
+        )
 
     def run(self, ids: Set[ObjectId], holding: list[Repo], *, from_files: bool) -> None:
         """Search for these ids, some of which are objects of the `holding` repositories.
@@ -71,6 +81,16 @@ class LfsSearch:
         for repo in self._repos if files else ():
             with self._noting(self.unsearched, repo.name):
                 self.ids.update(self._pointers_to(repo, files))
+
+    def obstacles(self) -> Iterator[str]:
+        """Why an erase would break a repository, or leave a file that nothing leads to any more."""
+        if self.copies and self.unsearched:
+            yield f"These may need its LFS file: {some_of(self.unsearched)}. Run gclane repair first."
+        if self.lacking:
+            yield (
+                f"Its LFS file is missing from the store of {some_of(sorted(set(self.lacking)))}. If a "
+                "disk is away, mount it. If it is gone for good, run gclane repair REPO --accept-loss first."
+            )
 
     def _contents_of(self, found: Repo, ids: Set[ObjectId]) -> tuple[set[ObjectId], set[LfsId]]:
         """Which of the ids are objects of a repository, and the LFS files that its blobs are or name."""
@@ -106,7 +126,14 @@ class LfsSearch:
         if not is_in_use(found.git_dir, self._gitea):
             return []
         with open_found(found, self._policy, self._context) as repo, find_pointers(repo) as pointers:
-            return [blob for id in files for blob in pointers.blobs_naming(id)]
+            named = {file.id: file for file in map(pointers.file, files) if file}
+            missing = named.keys() - {copy.id for copy in self.copies}
+            for id, located in RepoLfs(repo, self._gitea).locate(missing).items():
+                if named[id].state is State.CAME or (
+                    located.is_listed and named[id].state is State.NEVER_CAME
+                ):
+                    self.lacking.append(found.name)
+            return [blob for file in named.values() for blob in file.pointers]
 
     def _check(self) -> None:
         with as_root():

@@ -11,7 +11,7 @@ from gclane.git.formats.ids import ObjectId
 from gclane.git.owner import Owner, acting_as, as_root
 from gclane.hosts.opening import open_repository
 from gclane.queue.kind import Context
-from gclane.repo.lfs.pointers import find_pointers
+from gclane.repo.lfs.pointers import State, find_pointers
 from gclane.repo.locks import Locking, Locks
 from gclane.repo.objects import limbo, packs
 from gclane.repo.policy import GcPolicy
@@ -27,6 +27,7 @@ from gclane.repo.survey import UNCHECKED
 from gclane.tasks.erase.find import Found, described, is_branch_or_tag
 from gclane.tasks.erase.holders import Holders, drop_reflog_entries, holders_of
 from gclane.tasks.erase.leading import with_all_leading_to
+from gclane.tasks.erase.lfs import LfsCopy
 from gclane.tasks.erase.removal import Removal, Rewritten
 from gclane.tasks.erase.search import Hit, Search, search
 from gclane.util.errors import ErrorCode, JobFailure
@@ -60,8 +61,7 @@ class Plan:
 def make_plan(ids: set[ObjectId], policy: GcPolicy, context: Context, *, from_files: bool) -> Plan:
     """Find the objects, what holds them, and the obstacles to erasing them. Changes nothing."""
     plan = Plan(search(ids, policy, context, from_files=from_files))
-    if plan.search.in_lfs and (unknown := plan.search.pointers_unknown):
-        plan.obstacles.append(f"These may need its LFS file: {some_of(unknown)}. Run gclane repair first.")
+    plan.obstacles += plan.search.lfs_obstacles
     for hit in plan.search.hits:
         name = hit.repo.name
         try:
@@ -122,10 +122,7 @@ def erase(plan: Plan, policy: GcPolicy, context: Context) -> int:
         rewritten: Rewritten = {}
         removals = [Removal(repo, erased, rewritten) for repo in repos]
         _move_to_limbo(removals)
-        # Before the pointers, through which a second run finds what a kill has left.
-        for copy in plan.search.in_lfs:
-            with copy.store.as_owner():
-                remove(copy.path)
+        _delete_lfs_files(plan.search.in_lfs, repos)
         for removal in reversed(removals):
             with acting_as(Owner.of(removal.repo.git_dir)):
                 removal.delete(ids)
@@ -135,6 +132,17 @@ def erase(plan: Plan, policy: GcPolicy, context: Context) -> int:
                 try_noting_refs(removal.repo)
                 trim_losses(removal.repo)
     return len(erased - (ids - plan.search.found))
+
+
+def _delete_lfs_files(copies: list[LfsCopy], repos: list[Repository]) -> None:
+    """Delete them before their pointers, through which a second run finds what a kill has left."""
+    for repo in repos if copies else ():
+        with acting_as(Owner.of(repo.git_dir)), find_pointers(repo) as pointers:
+            pointers.mark({copy.id for copy in copies}, State.GIVEN_UP)
+            pointers.save()
+    for copy in copies:
+        with copy.store.as_owner():
+            remove(copy.path)
 
 
 def _prepare(repo: Repository, held: Locks, hit: Hit, holders: Holders) -> None:

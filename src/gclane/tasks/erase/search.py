@@ -56,7 +56,7 @@ class Search:
     searched: int = 0
     ids: set[ObjectId] = field(default_factory=set)  # those asked for, and others that the same content has
     in_lfs: list[LfsCopy] = field(default_factory=list)
-    pointers_unknown: list[str] = field(default_factory=list)  # each a repository, and why
+    lfs_obstacles: list[str] = field(default_factory=list)  # to an erase
 
 
 def search(ids: set[ObjectId], policy: GcPolicy, context: Supervisor, *, from_files: bool = False) -> Search:
@@ -71,11 +71,11 @@ def search(ids: set[ObjectId], policy: GcPolicy, context: Supervisor, *, from_fi
     result = _search_git(ids, repos, policy, context)
     with gitea_lfs(policy) as gitea:
         lfs = LfsSearch(repos, gitea, policy, context)
-        if lfs.stores:
+        if lfs.is_needed():
             lfs.run(ids, [hit.repo for hit in result.hits], from_files=from_files)
     if not lfs.ids <= ids:
         result = _search_git(ids | lfs.ids, repos, policy, context)
-    result.in_lfs, result.pointers_unknown = lfs.copies, lfs.unsearched
+    result.in_lfs, result.lfs_obstacles = lfs.copies, list(lfs.obstacles())
     result.found.update(copy.id for copy in lfs.copies)
     unread = [f"{name_of(str(error.filename))} ({error.strerror})" for error in walk.unreadable]
     if not repos:

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from gclane.git.formats.pointer import LfsId
+from gclane.hosts.gitea.lfs import GiteaLfs
 from gclane.hosts.opening import open_found
 from gclane.maintenance.integrity.lfs import LFS
 from gclane.maintenance.integrity.lost_work import broken_tips
+from gclane.maintenance.lfs import RepoLfs
 from gclane.queue.kind import Context
-from gclane.repo.lfs.pointers import find_pointers
+from gclane.repo.lfs.pointers import Pointers, find_pointers
 from gclane.repo.policy import GcPolicy
 from gclane.repo.record.losses import read_losses
 from gclane.repo.refs.roots import walk_history
@@ -42,7 +44,7 @@ class NamedFiles:
     def __contains__(self, id: LfsId) -> bool:
         return bool(self._table.execute("SELECT 1 FROM named WHERE file = ?", (id,)).fetchone())
 
-    def search(self, *, record: bool) -> None:
+    def search(self, gitea: GiteaLfs | None, *, record: bool) -> None:
         """Search every repository. To `record` what was read makes the next search short."""
         for done, found in enumerate(self.repos):
             self._context.progress("find-pointers", done, len(self.repos))
@@ -50,7 +52,8 @@ class NamedFiles:
                 with open_found(found, self._policy, self._context) as repo:
                     survey = repo.survey()
                     _require_whole(repo, survey)
-                    self._add_pointers(repo, record=record)
+                    with RepoLfs(repo, gitea).pointers() if record else find_pointers(repo) as pointers:
+                        self._add(pointers)
                     if why := self._why_keeping(found, repo, survey):
                         self.keeping[found.name] = why
                     elif repo.grace > self._policy.grace:
@@ -74,14 +77,12 @@ class NamedFiles:
                     with open_found(found, self._policy, self._context) as repo:
                         if is_busy:
                             repo.wait_for_pushes()
-                        self._add_pointers(repo, record=False)
+                        with find_pointers(repo) as pointers:
+                            self._add(pointers)
         self._context.check()
 
-    def _add_pointers(self, repo: Repository, *, record: bool) -> None:
-        with find_pointers(repo) as pointers:
-            self._table.executemany("INSERT OR IGNORE INTO named VALUES (?)", zip(pointers.mentioned()))
-            if record:
-                pointers.save()
+    def _add(self, pointers: Pointers) -> None:
+        self._table.executemany("INSERT OR IGNORE INTO named VALUES (?)", zip(pointers.mentioned()))
 
     def _why_keeping(self, found: Repo, repo: Repository, survey: Survey) -> str | None:
         if found.name.startswith("/"):

@@ -117,6 +117,8 @@ class _Prune:
         self._named, self._gitea, self._policy, self._context = named, gitea, policy, context
         self._stores = stores_of_box(named.repos, gitea)
         self._notes = [Note(LEFT_OUT, gitea.why_unseen.message)] if gitea and gitea.why_unseen else []
+        if gitea and (away := gitea.why_store_is_away()):
+            self._notes.append(Note(LEFT_OUT, away))
         self.changed: set[str] = set()  # the repositories whose own stores have
 
     def run(self, order: PruneOrder) -> PruneReport:
@@ -125,7 +127,7 @@ class _Prune:
         if order.fingerprint:
             at = min(at, int(order.fingerprint.partition("-")[0]) / 1000)
         if self._stores:
-            self._named.search(record=not order.dry_run)
+            self._named.search(self._gitea, record=not order.dry_run)
         with scratch_table(TABLE) as table:
             plan = Plan(table, self._named, self._policy, at)
             if not order.dry_run:

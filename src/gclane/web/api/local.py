@@ -37,7 +37,7 @@ async def restart(app: LocalApp, request: Request) -> None:
 def changed_settings(app: LocalApp, request: Request) -> list[str]:
     """The settings that a restart would change."""
     now = vars(request.app.state.load_settings())
-    return [key for key, value in vars(app.settings).items() if now[key] != value]
+    return [key for key, value in vars(request.app.state.started_with).items() if now[key] != value]
 
 
 @router.get("/tokens")
