@@ -4,7 +4,7 @@ FROM $BASE
 
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-        ca-certificates git mariadb-client postgresql-client python3-venv restic tzdata \
+        ca-certificates git mariadb-client openssh-client postgresql-client python3-venv restic tzdata \
     && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml README.md /tmp/gclane/

@@ -87,6 +87,19 @@ groups:
         annotations:
           summary: "{{ $value }} repositories lost most of their refs at once. See gclane lost."
 
+      - alert: GclaneBackup
+        expr: gclane_backup_needs_attention == 1
+        for: 1h
+        labels: {severity: critical}
+        annotations:
+          summary: "The backup of {{ $labels.instance }} needs attention. gclane status says why."
+
+      - alert: GclaneRepositoryDeleted
+        expr: gclane_repository_deleted == 1
+        labels: {severity: info}
+        annotations:
+          summary: "A repository has left the root, and the backup has it. See gclane lost."
+
       - alert: GclaneAutoGcOn
         expr: gclane_auto_gc_on == 1
         for: 1h

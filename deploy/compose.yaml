@@ -16,6 +16,8 @@ services:
     build:
       context: ./gclane
       dockerfile: deploy/Dockerfile
+    image: gclane
+    pull_policy: build
     container_name: gclane
     restart: always
     # Gitea's USER_UID and USER_GID.
@@ -27,10 +29,12 @@ services:
       - server
     volumes:
       - gclane-state:/var/lib/gclane
+      #- /backup/gclane:/backup
     environment:
       # For a rootless image: /var/lib/gitea/git/repositories
       - GCLANE_ROOT=/data/git/repositories
       - GCLANE_PUBLIC_URL=http://localhost:7420
+      #- GCLANE_BACKUP_DIR=/backup
     # Idle priority counts only inside a container. Between containers, this weight does (the default is 1024).
     cpu_shares: 200
 

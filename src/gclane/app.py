@@ -12,9 +12,11 @@ from gclane.git.program import find_git
 from gclane.hosts.database import HostDatabase, NotConnected
 from gclane.hosts.forge import Forge
 from gclane.hosts.lockouts import Lockouts
+from gclane.maintenance.backup.attention import DeletedRepo, backup_alerts, deleted_repos, deletion_alerts
 from gclane.monitoring.webhook import Webhook
 from gclane.queue.boxlock import BoxLock
 from gclane.queue.job import JobState
+from gclane.repo.root.names import account_of
 from gclane.scheduling.alerts import catalogue_alerts
 from gclane.scheduling.catalogue import Catalogue
 from gclane.settings import Settings
@@ -72,7 +74,42 @@ class App:
             task.queue.start()
 
     def alerts(self) -> list[Note]:
-        return catalogue_alerts(self.catalogue, self.settings)
+        return catalogue_alerts(self.catalogue, self.settings) + self.backup_alerts()
+
+    def backup_alerts(self) -> list[Note]:
+        """What the backup's folder shows, and the last backup or verify if that failed."""
+        if not self.settings.backup_dir:
+            return []
+        alerts = list(backup_alerts(self.settings))
+        for kind in ("backup", "backup-verify"):
+            ended = (job for job in self.history.page(5, kinds=[kind]) if job.state is not JobState.CANCELLED)
+            last = next(ended, None)
+            if (
+                last
+                and last.state is JobState.FAILED
+                and all(each.code != "backup-failed" for each in alerts)
+            ):
+                alerts.append(
+                    Note(
+                        "backup-failed", f"{last.id} failed: {last.error} See gclane status --job {last.id}."
+                    )
+                )
+        return [
+            *alerts,
+            *deletion_alerts([each for each in self.deleted_repos() if not self._was_purged(each.name)]),
+        ]
+
+    def deleted_repos(self) -> list[DeletedRepo]:
+        if not self.settings.backup_dir:
+            return []
+        return deleted_repos(
+            self.settings, {name: entry.git_dir for name, entry in self.catalogue.entries.items()}
+        )
+
+    def _was_purged(self, name: str) -> bool:
+        return bool(
+            self.history.page(1, kinds=["purge"], subject=account_of(name) or "/", state=JobState.DONE.value)
+        )
 
     def __enter__(self) -> Self:
         self.start()

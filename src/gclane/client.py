@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 
 from gclane.auth.tokens import Issued, Token
 from gclane.hosts.forge import PurgeOrder, PurgePreview, PurgeReport
+from gclane.maintenance.backup.choosing import SnapshotSummary
 from gclane.queue.job import Job, JobState, QueueStatus
 from gclane.queue.lanes import LaneStatus
 from gclane.scheduling.space import Space
@@ -210,6 +211,9 @@ class Client:
         self, account: str, confirm: str, fingerprint: str | None = None
     ) -> Job[PurgeOrder, PurgeReport]:
         return self.submit("purge", account=account, confirm=confirm, fingerprint=fingerprint)
+
+    def backups(self, repo: str | None = None, *, limit: int = 100, offset: int = 0) -> Page[SnapshotSummary]:
+        return _parse(Page[SnapshotSummary], self._get("backups", repo=repo, limit=limit, offset=offset))
 
     def close(self) -> None:
         self._http.close()

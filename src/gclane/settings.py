@@ -17,6 +17,7 @@ from gclane.repo.policy import GcPolicy, Hours
 from gclane.repo.root.names import is_git_dir
 from gclane.util.errors import Refused
 from gclane.util.fs import is_within, listing
+from gclane.util.keeping import Keep
 from gclane.util.units import DAY, MIB, MINUTE, parse_duration, parse_size
 
 SYSTEM_CONFIG = "/etc/gclane/config.toml"
@@ -56,6 +57,12 @@ class Settings(GcPolicy):
     forge: str | None = None
     sign_in: str = "token"
     database_url: str | None = field(default=None, repr=False)
+    backup_dir: str | None = None
+    backup_every: int = DAY
+    backup_keep: Keep = Keep.parse("14 daily, 8 weekly, 6 monthly")  # noqa: RUF009 (it is frozen)
+    backup_dump_command: str | None = field(default=None, repr=False)
+    restic_repository: str | None = field(default=None, repr=False)
+    restic_password_file: str | None = None
     lane: str = field(default_factory=socket.gethostname)
 
     @property
@@ -113,6 +120,16 @@ def _sign_in(text: str) -> str:
     return text.lower()
 
 
+def _restic_repository(text: str) -> str:
+    """A place that restic knows by its prefix, such as s3: or sftp:, or else an absolute path."""
+    text = os.path.expanduser(text.removeprefix("local:"))
+    if not re.match(r"/|[a-z0-9]+:", text):
+        raise ValueError(
+            "it is neither an absolute path, nor a place such as s3:HOST/BUCKET or sftp:HOST:PATH"
+        )
+    return text
+
+
 def _positive_duration(text: str) -> int:
     if not (seconds := parse_duration(text)):
         raise ValueError("it must be a second or more")
@@ -125,12 +142,12 @@ def _memory(text: str) -> int:
     return size
 
 
-_PATHS = ("root", "state", "lock", "gitea_token_file", "gitea_config")
+_PATHS = ("root", "state", "lock", "gitea_token_file", "gitea_config", "backup_dir", "restic_password_file")
 _LISTS = ("lenders", "exclude")
 _PARSERS: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(_PATHS, _path),
     **dict.fromkeys(("grace", "limbo"), parse_duration),
-    **dict.fromkeys(("timeout", "patience", "scan_every", "history"), _positive_duration),
+    **dict.fromkeys(("timeout", "patience", "scan_every", "history", "backup_every"), _positive_duration),
     **dict.fromkeys(("public_url", "webhook", "gitea_url"), _url),
     "git": os.path.expanduser,
     "check_every": lambda text: None if text.lower() == "never" else _positive_duration(text),
@@ -139,13 +156,17 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "listen": _address,
     **dict.fromkeys(("auto", "share_forks"), _switch),
     "full_hours": Hours.parse,
+    "backup_keep": Keep.parse,
+    "restic_repository": _restic_repository,
     "forge": _forge,
     "sign_in": _sign_in,
 }
 KEYS = tuple(setting.name for setting in fields(Settings))
 
 
-def load_settings(config: str | None = None, **flags: str | None) -> Settings:
+def load_settings(
+    config: str | None = None, *, root_may_be_gone: bool = False, **flags: str | None
+) -> Settings:
     """The settings from flags, variables and the config file, in that order of precedence.
 
     Raises `Refused`, naming the value that is wrong and where it was set.
@@ -157,7 +178,7 @@ def load_settings(config: str | None = None, **flags: str | None) -> Settings:
                 values[key] = _parse(key, value)
         except ValueError as error:
             raise Refused(f"{source} is wrong: {error}.") from None
-    return _checked(values)
+    return _checked(values, root_may_be_gone)
 
 
 def _given_values(config: str | None, flags: Mapping[str, str | None]) -> dict[str, tuple[object, str]]:
@@ -189,11 +210,12 @@ def _parse(key: str, value: object) -> object:
     return _PARSERS.get(key, str)(str(value).strip())
 
 
-def _checked(values: dict[str, Any]) -> Settings:
+def _checked(values: dict[str, Any], root_may_be_gone: bool) -> Settings:
     """Settings from parsed values. Raises `Refused` for an unusable root or app.ini."""
     if root := values.get("root"):
         values["root"] = root = os.path.realpath(root)
-        if not os.path.isdir(root) or not os.access(root, os.R_OK | os.X_OK):
+        is_usable = os.path.isdir(root) and os.access(root, os.R_OK | os.X_OK)
+        if not is_usable and (os.path.lexists(root) or not root_may_be_gone):
             raise Refused(f"The root {root} is not a folder that this user can read. Check the path.")
         if is_git_dir(listing(root)):
             raise Refused(f"The root {root} is itself a repository. Give the folder that holds repositories.")
@@ -202,7 +224,7 @@ def _checked(values: dict[str, Any]) -> Settings:
     if root:
         values = {**connected_settings(Settings(**values).state, root), **values}
     settings = Settings(**values)
-    if settings.gitea_config and not os.path.isfile(settings.gitea_config):
+    if settings.gitea_config and not root_may_be_gone and not os.path.isfile(settings.gitea_config):
         raise Refused(f"gitea_config names {settings.gitea_config}, which is no file. Give Gitea's app.ini.")
     return settings
 

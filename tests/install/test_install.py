@@ -44,6 +44,12 @@ def test_install_twice_work_and_leave_under_a_real_systemd(home, root, owners, u
             assert not sh(f"find '{root}/{owner}' ! -user {owner}")
         assert "watching with inotify" in sh(f"runuser -u {user} -- gclane status")
 
+        assert "snapshot 00000" in sh("gclane install --backup-dir '/srv/my backup' || test $? = 1")
+        sh(f"rm -r '{root}/{owners[0]}/app.git'")
+        sh(f"runuser -u {user} -- gclane backup restore {owners[0]}/app")
+        assert not sh(f"find '{root}/{owners[0]}' ! -user {owners[0]}")
+        assert "come back whole" in sh(f"runuser -u {user} -- gclane backup verify")
+
         assert sh(files) and "Nothing was changed" in sh("gclane uninstall --dry-run")
         sh("systemctl is-active gclane; gclane uninstall; ! systemctl is-active gclane")
         assert sh(files) == ""

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from contextlib import contextmanager
 from dataclasses import replace
 
 from gclane.hosts.opening import open_repository
@@ -12,6 +13,7 @@ from gclane.settings import Settings
 from gclane.util.errors import ErrorCode, Refused
 from tests.model import driver, oracles
 from tests.model.box import refs_of
+from tests.model.saving import Backups
 from tests.support.repos import du, git, is_whole, try_git
 
 # gclane's own small files, which it writes after it has measured.
@@ -29,6 +31,15 @@ class Admin:
             forge="plain",
             min_free=0,
         )
+        self.backups = Backups(self)
+
+    @contextmanager
+    def setting(self, **values):
+        usual, self.settings = self.settings, replace(self.settings, **values)
+        try:
+            yield
+        finally:
+            self.settings = usual
 
     def ask(self, kind, *, may_go_wrong=True, **fields):
         """The ended job. Often it first meets a kill or a full disk, and must then work when asked again."""
@@ -112,11 +123,8 @@ class Admin:
 
     def prune(self):
         """With no grace, since the ctimes of its uploads cannot be set back."""
-        usual, self.settings = self.settings, replace(self.settings, grace=0)
-        try:
+        with self.setting(grace=0):
             job = self.ask("lfs-prune")
-        finally:
-            self.settings = usual
         assert job.report, job.error
         self.box.tally.update(f"LFS {store.action}" for store in job.report.stores)
         reasons = [note.message for note in job.report.notes if note.code == "left-out"][1:]

@@ -32,7 +32,7 @@ def bad_day(admin):
     box.tell("damage", damage_file(file, chance), file.relative_to(box.root))
     box.is_harmed = True
     for _ in range(chance.choice((0, 0, 2, 5))):
-        jobs = admin.gc, admin.gc, admin.sweep, admin.check, admin.share, admin.prune
+        jobs = admin.gc, admin.gc, admin.sweep, admin.check, admin.share, admin.prune, admin.backups.back_up
         chance.choice((*jobs, box.wait, box.wait))()
     gave_up = False
     if file == alternates:  # a garbled path can pass for a container's, and the admin is told to correct it

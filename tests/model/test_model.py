@@ -21,7 +21,7 @@ BOXES = int(os.environ.get("GCLANE_TEST_BOXES", "10"))
 FIRST_SEED = int(os.environ.get("GCLANE_TEST_SEED", "0"))
 # Enough for every sort of accident to have happened.
 BOXES_PER_TEST = 5
-STEPS = 28
+STEPS = 30
 
 
 def live(box, admin):
@@ -47,6 +47,8 @@ def live(box, admin):
         admin.detach: 2,
         admin.purge: 1,
         admin.erase: 2,
+        admin.backups.back_up: 7,
+        admin.backups.verify: 1,
         lambda: bad_day(admin): 4,
     }
     for deed in box.chance.choices(list(deeds), list(deeds.values()), k=STEPS):
@@ -54,6 +56,7 @@ def live(box, admin):
         oracles.assert_nothing_lost(box)
     for repo in box.repos:
         assert admin.check(repo)
+    admin.backups.restore_each()
 
 
 @pytest.mark.parametrize("first", range(FIRST_SEED, FIRST_SEED + BOXES, BOXES_PER_TEST))

@@ -65,7 +65,7 @@ def erase(
             raise Refused(" ".join(["Nothing was erased.", *unsaid]))
         if dry_run:
             return
-        asking = not yes and preview.report.before.answer == "found"
+        asking = not yes and (preview.report.before.found or preview.report.before.lfs_files)
         confirm = typer.prompt("This cannot be undone. Type erase to go on") if asking else "erase"
         confirmed = partial(submit, confirm=confirm, fingerprint=preview.report.fingerprint)
         follower.add(confirmed(), confirmed)

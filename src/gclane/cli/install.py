@@ -23,12 +23,18 @@ if TYPE_CHECKING:
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the steps, and change nothing.")]
 
 
-def install(folder: RootArgument = None, dry_run: DryRun = False) -> None:
+def install(
+    folder: RootArgument = None,
+    backup_dir: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Back up to this folder, on another disk.")
+    ] = None,
+    dry_run: DryRun = False,
+) -> None:
     """Set up and start the systemd service for a root, or for this machine's Gitea. Safe to repeat."""
     from gclane.install.service import CONFIG, Installation, run_as
 
     settings = _installed_settings(folder) if CONFIG.exists() else _new_settings(folder)
-    installation = Installation(settings)
+    installation = Installation(settings := _with_backups(settings, backup_dir))
     user = installation.user
     repos = plural(installation.repos, "repository")
     say(f"{settings.root}: {installation.host}, {repos}, served as {user.pw_name}.")
@@ -36,6 +42,8 @@ def install(folder: RootArgument = None, dry_run: DryRun = False) -> None:
         installation.check()
     _take_steps(installation.steps(), dry_run)
     verbs = [["connect"], ["doctor", "--fix"]] if installation.is_giteas else [["doctor", "--fix"]]
+    if settings.backup_dir:  # before doctor, which would miss a first snapshot
+        verbs.insert(-1, ["backup"])
     for verb in verbs:
         say(f"    gclane {' '.join(verb)}, as {user.pw_name}")
     if dry_run:
@@ -46,6 +54,25 @@ def install(folder: RootArgument = None, dry_run: DryRun = False) -> None:
     say(f"gclane is running. For a link to the console: sudo -Hu {user.pw_name} gclane sign-in")
     statuses = [run_as(user, installation.program, *verb, "--config", SYSTEM_CONFIG) for verb in verbs]
     raise typer.Exit(max(statuses))
+
+
+def _with_backups(settings: Settings, backup_dir: str | None) -> Settings:
+    """The settings with that folder. Raises `Refused` if backups could not be made with them."""
+    from gclane.install.service import CONFIG
+    from gclane.tasks.backup.opening import configured
+
+    if backup_dir is not None:
+        if not backup_dir.strip():
+            raise Refused("--backup-dir is empty. Give a folder on another disk.")
+        folder = os.path.abspath(os.path.expanduser(backup_dir))
+        if CONFIG.exists() and settings.backup_dir not in (None, folder):
+            raise Refused(
+                f"{CONFIG} has the backup_dir {settings.backup_dir}. Give that, or edit the file first."
+            )
+        settings = replace(settings, backup_dir=folder)
+    if settings.backup_dir:
+        configured(settings)
+    return settings
 
 
 def _new_settings(folder: str | None) -> Settings:

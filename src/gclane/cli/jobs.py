@@ -232,6 +232,8 @@ def _show_queue(backend: Backend, target: Target) -> None:
     _show_lanes(backend)
     for alert in alerts:
         say(f"warning: {alert.message}")
+    if not (target.settings.backup_dir or backend.backups(limit=1).items):
+        say("There is no backup. Set backup_dir to a folder on another disk.")
 
 
 def _show_lanes(backend: Backend) -> None:

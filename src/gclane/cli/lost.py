@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gclane.cli.backup import At
 from gclane.cli.jobs import Limit, paged
 from gclane.cli.repos import Repo
 from gclane.cli.show import complain, say, show_json, show_table, warn, when
@@ -41,7 +42,9 @@ def lost(
         if repo is None:
             backend.scan()
         rows = list(paged(partial(backend.lost, None if repo is None else target.name(repo)), limit))
-        alerts = [alert for alert in backend.alerts(repo and target.name(repo)) if alert.code in _ALERTS]
+        is_deleted = repo and rows and not rows[0].commit
+        alerts = [] if is_deleted else backend.alerts(repo and target.name(repo))
+        alerts = [alert for alert in alerts if alert.code in _ALERTS]
     for alert in alerts:
         warn(alert.message, as_json)
     if as_json:
@@ -60,7 +63,7 @@ def _show_lost(rows: list["LostWork"], repo: str | None, limit: int) -> None:
         *(
             (
                 row.repo,
-                (row.ref or "(no name)").removeprefix("refs/heads/"),
+                (row.ref or ("(no name)" if row.commit else "(all)")).removeprefix("refs/heads/"),
                 row.commit[:10],
                 row.how,
                 row.subject[:SUBJECT_WIDTH],
@@ -78,6 +81,8 @@ def _show_lost(rows: list["LostWork"], repo: str | None, limit: int) -> None:
     if len(rows) == limit:
         say("There may be more; --limit 0 lists all.")
     say(f"To bring one back: gclane restore {shlex.quote(repo or 'REPO')} --ref NAME, or --event NUMBER")
+    if not all(row.commit for row in rows):
+        say("For a whole repository: gclane backup restore REPO")
     for row in rows:
         if row.lfs_gone:
             say(f"{row.commit[:10]} lacks LFS files: {', '.join(row.lfs_gone)}")
@@ -113,22 +118,23 @@ def restore(
     new_name: Annotated[
         str | None, typer.Option("--as", metavar="NEW", help="Another name; for an event, a prefix.")
     ] = None,
+    at: At = None,
     as_json: Json = False,
     root: Root = None,
     config: Config = None,
 ) -> None:
     """Bring back a lost branch or tag. With no option, put back all objects that are in limbo."""
-    if "" in (ref, new_name):
-        raise Refused("--ref or --as is empty. Give a name; gclane lost lists them.")
+    if "" in (ref, new_name, at):
+        raise Refused("--ref, --as or --at is empty. Give a name; gclane lost lists them.")
     target = Target(root, config, [repo])
-    if (ref, event, new_name) == (None, None, None):
+    if (ref, event, new_name, at) == (None, None, None, None):
         with target.backend(rootless=True) as backend:
             _restore_limbo(backend, target.name(repo), as_json)
         return
     ref, new_name = (text and name_of(path_of(text)) for text in (ref, new_name))
     with target.following(as_json, rootless=True) as (backend, follower):
         submit = partial(
-            backend.submit, "restore", repo=target.name(repo), ref=ref, event=event, new_name=new_name
+            backend.submit, "restore", repo=target.name(repo), ref=ref, event=event, new_name=new_name, at=at
         )
         follower.add(submit(), submit)
         (job,) = follower.wait()

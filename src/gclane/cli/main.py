@@ -6,7 +6,21 @@ import sys
 
 import typer
 
-from gclane.cli import connect, damage, doctor, erase, hold, install, jobs, lfs, lost, repos, serve, tokens
+from gclane.cli import (
+    backup,
+    connect,
+    damage,
+    doctor,
+    erase,
+    hold,
+    install,
+    jobs,
+    lfs,
+    lost,
+    repos,
+    serve,
+    tokens,
+)
 from gclane.cli.show import complain
 from gclane.util.errors import Refused
 
@@ -47,6 +61,7 @@ for verb in (
 ):
     app.command()(verb)
 app.command(context_settings={"allow_interspersed_args": False})(hold.hold)
+app.add_typer(backup.app, name="backup")
 app.add_typer(lfs.app, name="lfs")
 app.add_typer(tokens.app, name="token")
 

@@ -32,8 +32,15 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line
 class Target:
     """The settings for one command, and the server that it should talk to."""
 
-    def __init__(self, root: str | None, config: str | None, names: Sequence[str] = ()) -> None:
-        settings = load_settings(config, root=root)
+    def __init__(
+        self,
+        root: str | None,
+        config: str | None,
+        names: Sequence[str] = (),
+        *,
+        root_may_be_gone: bool = False,
+    ) -> None:
+        settings = load_settings(config, root=root, root_may_be_gone=root_may_be_gone)
         servers = running_servers(settings.state)
         if settings.root is None:
             paths = [os.path.realpath(name) for name in names if os.path.isdir(name)]

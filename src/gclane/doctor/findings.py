@@ -18,6 +18,7 @@ from gclane.hosts.gitea.address import require_same_gitea
 from gclane.hosts.gitea.advice import advice
 from gclane.hosts.gitea.home import SAMPLE, gitea_of
 from gclane.hosts.gitea.people import People
+from gclane.maintenance.backup.attention import backup_alerts
 from gclane.maintenance.integrity.skeleton import broken_skeleton
 from gclane.queue.boxlock import BoxLock
 from gclane.repo.policy import SAFE_GRACE
@@ -84,6 +85,7 @@ class Doctor:
             self._host,
             self._ownership,
             self._borrowers,
+            self._backup,
         )
         return [finding for part in parts for finding in part()]
 
@@ -153,6 +155,11 @@ class Doctor:
             yield Finding(
                 "pushes-hidden", f"{PUSHES_HIDDEN} Nothing expires, and nothing is erased.", SHARE_PROCESSES
             )
+
+    def _backup(self) -> Iterator[Finding]:
+        for alert in backup_alerts(self._settings):
+            cause, _, remedy = alert.message.partition(". ")
+            yield Finding(alert.code, cause + ".", remedy)
 
     def _lock(self) -> Iterator[Finding]:
         try:

@@ -24,6 +24,7 @@ from gclane.settings import SYSTEM_CONFIG, Settings
 from gclane.state import running_servers
 from gclane.util.errors import Refused
 from gclane.util.fs import is_within
+from gclane.util.text import printable
 
 UNIT = Path("/etc/systemd/system/gclane.service")
 TMPFILES = Path("/etc/tmpfiles.d/gclane.conf")
@@ -41,6 +42,7 @@ _ROOT_CAPABILITIES = (
     "CAP_SYS_PTRACE\n"
     "AmbientCapabilities=CAP_SETUID CAP_SETGID"
 )
+_BACKUP_DIR = r"(?m)^\s*backup_dir\s*="
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -85,6 +87,17 @@ class Installation:
             self.host = "plain Git"
         self.repos = len(repos)
         self.is_giteas = bool(gitea)
+        self._backup_dir = settings.backup_dir
+        copy = settings.restic_repository or ""
+        self._backup_folders = [
+            *filter(None, [settings.backup_dir]),
+            *([copy] if os.path.isabs(copy) else []),
+        ]
+        for folder in self._backup_folders:
+            if not folder.isprintable() or any(is_within(folder, each) for each in ("/tmp", "/var/tmp")):
+                self.why_unseen = (
+                    self.why_unseen or f"The service cannot use {printable(folder)} for backups."
+                )
         self._lfs_storage = gitea.layout.lfs_storage if gitea and gitea.layout else None
 
     def steps(self) -> Iterator[Step]:
@@ -101,6 +114,11 @@ class Installation:
             yield Step(f"link {LINK} to {self.program}", partial(LINK.symlink_to, self.program))
         if not CONFIG.exists():
             yield _write_step(CONFIG, self._config(), private_to=GROUP)
+        if self._backup_dir and not (CONFIG.exists() and re.search(_BACKUP_DIR, CONFIG.read_text())):
+            yield Step(f"set backup_dir in {CONFIG}", self._set_backup_dir)
+        for folder in self._backup_folders:
+            if not (os.path.isdir(folder) and os.stat(folder).st_uid == self.user.pw_uid):
+                yield Step(f"make {folder} a folder of {name}'s", partial(self._hand_over, folder))
         if not TMPFILES.exists():
             yield _write_step(TMPFILES, _template("gclane.tmpfiles"))
         yield _command_step("systemd-tmpfiles", "--create", str(TMPFILES))
@@ -123,6 +141,19 @@ class Installation:
         places = ("--no-create-home", "--home-dir", user.pw_dir, "--shell", user.pw_shell)
         yield _command_step("useradd", "--uid", str(user.pw_uid), "--gid", gid, *places, user.pw_name)
 
+    def _set_backup_dir(self) -> None:
+        line, text = f"backup_dir = {json.dumps(self._backup_dir, ensure_ascii=False)}", CONFIG.read_text()
+        changed, count = re.subn(r"(?m)^#backup_dir = .*", lambda _: line, text, count=1)
+        CONFIG.write_text(changed if count else f"{text}\n{line}\n")
+
+    def _hand_over(self, folder: str) -> None:
+        """Make a folder for backups, or give one that root has fetched to the service's user."""
+        os.makedirs(folder, exist_ok=True)
+        os.chmod(folder, 0o700)
+        _command_step(
+            "chown", "--recursive", "--no-dereference", f"{self.user.pw_uid}:{self.user.pw_gid}", folder
+        ).do()
+
     def _config(self) -> str:
         """The text of a new config file: the example, with this root and its app.ini."""
         text = _template("config.toml").replace('"/srv/git"', json.dumps(self.root, ensure_ascii=False))
@@ -136,6 +167,7 @@ class Installation:
         writable = [self.root]
         if self.state != STATE:
             writable.append(self.state)
+        writable += ("-" + folder for folder in self._backup_folders)
         if self._lfs_storage and self._lfs_storage[0] == "local":
             writable.append("-" + self._lfs_storage[1])  # with the dash, it need not exist yet
         values = {
@@ -154,7 +186,7 @@ class Installation:
     def check(self) -> None:
         """Refuse, before any change, unless this is root, systemd runs, and the service can do its work."""
         if self.why_unseen:
-            raise Refused(self.why_unseen, "Move the repositories to a place such as /srv/git.")
+            raise Refused(self.why_unseen, "Choose a place such as /srv/git or /backup.")
         if os.geteuid() != 0:
             raise Refused("Installing a service takes root. Run it with sudo, or see it with --dry-run.")
         if not has_systemd():

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from gclane.git import queries
 from gclane.git.command import Git
 from gclane.git.formats.ids import ObjectId
 from gclane.git.formats.pointer import LfsId
+from gclane.git.owner import as_root
 from gclane.git.queries import BEYOND_REFS
 from gclane.hosts.gitea.lfs import GiteaLfs, gitea_lfs
 from gclane.repo.lfs.pointers import BATCH, LfsFile, Pointers, State, find_pointers, pointers_among
@@ -19,6 +20,7 @@ from gclane.repo.repository import Repository
 from gclane.repo.root.names import Repo, name_of
 from gclane.repo.survey import Survey
 from gclane.util.bulk import in_batches
+from gclane.util.errors import Refused
 from gclane.util.text import plural
 
 
@@ -80,6 +82,29 @@ class RepoLfs:
         for files in in_batches(pointers.files(), BATCH):
             located = self.locate([file.id for file in files])
             yield from ((file, located[file.id]) for file in files)
+
+    def install(self, id: LfsId, located: Located, copy: BinaryIO) -> bool:
+        """Put a copy where the repository's clones will find it. False if it is not sound, or is refused."""
+        repo, gitea = self.repo, self.gitea
+        if not (gitea and gitea.store and gitea.knows(repo.git_dir)):
+            return self.own.receive(id, copy)
+        if located.is_listed is not False:
+            return gitea.store.receive(id, copy)
+        # Only an upload makes Gitea list a file for a repository.
+        if not repo.policy.gitea_url:
+            repo.note(
+                "lfs-refused", "Gitea must be told of some LFS files; run gclane connect, and ask again"
+            )
+            return False
+        with as_root():  # the owner may not be able to read Python's files
+            from gclane.hosts.gitea.api import GiteaApi  # it loads the HTTP client
+        try:
+            with as_root(), GiteaApi(repo.policy.gitea_url, repo.policy.gitea_token_file) as api:
+                api.upload_to_lfs(repo.name.replace(".wiki.git", ".git"), id, copy)
+        except Refused as refusal:
+            repo.note("lfs-refused", f"an LFS file was not taken: {refusal}")
+            return False
+        return True
 
     def gone_from(self, git: Git, tips: Iterable[ObjectId]) -> list[str]:
         """A path for each pointer that only these tips reach, and whose file is not here."""

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
@@ -17,6 +17,7 @@ from gclane.scheduling.catalogue import Catalogue, Entry
 from gclane.scheduling.space import total_space
 from gclane.tasks.history import CLOCK_SLACK
 from gclane.tasks.task import TaskEnv
+from gclane.util.errors import Note
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 # From a repository that needs nothing to the default timeout.
@@ -27,7 +28,10 @@ _OUTCOMES = (JobState.DONE, JobState.FAILED, JobState.CANCELLED)
 class Metrics(Collector):
     """The server's metrics. Counters follow the jobs that this process ends; gauges are read when scraped."""
 
-    def __init__(self, env: TaskEnv, catalogue: Catalogue, monitor: Monitor) -> None:
+    def __init__(
+        self, env: TaskEnv, catalogue: Catalogue, monitor: Monitor, backup_alerts: Callable[[], list[Note]]
+    ) -> None:
+        self._backup_alerts = backup_alerts
         self._env, self._catalogue, self._monitor = env, catalogue, monitor
         self._registry = CollectorRegistry()
         self._succeeded: dict[str, float] = {}
@@ -56,6 +60,7 @@ class Metrics(Collector):
         entries = self._catalogue.entries
         yield from self._repository_gauges(entries)
         yield from self._space_gauges(entries)
+        yield from self._backup_gauges()
         monitor = self._monitor
         yield GaugeMetricFamily("gclane_auto_gc_on", "1 while Git's own gc is on.", monitor.auto_gc_on)
         yield CounterMetricFamily("gclane_foreign_gcs", "Gcs that gclane did not start.", monitor.foreign_gcs)
@@ -135,6 +140,13 @@ class Metrics(Collector):
             ("free", "On the root's file system.", space.free),
         ):
             yield GaugeMetricFamily(f"gclane_{name}_bytes", meaning, size)
+
+    def _backup_gauges(self) -> Iterator[Metric]:
+        codes = {alert.code for alert in self._backup_alerts()}
+        meaning = "1 while the backup is overdue, failed or on the root's own disk."
+        yield GaugeMetricFamily("gclane_backup_needs_attention", meaning, bool(codes - {"repo-deleted"}))
+        meaning = "1 for a week after a repository that the backup has was deleted."
+        yield GaugeMetricFamily("gclane_repository_deleted", meaning, "repo-deleted" in codes)
 
     def _count(self, job: Job[Any, Any]) -> None:
         """Add a job that has ended to the counters."""

@@ -1,11 +1,15 @@
 """What only an admin can ask for, apart from jobs."""
 
+from itertools import islice
 from typing import cast
 
 from gclane.hosts.forge import PurgePreview
+from gclane.maintenance.backup.choosing import SnapshotSummary, summaries
+from gclane.maintenance.backup.folder import BackupFolder
 from gclane.queue.job import QueueStatus
 from gclane.queue.lanes import LaneStatus, lanes
 from gclane.scheduling.alerts import alerts_about
+from gclane.schemas import Page
 from gclane.service.jobs import JobService
 from gclane.tasks.purge.task import Purge
 from gclane.tasks.task import AnyJob
@@ -52,3 +56,9 @@ class AdminService(JobService):
     def purge_preview(self, account: str) -> PurgePreview:
         self.caller.require_admin("purge an account")
         return cast(Purge, self.app.tasks["purge"]).preview(account)
+
+    def backups(self, repo: str | None = None, *, limit: int = 100, offset: int = 0) -> Page[SnapshotSummary]:
+        self.caller.require_admin("list snapshots")
+        path = self.app.settings.backup_dir
+        rows = summaries(folder, repo) if path and (folder := BackupFolder(path)).exists() else ()
+        return Page.of(list(islice(rows, offset, offset + limit + 1)), limit, offset)

@@ -9,7 +9,7 @@ from gclane.app import App
 from gclane.auth.caller import Caller
 from gclane.hosts.opening import resolve_typed
 from gclane.queue.job import JobState, QueueStatus, number_of, parse_job_id
-from gclane.repo.record.naming import created_at, renamed_at
+from gclane.repo.record.naming import owned_since
 from gclane.repo.root.names import account_of, no_such_repo, resolve
 from gclane.schemas import Page
 from gclane.tasks.gc.library import GcJob
@@ -175,8 +175,7 @@ class JobService:
             return 0
         with suppress(NotFound, OSError):
             git_dir = resolve(self.app.settings.root, name).git_dir
-            # All that was made in an account's folder was that account's, but a host can give a name away.
-            return max(renamed_at(git_dir, name), 0 if self.caller.account else created_at(git_dir))
+            return owned_since(git_dir, name, by_account=bool(self.caller.account))
         return 0 if self.caller.account else math.inf
 
     def _shown(self, job: AnyJob) -> AnyJob:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -24,9 +25,9 @@ from gclane.tasks.gc.plan import plan
 from gclane.tasks.gc.run import preview
 from gclane.tasks.gc.task import parse_grace
 from gclane.tasks.history import GcOutcomes
-from gclane.tasks.restore.lost import LostWork, list_lost, with_lfs_gone, without_routine
+from gclane.tasks.restore.lost import REPOSITORY_DELETED, LostWork, list_lost, with_lfs_gone, without_routine
 from gclane.tasks.restore.task import Restored
-from gclane.util.errors import Conflict, JobFailure
+from gclane.util.errors import Conflict, JobFailure, NotFound
 from gclane.util.time import moment
 
 log = logging.getLogger("gclane")
@@ -61,6 +62,9 @@ class RepoService(JobService):
         shown = names[offset : offset + limit + 1]
         summaries = [self._summary(name, entries[name], records.get(name, no_gc_yet)) for name in shown]
         return Page.of(summaries, limit, offset, len(names))
+
+    def names(self) -> list[str]:
+        return sorted(filter(self.caller.may_see, self.app.catalogue.entries))
 
     def repo(self, name: str) -> RepoSummary | None:
         """One repository's summary, by its resolved name, as of the last scan."""
@@ -105,7 +109,11 @@ class RepoService(JobService):
         """Lost work, newest first. With no `repo`, what the records of the caller's repositories hold."""
         end = offset + limit + 1
         if repo is None:
-            return Page.of(self._lost_anywhere(end)[offset:end], limit, offset)
+            return Page.of([*self._deleted(), *self._lost_anywhere(end)][offset:end], limit, offset)
+        with suppress(NotFound):
+            repo = self._resolve(repo)
+        if deleted := [row for row in self._deleted() if row.repo in (repo, repo + ".git")]:
+            return Page.of(deleted[offset:end], limit, offset, len(deleted))
         rows = self._lost_in(self._resolve(repo))
         return Page.of(rows[offset:end], limit, offset, len(rows))
 
@@ -131,6 +139,23 @@ class RepoService(JobService):
             if entry.events and name in (None, each) and self.caller.may_see(each)
         )
         return hash(events)
+
+    def _deleted(self) -> list[LostWork]:
+        """The repositories that only the backup still has. Only an admin can bring one back, or see it."""
+        grace = self.app.settings.grace
+        return [
+            LostWork(
+                repo=each.name,
+                ref=None,
+                commit="",
+                how=REPOSITORY_DELETED,
+                subject=f"in snapshot {each.snapshot}",
+                author="",
+                lost_at=moment(each.noticed_at),
+                restorable_until=moment(max((each.noticed_at or time.time()) + grace, time.time())),
+            )
+            for each in (self.app.deleted_repos() if self.caller.is_admin else ())
+        ]
 
     def _lost_in(self, name: str, *, recorded_only: bool = False) -> list[LostWork]:
         """One repository's lost work. It has no dates if another gc could delete it sooner."""

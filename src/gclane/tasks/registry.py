@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gclane.tasks.backup.task import Backup, RestoreFromBackup, VerifyBackup
 from gclane.tasks.check.task import Check
 from gclane.tasks.detach.task import Detach
 from gclane.tasks.erase.find import Find
@@ -27,6 +28,9 @@ _KINDS: tuple[type[Task[Any, Any]], ...] = (
     Find,
     Erase,
     LfsPrune,
+    Backup,
+    VerifyBackup,
+    RestoreFromBackup,
 )
 TASKS = {task.name: task for task in _KINDS}
 

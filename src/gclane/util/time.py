@@ -10,3 +10,7 @@ def moment(seconds: float | None) -> datetime | None:
 
 def show_day(moment: float) -> str:
     return time.strftime("%-d %B %Y", time.localtime(moment))
+
+
+def show_minute(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))

@@ -26,7 +26,7 @@ class ServerApp(App):
         if settings.sign_in == "gitea":
             people = People(settings.gitea_url or "", settings.gitea_token_file, url)
         self.callers = Callers(self.tokens, self.catalogue, people)
-        self.metrics = Metrics(self.env, self.catalogue, self._monitor)
+        self.metrics = Metrics(self.env, self.catalogue, self._monitor, self.backup_alerts)
         self._loops = [updates.loop, self._watcher.loop, schedule.loop]
         if monitored:
             self._loops.append(self._monitor.loop)

@@ -1,46 +1,21 @@
 """Gitea's LFS store, with a real Gitea and the real client."""
 
-import random
 import shutil
 import sqlite3
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 
 import pytest
 
-from tests.support.gitea import ADMIN, Gitea
-from tests.support.lfs import ATTRIBUTES, checked_out, git_lfs, lfs_id, rot
+from tests.support.gitea import ADMIN
+from tests.support.lfs import checked_out, git_lfs, rot
 from tests.support.mariadb import mariadb
 from tests.support.postgres import postgres  # noqa: F401 (a fixture)
 from tests.support.repos import backdate
 from tests.support.waiting import eventually
+from tests.tasks.lfs.rig import push, serving
 
 pytestmark = pytest.mark.soak
-APP, WITH_LFS = "alice/app", "[server]\nLFS_START_SERVER = true\n"
-
-
-@contextmanager
-def serving(site, more_ini="", **options):
-    """A Gitea with alice/app, and her clone of it in `site.home / "work"`."""
-    with Gitea(site.home / "gitea", more_ini=WITH_LFS + more_ini, **options) as gitea:
-        site.env |= gitea.settings
-        gitea.create_user("alice"), gitea.create_repo("alice", "app", auto_init=True)
-        gitea.remote = gitea.push_url("alice", "app")
-        git_lfs(site.home, "clone", "-q", gitea.remote, "work")
-        yield gitea
-
-
-def push(site, gitea, branch="main", *, only_upload=False, remote="origin"):
-    """A new model.bin. Its content, and its path in the store."""
-    (work := site.home / "work").joinpath("model.bin").write_bytes(data := random.randbytes(200_000))
-    (work / ".gitattributes").write_bytes(ATTRIBUTES)
-    git_lfs(work, "add", "."), git_lfs(work, "commit", "-qm", "A model")
-    git_lfs(work, "lfs", "push", "--object-id", remote, lfs_id(data))
-    if not only_upload:
-        git_lfs(work, "push", "-q", "--no-verify", remote, f"HEAD:refs/heads/{branch}")
-    if only_upload or branch != "main":
-        git_lfs(work, "reset", "-q", "--hard", "HEAD~")
-    (stored,) = site.home.glob(f"gitea/**/{lfs_id(data)[4:]}")
-    return data, stored
+APP = "alice/app"
 
 
 def prune(site, **keys):

@@ -1,5 +1,7 @@
 """One repository's page and the purge page, in a real browser."""
 
+import shutil
+
 from playwright.sync_api import expect
 
 from tests.support.gitea import Gitea
@@ -255,3 +257,27 @@ def test_an_admin_previews_a_prune_on_the_space_page_and_confirms_it(site, visit
     tab.get_by_role("button", name="Prune these").click()
     expect(tab.locator("#facts")).to_contain_text("In LFS limbo")
     assert live.exists() and not dead.exists()
+
+
+def test_an_admin_brings_back_a_repository_and_an_owner_a_branch_on_the_backups_page(site, visit):
+    tip, other = add_commit(repo := site.repo(), "topic"), site.repo("bob/<b>other.git")
+    server = site.serve(GCLANE_BACKUP_DIR=str(site.home / "backup"))
+    tab = visit(server.url, server.token, "backups")
+    tab.get_by_role("button", name="Back up now").click()
+    expect(tab.locator("#snapshots tbody tr")).to_have_count(1)
+    git(repo, "branch", "-D", "topic"), git(repo, "prune"), shutil.rmtree(other)
+    tab.get_by_role("button", name="Bring back bob/<b>other.git").click()
+    expect(tab.locator("#last-backup-restore")).to_contain_text("restored 1 repository")
+    assert git(other, "rev-parse", "main")
+
+    tab = visit(server.url, site.token("alice"), "backups")
+    expect(tab.locator("#snapshots, #back-up")).to_have_count(0)
+    for label, text in (
+        ("Repository", "alice/app"),
+        ("Branch or tag", "topic"),
+        ("As it was on", "2099-01-01"),
+    ):
+        tab.get_by_label(label, exact=True).fill(text)
+    tab.get_by_role("button", name="Restore").click()
+    expect(tab.locator("#branch")).to_contain_text("restored refs/heads/topic")
+    assert git(repo, "rev-parse", "topic") == tip

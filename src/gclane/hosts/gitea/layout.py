@@ -12,6 +12,16 @@ ROOT_NAMES = ("gitea-repositories", "forgejo-repositories")
 _WORK_PATHS = ("/var/lib/gitea", "/var/lib/forgejo")
 # From a work folder or a container's volume.
 APP_INIS_BELOW = ("custom/conf/app.ini", "gitea/conf/app.ini", "conf/app.ini")
+# The stores that hold what people made: each with its feature's section, and an older key for its path.
+STORAGES = {
+    "lfs": ("lfs", ("server", "LFS_CONTENT_PATH")),
+    "attachments": ("attachment", None),
+    "packages": ("packages", None),
+    "avatars": ("avatar", ("picture", "AVATAR_UPLOAD_PATH")),
+    "repo-avatars": ("repo-avatar", ("picture", "REPOSITORY_AVATAR_UPLOAD_PATH")),
+    "actions_log": ("", None),
+    "actions_artifacts": ("actions.artifacts", None),
+}
 
 
 @dataclass(frozen=True)
@@ -53,28 +63,30 @@ class Layout:
 
     @property
     def lfs_storage(self) -> tuple[str, str]:
-        """The type of its LFS store, such as local or minio, and the folder that a local one has here."""
-        sections = self.ini.sections
+        return self.storage("lfs")
+
+    def storage(self, name: str) -> tuple[str, str]:
+        """The type of one of `STORAGES`, such as local or minio, and the folder that a local one has here."""
+        sections, own = self.ini.sections, f"storage.{name}"
+        feature, older_key = STORAGES[name]
 
         def written(section: str, key: str) -> str:
             return self.ini.get(section, key) if key in sections.get(section, ()) else ""
 
-        named = written("lfs", "PATH") or self.ini.get("server", "LFS_CONTENT_PATH")
+        named = written(feature, "PATH") or (self.ini.get(*older_key) if older_key else "")
         # The section that says what the store is: the first that gives a type, or the one that it names.
-        if type := written("lfs", "STORAGE_TYPE"):
-            section = "lfs"
-        elif "storage.lfs" in sections and (
-            (type := self.ini.get("storage.lfs", "STORAGE_TYPE")) or self.ini.get("storage.lfs", "PATH")
-        ):
-            section = "storage.lfs"
+        if type := written(feature, "STORAGE_TYPE"):
+            section = feature
+        elif own in sections and ((type := self.ini.get(own, "STORAGE_TYPE")) or self.ini.get(own, "PATH")):
+            section = own
         else:
             section, type = "storage", self.ini.get("storage", "STORAGE_TYPE")
         if section != "storage" and f"storage.{type}" in sections:
             section, type = f"storage.{type}", written(f"storage.{type}", "STORAGE_TYPE") or type
-        if section != "storage.lfs" and "lfs" not in sections:
-            named = named or written("storage.lfs", "PATH")
-        base = "" if section == "lfs" else written(section, "PATH")
-        below = named or ("lfs" if section == "storage" or not base else "")
+        if section != own and feature not in sections:
+            named = named or written(own, "PATH")
+        base = "" if section == feature else written(section, "PATH")
+        below = named or (name if section == "storage" or not base else "")
         return type or "local", self.here(os.path.join(self.data, base, below))
 
     @property

@@ -98,13 +98,15 @@ class GiteaLfs:
 
     def bytes_of(self, git_dir: str) -> int:
         """The bytes of the files that a repository may read. Its wiki's count with it."""
-        store, size = self.store, 0
-        if not store or git_dir.endswith(".wiki.git"):
-            return 0
-        for (id,) in self._rows(f"SELECT m.oid {_LISTED} WHERE r.id = ?", [self._id_of(git_dir)]) or ():
-            if is_lfs_id(id) and (status := store.status(id)):
-                size += status.st_size
-        return size
+        statuses = map(self.store.status, self.ids_of(git_dir)) if self.store else ()
+        return sum(status.st_size for status in statuses if status)
+
+    def ids_of(self, git_dir: str) -> list[LfsId]:
+        """The files that it lists for a repository, and none for a wiki."""
+        if git_dir.endswith(".wiki.git"):
+            return []
+        rows = self._rows(f"SELECT m.oid {_LISTED} WHERE r.id = ?", [self._id_of(git_dir)])
+        return [id for (id,) in rows or () if is_lfs_id(id)]
 
     def knows(self, git_dir: str) -> bool:
         """Whether Gitea has adopted a repository. It is taken for so if the database cannot be read."""

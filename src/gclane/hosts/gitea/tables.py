@@ -49,6 +49,10 @@ _Opened = tuple[Any, type[Exception], str]
 
 
 def _sqlite(layout: Layout) -> _Opened:
+    return open_sqlite(layout), sqlite3.Error, "?"
+
+
+def open_sqlite(layout: Layout) -> sqlite3.Connection:
     file = layout.sqlite_file
     try:
         with acting_as(Owner.of(os.path.dirname(file))):
@@ -59,7 +63,7 @@ def _sqlite(layout: Layout) -> _Opened:
             connection.execute("SELECT 1 FROM repository LIMIT 1").fetchall()  # opens the WAL, as the owner
     except (OSError, sqlite3.Error) as error:
         raise _unreadable(f"{file}: {getattr(error, 'strerror', error)}") from None
-    return connection, sqlite3.Error, "?"
+    return connection
 
 
 def _is_in_wal_mode(file: str) -> bool:
@@ -76,7 +80,7 @@ def _postgres(layout: Layout) -> _Opened:
         ) from None
     ini = layout.ini
     name, _, options = ini.get("database", "NAME").partition("?")
-    host, port = _host_and_port(layout, 5432)
+    host, port = host_and_port(layout, 5432)
     settings = {"sslmode": ini.get("database", "SSL_MODE", "disable"), **dict(parse_qsl(options))}
     try:
         connection = psycopg.connect(
@@ -101,7 +105,7 @@ def _mysql(layout: Layout) -> _Opened:
     import pymysql
 
     ini = layout.ini
-    host, port = _host_and_port(layout, 3306)
+    host, port = host_and_port(layout, 3306)
     try:
         connection = pymysql.connect(
             **({"unix_socket": host} if host.startswith("/") else {"host": host, "port": port}),
@@ -122,7 +126,7 @@ def _mysql(layout: Layout) -> _Opened:
 _DRIVERS = {"sqlite3": _sqlite, "postgres": _postgres, "mysql": _mysql}
 
 
-def _host_and_port(layout: Layout, default_port: int) -> tuple[str, int]:
+def host_and_port(layout: Layout, default_port: int) -> tuple[str, int]:
     """HOST is a name or an address, or the path of a socket, with or without a port."""
     written = layout.ini.get("database", "HOST")
     if written.startswith("/"):

@@ -104,7 +104,7 @@ class Clone:
     @contextmanager
     def _git(self, repo: Repository) -> Iterator[Git]:
         with as_root():
-            launcher = replace(repo.launcher, folder=self.git_dir, check=lambda: _check_as_owner(repo))
+            launcher = replace(repo.launcher, folder=self.git_dir, check=lambda: check_as_owner(repo))
             yield Git(repo.policy.git, launcher, repo.policy.memory)
 
 
@@ -192,7 +192,7 @@ def _index(repo: Repository, pack: BinaryIO, scratch: str) -> None:
     git_with_objects(repo, scratch, repo.objects)("index-pack", "--stdin", "--fix-thin", stdin=pack)
 
 
-def _check_as_owner(repo: Repository) -> None:
+def check_as_owner(repo: Repository) -> None:
     with acting_as(Owner.of(repo.git_dir)):
         repo.check()
 

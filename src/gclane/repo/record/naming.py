@@ -41,3 +41,11 @@ def _stamp_for(git_dir: str, name: str) -> str:
 
 def _stamps(git_dir: str) -> set[str]:
     return {entry.path for name, entry in listing(f"{git_dir}/{RECORD}").items() if name.startswith(NAMED)}
+
+
+def owned_since(git_dir: str, name: str, *, by_account: bool) -> float:
+    """From when on that name has been this repository's, or with `by_account` this account's own.
+
+    All that was made in an account's folder was that account's, but a host can give a name away.
+    """
+    return max(renamed_at(git_dir, name), 0 if by_account else created_at(git_dir))

@@ -11,10 +11,10 @@ from gclane.auth.caller import Caller
 from gclane.git.formats.ids import ObjectId, is_id
 from gclane.hosts.opening import open_found
 from gclane.queue.kind import Context
-from gclane.repo.policy import GcPolicy
 from gclane.repo.record.health import read_health
 from gclane.repo.retention.tracking import compare_refs
 from gclane.repo.root.names import name_of
+from gclane.settings import Settings
 from gclane.tasks.erase.holders import Holders, holders_of
 from gclane.tasks.erase.search import Hit, Search, search
 from gclane.tasks.options import option
@@ -66,6 +66,7 @@ class FindReport:
     found_ids: tuple[str, ...]
     unread: tuple[str, ...]
     lfs_files: tuple[str, ...] = ()  # the paths of those that have the content
+    backup_files: tuple[str, ...] = ()  # likewise
 
     @property
     def summary(self) -> str:
@@ -74,12 +75,20 @@ class FindReport:
             return f"unknown: not seen in {searched}, but some places could not be read"
         if self.answer == "nowhere":
             return f"nowhere in {searched}"
-        return f"found in {len(self.found):,} of {searched}" + (", and in LFS" if self.lfs_files else "")
+        places = {"LFS": self.lfs_files, "the backup": self.backup_files}
+        others = "".join(f", and in {place}" for place, files in places.items() if files)
+        return f"found in {len(self.found):,} of {searched}{others}"
 
     @property
     def lines(self) -> list[str]:
         in_lfs = (f"LFS file: {path}" for path in self.lfs_files)
-        return [*map(str, self.found), *in_lfs, *(f"could not be read: {place}" for place in self.unread)]
+        in_backup = (f"in the backup: {path}" for path in self.backup_files)
+        return [
+            *map(str, self.found),
+            *in_lfs,
+            *in_backup,
+            *(f"could not be read: {place}" for place in self.unread),
+        ]
 
 
 class Find(Task[FindOrder, FindReport]):
@@ -129,7 +138,7 @@ def topic_of(ids: tuple[ObjectId, ...]) -> str:
     return f"{ids[0]} and {len(ids) - 1} more ({digest})"
 
 
-def find(ids: set[ObjectId], policy: GcPolicy, context: Context, *, from_files: bool) -> FindReport:
+def find(ids: set[ObjectId], policy: Settings, context: Context, *, from_files: bool) -> FindReport:
     """Search the root for these objects, and say what holds them in each repository."""
     result = search(ids, policy, context, from_files=from_files)
     found = []
@@ -164,15 +173,23 @@ def described(hit: Hit, holders: Holders) -> Found:
 
 
 def report_of(result: Search, found: list[Found]) -> FindReport:
-    if found or result.in_lfs:
+    if found or result.in_lfs or result.in_backup:
         answer = "found"
     elif result.unread:
         answer = "unknown"
     else:
         answer = "nowhere"
-    ids = tuple(sorted(result.found))
+    ids = tuple(sorted(result.found | result.found_in_backup))
     in_lfs = tuple(name_of(copy.path) for copy in result.in_lfs[:MOST_NAMED])
-    return FindReport(answer, result.searched, tuple(found), ids, tuple(result.unread[:MOST_NAMED]), in_lfs)
+    return FindReport(
+        answer,
+        result.searched,
+        tuple(found),
+        ids,
+        tuple(result.unread[:MOST_NAMED]),
+        in_lfs,
+        tuple(result.in_backup[:MOST_NAMED]),
+    )
 
 
 def is_branch_or_tag(ref: str) -> bool:

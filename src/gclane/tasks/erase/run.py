@@ -24,6 +24,7 @@ from gclane.repo.retention.tracking import trim_losses, try_noting_refs
 from gclane.repo.root.borrowers import lenders_of
 from gclane.repo.root.names import TRASH_PREFIX, name_of
 from gclane.repo.survey import UNCHECKED
+from gclane.settings import Settings
 from gclane.tasks.erase.find import Found, described, is_branch_or_tag
 from gclane.tasks.erase.holders import Holders, drop_reflog_entries, holders_of
 from gclane.tasks.erase.leading import with_all_leading_to
@@ -58,7 +59,7 @@ class Plan:
         return any(each.kinds - {"blob"} for each in self.holders.values())
 
 
-def make_plan(ids: set[ObjectId], policy: GcPolicy, context: Context, *, from_files: bool) -> Plan:
+def make_plan(ids: set[ObjectId], policy: Settings, context: Context, *, from_files: bool) -> Plan:
     """Find the objects, what holds them, and the obstacles to erasing them. Changes nothing."""
     plan = Plan(search(ids, policy, context, from_files=from_files))
     plan.obstacles += plan.search.lfs_obstacles

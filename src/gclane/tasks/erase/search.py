@@ -17,8 +17,10 @@ from gclane.repo.record.health import read_health
 from gclane.repo.root.borrowers import lenders_of
 from gclane.repo.root.names import Repo, name_of
 from gclane.repo.root.walk import RootWalk
+from gclane.settings import Settings
 from gclane.tasks.erase.copies import Copy, copies_in
 from gclane.tasks.erase.lfs import LfsCopy, LfsSearch
+from gclane.tasks.erase.saved import BackupSearch
 from gclane.util.fs import read_start, status_of
 
 
@@ -56,11 +58,13 @@ class Search:
     searched: int = 0
     ids: set[ObjectId] = field(default_factory=set)  # those asked for, and others that the same content has
     in_lfs: list[LfsCopy] = field(default_factory=list)
+    in_backup: list[str] = field(default_factory=list)  # the paths of its files that hold any
+    found_in_backup: set[ObjectId] = field(default_factory=set)
     lfs_obstacles: list[str] = field(default_factory=list)  # to an erase
 
 
-def search(ids: set[ObjectId], policy: GcPolicy, context: Supervisor, *, from_files: bool = False) -> Search:
-    """Search every repository of the root, and every LFS store, for these objects.
+def search(ids: set[ObjectId], policy: Settings, context: Supervisor, *, from_files: bool = False) -> Search:
+    """Search every repository of the root, every LFS store and the backup for these objects.
 
     It includes nested repositories, those being purged, and those outside that the root links to.
     """
@@ -77,10 +81,15 @@ def search(ids: set[ObjectId], policy: GcPolicy, context: Supervisor, *, from_fi
         result = _search_git(ids | lfs.ids, repos, policy, context)
     result.in_lfs, result.lfs_obstacles = lfs.copies, list(lfs.obstacles())
     result.found.update(copy.id for copy in lfs.copies)
+    backup = BackupSearch(policy.backup_dir)
+    backup.run(result.ids, set() if from_files else ids - result.found - lfs.ids, context)
+    result.in_backup, result.found_in_backup = backup.files, backup.found
     unread = [f"{name_of(str(error.filename))} ({error.strerror})" for error in walk.unreadable]
     if not repos:
         unread.append(f"{name_of(root)} (it has no repository; is its disk mounted?)")
-    result.unread = list(dict.fromkeys([*unread, *result.unread, *lfs.unread, *lfs.unsearched]))
+    result.unread = list(
+        dict.fromkeys([*unread, *result.unread, *lfs.unread, *lfs.unsearched, *backup.unread])
+    )
     return result
 
 

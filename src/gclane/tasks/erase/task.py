@@ -6,14 +6,17 @@ from typing import Any, ClassVar
 
 from gclane.auth.caller import Caller
 from gclane.hosts.gitea.home import gitea_of
+from gclane.maintenance.backup.attention import last_day_kept
 from gclane.queue.job import Job
 from gclane.queue.kind import Context
+from gclane.settings import Settings
 from gclane.tasks.erase.find import FindOrder, FindReport, find, parse_ids, report_of, topic_of
 from gclane.tasks.erase.run import erase, make_plan
 from gclane.tasks.options import option
 from gclane.tasks.task import Scope, Task
 from gclane.util.errors import Conflict, ErrorCode, JobFailure, Note, Refused
 from gclane.util.text import plural, some_of
+from gclane.util.time import show_day
 from gclane.util.units import DAY
 
 CONFIRMATION = "erase"
@@ -66,7 +69,7 @@ class Erase(Task[EraseOrder, EraseReport]):
     @staticmethod
     def summary(report: EraseReport) -> str:
         repos = plural(len(report.before.found), "repository")
-        if report.before.answer != "found":
+        if not (report.before.found or report.before.lfs_files):
             return report.before.summary
         if report.before.lfs_files:
             repos += " and from LFS"
@@ -74,7 +77,7 @@ class Erase(Task[EraseOrder, EraseReport]):
             return (
                 f"cannot be erased yet from {repos}" if report.obstacles else f"would be erased from {repos}"
             )
-        again = "STILL THERE, or pushed again: " if report.after.answer == "found" else ""
+        again = "STILL THERE, or pushed again: " if report.after.found or report.after.lfs_files else ""
         return f"erased {plural(report.objects_erased, 'object')} from {repos}; {again}{report.after.summary}"
 
     @staticmethod
@@ -121,7 +124,9 @@ class Erase(Task[EraseOrder, EraseReport]):
         obstacles = list(plan.obstacles)
         if plan.other_refs and not order.drop_refs:
             obstacles.append(f"Other refs hold it ({some_of(plan.other_refs)}). --drop-refs deletes them.")
-        files_stay = (_FILES,) if plan.leaves_files else ()
+        staying = [_FILES] if plan.leaves_files else []
+        if before.backup_files:
+            staying.append(_in_backup(self.settings))
         if order.dry_run:
             fingerprint = "" if plan.obstacles else plan.fingerprint
             return EraseReport(
@@ -129,7 +134,7 @@ class Erase(Task[EraseOrder, EraseReport]):
                 after=None,
                 obstacles=tuple(obstacles),
                 other_refs=tuple(plan.other_refs),
-                notes=files_stay,
+                notes=tuple(staying),
                 fingerprint=fingerprint,
             )
         if not obstacles and order.fingerprint not in (None, plan.fingerprint):
@@ -142,7 +147,7 @@ class Erase(Task[EraseOrder, EraseReport]):
             for hit in plan.search.hits:
                 self.env.refresh(hit.repo.name)
         self.env.host.sizes_changed()
-        notes = [_ROTATE, *files_stay, _BEYOND]
+        notes = [_ROTATE, *staying, _BEYOND]
         if self.settings.gitea_url or gitea_of(self.settings):
             notes.append(_GITEA)
         # The first search has found every id that the content has in LFS.
@@ -150,3 +155,11 @@ class Erase(Task[EraseOrder, EraseReport]):
         return EraseReport(
             before, after, other_refs=tuple(plan.other_refs), objects_erased=count, notes=tuple(notes)
         )
+
+
+def _in_backup(settings: Settings) -> Note:
+    return Note(
+        "in-backup",
+        f"IT STAYS IN THE BACKUP until {show_day(last_day_kept(settings))} at the latest. To be rid of it "
+        "now, set a new backup_dir and restic_repository, run gclane backup, and delete the old ones.",
+    )

@@ -17,6 +17,7 @@ from gclane.hosts.disk import linked_notes, measure
 from gclane.hosts.forge import Lockout, PurgeOrder, PurgePreview, PurgeReport
 from gclane.hosts.gitea.lfs_usage import measure_gitea
 from gclane.hosts.opening import open_repository
+from gclane.maintenance.backup.attention import last_day_kept
 from gclane.queue.job import Job, JobState
 from gclane.queue.jobqueue import JobQueue
 from gclane.queue.kind import Context
@@ -31,6 +32,7 @@ from gclane.tasks.task import Scope, Task, TaskEnv
 from gclane.util.errors import Conflict, ErrorCode, JobFailure, Note, NotFound, Refused, Unavailable
 from gclane.util.loop import Loop
 from gclane.util.text import plural, printable
+from gclane.util.time import show_day
 from gclane.util.units import reclaimed, show_size
 
 log = logging.getLogger("gclane")
@@ -116,6 +118,11 @@ class Purge(Task[PurgeOrder, PurgeReport]):
         usage = measure(contents.folder, idle=False)  # somebody is waiting for it
         freed = usage.total - usage.linked
         notes = linked_notes(usage) + contents.notes + tuple(self._lfs_notes(contents.repos))
+        if self.settings.backup_dir:
+            day = show_day(last_day_kept(self.settings))
+            notes += (
+                Note("in-backup", f"The backup keeps the account until its snapshots run out, by {day}."),
+            )
         return PurgePreview(
             account, contents.repos, freed, contents.obstacles, notes, contents.files, contents.fingerprint
         )

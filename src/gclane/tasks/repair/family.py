@@ -26,7 +26,6 @@ from gclane.repo.debris import SIDECARS
 from gclane.repo.locks import Locking, Locks
 from gclane.repo.objects.packs import remove_staged
 from gclane.repo.objects.sources import Bundle, Clone
-from gclane.repo.policy import GcPolicy
 from gclane.repo.record import files as record
 from gclane.repo.record.files import set_aside
 from gclane.repo.record.health import Damage
@@ -34,6 +33,7 @@ from gclane.repo.record.reftables import bad_tables
 from gclane.repo.repository import Repository
 from gclane.repo.retention.deletion_guard import note_missing_refs
 from gclane.repo.retention.tracking import keep_nameless, try_noting_refs
+from gclane.settings import Settings
 from gclane.tasks.repair.basics import drop_dangling_alternates, repair_basics, repair_shallow
 from gclane.tasks.repair.checkouts import repair_heads
 from gclane.tasks.repair.finder import Finder
@@ -64,11 +64,11 @@ class FamilyRepair:
     """Repairs one repository, and the forks that share its damaged files."""
 
     def __init__(
-        self, policy: GcPolicy, context: Context, source: Clone | Bundle | None, lfs: LfsRepair
+        self, policy: Settings, context: Context, source: Clone | Bundle | None, lfs: LfsRepair
     ) -> None:
         self._policy, self._context, self._source, self._lfs = policy, context, source, lfs
         self._salvaged: dict[int, str] = {}
-        self._finder = Finder(source)
+        self._finder = Finder(source, policy.backup_dir)
         self._notes: dict[str, list[Note]] = {}  # by repository
         self._source_refs: dict[str, Refs] = {}  # by repository
         self.forks: list[str] = []

@@ -1,10 +1,11 @@
-"""Finding the objects that a repository lacks: in its own old files, on the box, and in a given source."""
+"""Finding the objects that a repository lacks: in its old files, the backup, the box and a given source."""
 
 from collections.abc import Sequence
 
 from gclane.git import queries
 from gclane.git.formats.ids import ObjectId
 from gclane.git.owner import as_root
+from gclane.maintenance.backup.source import sources_for
 from gclane.maintenance.integrity.fsck import Fsck, run_fsck
 from gclane.maintenance.integrity.lost_work import lacking_in_lost_work
 from gclane.repo.objects.sources import Clone, Limbo, Preserved, Source, take
@@ -19,8 +20,8 @@ from gclane.util.fs import is_within
 class Finder:
     """Fetches missing objects from one source after another, and counts them."""
 
-    def __init__(self, given: Source | None) -> None:
-        self._given = given
+    def __init__(self, given: Source | None, backup_dir: str | None) -> None:
+        self._given, self._backup_dir = given, backup_dir
         self.found = 0  # objects, in all repositories
 
     def find_tips(self, repo: Repository, wanted: set[ObjectId]) -> None:
@@ -83,6 +84,7 @@ class Finder:
         """The places to look for objects, from the nearest to the furthest."""
         sources: list[Source] = [Limbo(), Preserved()]
         if neighbours:
+            sources += sources_for(repo, self._backup_dir)
             with as_root():
                 others = [each.git_dir for each in readable_repositories(repo.policy.root)]
             # The owner reads the notes, so they name no other repository.

@@ -1,21 +1,21 @@
-"""Mending LFS files from the box's other stores, and from a given clone or copy of a store."""
+"""Mending LFS files from the box's other stores, the backup, and a given clone or copy of a store."""
 
 import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
+from itertools import chain
 from typing import BinaryIO
 
 from gclane.git.formats.pointer import LfsId
 from gclane.git.owner import as_root
-from gclane.hosts.gitea.api import GiteaApi
+from gclane.maintenance.backup.source import saved_copies
 from gclane.maintenance.integrity.lfs import LfsFaults, SoundFiles
-from gclane.maintenance.lfs import Located, RepoLfs, lfs_of, stores_of_box
+from gclane.maintenance.lfs import RepoLfs, lfs_of, stores_of_box
 from gclane.repo.lfs.pointers import State
 from gclane.repo.lfs.store import Store
 from gclane.repo.repository import Repository
 from gclane.repo.root.walk import readable_repositories
-from gclane.util.errors import Refused
 from gclane.util.fs import reading
 from gclane.util.text import plural
 
@@ -31,8 +31,8 @@ def stores_at(folder: str) -> list[Store]:
 class LfsRepair:
     """Puts sound files in the place of rotten and missing ones, in one job."""
 
-    def __init__(self, given: Sequence[Store]) -> None:
-        self._given = given
+    def __init__(self, given: Sequence[Store], backup_dir: str | None) -> None:
+        self._given, self._backup_dir = given, backup_dir
         self.sound = SoundFiles()
         self.sound.since = time.time()  # the job reads each file once
         self.found = 0  # files, in all repositories
@@ -51,7 +51,7 @@ class LfsRepair:
             self._replace_rotten(lfs, faults, box)
             given_up = self._fill_in_missing(lfs, box, accept_loss=accept_loss)
         if self.found > before:
-            repo.note("lfs-found", f"{plural(self.found - before, 'LFS file')} came from other stores")
+            repo.note("lfs-found", f"{plural(self.found - before, 'LFS file')} came from elsewhere")
         return bool(faults.rotten or given_up or self.found > before)
 
     def _replace_rotten(self, lfs: RepoLfs, faults: LfsFaults, box: list[Store]) -> None:
@@ -59,7 +59,8 @@ class LfsRepair:
         aside = 0
         for store, id in faults.rotten:
             others = [each for each in (*box, *self._given) if each != store]
-            if any(store.receive(id, file) for file in _copies(lfs.repo, id, others)):
+            copies = chain(_copies(lfs.repo, id, others), saved_copies(self._backup_dir, id))
+            if any(store.receive(id, file) for file in copies):
                 self.found += 1
             else:
                 store.set_aside(id)
@@ -77,7 +78,9 @@ class LfsRepair:
                 # Anyone who may push can name another account's file, so one that never came is not sought.
                 was_here = file.state is not State.NEVER_CAME or located.is_listed
                 copies = _copies(lfs.repo, file.id, [*box, *self._given] if was_here else self._given)
-                if any(_install(lfs, file.id, located, copy) for copy in copies):
+                if was_here:
+                    copies = chain(copies, saved_copies(self._backup_dir, file.id))
+                if any(lfs.install(file.id, located, copy) for copy in copies):
                     self.found += 1
                 elif accept_loss and (was_here or located.is_listed is None):
                     lost.append(file.id)
@@ -97,23 +100,3 @@ def _copies(repo: Repository, id: LfsId, stores: Sequence[Store]) -> Iterator[Bi
                     file = opened.enter_context(reading(path)) if os.path.isfile(path) else None
                 if file:
                     yield file
-
-
-def _install(lfs: RepoLfs, id: LfsId, located: Located, copy: BinaryIO) -> bool:
-    """Put a copy where the repository's clones will find it. False if it is not sound, or is refused."""
-    repo, gitea = lfs.repo, lfs.gitea
-    if not (gitea and gitea.store and gitea.knows(repo.git_dir)):
-        return lfs.own.receive(id, copy)
-    if located.is_listed is not False:
-        return gitea.store.receive(id, copy)
-    # Only an upload makes Gitea list a file for a repository.
-    if not repo.policy.gitea_url:
-        repo.note("lfs-refused", "Gitea must be told of some LFS files; run gclane connect, and repair again")
-        return False
-    try:
-        with as_root(), GiteaApi(repo.policy.gitea_url, repo.policy.gitea_token_file) as api:
-            api.upload_to_lfs(repo.name.replace(".wiki.git", ".git"), id, copy)
-    except Refused as refusal:
-        repo.note("lfs-refused", f"an LFS file was not taken: {refusal}")
-        return False
-    return True

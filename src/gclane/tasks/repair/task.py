@@ -68,7 +68,7 @@ class Repair(Task[RepairOrder, RepairReport]):
 
     def run(self, order: RepairOrder, context: Context) -> RepairReport:
         source, stores = _open(order.source) if order.source else (None, [])
-        lfs = LfsRepair(stores)
+        lfs = LfsRepair(stores, self.settings.backup_dir)
         family = FamilyRepair(self.settings, context, source, lfs)
         try:
             return family.repair(order.repo, accept_loss=order.accept_loss)

@@ -37,6 +37,7 @@ TEXT_LENGTH = 200
 # To tell the tips whose history is there from the rest. Past it, the rest get no date.
 MOST_WALKS = 100
 
+REPOSITORY_DELETED = "repository-deleted"
 _INCOMPLETE = "a part of its history may be gone already"
 
 
@@ -45,7 +46,7 @@ class LostWork:
     repo: str
     ref: str | None  # None for a tip that neither the record nor a reflog names
     commit: str
-    how: str  # deleted, force-pushed, vanished or unknown
+    how: str  # deleted, force-pushed, vanished, unknown or repository-deleted
     subject: str
     author: str
     lost_at: datetime | None

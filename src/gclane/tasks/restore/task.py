@@ -11,6 +11,7 @@ from gclane.git.formats.ids import ObjectId
 from gclane.git.formats.refs import Refs
 from gclane.hosts.database import HostDatabase
 from gclane.hosts.opening import open_repository
+from gclane.maintenance.backup.turns import Turns
 from gclane.maintenance.lfs import lfs_of
 from gclane.queue.job import Job
 from gclane.queue.kind import Context
@@ -18,6 +19,7 @@ from gclane.repo.locks import Locking
 from gclane.repo.objects import limbo
 from gclane.repo.objects.sets import ObjectSet
 from gclane.repo.policy import GcPolicy
+from gclane.repo.record.naming import owned_since
 from gclane.repo.refs.changing import RefChange, change_refs
 from gclane.repo.refs.history import whole_tips
 from gclane.repo.refs.listing import list_refs
@@ -26,7 +28,8 @@ from gclane.repo.retention.forks import may_be_a_copy
 from gclane.repo.retention.tracking import forget, note_refs, try_noting_refs
 from gclane.repo.root.names import name_of, path_of
 from gclane.tasks.options import derived, option
-from gclane.tasks.restore.wanted import Wanted, one_ref, whole_event
+from gclane.tasks.restore.saved import saved_ref
+from gclane.tasks.restore.wanted import Wanted, named, one_ref, whole_event
 from gclane.tasks.task import Task
 from gclane.util.errors import Conflict, ErrorCode, Forbidden, JobFailure, Note, Refused
 from gclane.util.fs import listing
@@ -45,6 +48,7 @@ class RestoreOrder:
     commit: str | None = option(None, "Which of that ref's losses. Default: the newest.")
     event: int | None = option(None, "In place of ref: all that this event took.")
     new_name: str | None = option(None, "A name for the ref, or a prefix for an event's.")
+    at: str | None = option(None, "Take ref from the backup: a snapshot's id, or a time.")
     user: str | None = derived(None)  # as whom the host makes the refs
 
 
@@ -89,6 +93,10 @@ class Restore(Task[RestoreOrder, Restored]):
     def order_for(self, request: dict[str, Any], caller: Caller) -> RestoreOrder:
         """The order for a request. What would fail is refused now, with no change made and no job left."""
         order = RestoreOrder(**request, user=caller.login or caller.account)
+        if order.at and (order.ref is None or order.event is not None or order.commit):
+            raise Refused(
+                "--at takes one branch or tag, with --ref NAME. For all: gclane backup restore REPO"
+            )
         if (order.ref is None) == (order.event is None) and order != RestoreOrder(order.repo):
             raise Refused("Give either --ref NAME or --event NUMBER; gclane lost lists both.")
         if order != RestoreOrder(order.repo):
@@ -96,6 +104,15 @@ class Restore(Task[RestoreOrder, Restored]):
                 raise Forbidden("Restoring a ref takes a token that may write to repositories.")
             try:
                 with open_repository(order.repo, self.settings) as repo:
+                    if order.at:
+                        since = (
+                            0
+                            if caller.is_admin
+                            else owned_since(repo.git_dir, repo.name, by_account=bool(caller.account))
+                        )
+                        saved = saved_ref(repo, self.settings.backup_dir, order.ref or "", order.at, since)
+                        named(repo, saved.work, order.new_name)
+                        return replace(order, at=saved.snapshot)
                     _wanted(repo, order, for_admin=caller.is_admin)
             except JobFailure as failure:
                 raise Conflict(caller.redact(str(failure), self.settings.root), code=failure.code) from None
@@ -110,7 +127,19 @@ class Restore(Task[RestoreOrder, Restored]):
         if order == RestoreOrder(order.repo):
             return restore(order.repo, self.settings, context)
         with open_repository(order.repo, self.settings, context) as repo:
-            return _restore_refs(repo, _wanted(repo, order, for_admin=True), self.env.host, order.user)
+            wanted = self._fetched(repo, order, context) if order.at else _wanted(repo, order, for_admin=True)
+            return _restore_refs(repo, wanted, self.env.host, order.user)
+
+    def _fetched(self, repo: Repository, order: RestoreOrder, context: Context) -> list[Wanted]:
+        """Take the ref's objects and LFS files from the backup."""
+        saved = saved_ref(repo, self.settings.backup_dir, order.ref or "", order.at or "")
+        wanted, tip = named(repo, saved.work, order.new_name), saved.work.commit
+        if not _are_whole(repo, [tip]):
+            with Turns(self.settings.lock, context).turn(), repo.locked():
+                repo.begin("read-backup")
+                saved.fetch_objects(repo)
+        saved.fetch_lfs_files(repo)
+        return [wanted]
 
 
 def _wanted(repo: Repository, order: RestoreOrder, *, for_admin: bool) -> list[Wanted]:

@@ -33,6 +33,11 @@ def one_ref(
             f"{repo.name} has lost nothing named {typed[:200]!r} that can be restored. See gclane lost.",
             code="not-lost",
         )
+    return named(repo, lost, new_name)
+
+
+def named(repo: Repository, lost: LostWork, new_name: str | None) -> Wanted:
+    """The work, under its old name or a new one. Raises `Refused` if that name will not do."""
     if new_name:
         ref = _renamed(lost, new_name)
     else:

@@ -11,6 +11,7 @@ from pydantic import Field
 from pydantic_core import to_json
 
 from gclane.hosts.forge import PurgePreview
+from gclane.maintenance.backup.choosing import SnapshotSummary
 from gclane.queue.job import Job, JobState, QueueStatus
 from gclane.queue.lanes import LaneStatus
 from gclane.scheduling.space import Space
@@ -195,3 +196,11 @@ def alerts(service: CallersService, repo: Name | None = None) -> Response:
 @_get("/accounts/purge", "Accounts.PurgePreview", PurgePreview)
 def purge_preview(service: CallersService, account: Name) -> Response:
     return _json(service.purge_preview(account))
+
+
+@_get("/backups", "Backups.List", Page[SnapshotSummary])
+def backups(
+    service: CallersService, repo: Name | None = None, limit: Limit = 100, offset: Offset = 0
+) -> Response:
+    """The snapshots, newest first: all, or those that have a repository."""
+    return _json(service.backups(repo, limit=limit, offset=offset))

@@ -31,6 +31,9 @@ FEW = 8
 # More runs than this cannot be told apart on a phone.
 CHARTED = 100
 
+# Names that a field offers. Any other can be typed.
+SUGGESTED = 500
+
 # These pages tell of damage themselves.
 _SHOW_DAMAGE = ("repositories", "repository")
 
@@ -173,6 +176,29 @@ def space(request: Request, service: CallersService) -> Response:
     shares = service.jobs(kind="share", limit=FEW).items
     prunes = service.jobs(kind="lfs-prune", limit=1).items
     return _page(request, service, "space", space=service.space(), shares=shares, prunes=prunes)
+
+
+@router.get("/backups")
+def backups(request: Request, service: CallersService, offset: Offset = 0) -> Response:
+    """For everybody, a branch as of a day. For an admin, also the snapshots and the deleted repositories."""
+    is_admin = service.caller.is_admin
+    kinds = ("backup", "backup-verify", "backup-restore") if is_admin else ()
+    return _page(
+        request,
+        service,
+        "backups",
+        settings=service.app.settings,
+        page=service.backups(limit=ROWS, offset=offset) if is_admin else None,
+        offset=offset,
+        jobs=[
+            job
+            for kind in kinds
+            for job in service.jobs(kind=kind, limit=1).items or service.history(kind=kind, limit=1).items
+        ],
+        deleted=service.app.deleted_repos() if is_admin else [],
+        names=service.names()[:SUGGESTED],
+        restore=next(iter(service.jobs(kind="restore", limit=1).items), None),
+    )
 
 
 @router.get("/history")

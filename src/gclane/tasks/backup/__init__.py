@@ -1,0 +1,1 @@
+"""Taking snapshots, verifying them, and restoring repositories or the whole instance."""

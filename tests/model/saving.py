@@ -1,0 +1,57 @@
+"""Backups of a random box. Every snapshot that is kept must come back as the box was then."""
+
+import shutil
+from dataclasses import replace
+
+from gclane.maintenance.backup.folder import BackupFolder
+from gclane.maintenance.backup.snapshots import read_snapshot, snapshot_ids
+from gclane.maintenance.backup.turns import Turns
+from gclane.queue.kind import Context
+from gclane.tasks.backup.restoring import Restoring
+from gclane.util.keeping import Keep
+from tests.model import oracles
+from tests.model.box import refs_of
+
+
+class Backups:
+    def __init__(self, admin):
+        self.admin, self.box = admin, admin.box
+        self.folder = BackupFolder(f"{self.box.home}/backup")
+        self.settings = {"backup_dir": self.folder.path, "backup_keep": Keep.parse("2 last"), "grace": 0}
+        self.states = {}  # by snapshot: the repositories as they were, or None if the box was harmed
+
+    def back_up(self):
+        box = self.box
+        with self.admin.setting(**self.settings):
+            job = self.admin.ask("backup")
+        assert job.report, job.error
+        self.admin.done(job)
+        repos = [replace(repo, refs=dict(repo.refs), uploads=set(repo.uploads)) for repo in box.repos]
+        for id in snapshot_ids(self.folder):
+            self.states.setdefault(id, None if box.is_harmed else repos)
+        box.tally["snapshot dropped"] += job.report.snapshots_dropped
+        box.tally["not saved"] += len(job.report.failed)
+
+    def verify(self):
+        if self.states:
+            with self.admin.setting(**self.settings):
+                job = self.admin.ask("backup-verify")
+            assert job.report and not job.report.faults, job.error
+
+    def restore_each(self):
+        for id in snapshot_ids(self.folder):
+            self.box.tell("restore of a snapshot", id)
+            shutil.rmtree(out := self.box.home / "restored", ignore_errors=True)
+            settings = replace(self.admin.settings, **self.settings)
+            report = Restoring(
+                self.folder, settings, Turns(settings.lock, Context()), id, str(out)
+            ).everything()
+            assert report.is_complete, report.notes
+            assert len(list(out.glob("*/*.git"))) == read_snapshot(self.folder, id).repositories
+            for path in out.glob("*/*.git"):
+                assert not oracles.complaint(replace(self.box.repos[0], path=path))
+            for then in self.states[id] or ():
+                repo = replace(then, path=out / then.name)
+                assert refs_of(repo.path) == repo.refs
+                for commit in repo.uploads & set(repo.refs.values()):
+                    assert oracles.has_its_file(self.box, repo, commit)
