@@ -82,7 +82,8 @@ def _any_file(repo, chance):
 def _assert_no_ref_went_silently(admin, repo, file):
     """A lone ref file that is gone looks like a deletion, and is then lost work. All else is put back."""
     now = refs_of(repo.path)
-    assert now.keys() <= repo.refs.keys(), "refs came from nowhere"
+    # A packed name that a loose ref hides can be garbled into a new one, with nothing lost.
+    assert now.keys() <= repo.refs.keys() or file == repo.path / "packed-refs", "refs came from nowhere"
     for ref in (ref for ref in repo.refs if now.get(ref) != repo.refs[ref]):
         assert file == repo.path / ref and ref not in now, f"{ref} was not put back"
         try:

@@ -17,6 +17,9 @@ def prune(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what would go, and change nothing.")
     ] = False,
+    empty_limbo: Annotated[
+        bool, typer.Option("--empty-limbo", help="Delete for good what an earlier prune has put there.")
+    ] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
     as_json: Json = False,
     root: Root = None,
@@ -26,7 +29,7 @@ def prune(
     if not (dry_run or yes) and (as_json or not sys.stdin.isatty()):
         raise Refused("A prune must be confirmed. Run it on a terminal, or add --yes; --dry-run only looks.")
     with Target(root, config).following(as_json) as (backend, follower):
-        submit = partial(backend.submit, "lfs-prune", dry_run=dry_run or not yes)
+        submit = partial(backend.submit, "lfs-prune", dry_run=dry_run or not yes, empty_limbo=empty_limbo)
         follower.add(submit(), submit)
         (job,) = follower.wait()
         if dry_run or yes or not (job.report and job.report.stores):

@@ -166,7 +166,7 @@ class SqliteDatabase(Database):
             raise Unavailable(
                 f"The state cannot be read or written ({error}). "
                 "Check the free space and the permissions of the state folder. "
-                "To make room meanwhile, run gclane gc with GCLANE_STATE set to a folder on another disk."
+                "To make room meanwhile, run gclane with GCLANE_STATE set to a folder on another disk."
             ) from error
 
     def _data_version(self) -> int:

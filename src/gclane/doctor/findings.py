@@ -36,7 +36,7 @@ from gclane.util.units import show_duration, show_size
 from gclane.util.watch import max_watches, mounts, why_unwatchable
 
 # The parts of a repository that Git writes, and whose files are few enough to check one by one.
-_WALKED = ("refs", "reftable", "logs", "info", "objects/info")
+_WALKED = ("refs", "reftable", "logs", "info", "objects/info", "lfs")
 _RUN_FIX = "gclane doctor --fix turns it off, and --undo takes that back."
 _OFF_LINES = ", ".join(f"{key} = {value}" for key, value in OFF.items())
 _IN_APP_INI = f"In the [git.config] section of app.ini, set {_OFF_LINES}. Then restart Gitea."

@@ -36,7 +36,7 @@ def the_only_gitea(app_ini: str | None) -> Found:
     if len(found) > 1:
         raise Refused(f"Several Giteas are here, with the roots {' and '.join(found)}.", "Give one of those.")
     if not found:
-        remedy = "Start it, or give the folder that holds the repositories: gclane install /srv/git"
+        remedy = "Start it and make one. For another host, give the root: gclane install /srv/git"
         raise Refused(
             "No Gitea or Forgejo was found. A new one has no root until its first repository.", remedy
         )

@@ -63,6 +63,10 @@ class JobKind(ABC, Generic[Order, Report]):
         """What a job has left undone, if anything. It then fails as `incomplete`, and keeps its report."""
         return None
 
+    def explain(self, error: OSError) -> Exception:
+        """What a job fails with after an error of the system. Any but a `JobFailure` counts as a crash."""
+        return error
+
     def settle(self, order: Order) -> str | None:
         """Give back what the job took, however it ended; after a crash this may be called again.
 

@@ -202,6 +202,8 @@ class Worker(Generic[Order, Report]):
                     report = self._store.kind.run(job.order, context)
                 report_json = self._store.encode_report(report)
                 outcome.set_result(_Result(report_json, self._store.kind.shortfall(report)))
+            except OSError as error:
+                outcome.set_result(self._store.kind.explain(error))
             except BaseException as error:
                 outcome.set_result(error)
             self.nudge.set()

@@ -1,6 +1,5 @@
 """One repository, opened for work: its Git runner, its config, resource limits and cached results."""
 
-import errno
 import os
 import shutil
 import time
@@ -20,7 +19,7 @@ from gclane.repo.policy import GcPolicy
 from gclane.repo.root.names import Repo, name_of, resolve
 from gclane.repo.survey import LIMBO, Survey, server_info_files, take_survey
 from gclane.util.errors import ErrorCode, JobFailure, Note, NotFound
-from gclane.util.fs import status_of
+from gclane.util.fs import is_full_disk, status_of
 from gclane.util.units import show_duration, show_size
 
 # Longer than nearly any hook, and short enough that a stalled push does not hold up the queue.
@@ -248,7 +247,7 @@ def as_failure(error: OSError | JobFailure) -> JobFailure:
     if isinstance(error, JobFailure):
         return error
     cause = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if is_full_disk(error):
         return JobFailure(ErrorCode.NO_SPACE, cause, "Free some space and ask again.")
     if isinstance(error, FileNotFoundError) and "/objects/pack/pack-" in str(error.filename):
         return JobFailure(ErrorCode.BUSY, cause, "Git's own gc has probably just repacked it. Ask again.")

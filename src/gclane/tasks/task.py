@@ -19,6 +19,7 @@ from gclane.queue.jobqueue import JobQueue
 from gclane.queue.kind import JobKind
 from gclane.repo.locks import left_by_dead_gc
 from gclane.repo.record.health import Health
+from gclane.repo.repository import as_failure
 from gclane.repo.retention.recovery import recover
 from gclane.repo.root.names import resolve
 from gclane.repo.root.walk import readable_repositories
@@ -166,6 +167,9 @@ class Task(JobKind[Order, Report]):
 
     def shortfall(self, report: Report) -> str | None:
         return None if getattr(report, "is_complete", True) else self.summary(report)
+
+    def explain(self, error: OSError) -> Exception:
+        return as_failure(error)
 
     def settle(self, order: Order) -> str | None:
         """Clear the locks of a killed job, which refuse pushes, and have its repository looked at."""

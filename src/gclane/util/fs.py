@@ -1,5 +1,6 @@
 """Small file operations that tolerate a file's absence, since Git removes files while others look."""
 
+import errno
 import fcntl
 import os
 import shutil
@@ -91,3 +92,7 @@ def is_open(path: str) -> bool | None:
     except OSError:
         return None
     return False
+
+
+def is_full_disk(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)

@@ -10,6 +10,7 @@ from tests.support.gitea import ADMIN
 from tests.support.lfs import checked_out, git_lfs, rot
 from tests.support.mariadb import mariadb
 from tests.support.postgres import postgres  # noqa: F401 (a fixture)
+from tests.support.programs import need_root
 from tests.support.repos import backdate
 from tests.support.waiting import eventually
 from tests.tasks.lfs.rig import push, serving
@@ -145,3 +146,15 @@ def test_what_cannot_be_looked_at_is_named_and_kept(site):
     gitea.app_ini.write_text(ini + "\n[lfs]\nSTORAGE_TYPE = minio\n")
     assert "sound (LFS not looked at)" in site.said("check", APP)
     assert "in S3" in prune(site, status=1) and "in S3" in site.said("find", "1" * 40, status=3)
+
+
+def test_doctor_names_a_file_of_the_store_that_gitea_cannot_read(site):
+    need_root()
+    with serving(site) as gitea:
+        _, stored = push(site, gitea)
+        assert "LFS store" not in site.run("doctor").stdout
+        shutil.chown(stored, "root"), stored.chmod(0o600)
+        assert checked_out(gitea.remote) is None
+        assert f"{stored} in Gitea's LFS store has the wrong owner" in site.said("doctor", status=1)
+        shutil.chown(stored.parents[2], "root"), stored.parents[2].chmod(0o700)
+        assert "wrong owner" in site.said("doctor", status=1)

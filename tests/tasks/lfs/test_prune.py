@@ -3,6 +3,9 @@
 import itertools
 import os
 import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +14,7 @@ from gclane.settings import Settings
 from tests.model import driver
 from tests.support.clock import pass_days
 from tests.support.lfs import add_lfs_file, checked_out, commit_blob, pointer_to, upload
+from tests.support.programs import need, need_root
 from tests.support.repos import GIT, backdate, du, git
 from tests.support.waiting import eventually
 
@@ -209,3 +213,38 @@ def test_a_kill_at_any_moment_costs_no_file_and_shortens_no_limbo(site):
         if not was_killed:
             break
     assert nth > 5  # the record, the folder, the date and the move
+
+
+@pytest.mark.parametrize("is_giteas", [False, True])
+def test_on_a_disk_with_no_block_left_the_largest_files_enter_limbo(site, is_giteas):
+    need_root()
+    (image := site.home / "disk").touch()
+    os.truncate(image, 16 << 20)
+    subprocess.run([need("mkfs.ext4", "/sbin"), "-q", "-m0", "-b4096", image], check=True)
+    subprocess.run(["mount", "-o", "loop", image, site.root], check=True)
+    try:
+        live = add_lfs_file(repo := site.repo())
+        dead = [upload(repo, os.urandom(size)) for size in (*range(1000, 1070), 1_000_000)]
+        content, store = dead[-1].read_bytes(), Store(str(site.root / "store"), is_giteas=True)
+        os.mkdir(store.folder)
+        with dead[-1].open("rb") as file:
+            store.receive(dead[-1].name, file)
+        with suppress(OSError), open(site.root / "filler", "wb", buffering=0) as filler:
+            while filler.write(bytes(4096)):
+                pass
+        os.sync()
+        with pytest.raises(OSError, match="No space"):
+            for number in range(1000):
+                (site.root / f"filler{number}").mkdir()
+        if is_giteas:
+            store.move_to_limbo(dead[-1].name)
+            assert os.listdir(store.limbo) == [dead[-1].name] and not list(store.files())
+            assert Path(store.limbo, dead[-1].name).read_bytes() == content
+            return
+        assert "too full for limbo to list" in prune(site, status=1) and waits_in_limbo(dead[-1])
+        assert "deleted" in site.run("lfs", "prune", "--yes", "--empty-limbo", GCLANE_GRACE="0s").stdout
+        assert shutil.disk_usage(site.root).free > 1_000_000
+        prune(site)
+        assert live.exists() and not any(file.exists() for file in dead)
+    finally:
+        subprocess.run(["umount", "-l", site.root], check=True)

@@ -1,5 +1,6 @@
 """What doctor finds in Gitea's own settings, each as a code, a message and a remedy."""
 
+import os
 from collections.abc import Iterator
 
 from gclane.hosts.gitea.address import require_same_gitea
@@ -8,7 +9,9 @@ from gclane.hosts.gitea.home import NAME_APP_INI, gitea_of
 from gclane.hosts.gitea.lfs import gitea_lfs
 from gclane.hosts.gitea.people import APPLICATION, People
 from gclane.hosts.gitea.scopes import require_scopes, scopes_for
+from gclane.repo.lfs.store import Store
 from gclane.repo.policy import GcPolicy
+from gclane.repo.root.walk import readable_repositories
 from gclane.util.errors import Refused
 
 _MAKE_APPLICATION = (
@@ -32,7 +35,13 @@ def advice(policy: GcPolicy, people: People | None, *, purge: bool) -> Iterator[
         harm = "repositories with pull requests lose no object, and no branch can be restored"
         yield "gitea-api", f"Gitea is not connected, so {harm}.", "Run gclane connect."
     with gitea_lfs(policy) as lfs:
-        if lfs and lfs.store and (unlisted := lfs.try_database()):
+        if lfs and lfs.store and (fault := _fault_of_owner(lfs.store, policy.root or "")):
+            yield (
+                "gitea-lfs",
+                fault,
+                "Give it to Gitea's user: chown -R USER: STORE, and chmod -R u+rwX STORE.",
+            )
+        elif lfs and lfs.store and (unlisted := lfs.try_database()):
             yield "gitea-lfs", f"{unlisted.cause} So LFS files are not counted or pruned.", unlisted.remedy
         elif lfs and (away := lfs.why_store_is_away()):
             yield "gitea-lfs", away, "Mount it, or run gclane check to see what is missing."
@@ -63,3 +72,14 @@ def advice(policy: GcPolicy, people: People | None, *, purge: bool) -> Iterator[
         if is_on and not (task == "git_gc_repos" and gitea and gitea.gc_is_auto):
             remedy = f"Set ENABLED = false under [cron.{task}] in app.ini, and restart Gitea."
             yield "gitea-cron", f"Gitea's task cron.{task} is on. It {harm}.", remedy
+
+
+def _fault_of_owner(store: Store, root: str) -> str | None:
+    """A sentence if Gitea, which owns the repositories, may be unable to use its LFS store."""
+    repo = next((each.git_dir for each in readable_repositories(root)), root)
+    try:
+        if path := store.foreign_path(os.stat(repo).st_uid):
+            return f"{path} in Gitea's LFS store has the wrong owner, which can stop clones and pushes."
+    except OSError as error:
+        return f"{error.filename} in Gitea's LFS store cannot be read ({error.strerror})."
+    return None

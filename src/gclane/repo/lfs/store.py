@@ -12,7 +12,7 @@ from typing import BinaryIO, NamedTuple
 from gclane.git.formats.pointer import LfsId, is_lfs_id
 from gclane.git.owner import Owner, acting_as
 from gclane.repo.survey import FAN_OUTS, LIMBO
-from gclane.util.fs import listing, remove, status_of, sync_folder
+from gclane.util.fs import is_full_disk, listing, remove, status_of, sync_folder
 from gclane.util.units import MIB
 
 DAMAGED = "gclane-damaged"
@@ -101,12 +101,43 @@ class Store:
                     if not (is_lfs_id(prefix + name) and self.path(prefix + name) == f"{folder}/{name}"):
                         yield f"{folder}/{name}"
 
+    def foreign_path(self, uid: int) -> str | None:
+        """The first of its folders and files that is not that user's. Raises `OSError` if unreadable."""
+        pending = [self.folder]
+        while pending:
+            with suppress(FileNotFoundError):
+                status = os.stat(path := pending.pop())
+                if status.st_uid != uid:
+                    return path
+                if stat.S_ISDIR(status.st_mode):
+                    pending += (each.path for name, each in listing(path).items() if name != "lost+found")
+        return None
+
     def move_to_limbo(self, id: LfsId) -> None:
-        with suppress(FileExistsError):
-            os.mkdir(self.limbo, 0o700)  # so that no web server hands it out
         os.utime(self.path(id))  # first, so that a kill cannot leave it in limbo with its old date
+        try:
+            os.mkdir(self.limbo, 0o700)  # so that no web server hands it out
+        except FileExistsError:
+            pass
+        except OSError as error:
+            if not (is_full_disk(error) and self._turn_folder_into_limbo(id)):
+                raise
+            return
         os.rename(self.path(id), f"{self.limbo}/{id}")
         # Empty folders stay, since an upload may be about to move its file into one.
+
+    def _turn_folder_into_limbo(self, id: LfsId) -> bool:
+        """Rename a file's folder to limbo, if it has no other. That takes no block of a full disk."""
+        folder, name = os.path.split(self.path(id))
+        if listing(folder).keys() - {name, id}:
+            return False
+        with suppress(FileExistsError):  # so that it has the right name at every moment
+            os.link(f"{folder}/{name}", f"{folder}/{id}")
+        os.rename(folder, self.limbo)
+        os.chmod(self.limbo, 0o700)
+        if name != id:
+            os.unlink(f"{self.limbo}/{name}")
+        return True
 
     def bring_back(self, id: LfsId) -> bool:
         """Return a file from limbo. False if it is not there, or if the store has another in its place."""

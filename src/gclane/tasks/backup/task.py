@@ -255,9 +255,5 @@ class RestoreFromBackup(_BackupTask[BringBackOrder, BackupRestored]):
 
     def run(self, order: BringBackOrder, context: Context) -> BackupRestored:
         job = Turns(self.settings.lock, context)
-        try:
-            return Restoring(existing(self.settings, job), self.settings, job, order.at, None).repositories(
-                order.repos
-            )
-        except OSError as error:
-            raise as_failure(error) from None
+        folder = existing(self.settings, job)
+        return Restoring(folder, self.settings, job, order.at, None).repositories(order.repos)

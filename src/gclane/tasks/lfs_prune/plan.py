@@ -70,8 +70,9 @@ class Plan:
         self._table.execute("DELETE FROM plan WHERE store = ?", (name,))
 
     def ids(self, name: str, action: str) -> Iterator[LfsId]:
-        rows = self._table.execute("SELECT file FROM plan WHERE store = ? AND action = ?", (name, action))
-        return (id for (id,) in rows)
+        """The largest first, since a full disk may stop the rest."""
+        query = "SELECT file FROM plan WHERE store = ? AND action = ? ORDER BY size DESC"
+        return (id for (id,) in self._table.execute(query, (name, action)))
 
     def spare(self, name: str, id: LfsId) -> None:
         """Take a file out of the plan."""

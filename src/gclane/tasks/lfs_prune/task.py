@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from pydantic import Field
@@ -22,6 +22,7 @@ from gclane.tasks.options import option
 from gclane.tasks.task import Scope, Task, TaskEnv
 from gclane.util.bulk import scratch_table
 from gclane.util.errors import Conflict, ErrorCode, JobFailure, Note
+from gclane.util.fs import is_full_disk
 from gclane.util.text import plural
 from gclane.util.units import reclaimed, show_duration, show_size
 
@@ -31,6 +32,7 @@ LEFT_OUT = "left-out"
 @dataclass(frozen=True)
 class PruneOrder:
     dry_run: bool = False
+    empty_limbo: bool = option(False, "Delete what is in limbo now, however short its time there.")
     fingerprint: str | None = option(
         None,
         "A dry run's. Nothing is done unless it is what that showed.",
@@ -85,7 +87,8 @@ class LfsPrune(Task[PruneOrder, PruneReport]):
         ]
 
     def topic(self, order: PruneOrder) -> str:
-        return "LFS files (preview)" if order.dry_run else "LFS files"
+        topic = "LFS files and limbo" if order.empty_limbo else "LFS files"
+        return f"{topic} (preview)" if order.dry_run else topic
 
     def merge(self, live: Job[PruneOrder, PruneReport], order: PruneOrder) -> PruneOrder:
         if order.fingerprint not in (None, live.order.fingerprint):
@@ -94,6 +97,8 @@ class LfsPrune(Task[PruneOrder, PruneReport]):
 
     def run(self, order: PruneOrder, context: Context) -> PruneReport:
         policy = most_cautious(self.settings, None, context.retentions)
+        if order.empty_limbo:
+            policy = replace(policy, limbo=0)
         with gitea_lfs(policy) as gitea, named_files(policy, context) as named:
             prune = _Prune(named, gitea, policy, context)
             try:
@@ -143,8 +148,14 @@ class _Prune:
             if plan.stores() and not order.dry_run:
                 self._carry_out(plan)
             if any(store.action == TO_LIMBO for store in plan.stores()):
-                limbo = show_duration(self._policy.limbo)
-                self._notes.append(Note("limbo", f"a prune that runs {limbo} later frees what enters limbo"))
+                later = (
+                    f"that runs {show_duration(limbo)} later, or one "
+                    if (limbo := self._policy.limbo)
+                    else ""
+                )
+                self._notes.append(
+                    Note("limbo", f"a prune {later}with --empty-limbo frees what enters limbo")
+                )
             freed = 0 if order.dry_run else plan.bytes_freed
             notes = (*self._notes, *plan.kept())
             return PruneReport(order.dry_run, freed, plan.stores(), tuple(plan.largest()), notes, fingerprint)
@@ -169,17 +180,30 @@ class _Prune:
         due = {store.name for store in plan.stores()}
         stores = {store: name for store, name in self._stores.items() if name in due}
         self.changed.update(name for store, name in stores.items() if not store.is_giteas)
-        for store, name in stores.items():
+        for store in stores:
             with self._working_in(store, plan, "move-to-limbo"):
-                for id in plan.ids(name, TO_LIMBO):
-                    with suppress(FileNotFoundError):  # Gitea has deleted it with its repository
-                        store.move_to_limbo(id)
+                self._move_to_limbo(store, plan)
         self._named.search_pushes()
         self._bring_back(plan)
         for store, name in stores.items():
             with self._working_in(store, plan, "delete"):
                 for id in plan.ids(name, DELETE):
                     store.delete_from_limbo(id)
+
+    def _move_to_limbo(self, store: Store, plan: Plan) -> None:
+        name, left = self._stores[store], 0
+        for id in plan.ids(name, TO_LIMBO):
+            try:
+                with suppress(FileNotFoundError):  # Gitea has deleted it with its repository
+                    store.move_to_limbo(id)
+            except OSError as error:
+                if not is_full_disk(error):
+                    raise
+                plan.spare(name, id)
+                left += 1
+        if left:
+            why = f"The disk is too full for limbo to list {plural(left, 'more file')} of {name}."
+            self._notes.append(Note(LEFT_OUT, f"{why} Prune with --empty-limbo, and then again."))
 
     def _bring_back(self, plan: Plan) -> None:
         """Return from limbo what is named, and take it out of the plan."""
