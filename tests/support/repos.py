@@ -5,6 +5,7 @@ import random
 import shutil
 import subprocess
 import time
+from contextlib import suppress
 
 from gclane.git.program import find_git
 from tests.support.programs import lacking
@@ -65,7 +66,8 @@ def count_loose(repo):
 def backdate(path, days):
     moment = time.time() - days * 86400
     for file in (*path.rglob("*"), path):
-        os.utime(file, (moment, moment), follow_symlinks=False)
+        with suppress(FileNotFoundError):  # a server's temporary file
+            os.utime(file, (moment, moment), follow_symlinks=False)
 
 
 def du(path):

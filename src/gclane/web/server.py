@@ -25,6 +25,8 @@ log = logging.getLogger("gclane")
 
 # Answers take milliseconds once waiters are released; only a stalled client needs longer.
 DRAIN_SECONDS = 3
+# httpx reuses a connection for 5 seconds. A server that closes it at that same moment fails a request.
+IDLE_SECONDS = 15
 # An answer changes threads several times, and each time may wait this long for a gc's. Python's own is 5 ms.
 SWITCH_SECONDS = 0.0003
 # Connections that the kernel holds until they are accepted: enough for every owner's press at once.
@@ -43,6 +45,7 @@ class _Listener(uvicorn.Server):
             ws="none",
             http=LimitedConnection,
             backlog=ACCEPT_BATCH,
+            timeout_keep_alive=IDLE_SECONDS,
             timeout_graceful_shutdown=DRAIN_SECONDS,
         )
         super().__init__(config)

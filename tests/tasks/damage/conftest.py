@@ -2,12 +2,14 @@
 
 import pytest
 
-from gclane import Context, ErrorCode, GcPolicy, JobFailure
+from gclane import Context, ErrorCode, JobFailure
 from gclane.hosts.opening import open_repository
 from gclane.maintenance.integrity.examine import examine
 from gclane.repo.objects.sources import open_source
 from gclane.repo.record.health import read_health
+from gclane.settings import Settings
 from gclane.tasks.repair.family import FamilyRepair
+from gclane.tasks.repair.lfs import LfsRepair
 from tests.support import repos
 
 
@@ -17,7 +19,7 @@ class Tools:
 
     @property
     def policy(self):
-        return GcPolicy(root=str(self.site.root), git=self.git)
+        return Settings(root=str(self.site.root), git=self.git)
 
     def check(self, repo, **options):
         with open_repository(str(repo), self.policy, maybe_damaged=True) as opened:
@@ -27,7 +29,9 @@ class Tools:
         return [damage.code for damage in self.check(repo, **options).damage]
 
     def repair(self, repo, source=None, **options):
-        family = FamilyRepair(self.policy, Context(), source and open_source(str(source)))
+        family = FamilyRepair(
+            self.policy, Context(), source and open_source(str(source)), LfsRepair([], None)
+        )
         return family.repair(str(repo), **options)
 
     def failed_repair(self, repo, source=None):
