@@ -25,7 +25,7 @@ from gclane.tasks.formatting import outcome
 from gclane.tasks.history import History
 from gclane.tasks.registry import TASKS, box_locked_kinds
 from gclane.tasks.task import AnyJob, Scope, TaskEnv
-from gclane.util.errors import Note, Refused
+from gclane.util.errors import ErrorCode, Note, Refused
 
 log = logging.getLogger("gclane.jobs")
 
@@ -81,23 +81,20 @@ class App:
         if not self.settings.backup_dir:
             return []
         alerts = list(backup_alerts(self.settings))
-        for kind in ("backup", "backup-verify"):
-            ended = (job for job in self.history.page(5, kinds=[kind]) if job.state is not JobState.CANCELLED)
-            last = next(ended, None)
-            if (
-                last
-                and last.state is JobState.FAILED
-                and all(each.code != "backup-failed" for each in alerts)
-            ):
-                alerts.append(
-                    Note(
-                        "backup-failed", f"{last.id} failed: {last.error} See gclane status --job {last.id}."
-                    )
-                )
-        return [
-            *alerts,
-            *deletion_alerts([each for each in self.deleted_repos() if not self._was_purged(each.name)]),
-        ]
+        if all(each.code != "backup-failed" for each in alerts):
+            alerts += filter(None, map(self._last_failure, ("backup", "backup-verify")))
+        deleted = [each for each in self.deleted_repos() if not self._was_purged(each.name)]
+        return [*alerts, *deletion_alerts(deleted)]
+
+    def _last_failure(self, kind: str) -> Note | None:
+        """An alert if the last job of a kind failed. One that was cancelled or interrupted does not count."""
+        for job in self.history.page(5, kinds=[kind]):
+            if job.state is JobState.DONE:
+                break
+            if job.state is JobState.FAILED and job.error_code is not ErrorCode.INTERRUPTED:
+                said = (job.error or "").rstrip(".")
+                return Note("backup-failed", f"{job.id} failed: {said}. See gclane status --job {job.id}.")
+        return None
 
     def deleted_repos(self) -> list[DeletedRepo]:
         if not self.settings.backup_dir:

@@ -91,7 +91,8 @@ def test_a_dump_command_stands_in_for_the_database_and_its_failure_is_told(site)
         assert "NOT SAVED: Gitea's database" in said and "no way" in said
         gitea.stop()
         shutil.rmtree(gitea.folder)
-        assert "gitea-database.dump into an empty database" in site.said("backup", "restore", "--all")
+        said = site.said("backup", "restore", "--all", status=1)
+        assert "gitea-database.dump into an empty database" in said and "could not be saved whole" in said
         assert (gitea.data / "gitea-database.dump").read_text() == "a dump\n"
 
 
@@ -100,3 +101,22 @@ def test_a_missing_pg_dump_is_said_before_any_work(site):
         gitea.app_ini.write_text(gitea.app_ini.read_text().replace("= sqlite3", "= postgres"))
         assert "pg_dump is missing" in site.said("backup", status=2, PATH=path_without_extras(site))
         assert not (site.home / "backup").exists()
+
+
+@pytest.mark.parametrize("more_ini", ["", "[lfs]\nPATH = ../large\n"], ids=["in data", "apart"])
+def test_an_lfs_file_that_is_lost_stays_in_the_backup_and_one_that_is_pruned_does_not(site, more_ini):
+    site.env["GCLANE_BACKUP_KEEP"] = "1 last"
+    with serving(site, more_ini) as gitea:
+        (data, stored), (_, unnamed) = push(site, gitea), push(site, gitea, only_upload=True)
+        back_up(site)
+        unnamed.unlink()
+        back_up(site)
+        stored.unlink()
+        assert "its saved copy stays" in site.said("backup", status=1)
+        shutil.rmtree(stored.parents[2])
+        assert "Is its disk mounted?" in site.said("backup", status=1)
+        gitea.stop()
+        shutil.rmtree(gitea.folder)
+        assert "could not be saved whole" in site.said("backup", "restore", "--all", status=1)
+        gitea.start()
+        assert checked_out(gitea.remote) == data and not unnamed.exists()

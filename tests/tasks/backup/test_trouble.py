@@ -60,6 +60,9 @@ def test_a_rotten_or_missing_lfs_file_does_not_replace_its_saved_copy(site):
     data = (file := add_lfs_file(repo := site.repo())).read_bytes()
     back_up(site)
     file.unlink()
+    for _ in range(2):
+        assert "its saved copy stays" in site.said("backup", status=1, GCLANE_BACKUP_KEEP="1 last")
+        shutil.rmtree(repo / "lfs", ignore_errors=True)
     site.said("check", status=1)
     rot_lfs(add_lfs_file(repo, "new"))
     assert "is corrupt" in site.said("backup", status=1, GCLANE_BACKUP_KEEP="1 last")

@@ -275,7 +275,7 @@ def test_an_admin_brings_back_a_repository_and_an_owner_a_branch_on_the_backups_
     for label, text in (
         ("Repository", "alice/app"),
         ("Branch or tag", "topic"),
-        ("As it was on", "2099-01-01"),
+        ("As it was at", "2099-01-01T12:00"),
     ):
         tab.get_by_label(label, exact=True).fill(text)
     tab.get_by_role("button", name="Restore").click()

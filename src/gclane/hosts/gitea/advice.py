@@ -1,6 +1,7 @@
 """What doctor finds in Gitea's own settings, each as a code, a message and a remedy."""
 
 import os
+import shlex
 from collections.abc import Iterator
 
 from gclane.hosts.gitea.address import require_same_gitea
@@ -39,7 +40,7 @@ def advice(policy: GcPolicy, people: People | None, *, purge: bool) -> Iterator[
             yield (
                 "gitea-lfs",
                 fault,
-                "Give it to Gitea's user: chown -R USER: STORE, and chmod -R u+rwX STORE.",
+                f"Give it to Gitea's user: chown -R USER: {shlex.quote(lfs.store.folder)}",
             )
         elif lfs and lfs.store and (unlisted := lfs.try_database()):
             yield "gitea-lfs", f"{unlisted.cause} So LFS files are not counted or pruned.", unlisted.remedy

@@ -108,6 +108,11 @@ class GiteaLfs:
         rows = self._rows(f"SELECT m.oid {_LISTED} WHERE r.id = ?", [self._id_of(git_dir)])
         return [id for (id,) in rows or () if is_lfs_id(id)]
 
+    def repos_listing(self, id: LfsId) -> list[str] | None:
+        """The repositories that may read a file, as owner/name. None if the database cannot be read."""
+        rows = self._rows(f"SELECT lower(r.owner_name), r.lower_name {_LISTED} WHERE m.oid = ?", [id])
+        return None if rows is None else ["/".join(row) for row in rows]
+
     def knows(self, git_dir: str) -> bool:
         """Whether Gitea has adopted a repository. It is taken for so if the database cannot be read."""
         return bool(self._id_of(git_dir) or self.why_unlisted)

@@ -53,7 +53,7 @@ class BackupFolder:
             entries = listing(self.path)
             version = re.match(rb"gclane backup (\d+) ", read_start(self.path + "/FORMAT", 100))
         except OSError as error:
-            remedy = "Run gclane as the user who makes the backups, or as root."
+            remedy = "Is its disk mounted? If so, run gclane as the user who makes the backups, or as root."
             raise Refused(
                 f"The backup in {name_of(self.path)} cannot be read ({error.strerror}).", remedy
             ) from None
@@ -69,12 +69,8 @@ class BackupFolder:
 
     def require_ours(self) -> None:
         """Refuse a folder that holds something else, since its mode is changed and parts are cleared."""
-        if not self.exists() and listing(self.path).keys() - {
-            "lost+found",
-            "README.md",
-            *_PARTS,
-            *NOT_COPIED,
-        }:
+        expected = {"lost+found", "README.md", *_PARTS, *NOT_COPIED}
+        if not self.exists() and listing(self.path).keys() - expected:
             raise Refused(
                 f"{name_of(self.path)} holds other files.", "Set backup_dir to a folder of its own."
             )

@@ -115,9 +115,8 @@ def _parse(line: str) -> Entry | None:
         kind, mode, uid, gid, size, mtime, ctime, content, path = line.split("\t")
         numbers = int(mode, 8) & 0o7777, int(uid), int(gid), int(size), int(mtime), int(ctime)
         entry = Entry(kind, *numbers, path_of(content), path_of(path))
-        is_valid = {FILE: is_file_id(content), FOLDER: True, LINK: content and "\0" not in entry.content}.get(
-            kind
-        )
+        is_link = kind == LINK and content and "\0" not in entry.content
+        is_valid = kind == FOLDER or is_link or (kind == FILE and is_file_id(content))
         are_in_range = 0 <= entry.uid < 2**32 and 0 <= entry.gid < 2**32 and abs(entry.mtime) < 2**63
         if is_valid and are_in_range and (is_plain_path(entry.path) or (path == TOP and kind == FOLDER)):
             return entry

@@ -89,9 +89,7 @@ def _thin(family: Family, states: list[FileId], settings: Settings, job: Turns) 
     tips = defaultdict[tuple[str, ...], set[str]](set)  # by where their history is cut off
     for state in (read_state(family.folder, id) for id in states):
         tips[tuple(state.shallow)] |= state.tips
-    reached = defaultdict[int, bytearray](
-        bytearray
-    )  # as tables, since a set would take four times the memory
+    reached = defaultdict[int, bytearray](bytearray)  # a set would take four times the memory
     for shallow, some in tips.items():
         with family.git(settings, job, shallow) as store:
             walk = queries.objects(store, tips=some, missing=family.missing).trusted()

@@ -2,8 +2,10 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from pathlib import PurePath
+from typing import NamedTuple
 
 from gclane.maintenance.backup.folder import BackupFolder, FileId, chunks_of, is_file_id
 from gclane.maintenance.backup.trees import FILE, FOLDER, Entry, beside, read_tree
@@ -11,6 +13,13 @@ from gclane.maintenance.backup.turns import Turns
 from gclane.repo.root.names import name_of
 from gclane.util.errors import JobFailure
 from gclane.util.fs import is_within
+
+
+class LfsPart(NamedTuple):
+    """The LFS store among the files of a list."""
+
+    folder: str
+    is_needed: Callable[[FileId], bool]  # asked of a file that has gone
 
 
 class FileSaver:
@@ -29,12 +38,11 @@ class FileSaver:
         top: str,
         walked: Iterable[tuple[str, os.stat_result]],
         earlier: FileId | None,
-        lfs_store: str | None = None,
-        keeps_lfs: bool = False,
+        lfs: LfsPart | None = None,
     ) -> FileId:
         """Store what a walk finds, and its list. What cannot be saved now keeps its `earlier` entry.
 
-        So does a file that has gone from the `lfs_store`, if that is known to be damaged and so `keeps_lfs`.
+        So does an LFS file that has gone while a pointer needs it.
         """
         self.troubles = {}
 
@@ -42,10 +50,10 @@ class FileSaver:
             folders: set[str] = {"."}
             for path, status, old in beside(walked, self._earlier(earlier)):
                 self._job.check()
-                in_lfs = bool(lfs_store and is_within(path, lfs_store))
+                in_lfs = bool(lfs and is_within(path, lfs.folder))
                 entry = self._entry(top, path, status, old, in_lfs) if status else None
-                is_carried = (in_lfs and keeps_lfs) or any(is_within(path, each) for each in self.troubles)
-                entry = entry or (old if is_carried else None)
+                if not entry and old and self._stays(old, lfs):
+                    entry = old
                 if entry and (os.path.dirname(path) or ".") in folders:
                     self.owners.add((entry.uid, entry.gid))
                     if entry.kind == FOLDER:
@@ -53,6 +61,19 @@ class FileSaver:
                     yield entry
 
         return self._folder.add((entry.line for entry in entries()), twice=True)
+
+    def _stays(self, old: Entry, lfs: LfsPart | None) -> bool:
+        """Whether an entry of the earlier list stays, though its path could not be saved now."""
+        if not self.troubles.keys().isdisjoint((old.path, *map(str, PurePath(old.path).parents))):
+            return True
+        if not lfs:
+            return False
+        if old.kind == FOLDER:  # a file in it may stay
+            return is_within(old.path, lfs.folder) or is_within(lfs.folder, old.path)
+        if not (is_within(old.path, lfs.folder) and (id := _lfs_id(old.path)) and lfs.is_needed(id)):
+            return False
+        self.troubles[old.path] = f"the LFS file {id} is missing, so its saved copy stays; run gclane repair"
+        return True
 
     def _earlier(self, id: FileId | None) -> Iterator[Entry]:
         with suppress(JobFailure):  # then every file is read

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import PurePath
 
 from gclane.git.process import Launcher
@@ -14,7 +14,7 @@ from gclane.maintenance.backup.snapshots import SavedGitea
 from gclane.maintenance.backup.trees import TOP, order_of, walk_tree
 from gclane.maintenance.backup.turns import Turns
 from gclane.settings import Settings
-from gclane.tasks.backup.files import FileSaver
+from gclane.tasks.backup.files import FileSaver, LfsPart
 from gclane.util.fs import is_within, remove
 
 DUMP_NAME = "gitea-database.dump"
@@ -34,16 +34,23 @@ def save_database(folder: BackupFolder, layout: Layout, settings: Settings, job:
 
 
 def save_files(
-    files: FileSaver, layout: Layout, settings: Settings, old: SavedGitea | None, *, keeps_lfs: bool
+    files: FileSaver,
+    layout: Layout,
+    settings: Settings,
+    old: SavedGitea | None,
+    is_needed: Callable[[FileId], bool],
 ) -> SavedGitea:
     """Save its files. The result has no database yet."""
     places, root = places_of(layout), settings.root or ""
     ours = {root, settings.state, settings.backup_dir, settings.restic_repository}
     skipped = {path.lstrip("/") for path in places.skipped | ours if path}
     real_skipped = {os.path.realpath(path) for path in ours if path}
-    saved = [
-        path for path in places.saved if not is_within(os.path.realpath(path), root)
-    ]  # the root's list has those
+    # The root's own list has what is inside it.
+    saved = [path for path in places.saved if not is_within(os.path.realpath(path), root)]
+    type, store = layout.lfs_storage
+    lfs_store = store if type == "local" else None
+    if old and lfs_store in set(old.places) - set(saved):  # its files may stay though it has gone
+        saved.append(store)
     database_file = layout.sqlite_file
     if dumps.dump_type(layout, settings.backup_dump_command) != dumps.SQLITE:
         database_file = f"{layout.here(layout.data)}/{DUMP_NAME}"
@@ -65,7 +72,6 @@ def save_files(
             else:
                 yield path.lstrip("/") or TOP, os.stat(path)
 
-    type, store = layout.lfs_storage
-    lfs_store = store if type == "local" else None
-    id = files.save("", walked(), old.files if old else None, lfs_store and lfs_store.lstrip("/"), keeps_lfs)
+    lfs = LfsPart(lfs_store.lstrip("/"), is_needed) if lfs_store else None
+    id = files.save("", walked(), old.files if old else None, lfs)
     return SavedGitea(id, saved, layout.app_ini, lfs_store, None, "", database_file)

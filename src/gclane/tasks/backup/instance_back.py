@@ -25,28 +25,14 @@ from gclane.util.text import some_of
 # With --to, Gitea's files go below this, each with its whole path.
 APART = "gitea-files"
 _USUAL = tuple(f"{folder}/{name}" for folder in ("/etc", "/var/lib") for name in ("gitea", "forgejo"))
-_SYSTEM = (
-    "/bin",
-    "/boot",
-    "/dev",
-    "/etc",
-    "/lib",
-    "/lib64",
-    "/proc",
-    "/root",
-    "/run",
-    "/sbin",
-    "/sys",
-    "/usr",
-    "/var/spool",
-)
+_SYSTEM = "/bin /boot /dev /etc /lib /lib64 /proc /root /run /sbin /sys /usr /var/spool"
 _NEXT_STEPS = "Start Gitea. Then run gitea admin regenerate hooks, the same for keys, and gclane install."
 # How far above the root Gitea's work folder or volume can be.
 LEVELS_UP = 3
 
 
 def is_system_folder(path: str) -> bool:
-    return path == "/" or any(is_within(path, folder) for folder in _SYSTEM)
+    return path == "/" or any(is_within(path, folder) for folder in _SYSTEM.split())
 
 
 class GiteaRestore:
@@ -56,13 +42,8 @@ class GiteaRestore:
         self, folder: BackupFolder, snapshot: Snapshot, root: str, placer: Placer, job: Turns, *, apart: bool
     ) -> None:
         assert snapshot.gitea
-        self._folder, self._saved, self._root, self._placer, self._job = (
-            folder,
-            snapshot.gitea,
-            root,
-            placer,
-            job,
-        )
+        self._folder, self._saved, self._root = folder, snapshot.gitea, root
+        self._placer, self._job = placer, job
         self._is_apart = apart
         self._places = [*self._saved.places, self._saved.database_file]
         if not all(
@@ -132,10 +113,7 @@ class GiteaRestore:
         if self._is_apart:
             yield Note("gitea", f"Gitea's own files and its database are in {name_of(self._mapping.ours)}.")
         else:
-            yield Note(
-                "gitea",
-                _NEXT_STEPS,
-            )
+            yield Note("gitea", _NEXT_STEPS)
 
     def _restore_database(self, folder: Entry | None, failing_code: str) -> Iterator[Note]:
         saved = self._saved
@@ -180,9 +158,8 @@ class GiteaRestore:
             is_mapped = is_within(old, self._mapping.theirs) or any(
                 is_within(each, old) and not is_within(each, self._mapping.theirs) for each in self._places
             )
-            if entry.path != TOP and (
-                (is_above and is_mapped) or any(is_within(old, each) for each in self._saved.places)
-            ):
+            is_inside = any(is_within(old, each) for each in self._saved.places)
+            if entry.path != TOP and (is_inside or (is_above and is_mapped)):
                 yield entry, self._mapping.here(old)
 
     def _is_allowed(self, place: str, is_resumed: bool) -> bool:

@@ -19,9 +19,8 @@ class Needed:
 
     def __init__(self, folder: BackupFolder, table: sqlite3.Connection, job: Supervisor) -> None:
         self._folder, self._table = folder, table
-        self.states = defaultdict[str, dict[FileId, str]](
-            dict
-        )  # by family: each list of refs, and whose it is
+        # By family: each list of refs, and whose it is.
+        self.states = defaultdict[str, dict[FileId, str]](dict)
         self.unreadable: list[str] = []  # a sentence for each list whose needs are not known
         self.snapshots = snapshot_ids(folder)
         for done, id in enumerate(self.snapshots):
@@ -60,10 +59,8 @@ class Needed:
     def _add(self, id: FileId, what: str, *, is_list: bool = True) -> bool:
         """Returns whether it is new. A list is, even if somebody's file has the same content."""
         self._folder.file(id)
-        return (
-            self._table.execute("INSERT OR IGNORE INTO needed VALUES (?, ?, ?)", (id, is_list, what)).rowcount
-            > 0
-        )
+        added = self._table.execute("INSERT OR IGNORE INTO needed VALUES (?, ?, ?)", (id, is_list, what))
+        return added.rowcount > 0
 
     @contextmanager
     def _reading(self, what: str) -> Iterator[None]:

@@ -57,7 +57,9 @@ class Offsite:
             self._run(job, "init")
         except JobFailure as failure:
             if "already" not in failure.cause:
-                raise
+                said = re.sub(r"create repository at (\S+) failed", r"\1", failure.cause)
+                remedy = "Check the address and the keys. The service reads its keys when it starts."
+                raise JobFailure(failure.code, said, remedy) from None
             return False
         return True
 
@@ -124,7 +126,7 @@ class Offsite:
         if finished.status:
             said = re.sub(r"//[^/\s]*@", "//", " ".join(finished.stderr.split()))
             said = said[said.rfind("Fatal: ") :][:400] if "Fatal: " in said else said[-400:]
-            cause = f"restic {arguments[0]} failed: {said.rstrip('.') or 'it got no answer'}."
+            cause = f"restic failed: {said.rstrip('.') or 'it got no answer'}."
             raise JobFailure(ErrorCode.CRASHED, cause)
         return finished.stdout.read()
 

@@ -58,7 +58,7 @@ def writing(folder: BackupFolder, settings: Settings, job: Turns) -> Iterator[No
             )
             raise JobFailure(failure.code, f"The disk of {name_of(folder.path)} is full.", remedy) from None
         if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EROFS):
-            remedy = "Let gclane's user write to backup_dir. For the service, run gclane install again."
+            remedy = "Is its disk mounted? If so, run gclane install again, or let gclane's user write there."
             raise JobFailure(failure.code, failure.cause, remedy) from None
         raise failure from None
 

@@ -7,7 +7,7 @@ import stat
 import time
 from collections import defaultdict
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 from gclane.git import queries
 from gclane.git.formats.ids import ObjectId, is_id
@@ -42,7 +42,8 @@ from gclane.repo.retention.missing_refs import all_commits
 from gclane.repo.retention.tracking import try_noting_refs
 from gclane.repo.root.names import Repo
 from gclane.settings import Settings
-from gclane.tasks.backup.files import FileSaver
+from gclane.tasks.backup.files import FileSaver, LfsPart
+from gclane.tasks.backup.lfs import MissingFiles
 from gclane.tasks.backup.objects import add_objects, mend
 from gclane.util.errors import ErrorCode, JobFailure
 from gclane.util.fs import modified, read_or_empty
@@ -63,15 +64,10 @@ class RepoSaver:
     def __init__(
         self, folder: BackupFolder, settings: Settings, job: Turns, files: FileSaver, gitea: GiteaLfs | None
     ) -> None:
-        self._folder, self._settings, self._job, self._files, self._gitea = (
-            folder,
-            settings,
-            job,
-            files,
-            gitea,
-        )
+        self._folder, self._settings, self._job = folder, settings, job
+        self._files, self._gitea = files, gitea
         self._epochs: dict[str, str] = {}  # by family
-        self.has_lfs_damage = False
+        self._missing = MissingFiles(settings, job, gitea)
 
     def is_unchanged(self, found: Repo, old: Saved) -> bool:
         """Whether its last state still stands. It starts no Git."""
@@ -88,15 +84,17 @@ class RepoSaver:
         with self._job.turn(), open_repository(name, self._settings, self._job) as repo:
             started, identity, stamp = time.time(), identity_of(repo.git_dir), _stamp(repo.git_dir)
             has_lfs_damage = _require_undamaged(repo)
-            self.has_lfs_damage |= has_lfs_damage
             state = self._state_of(repo)
             family = Family(self._folder, _family_name(repo, state, old))
             epoch = self._add_objects(repo, family, state, old)
             walked = walk_tree(repo.git_dir, _is_no_file, self._files.unreadable, _FOLLOWED)
-            files = self._files.save(repo.git_dir, walked, old and old.files, LFS_STORE, has_lfs_damage)
+            lfs = LfsPart(LFS_STORE, partial(self._missing.has, name))
+            files = self._files.save(repo.git_dir, walked, old and old.files, lfs)
+            if has_lfs_damage:
+                self._files.troubles.setdefault(LFS_STORE, "some LFS files are damaged; run gclane repair")
             refs = self._folder.add(state.lines(), twice=True)
             _note_lfs_files(repo, self._gitea)
-        stamp = "" if self._files.troubles or has_lfs_damage else stamp
+        stamp = "" if self._files.troubles else stamp
         return Saved(name, family.name, refs, files, round(started, 3), epoch, identity, stamp)
 
     def _state_of(self, repo: Repository) -> State:

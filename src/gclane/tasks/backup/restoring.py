@@ -74,11 +74,7 @@ class Restoring:
         """The states that these names mean. Raises `Refused` if there is none, or one is in the way."""
         chosen: dict[str, tuple[Snapshot, Saved]] = {}
         for each in typed:
-            name = (
-                os.path.relpath(each, root)
-                if (root := self._settings.root) and is_within(each, root)
-                else each
-            )
+            name = each.removeprefix(f"{self._settings.root}/")
             found = newest_state(self._folder, self._at, partial(_first_named, name))
             if not found:
                 raise self._nothing(f" that has {each[:200]!r}")
@@ -134,13 +130,10 @@ class Restoring:
             self._notes.append(
                 Note("deleted", f"These had been deleted by then, and come back by name: {some_of(names)}.")
             )
-        for name, why in snapshot.failed.items():
-            self._notes.append(
-                Note("older", f"{name} could not be saved then, so it is older or missing. {why}")
-            )
-        if (report := self._report([snapshot], target)).is_complete:
+        if self._report([snapshot], target).is_complete:
             remove(marker)
-        return report
+        self._notes += _what_had_failed(snapshot, rows)
+        return self._report([snapshot], target)
 
     def _restore(self, snapshot: Snapshot, rows: list[Saved], target: str, *, everything: bool) -> None:
         """Restore these rows, with the root's other files: all, or the folders and work trees of the rows."""
@@ -163,11 +156,7 @@ class Restoring:
                     self._notes += (Note(NOT_RESTORED, f"{row.name}: {each}") for each in lacking)
                 self._restored.append(row)
                 if row.name in snapshot.failed and not everything:
-                    self._notes.append(
-                        Note(
-                            "older", f"{row.name} is as of {show_minute(row.saved_at)}, its last good state."
-                        )
-                    )
+                    self._notes.append(_older(row, snapshot))
         os.sync()
 
     def _make_target(self, snapshot: Snapshot, target: str, placer: Placer) -> None:
@@ -193,9 +182,8 @@ class Restoring:
             return False
         with suppress(JobFailure):
             folder = git_dir_of(read_state(self._folder, row.refs), folder)
-        return os.path.lexists(folder) and not (
-            os.path.isdir(folder) and not os.path.islink(folder) and not listing(folder)
-        )
+        is_empty_folder = os.path.isdir(folder) and not os.path.islink(folder) and not listing(folder)
+        return os.path.lexists(folder) and not is_empty_folder
 
     def _nothing(self, which: str) -> NotFound:
         until = f" from {self._at[:40]} or before" if self._at else ""
@@ -219,6 +207,21 @@ class Restoring:
                 remedy = "Make room there, and ask again. What is back already stays."
                 raise JobFailure(ErrorCode.NO_SPACE, f"{what}, since the disk is full.", remedy) from None
             self._notes.append(Note(NOT_RESTORED, f"{what}. {as_failure(error)}"))
+
+
+def _what_had_failed(snapshot: Snapshot, rows: list[Saved]) -> Iterator[Note]:
+    """A note for each part that the snapshot has in an older state, or lacks."""
+    by_name = {row.name: row for row in rows}
+    for name, why in snapshot.failed.items():
+        if row := by_name.get(name):
+            yield _older(row, snapshot)
+        else:
+            yield Note(NOT_RESTORED, f"{name} could not be saved whole at that time. {why}")
+
+
+def _older(row: Saved, snapshot: Snapshot) -> Note:
+    moment = show_minute(row.saved_at)
+    return Note("older", f"{row.name} is as of {moment}. The backup said: {snapshot.failed[row.name]}")
 
 
 def _named(typed: str, rows: dict[str, Saved]) -> list[Saved]:

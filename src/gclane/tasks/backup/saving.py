@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from gclane.hosts.gitea import dumps
 from gclane.hosts.gitea.home import Gitea, gitea_of
-from gclane.hosts.gitea.lfs import gitea_lfs
+from gclane.hosts.gitea.lfs import GiteaLfs, gitea_lfs
 from gclane.hosts.gitea.places import places_of
 from gclane.maintenance.backup.folder import NEEDS_MENDING, BackupFolder, FileId
 from gclane.maintenance.backup.snapshots import (
@@ -34,6 +34,7 @@ from gclane.repo.root.walk import RootWalk
 from gclane.settings import Settings
 from gclane.tasks.backup import instance
 from gclane.tasks.backup.files import FileSaver
+from gclane.tasks.backup.lfs import MissingFiles
 from gclane.tasks.backup.repository import RepoSaver
 from gclane.tasks.backup.verifying import mend_twins
 from gclane.util.errors import ErrorCode, JobFailure, Note, Refused
@@ -111,9 +112,9 @@ class Saving:
         with gitea_lfs(self._settings) as lfs:
             saver = RepoSaver(self._folder, self._settings, self._job, self._files, lfs)
             self._rows = self._save_repos(saver, repos) | self._carry_unreadable(walk)
-        self._save_root_files(repos)
-        if gitea:
-            self._save_gitea(gitea, database, keeps_lfs=saver.has_lfs_damage)
+            self._save_root_files(repos)
+            if gitea:
+                self._save_gitea(gitea, database, lfs)
         return before | {repo.name for repo in repos}
 
     def _save_repos(self, saver: RepoSaver, repos: list[Repo]) -> dict[str, Saved]:
@@ -167,13 +168,16 @@ class Saving:
             return instance.save_database(self._folder, layout, self._settings, self._job), type
         return None
 
-    def _save_gitea(self, gitea: Gitea, database: tuple[FileId, str] | None, *, keeps_lfs: bool) -> None:
+    def _save_gitea(self, gitea: Gitea, database: tuple[FileId, str] | None, lfs: GiteaLfs | None) -> None:
         old = self._gitea
         with self._failing_alone(GITEAS_FILES):
             layout = gitea.require_layout()
             self._job.progress("save-gitea")
-            saved = instance.save_files(self._files, layout, self._settings, old, keeps_lfs=keeps_lfs)
+            missing = MissingFiles(self._settings, self._job, lfs)
+            saved = instance.save_files(self._files, layout, self._settings, old, missing.has_of_giteas)
             self._note_troubles(GITEAS_FILES)
+            if lfs and (away := lfs.why_store_is_away()):
+                self._failed[GITEAS_FILES] = away
             self.notes += (Note("left-out", f"not saved, since {why}") for why in places_of(layout).left_out)
             if database:
                 self._gitea = replace(saved, database=database[0], database_type=database[1])

@@ -65,10 +65,11 @@ class Verified:
     bytes_read: int
     restored: tuple[str, ...]  # the repositories that were tried
     faults: tuple[str, ...]
+    off_site: str | None = None  # why the off-site copy could not be verified
 
     @property
     def is_complete(self) -> bool:
-        return not self.faults
+        return not (self.faults or self.off_site)
 
 
 class _BackupTask(Task[Order, Report]):
@@ -153,13 +154,18 @@ class VerifyBackup(_BackupTask[BoxOrder, Verified]):
         if report.faults:
             return "the backup is damaged"
         snapshots = plural(report.snapshots, "snapshot")
+        if report.off_site:
+            return f"the off-site copy could not be verified; {snapshots} in backup_dir would come back whole"
         return f"{snapshots} would come back whole; {show_size(report.bytes_read)} read"
 
     @staticmethod
     def details(report: Verified) -> list[str]:
+        off_site = [f"The off-site copy: {report.off_site}"] if report.off_site else []
         if not report.faults:
-            return [f"restored as a trial: {some_of(list(report.restored))}"] if report.restored else []
+            tried = [f"restored as a trial: {some_of(list(report.restored))}"] if report.restored else []
+            return off_site + tried
         return [
+            *off_site,
             *report.faults,
             "Run gclane backup, which mends what the box still has, and verify again. To give up a snapshot "
             "that stays damaged, delete its two files in snapshots/.",
@@ -188,13 +194,16 @@ def verify(settings: Settings, context: Context) -> Verified:
         faults = verifying.faults() or list(_faults_in_trials(folder, settings, job, restored))
         if not verifying.snapshots:
             faults.append("It has no snapshot.")
+        off_site = None
         try:
             if offsite:
                 offsite.check(job)
         except JobFailure as failure:
             context.check()
-            faults.insert(0, f"The off-site copy could not be verified. {failure}")
-    return Verified(verifying.snapshots, verifying.bytes_read, tuple(restored), tuple(faults[:MOST_NAMED]))
+            off_site = str(failure)
+    return Verified(
+        verifying.snapshots, verifying.bytes_read, tuple(restored), tuple(faults[:MOST_NAMED]), off_site
+    )
 
 
 def _faults_in_trials(
@@ -226,12 +235,8 @@ class BringBackOrder:
 
 
 class RestoreFromBackup(_BackupTask[BringBackOrder, BackupRestored]):
-    name, title, order_type, report_type = (
-        "backup-restore",
-        "Restores from the backup",
-        BringBackOrder,
-        BackupRestored,
-    )
+    name, title = "backup-restore", "Restores from the backup"
+    order_type, report_type = BringBackOrder, BackupRestored
 
     @staticmethod
     def summary(report: BackupRestored) -> str:
@@ -247,10 +252,9 @@ class RestoreFromBackup(_BackupTask[BringBackOrder, BackupRestored]):
             raise Refused("Name a repository to restore.")
         order, (folder, _) = BringBackOrder(tuple(request["repos"]), request["at"]), configured(self.settings)
         if folder.exists():
+            restoring = Restoring(folder, self.settings, Turns(self.settings.lock, Context()), order.at, None)
             with suppress(JobFailure):  # the job says so
-                Restoring(folder, self.settings, Turns(self.settings.lock, Context()), order.at, None).choose(
-                    order.repos
-                )
+                restoring.choose(order.repos)
         return order
 
     def run(self, order: BringBackOrder, context: Context) -> BackupRestored:

@@ -61,7 +61,7 @@ def saved_ref(
         moment = show_minute(snapshot.taken_at)
         raise NotFound(
             f"At {moment}, {repo.name} had nothing named {typed[:200]!r}. Try an earlier day.",
-            code="not-lost",
+            code="not-saved",
         )
     work = LostWork(repo.name, name_of(ref), refs[ref], "saved", "", "", None, None)
     return SavedRef(work, snapshot.id, folder, row)

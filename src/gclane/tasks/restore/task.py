@@ -105,14 +105,7 @@ class Restore(Task[RestoreOrder, Restored]):
             try:
                 with open_repository(order.repo, self.settings) as repo:
                     if order.at:
-                        since = (
-                            0
-                            if caller.is_admin
-                            else owned_since(repo.git_dir, repo.name, by_account=bool(caller.account))
-                        )
-                        saved = saved_ref(repo, self.settings.backup_dir, order.ref or "", order.at, since)
-                        named(repo, saved.work, order.new_name)
-                        return replace(order, at=saved.snapshot)
+                        return replace(order, at=self._snapshot_for(repo, order, caller))
                     _wanted(repo, order, for_admin=caller.is_admin)
             except JobFailure as failure:
                 raise Conflict(caller.redact(str(failure), self.settings.root), code=failure.code) from None
@@ -129,6 +122,15 @@ class Restore(Task[RestoreOrder, Restored]):
         with open_repository(order.repo, self.settings, context) as repo:
             wanted = self._fetched(repo, order, context) if order.at else _wanted(repo, order, for_admin=True)
             return _restore_refs(repo, wanted, self.env.host, order.user)
+
+    def _snapshot_for(self, repo: Repository, order: RestoreOrder, caller: Caller) -> str:
+        """The snapshot that `at` means now. An owner gets none from before the repository was hers."""
+        since = 0.0
+        if not caller.is_admin:
+            since = owned_since(repo.git_dir, repo.name, by_account=bool(caller.account))
+        saved = saved_ref(repo, self.settings.backup_dir, order.ref or "", order.at or "", since)
+        named(repo, saved.work, order.new_name)
+        return saved.snapshot
 
     def _fetched(self, repo: Repository, order: RestoreOrder, context: Context) -> list[Wanted]:
         """Take the ref's objects and LFS files from the backup."""

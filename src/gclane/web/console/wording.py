@@ -7,6 +7,8 @@ _BY_CODE = {
     "no-job": "There is no such job here. History lists those that have run.",
     "ref-exists": "A branch or tag of that name exists, and a restore never moves one. Enter another name.",
     "not-lost": "That has been restored already, or is gone for good.",
+    "not-saved": "The last snapshot until that time has no branch or tag of that name. Try an earlier time.",
+    "no-snapshot": "The backup has nothing of that repository from that time or before.",
     "paused": "Restores are paused. An admin can resume them on the Queue page.",
     "bad-source": "That is not a clone or a bundle that can be read. Enter its whole path on this box.",
 }
