@@ -21,7 +21,8 @@ from gclane.schemas import NAMED_ROUTES, Page, RepoPlan, RepoSort, RepoSummary
 from gclane.state import short_path
 from gclane.tasks.check.task import CheckOrder, CheckReport
 from gclane.tasks.detach.task import DetachOrder, DetachReport
-from gclane.tasks.erase.find import FindOrder, FindReport
+from gclane.tasks.erase.find import FindReport
+from gclane.tasks.erase.order import FindOrder
 from gclane.tasks.erase.task import EraseOrder, EraseReport
 from gclane.tasks.gc.order import GcOrder, GcReport
 from gclane.tasks.inspect.task import Breakdown, InspectOrder
@@ -187,22 +188,23 @@ class Client:
         """Ask for a repair. `source` is the absolute path of a clone or a bundle on the server's box."""
         return self.submit("repair", repo=repo, source=source, accept_loss=accept_loss)
 
-    def find(self, *ids: str) -> Job[FindOrder, FindReport]:
-        """Ask which repositories hold these objects."""
-        return self.submit("find", ids=ids)
+    def find(self, *ids: str, path: str | None = None, repo: str | None = None) -> Job[FindOrder, FindReport]:
+        """Ask which repositories hold these objects, or any version at that path."""
+        return self.submit("find", ids=ids, path=path, repo=repo)
 
     def erase(
         self,
         *ids: str,
+        path: str | None = None,
+        repo: str | None = None,
         confirm: str | None = None,
         dry_run: bool = False,
         drop_refs: bool = False,
         fingerprint: str | None = None,
     ) -> Job[EraseOrder, EraseReport]:
-        """Ask to erase these objects. Unless it is a dry run, `confirm` must be "erase"."""
-        return self.submit(
-            "erase", ids=ids, confirm=confirm, dry_run=dry_run, drop_refs=drop_refs, fingerprint=fingerprint
-        )
+        """Ask to erase the same. Unless it is a dry run, `confirm` must be "erase"."""
+        options = {"confirm": confirm, "dry_run": dry_run, "drop_refs": drop_refs, "fingerprint": fingerprint}
+        return self.submit("erase", ids=ids, path=path, repo=repo, **options)
 
     def purge_preview(self, account: str) -> PurgePreview:
         return _parse(PurgePreview, self._get("accounts/purge", account=account))
@@ -229,7 +231,7 @@ class Client:
             "GET", path, params={key: value for key, value in query.items() if value is not None}
         )
 
-    def _post(self, path: str, **body: object) -> Any:
+    def _post(self, path: str, /, **body: object) -> Any:
         """Post a JSON body. What is None is left out, so that the server's default holds."""
         return self._call("POST", path, json={key: value for key, value in body.items() if value is not None})
 

@@ -211,7 +211,7 @@ class Admin:
         ref = self.chance.choice(("refs/heads/leak", "refs/pull/1/head"))
         box.tell("leak", repo.name, ref)
         box.send(repo, ref, box.commit(repo.refs.get("refs/heads/main"), content=secret))
-        self.chance.choice((box.fork, box.gits_own_gc, self.gc))()
+        self.chance.choice((box.fork, box.gits_own_gc, self.gc, self.backups.back_up))()
         for each in box.repos:
             if "refs/heads/leak" in each.refs:
                 box.send(each, "refs/heads/leak", "")
@@ -219,6 +219,12 @@ class Admin:
         if packs := sorted(repo.path.glob("objects/pack/pack-*.pack")) if self.chance.random() < 0.2 else []:
             (preserved := repo.path / "objects/pack/preserved").mkdir(exist_ok=True)
             shutil.copy(packs[0], preserved / f"{packs[0].stem}.old-pack")
+        with self.setting(backup_dir=self.backups.folder.path if self.backups.states else None):
+            self._erase(secret, blob)
+        self.backups.note_erasure(blob)
+
+    def _erase(self, secret, blob):
+        box = self.box
         answer = self.ask("find", ids=[blob], may_go_wrong=False).report.answer
         assert answer == ("found" if oracles.files_holding(box, secret, blob) else "nowhere")
         job = self.ask("erase", ids=[blob], drop_refs=True, confirm="erase")

@@ -51,9 +51,9 @@ def is_restorable(repo, commits):
 
 
 def files_holding(box, content, blob):
-    """Every file of the root is inflated or unpacked, whatever its name."""
+    """Every file of the root and the backup is inflated or unpacked, whatever its name."""
     found, judge = [], box.home / "judge"
-    for path in filter(Path.is_file, box.root.rglob("*")):
+    for path in filter(Path.is_file, [*box.root.rglob("*"), *box.home.glob("backup/**/*")]):
         with path.open("rb") as file:
             start = file.read(4)
         if start == b"PACK":

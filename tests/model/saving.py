@@ -4,13 +4,14 @@ import shutil
 from dataclasses import replace
 
 from gclane.maintenance.backup.folder import BackupFolder
-from gclane.maintenance.backup.snapshots import read_snapshot, snapshot_ids
+from gclane.maintenance.backup.snapshots import id_of, read_snapshot, snapshot_names
 from gclane.maintenance.backup.turns import Turns
 from gclane.queue.kind import Context
 from gclane.tasks.backup.restoring import Restoring
 from gclane.util.keeping import Keep
 from tests.model import oracles
 from tests.model.box import refs_of
+from tests.support.repos import git
 
 
 class Backups:
@@ -26,11 +27,23 @@ class Backups:
             job = self.admin.ask("backup")
         assert job.report, job.error
         self.admin.done(job)
-        repos = [replace(repo, refs=dict(repo.refs), uploads=set(repo.uploads)) for repo in box.repos]
-        for id in snapshot_ids(self.folder):
-            self.states.setdefault(id, None if box.is_harmed else repos)
+        self._note_new_snapshots()
         box.tally["snapshot dropped"] += job.report.snapshots_dropped
         box.tally["not saved"] += len(job.report.failed)
+
+    def note_erasure(self, blob):
+        """The refs that held it have left the snapshots, and no other has."""
+        for repo in (repo for repos in self.states.values() for repo in repos or ()):
+            walks = {
+                ref: git(self.box.client, "rev-list", "--objects", tip) for ref, tip in repo.refs.items()
+            }
+            repo.refs = {ref: tip for ref, tip in repo.refs.items() if blob not in walks[ref]}
+        self._note_new_snapshots()
+
+    def _note_new_snapshots(self):
+        repos = [replace(repo, refs=dict(repo.refs), uploads=set(repo.uploads)) for repo in self.box.repos]
+        for name in snapshot_names(self.folder):
+            self.states.setdefault(id_of(name), None if self.box.is_harmed else repos)
 
     def verify(self):
         if self.states:
@@ -39,15 +52,15 @@ class Backups:
             assert job.report and not job.report.faults, job.error
 
     def restore_each(self):
-        for id in snapshot_ids(self.folder):
-            self.box.tell("restore of a snapshot", id)
+        for name in snapshot_names(self.folder):
+            self.box.tell("restore of a snapshot", id := id_of(name))
             shutil.rmtree(out := self.box.home / "restored", ignore_errors=True)
             settings = replace(self.admin.settings, **self.settings)
             report = Restoring(
                 self.folder, settings, Turns(settings.lock, Context()), id, str(out)
             ).everything()
             assert report.is_complete, report.notes
-            assert len(list(out.glob("*/*.git"))) == read_snapshot(self.folder, id).repositories
+            assert len(list(out.glob("*/*.git"))) == read_snapshot(self.folder, name).repositories
             for path in out.glob("*/*.git"):
                 assert not oracles.complaint(replace(self.box.repos[0], path=path))
             for then in self.states[id] or ():

@@ -50,8 +50,8 @@ def list_snapshots(
 ) -> None:
     """List the snapshots, newest first."""
     from gclane.maintenance.backup.choosing import summaries
+    from gclane.maintenance.backup.opening import configured, existing
     from gclane.maintenance.backup.turns import Turns
-    from gclane.tasks.backup.opening import configured, existing
 
     target = Target(root, config, root_may_be_gone=True)
     if target.server and not target.settings.backup_dir:
@@ -110,8 +110,8 @@ def restore(
     config: Config = None,
 ) -> None:
     """Bring repositories back, or everything. It overwrites nothing."""
+    from gclane.maintenance.backup.opening import existing
     from gclane.maintenance.backup.turns import Turns
-    from gclane.tasks.backup.opening import existing
     from gclane.tasks.backup.restoring import Restoring
     from gclane.tasks.backup.task import RestoreFromBackup
 

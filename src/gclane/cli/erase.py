@@ -3,21 +3,31 @@
 import hashlib
 import os
 import re
+import shlex
 import stat
 import sys
+from collections.abc import Collection
 from functools import partial
+from itertools import chain
 from typing import Annotated, Any
 
 import typer
 
-from gclane.cli.show import say
+from gclane.cli.show import complain, say
 from gclane.cli.target import Config, Json, Root, Target
+from gclane.repo.root.names import name_of
 from gclane.util.errors import Refused
 from gclane.util.units import MIB
 
 Ids = Annotated[
-    list[str],
-    typer.Argument(metavar="ID|FILE", help="Of a blob, a commit or an LFS file, or a file to hash."),
+    list[str] | None,
+    typer.Argument(metavar="ID|FILE", help="Of a blob, a commit or an LFS file, or a local file to hash."),
+]
+PathOption = Annotated[
+    str | None, typer.Option("--path", metavar="PATTERN", help="Every version that was ever at this path.")
+]
+RepoOption = Annotated[
+    str | None, typer.Option("--repo", metavar="NAME", help="With --path: this repository and its forks.")
 ]
 # 1 is the answer "nowhere", and 2 a refusal.
 UNKNOWN_STATUS = 3
@@ -25,20 +35,31 @@ UNKNOWN_STATUS = 3
 LARGEST_TEXT = 64 * MIB
 
 
-def find(ids: Ids, as_json: Json = False, root: Root = None, config: Config = None) -> None:
-    """Name every repository that has an object, and what keeps it. Exits 0 found, 1 nowhere, 3 unknown."""
-    wanted = _request_for(ids)
+def find(
+    ids: Ids = None,
+    path: PathOption = None,
+    repo: RepoOption = None,
+    as_json: Json = False,
+    root: Root = None,
+    config: Config = None,
+) -> None:
+    """Name every repository that has a file, and what keeps it. Exits 0 found, 1 nowhere, 3 unknown."""
+    wanted, files = _request_for(ids or [], path, repo)
     with Target(root, config).following(as_json) as (backend, follower):
         submit = partial(backend.submit, "find", **wanted)
         follower.add(submit(), submit)
         (job,) = follower.wait()
-        if job.report and not as_json and len(ids) > 1:
+        if job.report and not as_json and len(ids or ()) > 1:
             say(f"Found: {' '.join(job.report.found_ids) or 'none'}")
+        if job.report:
+            _warn_of_unmatched(files, job.report.found_ids)
         raise typer.Exit({"found": 0, "nowhere": 1}.get(getattr(job.report, "answer", ""), UNKNOWN_STATUS))
 
 
 def erase(
-    ids: Ids,
+    ids: Ids = None,
+    path: PathOption = None,
+    repo: RepoOption = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what would go, and change nothing.")
     ] = False,
@@ -50,8 +71,8 @@ def erase(
     root: Root = None,
     config: Config = None,
 ) -> None:
-    """Remove an object from every repository, for good. Exits 1 unless it is then nowhere."""
-    wanted = _request_for(ids)
+    """Remove a file from every repository and the backup, for good. Exits 1 unless it is then nowhere."""
+    wanted, files = _request_for(ids or [], path, repo)
     if not (dry_run or yes) and (as_json or not sys.stdin.isatty()):
         raise Refused("An erase must be confirmed. Run it on a terminal, or add --yes; --dry-run only looks.")
     with Target(root, config).following(as_json) as (backend, follower):
@@ -63,39 +84,65 @@ def erase(
         if preview.report.obstacles:
             unsaid = preview.report.obstacles if as_json else ()  # otherwise they were printed with the job
             raise Refused(" ".join(["Nothing was erased.", *unsaid]))
+        has_unmatched = _warn_of_unmatched(files, preview.report.before.found_ids)
+        if not preview.report.is_complete or (dry_run and has_unmatched):
+            raise typer.Exit(1)
         if dry_run:
             return
-        asking = not yes and (preview.report.before.found or preview.report.before.lfs_files)
+        asking = not yes and preview.report.before.answer == "found"
         confirm = typer.prompt("This cannot be undone. Type erase to go on") if asking else "erase"
         confirmed = partial(submit, confirm=confirm, fingerprint=preview.report.fingerprint)
         follower.add(confirmed(), confirmed)
         follower.wait()
+        if has_unmatched:
+            raise typer.Exit(1)
 
 
-def _request_for(typed: list[str]) -> dict[str, Any]:
-    """The ids that arguments stand for. A file gives its id in LFS, and as a blob in SHA-1 and SHA-256."""
-    ids, from_files = [], True
-    for each in typed:
-        if re.fullmatch(r"[0-9a-fA-F,\s]*", each) and not os.path.isfile(each):
-            ids.append(each)
-            from_files = False
-            continue
-        try:
-            if not stat.S_ISREG(os.stat(each).st_mode):  # the size of a pipe is not known
-                raise OSError(None, "it is a folder or a pipe")
-            with open(each, "rb") as file:
-                ids.append(hashlib.file_digest(file, "sha256").hexdigest())
-            for algorithm in (hashlib.sha1, hashlib.sha256):
-                with open(each, "rb") as file:
-                    header = b"blob %d\0" % os.fstat(file.fileno()).st_size
-                    ids.append(hashlib.file_digest(file, partial(algorithm, header)).hexdigest())
-                    file.seek(0)
-                    text = file.read(LARGEST_TEXT + 1)
-                # Git may have stored a text file from Windows with LF, as core.autocrlf has it.
-                if len(text) <= LARGEST_TEXT and b"\r\n" in text and b"\0" not in text:
-                    text = text.replace(b"\r\n", b"\n")
-                    ids.append(algorithm(b"blob %d\0%b" % (len(text), text)).hexdigest())
-        except OSError as error:
-            message = f"{each[:200]} is no object id, and cannot be read as a file ({error.strerror})."
-            raise Refused(f"{message} In a clone, git rev-parse COMMIT:PATH gives an id.") from None
-    return {"ids": ids, "from_files": from_files}
+def _warn_of_unmatched(files: dict[str, list[str]], found: Collection[str]) -> bool:
+    """Say of each local file that nothing matches it. Returns whether there is one."""
+    unmatched = [file for file, ids in files.items() if set(ids).isdisjoint(found)]
+    for file in unmatched:
+        complain(
+            f"The local file {name_of(os.path.abspath(file))} was hashed, and nothing has exactly its bytes. "
+            f"For every version of a file in the repositories, give --path {shlex.quote(name_of(file))}"
+        )
+    return bool(unmatched)
+
+
+def _request_for(
+    typed: list[str], path: str | None, repo: str | None
+) -> tuple[dict[str, Any], dict[str, list[str]]]:
+    """The fields of the request, and the ids of each local file among the arguments."""
+    if not typed and not path:
+        raise Refused("Give --path and the file's path in the repository, or an id, or a local copy.")
+    ids = [each for each in typed if re.fullmatch(r"[0-9a-fA-F,\s]*", each) and not os.path.isfile(each)]
+    files = {each: _ids_of(each) for each in typed if each not in ids}
+    request = {
+        "ids": [*ids, *chain.from_iterable(files.values())],
+        "from_files": not ids,
+        "path": path and name_of(path),
+        "repo": repo and name_of(repo),
+    }
+    return request, files
+
+
+def _ids_of(path: str) -> list[str]:
+    """A file's id in LFS, and as a blob in SHA-1 and SHA-256."""
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):  # the size of a pipe is not known
+            raise OSError(None, "it is a folder or a pipe")
+        with open(path, "rb") as file:
+            text = file.read(LARGEST_TEXT + 1)
+            header, ids = b"blob %d\0" % os.fstat(file.fileno()).st_size, []
+            for hasher in (hashlib.sha256, partial(hashlib.sha1, header), partial(hashlib.sha256, header)):
+                file.seek(0)
+                ids.append(hashlib.file_digest(file, hasher).hexdigest())
+    except OSError as error:
+        cause = f"{path[:200]} is no object id, and cannot be read as a file ({error.strerror})."
+        raise Refused(cause, "For a path in the repositories, give --path.") from None
+    # Git may have stored a text file from Windows with LF, as core.autocrlf has it.
+    if len(text) <= LARGEST_TEXT and b"\r\n" in text and b"\0" not in text:
+        text = text.replace(b"\r\n", b"\n")
+        blob = b"blob %d\0%b" % (len(text), text)
+        ids += (hashlib.sha1(blob).hexdigest(), hashlib.sha256(blob).hexdigest())
+    return ids

@@ -59,7 +59,7 @@ def install(
 def _with_backups(settings: Settings, backup_dir: str | None) -> Settings:
     """The settings with that folder. Raises `Refused` if backups could not be made with them."""
     from gclane.install.service import CONFIG
-    from gclane.tasks.backup.opening import configured
+    from gclane.maintenance.backup.opening import configured
 
     if backup_dir is not None:
         if not backup_dir.strip():

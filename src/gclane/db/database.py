@@ -81,6 +81,9 @@ class Database(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def drop_old_values(self) -> None:  # noqa: B027 (PostgreSQL's own vacuum sees to it)
+        """Clear from the disk what rows held before they were changed."""
+
     def check(self) -> None:
         """Raise `Unavailable` unless the state can be used."""
         self.read("SELECT 1 FROM migrations LIMIT 1")

@@ -89,6 +89,10 @@ class SqliteDatabase(Database):
             self.changes.announce()
         return result
 
+    def drop_old_values(self) -> None:
+        with self._writing:
+            self._with_reserve(lambda: self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall())
+
     def check(self) -> None:
         if self._files:
             self._with_reserve(self._files.inspect)
@@ -128,6 +132,7 @@ class SqliteDatabase(Database):
         )
         weakref.finalize(self, connection.close)
         connection.row_factory = sqlite3.Row
+        connection.execute("PRAGMA secure_delete = ON")  # for drop_old_values; Debian's is built so anyway
         connection.execute("PRAGMA temp_store = MEMORY")  # the disk may be full
         if self._path:
             # Switching to WAL ignores the busy timeout, so processes that start together take turns.

@@ -20,7 +20,7 @@ def back_up(site, status=0, **env):
 
 def snapshots(site):
     """Oldest first."""
-    return sorted(path.name for path in site.home.glob("backup/snapshots/*") if path.suffix != ".copy")
+    return sorted(path.name[:-9] for path in site.home.glob("backup/snapshots/*") if path.suffix != ".copy")
 
 
 def with_restic(site, repository):

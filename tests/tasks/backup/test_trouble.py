@@ -210,16 +210,3 @@ def test_a_wrong_setting_is_refused_before_any_work(site, setting, value, words)
     value = value.format(root=site.root, home=site.home)
     assert words in site.said("backup", status=2, **{f"GCLANE_{setting}": value})
     assert not list(site.home.rglob("snapshots"))
-
-
-def test_find_and_erase_give_no_all_clear_while_the_backup_has_it(site):
-    add_commit(repo := site.repo(), "oops")
-    blob = git(repo, "rev-parse", "oops:data")
-    back_up(site)
-    git(repo, "branch", "-D", "oops")
-    assert "IT STAYS IN THE BACKUP" in site.said("erase", blob, "--yes", status=1)
-    assert site.json("find", blob)[0]["report"]["answer"] == "found"
-    back_up(site, GCLANE_BACKUP_KEEP="1 last")
-    assert site.json("find", blob)[0]["report"]["answer"] == "nowhere"
-    shutil.rmtree(site.home / "backup")
-    assert site.json("find", blob)[0]["report"]["answer"] == "unknown"

@@ -154,7 +154,7 @@ def test_what_cannot_be_read_is_unknown_and_bad_input_is_refused(site, leak):
     (leak.repo / "objects/pack/tmp_pack_abcdef").write_bytes(pack[:-500])
     answer = site.run("find", "1" * 40)
     assert answer.returncode == 3 and "unknown" in answer.stdout and "tmp_pack_abcdef" in answer.stdout
-    assert "not a whole object id" in site.run("find", leak.blob[:10]).stderr
+    assert "7 digits or more" in site.run("find", leak.blob[:6]).stderr
     assert all("cannot be read as a file" in site.run("find", typed).stderr for typed in ("key.pem", "."))
     assert "must be confirmed" in site.run("erase", leak.blob).stderr
 
@@ -275,7 +275,7 @@ def test_in_gitea_its_addresses_give_404_in_every_fork(site):
             git(work, "push", "-qf", gitea.push_url(owner, "app"), "topic")
         eventually(lambda: git(project.folder, "rev-parse", f"refs/pull/{number}/head") != commit)
         answer = site.run("erase", blob, "--yes", "--drop-refs")
-        assert answer.returncode == 0 and "review comments" in answer.stdout, answer
+        assert answer.returncode == 0 and "repository archives" in answer.stdout, answer
         # By its id alone, Gitea answers 500 for any blob that it does not have.
         gone, never = (project.web(f"raw/blob/{id}").status_code for id in (blob, "1" * 40))
         assert gone == never != 200

@@ -8,6 +8,7 @@ from tests.support.gitea import Gitea
 from tests.support.lfs import add_lfs_file, upload
 from tests.support.repos import add_commit, backdate, git, is_whole
 from tests.tasks.damage.harm import clone_of, packed, rot
+from tests.tasks.erase.rig import put
 
 PAGE = "repo?name=alice/app"
 
@@ -218,18 +219,34 @@ def test_the_erase_page_offers_only_what_its_field_names(site, visit):
     tab = visit(server.url, server.token, f"erase?ids={first}")
     tab.get_by_role("button", name="Find").click()
     tab.get_by_label("to confirm").fill("erase")
-    tab.get_by_label("Ids of blobs").fill(second)
+    tab.get_by_label("ids of blobs").fill(second)
     tab.get_by_role("button", name="Erase for good").click()
     expect(tab.locator("#notice")).to_contain_text("Press Find first")
 
     tab.goto(f"{server.url}/erase?ids={second}")
     expect(tab.get_by_role("button", name="Erase for good")).to_have_count(0)
     tab.get_by_role("button", name="Find").click()
-    expect(tab.locator("#latest")).to_contain_text(second)
     tab.get_by_label("to confirm").fill("erase")
     tab.keyboard.press("Enter")
     expect(tab.locator("#latest")).to_contain_text("nowhere in 1 repository")
     assert is_whole(repo, first) and not is_whole(repo, second)
+
+
+def test_the_erase_page_takes_a_path_and_shows_what_would_go(site, visit):
+    blob = put(repo := site.repo(), b"KEY=1\n", path="<b>keys</b>/.env")
+    git(repo, "branch", "-D", "oops")
+    server = site.serve()
+    tab = visit(server.url, server.token, f"erase?ids={blob[:8]}")
+    tab.get_by_role("button", name="Find").click()
+    expect(tab.locator("#latest")).to_contain_text("<b>keys</b>/.env, 6 B")
+    tab.goto(f"{server.url}/erase")
+    tab.get_by_label("Path, such as").fill("*.env")
+    tab.get_by_label("Only in this repository").fill("alice/app")
+    tab.keyboard.press("Enter")
+    tab.get_by_label("to confirm").fill("erase")
+    tab.keyboard.press("Enter")
+    expect(tab.locator("#latest")).to_contain_text("nowhere in 1 repository")
+    assert not is_whole(repo, blob)
 
 
 def test_an_admin_accepts_a_loss_and_an_owner_cannot(site, visit):

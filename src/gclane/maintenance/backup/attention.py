@@ -14,7 +14,7 @@ from gclane.maintenance.backup.snapshots import (
     identity_of,
     read_rows,
     readable_snapshots,
-    snapshot_ids,
+    snapshot_names,
     still_kept,
 )
 from gclane.settings import Settings
@@ -44,11 +44,11 @@ def newest(settings: Settings) -> tuple[Snapshot, dict[str, str]] | None:
     """The newest snapshot that can be read, with the identities of its repositories by name."""
     if not (settings.backup_dir and BackupFolder(settings.backup_dir).exists()):
         return None
-    return _newest(settings.backup_dir, tuple(snapshot_ids(BackupFolder(settings.backup_dir))[:1]))
+    return _newest(settings.backup_dir, tuple(snapshot_names(BackupFolder(settings.backup_dir))[:1]))
 
 
 @lru_cache(1)
-def _newest(path: str, last_id: tuple[str, ...]) -> tuple[Snapshot, dict[str, str]] | None:
+def _newest(path: str, last_name: tuple[str, ...]) -> tuple[Snapshot, dict[str, str]] | None:
     """Remembered until there is another snapshot, since every page asks."""
     for snapshot in readable_snapshots(folder := BackupFolder(path)):
         with suppress(JobFailure):

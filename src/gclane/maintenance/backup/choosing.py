@@ -12,11 +12,12 @@ from gclane.maintenance.backup.folder import BackupFolder
 from gclane.maintenance.backup.snapshots import (
     Saved,
     Snapshot,
+    id_of,
     number_of,
     read_rows,
     read_snapshot,
     readable_snapshots,
-    snapshot_ids,
+    snapshot_names,
 )
 from gclane.util.errors import JobFailure, NotFound, Refused
 from gclane.util.units import parse_duration
@@ -27,10 +28,10 @@ def snapshots_at(folder: BackupFolder, at: str | None) -> Iterator[Snapshot]:
     if at is None:
         return readable_snapshots(folder)
     at = at.strip()
-    if re.fullmatch(r"\d{1,6}|\d{6,}-\w+-\w+", at, re.ASCII):
-        for id in snapshot_ids(folder):
-            if at == id or (at.isdigit() and int(at) == number_of(id)):
-                return iter([read_snapshot(folder, id)])
+    if re.fullmatch(r"\d{1,6}|\d{6,}-[-\w]+", at, re.ASCII):
+        for name in snapshot_names(folder):
+            if at in (name, id_of(name)) or (at.isdigit() and int(at) == number_of(name)):
+                return iter([read_snapshot(folder, name)])
         raise NotFound(f"There is no snapshot {at[:40]}. gclane backup list shows them.", code="no-snapshot")
     until = parse_moment(at, time.time())
     return (snapshot for snapshot in readable_snapshots(folder) if snapshot.taken_at <= until)

@@ -21,8 +21,10 @@ FORMAT = 1
 TWIN = ".copy"
 # Made by a verify that found a fault. The next backup then takes nothing for saved already.
 NEEDS_MENDING = "needs-mending"
+# Made by an erase. The next upload then deletes every older off-site copy.
+ERASED = "erased"
 # What a copy of the folder can do without.
-NOT_COPIED = ("tmp", "cache", "lock", "damaged")
+NOT_COPIED = ("tmp", "cache", "lock", "damaged", ERASED)
 _PARTS = ("snapshots", "files", "families", "tmp")
 # A backup or a verify takes minutes.
 LOCK_POLL_SECONDS = 0.2

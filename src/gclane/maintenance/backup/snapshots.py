@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ from gclane.repo.root.names import name_of, path_of
 from gclane.util.errors import JobFailure
 from gclane.util.fs import listing, modified, remove
 
-_ID = re.compile(r"\d{6,}-\d{8}T\d{4}Z-([0-9a-f]{8})")
+_NAME = re.compile(r"\d{6,}-\d{8}T\d{4}Z-([0-9a-f]{8})")
 _FAMILY = re.compile(r"sha(1|256)-[0-9a-z-]{1,100}")
 # Further off than any clock is wrong, and near enough for every date to be printable.
 _LATEST = 2**34
@@ -69,7 +69,11 @@ class Snapshot:
     users: dict[str, str]  # names by id, since a new machine may number them otherwise
     groups: dict[str, str]
     gitea: SavedGitea | None = None
-    id: str = field(default="", compare=False)  # its file's name
+    name: str = field(default="", compare=False)  # its file's
+
+    @property
+    def id(self) -> str:
+        return id_of(self.name)
 
 
 class Saved(NamedTuple):
@@ -154,36 +158,41 @@ def identity_of(git_dir: str) -> str:
     return f"{os.stat(git_dir).st_ino}-{modified(git_dir + '/HEAD'):.6f}"
 
 
-def snapshot_ids(folder: BackupFolder) -> list[str]:
-    """Newest first."""
+def snapshot_names(folder: BackupFolder) -> list[str]:
+    """The names of the snapshots' files, newest first."""
     with as_root():
         names = {name.removesuffix(TWIN) for name in listing(folder.path + "/snapshots")}
-    return sorted(filter(_ID.fullmatch, names), key=lambda id: (number_of(id), id), reverse=True)
+    return sorted(filter(_NAME.fullmatch, names), key=lambda name: (number_of(name), name), reverse=True)
 
 
 def still_kept(deleted: dict[str, Deleted], folder: BackupFolder) -> dict[str, Deleted]:
     """Those deleted repositories whose last snapshot has not been dropped since."""
-    ids = set(snapshot_ids(folder))
+    ids = set(map(id_of, snapshot_names(folder)))
     return {name: each for name, each in deleted.items() if each.snapshot in ids}
+
+
+def id_of(name: str) -> str:
+    """A snapshot's id: its file's name without the checksum, which an erase changes."""
+    return name.rpartition("-")[0]
 
 
 def number_of(id: str) -> int:
     return int(id.partition("-")[0])
 
 
-def read_snapshot(folder: BackupFolder, id: str) -> Snapshot:
+def read_snapshot(folder: BackupFolder, name: str) -> Snapshot:
     with as_root():
-        file = open_sound(f"{folder.path}/snapshots/{id}", id[-8:]) if _ID.fullmatch(id) else None
+        file = open_sound(f"{folder.path}/snapshots/{name}", name[-8:]) if _NAME.fullmatch(name) else None
     if not file:
-        raise damaged_backup(f"snapshots/{id} is missing or rotten")
+        raise damaged_backup(f"snapshots/{name} is missing or rotten")
     with file:
         try:
-            snapshot = _validator()({**json.load(file), "id": id})
+            snapshot = _validator()({**json.load(file), "name": name})
         except (ValueError, TypeError, RecursionError):
-            raise damaged_backup(f"snapshots/{id} is not understood") from None
+            raise damaged_backup(f"snapshots/{name} is not understood") from None
     times = (snapshot.taken_at, *(each.noticed_at for each in snapshot.deleted.values()))
     if not all(0 <= at < _LATEST for at in times):
-        raise damaged_backup(f"snapshots/{id} is not understood")
+        raise damaged_backup(f"snapshots/{name} is not understood")
     return snapshot
 
 
@@ -196,22 +205,22 @@ def _validator() -> Callable[[object], Snapshot]:
 
 def readable_snapshots(folder: BackupFolder) -> Iterator[Snapshot]:
     """Newest first. A verify names the others."""
-    for id in snapshot_ids(folder):
+    for name in snapshot_names(folder):
         with suppress(JobFailure):
-            yield read_snapshot(folder, id)
+            yield read_snapshot(folder, name)
 
 
-def write_snapshot(folder: BackupFolder, snapshot: Snapshot) -> str:
-    """Write it, as the last step of a backup. Returns its id."""
-    values = {key: value for key, value in asdict(snapshot).items() if key != "id"}
+def write_snapshot(folder: BackupFolder, snapshot: Snapshot) -> Snapshot:
+    """Write it, as the last step of a backup. Returns it with its name."""
+    values = {key: value for key, value in asdict(snapshot).items() if key != "name"}
     content = json.dumps(values, indent=1).encode() + b"\n"
     moment = time.strftime("%Y%m%dT%H%MZ", time.gmtime(snapshot.taken_at))
-    id = f"{snapshot.number:06}-{moment}-{hashlib.sha256(content).hexdigest()[:8]}"
-    for name in (id, id + TWIN):
-        folder.write(f"snapshots/{name}", content)
-    return id
+    name = f"{snapshot.number:06}-{moment}-{hashlib.sha256(content).hexdigest()[:8]}"
+    for each in (name, name + TWIN):
+        folder.write(f"snapshots/{each}", content)
+    return replace(snapshot, name=name)
 
 
-def delete_snapshot(folder: BackupFolder, id: str) -> None:
-    for name in (id + TWIN, id):
-        remove(f"{folder.path}/snapshots/{name}")
+def delete_snapshot(folder: BackupFolder, snapshot: Snapshot) -> None:
+    for each in (snapshot.name + TWIN, snapshot.name):
+        remove(f"{folder.path}/snapshots/{each}")

@@ -15,10 +15,11 @@ from gclane.util.units import show_size
 class Turns:
     """A job's `Supervisor`, whose children inherit the box lock while the job holds it."""
 
-    def __init__(self, lock: str, context: Context) -> None:
+    def __init__(self, lock: str, context: Context, *, has_lock: bool = False) -> None:
+        """A job that `has_lock` for all its run takes no turns."""
         self._lock, self._context = BoxLock(lock), context
         self._floor: tuple[str, int] | None = None
-        self._has_turn = False
+        self._has_turn = has_lock
         self.held_fds = context.held_fds
 
     def progress(self, step: str, done: int | None = None, total: int | None = None) -> None:

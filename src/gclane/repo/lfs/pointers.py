@@ -18,17 +18,17 @@ from typing import NamedTuple
 from gclane.git import queries
 from gclane.git.command import Git
 from gclane.git.formats.ids import ObjectId
-from gclane.git.formats.packindex import PackIndex, tail
 from gclane.git.formats.pointer import POINTER_SIZES, LfsId, mentioned_ids, parse_pointer
 from gclane.repo.objects import limbo
 from gclane.repo.objects.checksums import loose_files, loose_id
+from gclane.repo.objects.sets import packs_by_checksum
 from gclane.repo.record import files as record
 from gclane.repo.record.files import FORMAT, POINTERS, RECORD
 from gclane.repo.repository import Repository
 from gclane.repo.root.borrowers import lenders_of
 from gclane.util.bulk import in_batches, scratch_table
 from gclane.util.errors import ErrorCode, JobFailure
-from gclane.util.fs import listing, reading
+from gclane.util.fs import reading
 
 # Objects for one Git command, whose answer is held in memory: a few megabytes.
 BATCH = 30_000
@@ -136,7 +136,7 @@ class Pointers:
         """Read what is new, and forget the pointers that have gone. False if objects moved meanwhile."""
         repo = self._repo
         folders = [repo.objects, *lenders_of(repo.objects)]
-        packs = _packs(repo, folders)
+        packs = packs_by_checksum(repo, folders)
         loose = {loose_id(file) for folder in folders for file in loose_files(repo, folder)}
         new = packs.keys() - self._read
         skipped = {checksum for checksum in new if quick and packs[checksum].count > MOST_QUICK}
@@ -147,7 +147,7 @@ class Pointers:
             if not (are_all_there and blobs.keys() == set(small)):
                 return False
             self._add(chain.from_iterable(blobs.values()))
-        if packs.keys() != _packs(repo, folders).keys():
+        if packs.keys() != packs_by_checksum(repo, folders).keys():
             return False
         present = (packs.keys() - skipped) | loose
         if self._read - present:
@@ -205,14 +205,3 @@ def _rows(blob: ObjectId, content: bytes) -> list[tuple[LfsId, ObjectId, int, St
     if pointer := parse_pointer(content):
         return [(pointer.id, blob, pointer.size, State.NEVER_CAME)]
     return [(id, blob, 0, State.NEVER_CAME) for id in mentioned_ids(content)]
-
-
-def _packs(repo: Repository, folders: list[str]) -> dict[str, PackIndex]:
-    """The packs of these object folders and of limbo, by their checksums, which a move leaves as they are."""
-    length, packs = repo.config.id_length, {}
-    for folder in (*(f"{each}/pack" for each in folders), repo.limbo):
-        entries = listing(folder)
-        for name, entry in entries.items():
-            if name.endswith(".idx") and name[:-3] + "pack" in entries:
-                packs[tail(entry.path, 2 * length)[:length].hex()] = PackIndex(entry.path[:-4], length)
-    return packs

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from gclane.git.formats.ids import FIRST_BYTES, ObjectId, fan_out_of, split_ids
-from gclane.git.formats.packindex import PackIndex
+from gclane.git.formats.packindex import PackIndex, tail
 from gclane.repo.repository import Repository
 from gclane.repo.survey import FAN_OUTS, LOOSE_NAME, LimboPack, Pack
 from gclane.util.fs import listing, status_of
@@ -85,3 +85,14 @@ def loose_ids(objects_dir: str, fan_out: int) -> set[ObjectId]:
 def loose_bytes(repo: Repository) -> int:
     files = (status_of(f"{repo.git_dir}/{loose_path(id)}") for id in ObjectSet.loose(repo))
     return sum(file.st_size for file in files if file)
+
+
+def packs_by_checksum(repo: Repository, folders: list[str]) -> dict[str, PackIndex]:
+    """The packs of these object folders and of limbo, by their checksums, which a move leaves as they are."""
+    length, packs = repo.config.id_length, {}
+    for folder in (*(f"{each}/pack" for each in folders), repo.limbo):
+        entries = listing(folder)
+        for name, entry in entries.items():
+            if name.endswith(".idx") and name[:-3] + "pack" in entries:
+                packs[tail(entry.path, 2 * length)[:length].hex()] = PackIndex(entry.path[:-4], length)
+    return packs

@@ -14,7 +14,7 @@ from gclane.maintenance.backup.snapshots import (
     Snapshot,
     read_rows,
     read_state,
-    snapshot_ids,
+    snapshot_names,
     still_kept,
 )
 from gclane.maintenance.backup.trees import FOLDER, TOP, read_tree
@@ -93,7 +93,7 @@ class Restoring:
         """Restore the newest snapshot whole. After a kill, it goes on where it was."""
         if not (snapshot := next(snapshots_at(self._folder, self._at), None)):
             raise self._nothing("")
-        if self._at is None and (newest := snapshot_ids(self._folder)[0]) != snapshot.id:
+        if self._at is None and (newest := snapshot_names(self._folder)[0]) != snapshot.name:
             self._notes.append(
                 Note(NOT_RESTORED, f"The newest snapshot, {newest}, is rotten, so this is an older one.")
             )

@@ -10,20 +10,20 @@ from typing import Any
 from gclane.auth.caller import Caller
 from gclane.hosts.gitea import dumps
 from gclane.hosts.gitea.home import gitea_of
+from gclane.maintenance.backup.expiring import drop_old_snapshots, free_unneeded, is_worth_freeing
 from gclane.maintenance.backup.folder import BackupFolder
-from gclane.maintenance.backup.snapshots import snapshot_ids
+from gclane.maintenance.backup.opening import configured, existing, writing
+from gclane.maintenance.backup.snapshots import snapshot_names
+from gclane.maintenance.backup.taking.saving import Saving, last_rows, require_same_box
 from gclane.maintenance.backup.turns import Turns
+from gclane.maintenance.backup.verifying import Verifying
 from gclane.queue.job import Order, Report
 from gclane.queue.kind import Context
 from gclane.repo.repository import as_failure
 from gclane.repo.root.walk import readable_repositories
 from gclane.settings import Settings
-from gclane.tasks.backup.expiring import drop_old_snapshots, free_unneeded, is_worth_freeing
-from gclane.tasks.backup.opening import configured, existing, writing
 from gclane.tasks.backup.placing import Placer
 from gclane.tasks.backup.restoring import BackupRestored, Restoring
-from gclane.tasks.backup.saving import Saving, last_rows, require_same_box
-from gclane.tasks.backup.verifying import Verifying
 from gclane.tasks.options import option
 from gclane.tasks.task import Scope, Task
 from gclane.util.errors import ErrorCode, JobFailure, Note, Refused
@@ -173,7 +173,7 @@ class VerifyBackup(_BackupTask[BoxOrder, Verified]):
 
     def interval(self) -> float | None:
         with suppress(OSError):
-            if self.settings.backup_dir and snapshot_ids(BackupFolder(self.settings.backup_dir)):
+            if self.settings.backup_dir and snapshot_names(BackupFolder(self.settings.backup_dir)):
                 return VERIFY_EVERY
         return None
 

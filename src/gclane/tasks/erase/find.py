@@ -1,43 +1,31 @@
 """Find as a kind of job: every repository that has an object, and what keeps it there."""
 
-import hashlib
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any
-
-from pydantic import Field
+from typing import Any
 
 from gclane.auth.caller import Caller
-from gclane.git.formats.ids import ObjectId, is_id
 from gclane.hosts.opening import open_found
 from gclane.queue.kind import Context
 from gclane.repo.record.health import read_health
 from gclane.repo.retention.tracking import compare_refs
 from gclane.repo.root.names import name_of
-from gclane.settings import Settings
-from gclane.tasks.erase.holders import Holders, holders_of
-from gclane.tasks.erase.search import Hit, Search, search
-from gclane.tasks.options import option
-from gclane.tasks.requests import Name
+from gclane.tasks.erase.advice import rewrite_commands
+from gclane.tasks.erase.forgetting import forget_ids
+from gclane.tasks.erase.holders import Compared, Holders, holders_of
+from gclane.tasks.erase.order import FindOrder, find_order
+from gclane.tasks.erase.search import Hit, Search
+from gclane.tasks.erase.versions import Version
+from gclane.tasks.erase.wanted import Wanted
 from gclane.tasks.task import Scope, Task
-from gclane.util.errors import ErrorCode, JobFailure, Refused
-from gclane.util.text import plural, some_of
+from gclane.util.errors import ErrorCode, JobFailure, Note
+from gclane.util.text import plural, printable, some_of
 
-# Each is an argument of one Git command, and all fit a request.
-MOST_IDS = 500
 # Of a repository's refs, and of unread places: enough to act on.
 MOST_NAMED = 100
-
-
-@dataclass(frozen=True)
-class FindOrder:
-    ids: tuple[ObjectId, ...] = option(
-        description="Whole ids of blobs, commits or LFS files, as a list or with spaces between them.",
-        accepts=Annotated[list[Name] | Annotated[str, Field(max_length=65 * MOST_IDS)], Field(min_length=1)],
-    )
-    from_files: bool = option(
-        False, "The ids are each file's as a blob and its SHA-256, so LFS files need not be read to compare."
-    )
+# Finds and erases are rare, so a live one or a preview is among this many of the newest.
+RECENT_JOBS = 100
 
 
 @dataclass(frozen=True)
@@ -48,12 +36,16 @@ class Found:
     ref_count: int = 0
     others: tuple[str, ...] = ()  # what else keeps it: reflog, checkout, pull request
     error: str | None = None  # why that is not known
+    lost: tuple[str, ...] = ()  # deleted and force-pushed refs that could be restored, and go with it
+    rewrite: str | None = None  # the commands that take the path out of its branches and tags
 
     def __str__(self) -> str:
         holders = [some_of(list(self.refs))] if self.refs else []
         if self.ref_count > len(self.refs):
             holders.append(f"{self.ref_count - len(self.refs):,} more refs")
         holders += self.others
+        if self.lost:
+            holders.append(f"lost work that an erase takes too ({', '.join(self.lost)})")
         held = f"held by {', '.join(holders)}" if holders else "unreachable"
         return f"{self.repo}: {self.error or held}; in {', '.join(self.places)}"
 
@@ -67,6 +59,15 @@ class FindReport:
     unread: tuple[str, ...]
     lfs_files: tuple[str, ...] = ()  # the paths of those that have the content
     backup_files: tuple[str, ...] = ()  # likewise
+    versions: tuple[Version, ...] = ()  # those that stay, and then the newest
+    version_count: int = 0
+    notes: tuple[Note, ...] = ()
+
+    @property
+    def what_stays(self) -> str:
+        """The end of a summary, if any version is left alone."""
+        staying = [each for each in self.versions if each.stays]
+        return f"; LEFT ALONE: {plural(len(staying), 'version')}, for the reasons below" if staying else ""
 
     @property
     def summary(self) -> str:
@@ -74,7 +75,7 @@ class FindReport:
         if self.answer == "unknown":
             return f"unknown: not seen in {searched}, but some places could not be read"
         if self.answer == "nowhere":
-            return f"nowhere in {searched}"
+            return f"nowhere in {searched}{self.what_stays}"
         places = {"LFS": self.lfs_files, "the backup": self.backup_files}
         others = "".join(f", and in {place}" for place, files in places.items() if files)
         return f"found in {len(self.found):,} of {searched}{others}"
@@ -83,11 +84,16 @@ class FindReport:
     def lines(self) -> list[str]:
         in_lfs = (f"LFS file: {path}" for path in self.lfs_files)
         in_backup = (f"in the backup: {path}" for path in self.backup_files)
+        more = self.version_count - len(self.versions)
         return [
+            *map(str, self.versions),
+            *([f"and {plural(more, 'older version')}"] if more else []),
             *map(str, self.found),
+            *(f"to rewrite {each.repo}: {each.rewrite}" for each in self.found if each.rewrite),
             *in_lfs,
             *in_backup,
             *(f"could not be read: {place}" for place in self.unread),
+            *(note.message for note in self.notes),
         ]
 
 
@@ -104,75 +110,63 @@ class Find(Task[FindOrder, FindReport]):
         return report.lines
 
     def topic(self, order: FindOrder) -> str:
-        return topic_of(order.ids)
+        return order.topic
 
     def order_for(self, request: dict[str, Any], caller: Caller) -> FindOrder:
-        return FindOrder(parse_ids(request["ids"]), request["from_files"])
+        return find_order(request, self.settings, live_orders(self))
 
     def settle(self, order: FindOrder) -> None:
         """Do nothing, since a search changes nothing."""
 
     def run(self, order: FindOrder, context: Context) -> FindReport:
-        return find(set(order.ids), self.settings, context, from_files=order.from_files)
+        report = find(wanted := Wanted.of(order, self.settings, context))
+        if report.answer == "nowhere" and order.ids:  # it may be the search that follows an erase
+            forget_ids(self.env.database, wanted.ids)
+        return report
 
 
-def parse_ids(typed: list[str] | str) -> tuple[str, ...]:
-    """The ids that somebody typed, in lower case and sorted, each once. Raises `Refused`."""
-    words = typed.replace(",", " ").split() if isinstance(typed, str) else typed
-    ids = sorted({word.lower() for word in words})
-    if wrong := [id for id in ids if not is_id(id)]:
-        message = (
-            f"{wrong[0][:80]!r} is not a whole object id. In a clone, git rev-parse COMMIT:PATH gives one."
-        )
-        raise Refused(message)
-    if not 0 < len(ids) <= MOST_IDS:
-        raise Refused(f"Give from 1 to {MOST_IDS} ids at a time.")
-    return tuple(ids)
+def live_orders(task: Task[Any, Any]) -> Iterator[Any]:
+    return (job.order for job in task.queue.jobs(limit=RECENT_JOBS) if not job.finished)
 
 
-def topic_of(ids: tuple[ObjectId, ...]) -> str:
-    """A short name for a job on these ids."""
-    if len(ids) == 1:
-        return ids[0]
-    digest = hashlib.sha256(" ".join(ids).encode()).hexdigest()[:8]
-    return f"{ids[0]} and {len(ids) - 1} more ({digest})"
-
-
-def find(ids: set[ObjectId], policy: Settings, context: Context, *, from_files: bool) -> FindReport:
-    """Search the root for these objects, and say what holds them in each repository."""
-    result = search(ids, policy, context, from_files=from_files)
-    found = []
+def find(wanted: Wanted) -> FindReport:
+    """Search the root, and say what holds the objects in each repository."""
+    result, found, compared = wanted.search(), [], Compared()
     for hit in result.hits:
         try:
-            with open_found(hit.repo, policy, context) as repo:
+            with open_found(hit.repo, wanted.settings, wanted.context) as repo:
                 repo.begin("find-holders")
-                holders = holders_of(repo, result.ids)
+                holders = holders_of(repo, result.ids, compared)
                 if not holders.refs and (read_health(repo.git_dir).damage or compare_refs(repo).damage):
                     raise JobFailure(ErrorCode.DAMAGED, "it is damaged; see gclane check")
-                found.append(described(hit, holders))
+                found.append(described(hit, holders, wanted))
         except JobFailure as failure:
-            context.check()
-            found.append(
-                Found(hit.repo.name, tuple(hit.places), error=f"what holds it is not known ({failure})")
-            )
-    return report_of(result, found)
+            wanted.context.check()
+            unknown = f"what holds it is not known ({failure})"
+            found.append(Found(hit.repo.name, tuple(hit.places), error=unknown))
+    return report_of(wanted, result, found)
 
 
-def described(hit: Hit, holders: Holders) -> Found:
+def described(hit: Hit, holders: Holders, wanted: Wanted) -> Found:
     """One repository's entry in the report."""
     names = sorted(holders.refs, key=lambda name: (not is_branch_or_tag(name), name))
     others = {"reflog": holders.logged, "checkout": holders.checkout, "pull request": holders.cited}
     shown = tuple(map(name_of, names[:MOST_NAMED]))
+    rewrite, branches = None, list(filter(is_branch_or_tag, names))
+    if wanted.pattern and branches and not wanted.is_stranger(hit.repo):
+        rewrite = rewrite_commands(hit.repo, branches, wanted.pattern, wanted.settings)
     return Found(
         hit.repo.name,
         tuple(hit.places),
         refs=shown,
         ref_count=len(names),
         others=tuple(label for label, holds in others.items() if holds),
+        lost=tuple(holders.lost[:MOST_NAMED]),
+        rewrite=rewrite and printable(rewrite),
     )
 
 
-def report_of(result: Search, found: list[Found]) -> FindReport:
+def report_of(wanted: Wanted, result: Search, found: list[Found]) -> FindReport:
     if found or result.in_lfs or result.in_backup:
         answer = "found"
     elif result.unread:
@@ -189,6 +183,9 @@ def report_of(result: Search, found: list[Found]) -> FindReport:
         tuple(result.unread[:MOST_NAMED]),
         in_lfs,
         tuple(result.in_backup[:MOST_NAMED]),
+        tuple(sorted(wanted.versions, key=lambda each: not each.stays)[:MOST_NAMED]),
+        len(wanted.versions),
+        tuple(wanted.notes),
     )
 
 

@@ -1,18 +1,24 @@
 """What keeps an object reachable in one repository: refs, reflog entries, checkouts and the host."""
 
+import os
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from gclane.git import queries
+from gclane.git.command import Git
 from gclane.git.formats.ids import ObjectId, as_lines
 from gclane.git.formats.packindex import PackIndex
 from gclane.git.formats.refs import Refs, parse_refs
+from gclane.repo.objects import limbo
 from gclane.repo.refs.cited import cited_tips
+from gclane.repo.refs.history import whole_tips
 from gclane.repo.refs.reflogs import entries, moves
 from gclane.repo.refs.roots import extra_tips
 from gclane.repo.repository import Repository
+from gclane.repo.retention.tracking import compare_refs
+from gclane.repo.root.names import name_of
 
 
 class Holders(NamedTuple):
@@ -22,9 +28,14 @@ class Holders(NamedTuple):
     checkout: bool  # a detached HEAD, an index, or a stopped rebase
     cited: bool
     kinds: set[str]  # the types of those objects that Git sees here
+    lost: list[str]  # the names of deleted and force-pushed refs that could be restored
 
 
-def holders_of(repo: Repository, ids: Collection[ObjectId]) -> Holders:
+# For one set of objects: whether each commit adds or removes any. Forks share most of their commits.
+Compared = dict[ObjectId, bool]
+
+
+def holders_of(repo: Repository, ids: Collection[ObjectId], compared: Compared) -> Holders:
     """Find what keeps any of these objects reachable.
 
     It compares each commit with its parents, so it costs about what `git log --raw` does.
@@ -36,11 +47,13 @@ def holders_of(repo: Repository, ids: Collection[ObjectId]) -> Holders:
     cited = set(cited_tips(repo))
     others = set(extra_tips(repo, cited=False))
     kinds = {id: kind for id, kind in queries.types_of(repo.git, wanted) if kind != "missing"}
-    leading = wanted | _commits_leading_to(repo, kinds, cited | others)
+    if any(os.path.exists(f"{repo.git_dir}/{name}") for name in ("shallow", "info/grafts")):
+        compared = {}  # its commits have other parents
+    leading = wanted | commits_leading_to(repo.git, kinds, cited | others, compared)
 
     # Symbolic refs too.
     named = parse_refs(repo.git("for-each-ref", "--format=%(objectname) %(refname)").read())
-    held = _tips_among(repo, set(named.values()), leading)
+    held = tips_among(repo.git, set(named.values()), leading)
     logs = defaultdict(list)
     for id, log, number in entries(repo, "--all"):
         if id in leading:
@@ -60,6 +73,7 @@ def holders_of(repo: Repository, ids: Collection[ObjectId]) -> Holders:
         checkout=checkout,
         cited=bool(cited & leading),
         kinds=set(kinds.values()),
+        lost=_lost_work_holding(repo, wanted, compared),
     )
 
 
@@ -87,29 +101,63 @@ def logged_ids(repo: Repository) -> set[ObjectId]:
     return set(queries.commits(repo.git, "--no-walk", "--reflog").required())
 
 
-def _commits_leading_to(repo: Repository, kinds: dict[str, str], tips: set[ObjectId]) -> set[ObjectId]:
+def _lost_work_holding(repo: Repository, ids: set[ObjectId], compared: Compared) -> list[str]:
+    if not (losses := compare_refs(repo).losses):
+        return []
+    with limbo.readable(repo) as git:
+        held = tips_holding(git, set(whole_tips(repo, {loss.commit for loss in losses}, git)), ids, compared)
+    return sorted({name_of(loss.ref or loss.commit[:10]) for loss in losses if loss.commit in held})
+
+
+def tips_holding(git: Git, tips: set[ObjectId], ids: set[ObjectId], compared: Compared) -> set[ObjectId]:
+    """Those of the tips that lead to any of these objects."""
+    kinds = {id: kind for id, kind in queries.types_of(git, ids) if kind != "missing"}
+    if not (kinds and tips):
+        return set()
+    return tips_among(git, tips, ids | commits_leading_to(git, kinds, tips, compared))
+
+
+def commits_leading_to(
+    git: Git, kinds: dict[str, str], tips: set[ObjectId], compared: Compared
+) -> set[ObjectId]:
     """Of the reachable commits, those that have one of the objects and all their descendants."""
-    history = queries.commits_with_links(repo.git, "--all", "--reflog", tips=tips).required()
+    history = queries.commits_with_links(git, "--all", "--reflog", tips=tips).required()
     leading = set(kinds)
     # Not for commits, which Git would also find as a submodule's entry. That keeps nothing.
-    if finding := [f"--find-object={id}" for id, kind in kinds.items() if kind in ("blob", "tree")]:
+    finding = [id for id, kind in kinds.items() if kind in ("blob", "tree")]
+    if finding and (new := [commit for commit in history if commit not in compared]):
         # A commit that removes it is listed too, and descends from one that has it anyway.
-        options = ("--stdin", "--root", "-m", "-t", "-s", "--no-renames", *finding)
-        changes = repo.git("diff-tree", *options, stdin=as_lines(history))
-        leading.update(line.split()[0].decode() for line in changes)
+        changes = _compare(git, new, finding, "-t", "-s")
+        compared |= dict.fromkeys(new, False) | {line.split()[0].decode(): True for line in changes}
     for commit, *tree_and_parents in history.rows():
-        if not leading.isdisjoint(tree_and_parents):
+        if compared.get(commit) or not leading.isdisjoint(tree_and_parents):
             leading.add(commit)
     return leading
 
 
-def _tips_among(repo: Repository, tips: set[ObjectId], leading: set[ObjectId]) -> set[ObjectId]:
+def paths_in_history(git: Git, tips: Iterable[ObjectId], blobs: set[ObjectId]) -> set[tuple[ObjectId, str]]:
+    """Each path at which the history of these tips has any of the blobs."""
+    commits = queries.commits(git, tips=tips).required()
+    fields = _compare(git, commits, blobs, "-r", "-z", "--no-commit-id").read().split(b"\0")
+    changes = zip(fields[::2], fields[1::2], strict=False)
+    pairs = ((change.split()[3].decode(), os.fsdecode(path)) for change, path in changes)
+    return {pair for pair in pairs if pair[0] in blobs}
+
+
+def _compare(git: Git, commits: Iterable[ObjectId], ids: Iterable[ObjectId], *options: str) -> BinaryIO:
+    """The changes by which these commits add or remove any of the objects."""
+    finding = (f"--find-object={id}" for id in ids)
+    arguments = ("diff-tree", "--stdin", "--root", "-m", "--no-renames", *options, *finding)
+    return git(*arguments, stdin=as_lines(commits))
+
+
+def tips_among(git: Git, tips: set[ObjectId], leading: set[ObjectId]) -> set[ObjectId]:
     """Those tips that lead to the objects. A ref may also name a tag, a tree or a blob."""
     ordered = sorted(filter(None, tips))
-    peeled = queries.types_of(repo.git, (f"{tip}^{{}}" for tip in ordered))
+    peeled = queries.types_of(git, (f"{tip}^{{}}" for tip in ordered))
     held = set()
     for tip, (id, kind) in zip(ordered, peeled, strict=True):
-        inside = queries.objects(repo.git, id).required() if kind == "tree" else ()
+        inside = queries.objects(git, id).required() if kind == "tree" else ()
         if not leading.isdisjoint({tip, id, *inside}):
             held.add(tip)
     return held

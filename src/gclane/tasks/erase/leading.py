@@ -8,6 +8,7 @@ from itertools import islice
 from gclane.git import queries
 from gclane.git.command import Git
 from gclane.git.formats.ids import FIRST_BYTES, ObjectId, fan_out_of, split_ids
+from gclane.git.formats.trees import SUBMODULE_MODE, tree_entries
 from gclane.repo.objects import limbo
 from gclane.repo.objects.sets import ObjectSet
 from gclane.repo.refs.roots import ROOTS, extra_tips
@@ -52,12 +53,11 @@ def with_all_leading_to(repo: Repository, ids: set[ObjectId]) -> set[ObjectId] |
 def _links(git: Git, ids: list[ObjectId], id_length: int) -> Iterator[tuple[ObjectId, list[ObjectId]]]:
     """Each tree, commit and tag, with the ids that it names."""
     linking = queries.of_type(git, ids, "tree", "commit", "tag")
-    entry = re.compile(rb"(?s)(\d+) [^\0]*\0(.{%d})" % id_length)
     while batch := list(islice(linking, BATCH)):
         for id, type, content in queries.contents(git, batch):
             if type == "tree":
-                # A submodule's entry, mode 160000, names a commit of another repository.
-                yield id, [each.hex() for mode, each in entry.findall(content) if mode != b"160000"]
+                entries = tree_entries(content, id_length)
+                yield id, [each.hex() for mode, _, each in entries if mode != SUBMODULE_MODE]
             else:
                 header = content.partition(b"\n\n")[0]
                 named = re.findall(rb"(?m)^(?:tree|parent|object) ([0-9a-f]+)$", header)

@@ -1,13 +1,10 @@
-"""Erasing objects from every repository that has them: plan, drop what holds them, and remove them."""
+"""Erasing objects from every repository that has them: drop what holds them, and remove them."""
 
-import hashlib
 import os
 import resource
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
 
-from gclane.git.formats.ids import ObjectId
 from gclane.git.owner import Owner, acting_as, as_root
 from gclane.hosts.opening import open_repository
 from gclane.queue.kind import Context
@@ -19,82 +16,17 @@ from gclane.repo.record.files import has_recorded_pointers
 from gclane.repo.refs.changing import RefChange, change_refs
 from gclane.repo.refs.roots import walk_history
 from gclane.repo.repository import Repository
-from gclane.repo.retention.deletion_guard import reason_not_to_erase
 from gclane.repo.retention.tracking import trim_losses, try_noting_refs
 from gclane.repo.root.borrowers import lenders_of
-from gclane.repo.root.names import TRASH_PREFIX, name_of
 from gclane.repo.survey import UNCHECKED
-from gclane.settings import Settings
-from gclane.tasks.erase.find import Found, described, is_branch_or_tag
-from gclane.tasks.erase.holders import Holders, drop_reflog_entries, holders_of
+from gclane.tasks.erase.holders import Holders, drop_reflog_entries
 from gclane.tasks.erase.leading import with_all_leading_to
 from gclane.tasks.erase.lfs import LfsCopy
+from gclane.tasks.erase.plan import Plan
 from gclane.tasks.erase.removal import Removal, Rewritten
-from gclane.tasks.erase.search import Hit, Search, search
+from gclane.tasks.erase.search import Hit
 from gclane.util.errors import ErrorCode, JobFailure
-from gclane.util.fs import is_within, remove
-from gclane.util.text import some_of
-
-
-@dataclass
-class Plan:
-    """What an erase would take, and what stands in its way."""
-
-    search: Search
-    found: list[Found] = field(default_factory=list)
-    holders: dict[str, Holders] = field(default_factory=dict)
-    obstacles: list[str] = field(default_factory=list)
-    other_refs: list[str] = field(default_factory=list)  # obstacles too, unless they may be dropped
-
-    @property
-    def fingerprint(self) -> str:
-        """A digest of all that an erase would take: the objects, LFS files, repositories and refs."""
-        refs = {name: sorted(holders.refs.items()) for name, holders in sorted(self.holders.items())}
-        files = sorted(copy.path for copy in self.search.in_lfs)
-        return hashlib.sha256(ascii((sorted(self.search.ids), refs, files)).encode()).hexdigest()[:16]
-
-    @property
-    def leaves_files(self) -> bool:
-        """Whether any of the objects is no blob. A commit, a tree or a tag goes without what it leads to."""
-        return any(each.kinds - {"blob"} for each in self.holders.values())
-
-
-def make_plan(ids: set[ObjectId], policy: Settings, context: Context, *, from_files: bool) -> Plan:
-    """Find the objects, what holds them, and the obstacles to erasing them. Changes nothing."""
-    plan = Plan(search(ids, policy, context, from_files=from_files))
-    plan.obstacles += plan.search.lfs_obstacles
-    for hit in plan.search.hits:
-        name = hit.repo.name
-        try:
-            if name.startswith(TRASH_PREFIX):
-                raise JobFailure(ErrorCode.BUSY, "Its account is being purged. Finish that first.")
-            if os.path.isabs(name):
-                raise JobFailure(
-                    ErrorCode.BUSY, "It is not below the root. Erase it first, with its own --root."
-                )
-            with open_repository(name, policy, context) as repo:
-                repo.begin("find-holders")
-                if note := reason_not_to_erase(repo):
-                    raise JobFailure(ErrorCode.BUSY, f"{note.message[0].upper()}{note.message[1:]}.")
-                plan.holders[name] = holders = holders_of(repo, plan.search.ids)
-        except JobFailure as failure:
-            context.check()
-            plan.found.append(Found(name, tuple(hit.places), error="it cannot be erased here"))
-            plan.obstacles.append(f"{name}: {failure}")
-            continue
-        plan.found.append(described(hit, holders))
-        plan.obstacles += (f"{name}: {why}" for why in _obstacles(hit, holders, policy.root or ""))
-        plan.other_refs += (f"{name}: {name_of(ref)}" for ref in holders.refs if not is_branch_or_tag(ref))
-    return plan
-
-
-def _obstacles(hit: Hit, holders: Holders, root: str) -> Iterator[str]:
-    if named := [name_of(ref) for ref in holders.refs if is_branch_or_tag(ref)]:
-        yield f"It is in the history of {some_of(named)}. Rewrite and force-push those, or delete them."
-    if holders.checkout:
-        yield "A worktree's HEAD or index holds it. Check out another commit there."
-    if outside := [name_of(lender) for lender in hit.lenders if not is_within(lender, root)]:
-        yield f"It borrows it from {outside[0]}, outside the root. Erase it there first, with that --root."
+from gclane.util.fs import remove
 
 
 def erase(plan: Plan, policy: GcPolicy, context: Context) -> int:

@@ -1,4 +1,4 @@
-"""Searching the backup for objects and for LFS files. An erase does not reach it, and must say so."""
+"""Searching the backup for objects and for LFS files."""
 
 import os
 from collections.abc import Iterator, Set
@@ -7,7 +7,7 @@ from gclane.git.formats.ids import ObjectId
 from gclane.git.formats.packindex import PackIndex
 from gclane.git.process import Launcher, Supervisor
 from gclane.maintenance.backup.family import Family
-from gclane.maintenance.backup.folder import BackupFolder, is_file_id
+from gclane.maintenance.backup.folder import ERASED, BackupFolder, is_file_id
 from gclane.repo.objects.checksums import run_verifier
 from gclane.repo.repository import as_failure
 from gclane.repo.root.names import name_of
@@ -20,6 +20,7 @@ class BackupSearch:
         self._folder = BackupFolder(backup_dir) if backup_dir else None
         self.files: list[str] = []  # the paths of those that hold any
         self.found: set[ObjectId] = set()
+        self.families: set[str] = set()
         self.unread: list[str] = []
 
     def run(self, ids: Set[ObjectId], unexplained: Set[ObjectId], job: Supervisor) -> None:
@@ -35,6 +36,8 @@ class BackupSearch:
             self._note_all(
                 (folder.file(id), {id}) for id in filter(is_file_id, ids) if os.path.exists(folder.file(id))
             )
+            if os.path.exists(f"{folder.path}/{ERASED}"):
+                self.unread.append("the off-site copy (an erase has not reached it yet; run gclane backup)")
             if rest := unexplained - self.found:
                 self._note_all(self._as_blobs(folder, rest, job))
             if listing(folder.path + "/damaged"):
@@ -58,6 +61,7 @@ class BackupSearch:
             for stem in family.stems():
                 index = PackIndex(stem, family.id_length).verified()
                 if held := {id for id in ids if len(id) == 2 * family.id_length and id in index}:
+                    self.families.add(family.name)
                     yield stem + ".pack", held
 
     def _as_blobs(
@@ -68,5 +72,6 @@ class BackupSearch:
             paths = [entry.path for name, entry in listing(fan_out.path).items() if is_file_id(name)]
             for line in run_verifier(launcher, "sha256", "blobs", paths):
                 number, *its_ids = line.decode().split()
-                if held := set(its_ids) & ids:
-                    yield paths[int(number)], held
+                if ids.isdisjoint(its_ids):
+                    continue
+                yield paths[int(number)], set(its_ids)

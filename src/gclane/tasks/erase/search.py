@@ -60,6 +60,7 @@ class Search:
     in_lfs: list[LfsCopy] = field(default_factory=list)
     in_backup: list[str] = field(default_factory=list)  # the paths of its files that hold any
     found_in_backup: set[ObjectId] = field(default_factory=set)
+    backup_families: set[str] = field(default_factory=set)
     lfs_obstacles: list[str] = field(default_factory=list)  # to an erase
 
 
@@ -72,18 +73,20 @@ def search(ids: set[ObjectId], policy: Settings, context: Supervisor, *, from_fi
     root = policy.root
     walk = RootWalk(root, check=context.check)
     repos = walk.named_git_dirs()
-    result = _search_git(ids, repos, policy, context)
+    result = search_git(ids, repos if ids else [], policy, context)
+    result.searched = len(repos)
     with gitea_lfs(policy) as gitea:
         lfs = LfsSearch(repos, gitea, policy, context)
-        if lfs.is_needed():
+        if ids and lfs.is_needed():
             lfs.run(ids, [hit.repo for hit in result.hits], from_files=from_files)
     if not lfs.ids <= ids:
-        result = _search_git(ids | lfs.ids, repos, policy, context)
+        result = search_git(ids | lfs.ids, repos, policy, context)
     result.in_lfs, result.lfs_obstacles = lfs.copies, list(lfs.obstacles())
     result.found.update(copy.id for copy in lfs.copies)
     backup = BackupSearch(policy.backup_dir)
     backup.run(result.ids, set() if from_files else ids - result.found - lfs.ids, context)
     result.in_backup, result.found_in_backup = backup.files, backup.found
+    result.ids, result.backup_families = result.ids | backup.found, backup.families
     unread = [f"{name_of(str(error.filename))} ({error.strerror})" for error in walk.unreadable]
     if not repos:
         unread.append(f"{name_of(root)} (it has no repository; is its disk mounted?)")
@@ -93,7 +96,7 @@ def search(ids: set[ObjectId], policy: Settings, context: Supervisor, *, from_fi
     return result
 
 
-def _search_git(ids: set[ObjectId], repos: list[Repo], policy: GcPolicy, context: Supervisor) -> Search:
+def search_git(ids: set[ObjectId], repos: list[Repo], policy: GcPolicy, context: Supervisor) -> Search:
     result = Search(searched=len(repos), ids=ids)
     lent: dict[str, list[Copy]] = {}  # by lender, so that each is read once
 

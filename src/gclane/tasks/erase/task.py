@@ -1,37 +1,41 @@
 """Erase as a kind of job: a preview, or the erasure and the search that proves it."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar
 
+from pydantic import TypeAdapter
+
 from gclane.auth.caller import Caller
-from gclane.hosts.gitea.home import gitea_of
-from gclane.maintenance.backup.attention import last_day_kept
 from gclane.queue.job import Job
 from gclane.queue.kind import Context
-from gclane.settings import Settings
-from gclane.tasks.erase.find import FindOrder, FindReport, find, parse_ids, report_of, topic_of
-from gclane.tasks.erase.run import erase, make_plan
+from gclane.repo.repository import as_failure
+from gclane.tasks.erase.advice import what_gitea_keeps
+from gclane.tasks.erase.find import RECENT_JOBS, FindReport, find, live_orders, report_of
+from gclane.tasks.erase.forgetting import forget_ids, without_ids
+from gclane.tasks.erase.order import FindOrder, find_order
+from gclane.tasks.erase.plan import Plan, make_plan
+from gclane.tasks.erase.run import erase
+from gclane.tasks.erase.snapshots import erase_from_backup
+from gclane.tasks.erase.wanted import OTHER_PATHS, Wanted
 from gclane.tasks.options import option
 from gclane.tasks.task import Scope, Task
 from gclane.util.errors import Conflict, ErrorCode, JobFailure, Note, Refused
 from gclane.util.text import plural, some_of
-from gclane.util.time import show_day
 from gclane.util.units import DAY
 
 CONFIRMATION = "erase"
-# Erases are rare, so a preview is among this many of the newest.
-RECENT_JOBS = 100
 _ROTATE = Note("rotate", "If it was a secret, rotate it first of all: whoever fetched it still has it.")
 _BEYOND = Note(
-    "beyond", "Erase cannot reach clones, mirrors, backups, the host's database or freed disk blocks."
+    "beyond", "Erase cannot reach clones, mirrors, other backups, the host's database or freed disk blocks."
+)
+_KEPT_IN_BACKUP = Note(
+    "in-backup",
+    "The backup still has it: as a config, a hook or a file of Gitea's, which a restore needs, or in a "
+    "damaged part. See gclane backup verify. It leaves with the snapshots that have it.",
 )
 _FILES = Note(
     "files-stay", "The files of a commit are objects of their own. To erase one, give its id or the file too."
-)
-_GITEA = Note(
-    "gitea",
-    "In Gitea, review comments can still show it, as can repository archives and the code search's index.",
 )
 
 
@@ -40,7 +44,7 @@ class EraseOrder(FindOrder):
     dry_run: bool = False
     drop_refs: bool = option(False, "Delete refs that hold it and are no branch or tag.")
     fingerprint: str | None = option(
-        None, "The dry run's. Default: that of a dry run of these ids within the last day."
+        None, "The dry run's. Default: that of a dry run of the same within the last day."
     )
 
 
@@ -50,12 +54,15 @@ class EraseReport:
     after: FindReport | None  # the search that followed; None in a dry run
     obstacles: tuple[str, ...] = ()
     other_refs: tuple[str, ...] = ()  # those that drop_refs deletes
+    saved_refs: tuple[str, ...] = ()  # those that leave the snapshots in which they held it
     objects_erased: int = 0  # with the trees, commits and tags that led to them
     notes: tuple[Note, ...] = ()
     fingerprint: str = ""  # of what would go; an erase that is given it does that or nothing
 
     @property
     def is_complete(self) -> bool:
+        if any(note.code == OTHER_PATHS for note in self.before.notes):
+            return False
         return self.after is None or self.after.answer == "nowhere"
 
 
@@ -69,15 +76,15 @@ class Erase(Task[EraseOrder, EraseReport]):
     @staticmethod
     def summary(report: EraseReport) -> str:
         repos = plural(len(report.before.found), "repository")
-        if not (report.before.found or report.before.lfs_files):
+        if report.before.answer != "found":
             return report.before.summary
-        if report.before.lfs_files:
-            repos += " and from LFS"
+        places = {"LFS": report.before.lfs_files, "the backup": report.before.backup_files}
+        repos += "".join(f" and from {place}" for place, files in places.items() if files)
         if not report.after:
             return (
                 f"cannot be erased yet from {repos}" if report.obstacles else f"would be erased from {repos}"
             )
-        again = "STILL THERE, or pushed again: " if report.after.found or report.after.lfs_files else ""
+        again = "STILL THERE, or pushed again: " if report.after.answer == "found" else ""
         return f"erased {plural(report.objects_erased, 'object')} from {repos}; {again}{report.after.summary}"
 
     @staticmethod
@@ -86,80 +93,90 @@ class Erase(Task[EraseOrder, EraseReport]):
         if report.other_refs and not report.obstacles:
             fate = "dropped" if report.after else "to be dropped"
             lines.append(f"{fate}: {some_of(list(report.other_refs))}")
+        if report.saved_refs and not report.obstacles:
+            fate = "no longer in" if report.after else "to be taken out of"
+            lines.append(f"{fate} the snapshots in which they held it: {', '.join(report.saved_refs)}")
         return [*lines, *report.obstacles, *(note.message for note in report.notes)]
 
     def topic(self, order: EraseOrder) -> str:
-        topic = topic_of(order.ids)
-        if order.dry_run:
-            topic += " (dry run)"
+        topic = f"{order.topic} (dry run)" if order.dry_run else order.topic
         return f"{topic} (dropping refs)" if order.drop_refs else topic
 
     def order_for(self, request: dict[str, Any], caller: Caller) -> EraseOrder:
         dry_run = request["dry_run"]
         if not dry_run and (request["confirm"] or "").strip().lower() != CONFIRMATION:
             raise Refused(f"Nothing was erased. To confirm, give the word {CONFIRMATION}.")
-        ids = parse_ids(request["ids"])
-        fingerprint = None if dry_run else request["fingerprint"] or self._previewed(ids)
-        return EraseOrder(ids, request["from_files"], dry_run, request["drop_refs"], fingerprint)
+        about = find_order(request, self.settings, live_orders(self))
+        fingerprint = None if dry_run else request["fingerprint"] or self._previewed(about)
+        options = {"dry_run": dry_run, "drop_refs": request["drop_refs"], "fingerprint": fingerprint}
+        return EraseOrder(**asdict(about), **options)
 
     def merge(self, live: Job[EraseOrder, EraseReport], order: EraseOrder) -> EraseOrder:
         if order.fingerprint not in (None, live.order.fingerprint):
             raise Conflict(f"{live.id} is erasing that on another preview. Ask again when it has ended.")
         return live.order
 
-    def newest_of(self, ids: tuple[str, ...]) -> Job[EraseOrder, EraseReport] | None:
-        """The last erase or dry run of these ids, among the recent ones."""
-        return next((job for job in self.queue.jobs(limit=RECENT_JOBS) if job.order.ids == ids), None)
-
-    def _previewed(self, ids: tuple[str, ...]) -> str | None:
-        """The fingerprint of the last job on these ids, if that was a dry run within the last day."""
-        job = self.newest_of(ids)
+    def _previewed(self, about: FindOrder) -> str | None:
+        """The fingerprint of the last job on the same objects, if that was a dry run within the last day."""
+        job = next((job for job in self.queue.jobs(limit=RECENT_JOBS) if job.order.is_about(about)), None)
         if not (job and job.order.dry_run and job.report and job.enqueued_at.timestamp() > time.time() - DAY):
             return None
         return job.report.fingerprint or None
 
     def run(self, order: EraseOrder, context: Context) -> EraseReport:
-        plan = make_plan(set(order.ids), self.settings, context, from_files=order.from_files)
-        before = report_of(plan.search, plan.found)
+        plan = make_plan(wanted := Wanted.of(order, self.settings, context))
         obstacles = list(plan.obstacles)
         if plan.other_refs and not order.drop_refs:
             obstacles.append(f"Other refs hold it ({some_of(plan.other_refs)}). --drop-refs deletes them.")
-        staying = [_FILES] if plan.leaves_files else []
-        if before.backup_files:
-            staying.append(_in_backup(self.settings))
+        notes = [*([_FILES] if plan.leaves_files else []), *what_gitea_keeps(wanted, list(plan.holders))]
+        report = EraseReport(
+            report_of(wanted, plan.search, plan.found),
+            after=None,
+            other_refs=tuple(plan.other_refs),
+            saved_refs=tuple(plan.saved_refs),
+            notes=tuple(notes),
+        )
         if order.dry_run:
-            fingerprint = "" if plan.obstacles else plan.fingerprint
-            return EraseReport(
-                before,
-                after=None,
-                obstacles=tuple(obstacles),
-                other_refs=tuple(plan.other_refs),
-                notes=tuple(staying),
-                fingerprint=fingerprint,
+            if report.before.answer == "nowhere":
+                forget_ids(self.env.database, wanted.ids)
+            return replace(
+                report, obstacles=tuple(obstacles), fingerprint="" if plan.obstacles else plan.fingerprint
             )
         if not obstacles and order.fingerprint not in (None, plan.fingerprint):
             obstacles.append("What would go is not what the preview showed. Look at a new preview first.")
         if obstacles:
             raise JobFailure(ErrorCode.BUSY, "Nothing was erased. " + " ".join(obstacles))
+        return self._erase(wanted, plan, report)
+
+    def _erase(self, wanted: Wanted, plan: Plan, report: EraseReport) -> EraseReport:
         try:
-            count = erase(plan, self.settings, context)
+            count = erase(plan, self.settings, wanted.context)
         finally:
             for hit in plan.search.hits:
                 self.env.refresh(hit.repo.name)
         self.env.host.sizes_changed()
-        notes = [_ROTATE, *staying, _BEYOND]
-        if self.settings.gitea_url or gitea_of(self.settings):
-            notes.append(_GITEA)
-        # The first search has found every id that the content has in LFS.
-        after = find(plan.search.ids, self.settings, context, from_files=True)
-        return EraseReport(
-            before, after, other_refs=tuple(plan.other_refs), objects_erased=count, notes=tuple(notes)
-        )
+        unreached = self._erase_from_backup(plan, wanted.context) if report.before.answer == "found" else []
+        after = find(wanted.again(plan.search.ids))
+        after = replace(after, unread=(*unreached, *after.unread))
+        if after.answer == "nowhere" and unreached:
+            after = replace(after, answer="unknown")
+        if after.backup_files and not unreached:
+            report = replace(report, notes=(*report.notes, _KEPT_IN_BACKUP))
+        report = replace(report, after=after, objects_erased=count, notes=(_ROTATE, *report.notes, _BEYOND))
+        if after.answer != "nowhere":
+            return report
+        ids = {*plan.search.ids, plan.fingerprint}
+        forget_ids(self.env.database, ids)
+        stored = TypeAdapter(EraseReport)
+        return stored.validate_json(without_ids(stored.dump_json(report).decode(), sorted(ids)))
 
-
-def _in_backup(settings: Settings) -> Note:
-    return Note(
-        "in-backup",
-        f"IT STAYS IN THE BACKUP until {show_day(last_day_kept(settings))} at the latest. To be rid of it "
-        "now, set a new backup_dir and restic_repository, run gclane backup, and delete the old ones.",
-    )
+    def _erase_from_backup(self, plan: Plan, context: Context) -> list[str]:
+        """Returns why it was not reached, if it was not."""
+        try:
+            if self.settings.backup_dir:
+                erase_from_backup(plan.search, self.settings, context)
+        except (JobFailure, OSError, Refused) as error:
+            context.check()
+            why = error if isinstance(error, Refused) else as_failure(error)
+            return [f"the backup or its off-site copy was not rewritten. {why} Then erase again."]
+        return []

@@ -2,7 +2,6 @@
 
 import json
 from collections import defaultdict
-from contextlib import suppress
 from typing import Annotated, Any, Literal, cast
 
 from fastapi import APIRouter, FastAPI, Query, Request, Response
@@ -14,11 +13,8 @@ from pydantic_core import to_jsonable_python
 from gclane.queue.job import JobState
 from gclane.schemas import RepoSort
 from gclane.service import Service
-from gclane.tasks.erase.find import parse_ids
-from gclane.tasks.erase.task import Erase
 from gclane.tasks.registry import TASKS
 from gclane.tasks.requests import Name
-from gclane.util.errors import Refused
 from gclane.web.access import SESSION_COOKIE, CallersService, Offset, csrf_token
 from gclane.web.console import sessions
 from gclane.web.console.charts import size_chart, with_gaps
@@ -217,14 +213,14 @@ def history(
 
 
 @router.get("/erase")
-def erase(request: Request, service: CallersService, ids: str = "") -> Response:
-    """Find and erase objects. The page shows and offers only what was found for the ids in its address."""
+def erase(request: Request, service: CallersService, ids: str = "", job: str = "") -> Response:
+    """Find and erase files. The page shows and offers only the job in its address."""
     service.caller.require_admin("erase an object")
-    job = None
-    with suppress(Refused):  # Find says what is wrong with them
-        job = cast(Erase, service.app.tasks["erase"]).newest_of(parse_ids(ids))
-    earlier = [each for each in service.jobs(kind="erase", limit=FEW).items if each.finished and each != job]
-    return _page(request, service, "erase", ids=ids, job=job, earlier=earlier)
+    shown = service.job(job) if job.startswith("erase-") else None
+    earlier = [
+        each for each in service.jobs(kind="erase", limit=FEW).items if each.finished and each != shown
+    ]
+    return _page(request, service, "erase", ids=ids, job=shown, earlier=earlier)
 
 
 @router.get("/purge")

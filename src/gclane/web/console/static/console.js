@@ -1,7 +1,7 @@
 // Keeps a page up to date, and posts its buttons to the API. The templates steer it with attributes:
 //   data-post, data-body  a button or form posts this JSON there; data-then is the page to open afterwards,
-//                         with a form's fields in its address
-//   data-while            a form is refused once the field with this id has been edited
+//                         with a form's fields in its address, or after a final = with the job's id
+//   data-while            a form is refused once the form with this id has been edited
 //   data-load             an element is filled from there: at first, and when its data-as-of changes
 //   data-busy             something is under way, so poll more often
 //   data-pin              a row stays in its place once it has been pressed
@@ -151,6 +151,7 @@ async function post(source, fields) {
       headers: { "Content-Type": "application/json", "X-CSRF-Token": byId("page").dataset.csrf },
       body: JSON.stringify({ ...JSON.parse(source.dataset.body ?? "{}"), ...fields }),
     });
+    if (source.dataset.then?.endsWith("=")) return location.assign(source.dataset.then + JSON.parse(text).id);
     if (source.dataset.then) return location.assign(source.dataset.then + (fields ? `?${new URLSearchParams(fields)}` : ""));
     tellOf(JSON.parse(text));
     loaded.delete(source.closest("[data-load]"));
@@ -171,8 +172,8 @@ addEventListener("click", (event) => {
 addEventListener("submit", (event) => {
   if (!event.target.dataset.post) return;
   event.preventDefault();
-  const field = byId(event.target.dataset.while);
-  if (field && field.value !== field.defaultValue) {
+  const fields = byId(event.target.dataset.while)?.querySelectorAll("input") ?? [];
+  if ([...fields].some((field) => field.value !== field.defaultValue)) {
     return showNotice("Nothing was done, because what is shown is not about what you have typed. Press Find first.", "bad");
   }
   post(event.target, Object.fromEntries([...new FormData(event.target)].filter(([, value]) => value)));

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from gclane.maintenance.backup.folder import BackupFolder
+from gclane.maintenance.backup.offsite import Offsite
 from gclane.maintenance.backup.turns import Turns
 from gclane.repo.repository import as_failure, spare_bytes
 from gclane.repo.root.names import name_of
 from gclane.settings import Settings
-from gclane.tasks.backup.offsite import Offsite
 from gclane.util.errors import ErrorCode, JobFailure, NotFound, Refused
 from gclane.util.fs import is_within
 
@@ -38,10 +38,21 @@ def configured(settings: Settings) -> tuple[BackupFolder, Offsite | None]:
 
 
 @contextmanager
-def writing(folder: BackupFolder, settings: Settings, job: Turns) -> Iterator[None]:
-    """Hold the folder's lock. On the root's disk, leave room for pushes."""
+def writing(folder: BackupFolder, settings: Settings, job: Turns, *, may_wait: bool = True) -> Iterator[None]:
+    """Hold the folder's lock. On the root's disk, leave room for pushes.
+
+    A job that holds the box lock must not wait, since the folder's holder may be waiting for that.
+    """
+
+    def waiting() -> None:
+        if not may_wait:
+            raise JobFailure(
+                ErrorCode.BUSY, "A backup or a verify is running.", "Ask again when it has ended."
+            )
+        job.waiting_for("another job in the backup")
+
     try:
-        with folder.locked(lambda: job.waiting_for("another job in the backup")) as fd:
+        with folder.locked(waiting) as fd:
             before, job.held_fds = job.held_fds, (*job.held_fds, fd)
             with suppress(OSError):  # the root may be gone
                 if settings.root and os.stat(folder.path).st_dev == os.stat(settings.root).st_dev:

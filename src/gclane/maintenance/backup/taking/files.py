@@ -70,7 +70,7 @@ class FileSaver:
             return False
         if old.kind == FOLDER:  # a file in it may stay
             return is_within(old.path, lfs.folder) or is_within(lfs.folder, old.path)
-        if not (is_within(old.path, lfs.folder) and (id := _lfs_id(old.path)) and lfs.is_needed(id)):
+        if not (is_within(old.path, lfs.folder) and (id := lfs_id_at(old.path)) and lfs.is_needed(id)):
             return False
         self.troubles[old.path] = f"the LFS file {id} is missing, so its saved copy stays; run gclane repair"
         return True
@@ -84,7 +84,7 @@ class FileSaver:
     ) -> Entry | None:
         """Store one file if need be. None if it has gone, or cannot be saved."""
         full, entry = f"{top}/{path}", Entry.of(path, status)
-        named = _lfs_id(path) if in_lfs else None
+        named = lfs_id_at(path) if in_lfs else None
         known = named or (old.content if old and entry.ctime and old[:7] == entry[:7] else None)
         if entry.kind == FOLDER or (entry.kind == FILE and known and self._folder.has(known, entry.size)):
             return entry._replace(content=known or "") if entry.kind == FILE else entry
@@ -115,7 +115,7 @@ class FileSaver:
             yield chunk
 
 
-def _lfs_id(path: str) -> FileId | None:
+def lfs_id_at(path: str) -> FileId | None:
     """The id that a path in an LFS store stands for, in the client's layout or in Gitea's."""
     *_, first, second, name = ["", "", *path.split("/")]
     if len(first) == len(second) == 2:

@@ -22,21 +22,21 @@ from gclane.maintenance.backup.snapshots import (
     number_of,
     read_rows,
     readable_snapshots,
-    snapshot_ids,
+    snapshot_names,
     still_kept,
     write_snapshot,
 )
+from gclane.maintenance.backup.taking import instance
+from gclane.maintenance.backup.taking.files import FileSaver
+from gclane.maintenance.backup.taking.lfs import MissingFiles
+from gclane.maintenance.backup.taking.repository import RepoSaver
 from gclane.maintenance.backup.trees import walk_tree
 from gclane.maintenance.backup.turns import Turns
+from gclane.maintenance.backup.verifying import mend_twins
 from gclane.repo.repository import as_failure
 from gclane.repo.root.names import TRASH_PREFIX, Repo, name_of
 from gclane.repo.root.walk import RootWalk
 from gclane.settings import Settings
-from gclane.tasks.backup import instance
-from gclane.tasks.backup.files import FileSaver
-from gclane.tasks.backup.lfs import MissingFiles
-from gclane.tasks.backup.repository import RepoSaver
-from gclane.tasks.backup.verifying import mend_twins
 from gclane.util.errors import ErrorCode, JobFailure, Note, Refused
 from gclane.util.fs import is_within, modified, remove
 from gclane.util.text import some_of
@@ -96,8 +96,7 @@ class Saving:
                 break
             if not passes_left:
                 self._failed |= dict.fromkeys(moved, "It was renamed or deleted during the backup.")
-        snapshot = self._snapshot(started)
-        snapshot = replace(snapshot, id=write_snapshot(self._folder, snapshot))
+        snapshot = write_snapshot(self._folder, self._snapshot(started))
         remove(f"{self._folder.path}/{NEEDS_MENDING}")
         return snapshot
 
@@ -204,7 +203,7 @@ class Saving:
             self._failed[what] = str(as_failure(error))
 
     def _snapshot(self, started: float) -> Snapshot:
-        last, ids = self._last, snapshot_ids(self._folder)
+        last, names = self._last, snapshot_names(self._folder)
         present = {row.identity for row in self._rows.values()}
         deleted = still_kept(last.deleted, self._folder) if last else {}
         for name, row in self._last_rows.items():
@@ -218,7 +217,7 @@ class Saving:
                 groups[str(gid)] = grp.getgrgid(gid).gr_name
         rows = self._folder.add((self._rows[name].line for name in sorted(self._rows)), twice=True)
         return Snapshot(
-            number=number_of(ids[0]) + 1 if ids else 1,
+            number=number_of(names[0]) + 1 if names else 1,
             taken_at=started,
             root=self._root,
             list=rows,

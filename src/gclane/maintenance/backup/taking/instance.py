@@ -11,10 +11,10 @@ from gclane.hosts.gitea.layout import Layout
 from gclane.hosts.gitea.places import places_of
 from gclane.maintenance.backup.folder import BackupFolder, FileId, chunks_of
 from gclane.maintenance.backup.snapshots import SavedGitea
+from gclane.maintenance.backup.taking.files import FileSaver, LfsPart
 from gclane.maintenance.backup.trees import TOP, order_of, walk_tree
 from gclane.maintenance.backup.turns import Turns
 from gclane.settings import Settings
-from gclane.tasks.backup.files import FileSaver, LfsPart
 from gclane.util.fs import is_within, remove
 
 DUMP_NAME = "gitea-database.dump"

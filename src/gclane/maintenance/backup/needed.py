@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from gclane.git.process import Supervisor
 from gclane.maintenance.backup.folder import BackupFolder, FileId
-from gclane.maintenance.backup.snapshots import Snapshot, read_rows, read_snapshot, snapshot_ids
+from gclane.maintenance.backup.snapshots import Snapshot, read_rows, read_snapshot, snapshot_names
 from gclane.maintenance.backup.trees import FILE, read_tree
 from gclane.repo.root.names import name_of
 from gclane.util.bulk import scratch_table
@@ -22,12 +22,12 @@ class Needed:
         # By family: each list of refs, and whose it is.
         self.states = defaultdict[str, dict[FileId, str]](dict)
         self.unreadable: list[str] = []  # a sentence for each list whose needs are not known
-        self.snapshots = snapshot_ids(folder)
-        for done, id in enumerate(self.snapshots):
+        self.snapshots = snapshot_names(folder)
+        for done, name in enumerate(self.snapshots):
             job.progress("read-snapshots", done, len(self.snapshots))
             job.check()
-            with self._reading(f"snapshot {id}"):
-                self._add_snapshot(read_snapshot(folder, id))
+            with self._reading(f"snapshot {name}"):
+                self._add_snapshot(read_snapshot(folder, name))
 
     def __contains__(self, id: FileId) -> bool:
         return bool(self._table.execute("SELECT 1 FROM needed WHERE id = ?", (id,)).fetchone())

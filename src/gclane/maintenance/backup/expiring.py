@@ -11,17 +11,17 @@ from gclane.git.formats.packindex import PackIndex
 from gclane.maintenance.backup.attention import FREEING_SHARE
 from gclane.maintenance.backup.family import Family
 from gclane.maintenance.backup.folder import TWIN, BackupFolder, FileId
+from gclane.maintenance.backup.needed import all_needed
 from gclane.maintenance.backup.snapshots import (
     Snapshot,
     delete_snapshot,
     read_state,
     readable_snapshots,
-    snapshot_ids,
+    snapshot_names,
 )
 from gclane.maintenance.backup.turns import Turns
 from gclane.repo.objects.packs import remove_pack
 from gclane.settings import Settings
-from gclane.tasks.backup.needed import all_needed
 from gclane.util.errors import ErrorCode, JobFailure
 from gclane.util.fs import listing, read_start, remove, sync_folder
 from gclane.util.units import MIB
@@ -38,20 +38,20 @@ def drop_old_snapshots(folder: BackupFolder, settings: Settings, newest: Snapsho
     The newest has the last good state of every repository of the root. That of a deleted one gets the grace.
     """
     now = time.time()
-    dated = [(snapshot.id, snapshot.taken_at) for snapshot in readable_snapshots(folder)]
-    kept = {dated[at][0] for at in settings.backup_keep.kept([moment for _, moment in dated], now)}
+    snapshots = list(readable_snapshots(folder))
+    kept = {snapshots[at].id for at in settings.backup_keep.kept([each.taken_at for each in snapshots], now)}
     kept.update(each.snapshot for each in newest.deleted.values() if each.noticed_at > now - settings.grace)
-    if dropped := [id for id, _ in dated if id not in kept and id != newest.id]:
+    if dropped := [each for each in snapshots if each.id not in kept and each.id != newest.id]:
         folder.write(DROPPED, read_start(f"{folder.path}/{DROPPED}", MIB) + b"." * len(dropped))
-        for id in dropped:
-            delete_snapshot(folder, id)
+        for each in dropped:
+            delete_snapshot(folder, each)
         sync_folder(folder.path + "/snapshots")
     return len(dropped)
 
 
 def is_worth_freeing(folder: BackupFolder) -> bool:
     dropped = len(read_start(f"{folder.path}/{DROPPED}", MIB))
-    return dropped > 0 and dropped >= int(FREEING_SHARE * len(snapshot_ids(folder)))
+    return dropped > 0 and dropped >= int(FREEING_SHARE * len(snapshot_names(folder)))
 
 
 def free_unneeded(folder: BackupFolder, settings: Settings, job: Turns) -> None:

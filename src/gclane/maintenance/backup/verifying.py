@@ -9,12 +9,12 @@ from contextlib import suppress
 from gclane.git.process import Launcher, Supervisor
 from gclane.maintenance.backup.family import SHALLOW, Family, is_whole
 from gclane.maintenance.backup.folder import NEEDS_MENDING, TWIN, BackupFolder, FileId, is_sound
+from gclane.maintenance.backup.needed import Needed, all_needed
 from gclane.maintenance.backup.snapshots import State, read_state
+from gclane.maintenance.backup.taking.objects import rotten_files
 from gclane.maintenance.backup.turns import Turns
 from gclane.repo.objects.checksums import run_verifier
 from gclane.repo.policy import GcPolicy
-from gclane.tasks.backup.needed import Needed, all_needed
-from gclane.tasks.backup.objects import rotten_files
 from gclane.util.bulk import in_batches
 from gclane.util.errors import JobFailure
 from gclane.util.fs import stamp
@@ -49,10 +49,10 @@ class Verifying:
     def _in_snapshots(self, needed: Needed) -> Iterator[str]:
         if not self._folder.id:
             yield "FORMAT is missing or rotten."
-        for id in needed.snapshots:
-            for name in (id, id + TWIN):
-                if not is_sound(f"{self._folder.path}/snapshots/{name}", id[-8:]):
-                    yield f"snapshots/{name}, which is one of two twins, is missing or rotten."
+        for name in needed.snapshots:
+            for each in (name, name + TWIN):
+                if not is_sound(f"{self._folder.path}/snapshots/{each}", name[-8:]):
+                    yield f"snapshots/{each}, which is one of two twins, is missing or rotten."
 
     def _in_files(self, needed: Needed) -> Iterator[str]:
         copies = (
@@ -105,7 +105,7 @@ class Verifying:
 def mend_twins(folder: BackupFolder, job: Supervisor) -> None:
     """Where one of two twins is not sound, copy the other."""
     with all_needed(folder, job) as needed:
-        pairs = [(f"{folder.path}/snapshots/{id}", id[-8:]) for id in needed.snapshots]
+        pairs = [(f"{folder.path}/snapshots/{name}", name[-8:]) for name in needed.snapshots]
         pairs += ((folder.file(id), id) for id, is_list, _ in needed.files() if is_list)
     for path, hash_start in pairs:
         twins = {each: is_sound(each, hash_start) for each in (path, path + TWIN)}

@@ -11,7 +11,7 @@ from typing import Any
 from gclane.git.owner import Owner
 from gclane.git.process import Launcher, Supervisor
 from gclane.maintenance.backup.attention import OFF_SITE_DAYS
-from gclane.maintenance.backup.folder import NOT_COPIED, BackupFolder
+from gclane.maintenance.backup.folder import ERASED, NOT_COPIED, BackupFolder
 from gclane.settings import Settings
 from gclane.util.errors import ErrorCode, JobFailure, Refused
 from gclane.util.fs import listing, read_start, remove
@@ -21,7 +21,7 @@ TAG = "gclane"
 SHARE_READ = "5%"
 # Listing a week's copies takes a few requests. restic itself would keep trying a wrong address far longer.
 LISTING_SECONDS = 90
-_IN_BACKGROUND = ("backup", "forget", "check")
+_IN_BACKGROUND = ("backup", "forget", "prune", "check")
 
 
 class Offsite:
@@ -71,8 +71,13 @@ class Offsite:
         own_tag = f"{TAG}-{self._folder.id}"
         excluded = (f"--exclude={_literal(self._folder.path)}/{name}" for name in NOT_COPIED)
         self._run(job, "backup", f"--tag={TAG},{own_tag}", f"--host={own_tag}", *excluded, ".")
-        kept = f"--keep-within={OFF_SITE_DAYS}d", f"--tag={own_tag}", "--group-by=tags"
-        self._run(job, "forget", *kept, *(["--prune"] if prune else []))
+        forget = "forget", f"--tag={own_tag}", "--group-by=tags"
+        if os.path.exists(marker := f"{self._folder.path}/{ERASED}"):
+            self._run(job, *forget, "--keep-last=1")
+            self._run(job, "prune", "--max-unused=0")
+            remove(marker)
+        else:
+            self._run(job, *forget, f"--keep-within={OFF_SITE_DAYS}d", *(["--prune"] if prune else []))
 
     def check(self, job: Supervisor) -> None:
         job.progress("check-off-site")

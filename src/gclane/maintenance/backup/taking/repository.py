@@ -27,6 +27,9 @@ from gclane.maintenance.backup.snapshots import (
     read_state,
     readable_snapshots,
 )
+from gclane.maintenance.backup.taking.files import FileSaver, LfsPart
+from gclane.maintenance.backup.taking.lfs import MissingFiles
+from gclane.maintenance.backup.taking.objects import add_objects, mend
 from gclane.maintenance.backup.trees import is_fresh, walk_tree
 from gclane.maintenance.backup.turns import Turns
 from gclane.maintenance.integrity.lfs import LFS
@@ -42,9 +45,6 @@ from gclane.repo.retention.missing_refs import all_commits
 from gclane.repo.retention.tracking import try_noting_refs
 from gclane.repo.root.names import Repo
 from gclane.settings import Settings
-from gclane.tasks.backup.files import FileSaver, LfsPart
-from gclane.tasks.backup.lfs import MissingFiles
-from gclane.tasks.backup.objects import add_objects, mend
 from gclane.util.errors import ErrorCode, JobFailure
 from gclane.util.fs import modified, read_or_empty
 

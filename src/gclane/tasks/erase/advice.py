@@ -1,0 +1,53 @@
+"""What an admin has to do herself: rewrite branches, and delete review comments."""
+
+import shlex
+from collections.abc import Iterator
+
+from gclane.hosts.gitea.home import gitea_of
+from gclane.repo.root.names import Repo
+from gclane.settings import Settings
+from gclane.tasks.erase.pattern import PathPattern
+from gclane.tasks.erase.wanted import Wanted
+from gclane.util.errors import Note, Refused
+
+_ARCHIVES = (
+    "repository archives and the code search's index can still show it, and so can dumps of the database"
+)
+_DELETE_ARCHIVES = "Run Delete all repositories' archives, under Site Administration, Maintenance."
+
+
+def rewrite_commands(repo: Repo, refs: list[str], pattern: PathPattern, settings: Settings) -> str:
+    """One line for a shell, which takes the path out of these branches and tags."""
+    remote = f"{settings.gitea_url}/{repo.name}" if settings.gitea_url else repo.git_dir
+    option = "--path" if pattern.start == pattern.text else "--path-glob"
+    commands = (
+        ["git", "clone", "--bare", "--no-local", remote, "."],
+        ["git", "filter-repo", "--force", "--invert-paths", f"{option}={pattern.text}"],
+        ["git", "push", "--force", remote, *sorted(refs)],
+    )
+    return f'(cd "$(mktemp -d)" && {" && ".join(map(shlex.join, commands))})'
+
+
+def what_gitea_keeps(wanted: Wanted, names: list[str]) -> Iterator[Note]:
+    """Name the pull requests of these repositories whose review comments quote the files."""
+    settings = wanted.settings
+    if not (names and (settings.gitea_url or gitea_of(settings))):
+        return
+    if not (settings.gitea_url and wanted.paths):
+        yield Note("gitea", f"In Gitea, review comments, {_ARCHIVES}.")
+        return
+    from gclane.hosts.gitea.api import GiteaApi  # it loads the HTTP client
+    from gclane.hosts.gitea.reviews import pulls_quoting
+
+    try:
+        with GiteaApi(settings.gitea_url, settings.gitea_token_file, wanted.context.check) as api:
+            for address in (each for name in names for each in pulls_quoting(api, name, wanted.paths)):
+                yield Note(
+                    "review-comments", f"Review comments STILL QUOTE it in {address}. Delete them there."
+                )
+    except Refused as refusal:
+        yield Note("review-comments", f"Review comments may quote it, and were not looked at. {refusal}")
+    yield Note(
+        "gitea",
+        f"In Gitea, {_ARCHIVES}. {_DELETE_ARCHIVES}",
+    )

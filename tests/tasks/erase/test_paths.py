@@ -1,0 +1,121 @@
+"""Finding and erasing every version at a path."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from gclane.tasks.erase.pattern import PathPattern
+from tests.support import repos
+from tests.support.programs import need
+from tests.support.repos import backdate, git, is_whole
+from tests.tasks.damage.harm import complaint, loose_file
+from tests.tasks.erase.rig import files_with, put
+
+KEYS = [b"KEY=%d\n" % number for number in range(6)]
+
+
+def versions(site, *options):
+    (job,) = site.json("find", "--path", *options)
+    return {each["id"] for each in job["report"]["versions"]}
+
+
+def test_every_version_goes_wherever_it_is_and_no_id_stays_behind(site):
+    parent, stranger = site.repo(), site.repo("dave/other.git")
+    ids = [put(parent, KEYS[0], "refs/heads/expired")]
+    git(parent, "branch", "-D", "expired"), backdate(parent, 30)
+    site.said("gc", "--full")
+    assert list(parent.glob("gclane-limbo/*.pack"))
+    ids += [put(parent, KEYS[1]), put(parent, KEYS[2])]
+    git(site.root, "clone", "-q", "--bare", "--template=", parent, fork := site.root / "bob/fork.git")
+    ids.append(put(fork, KEYS[3], "refs/pull/1/head"))
+    theirs = put(stranger, KEYS[4], "refs/heads/main")
+    server = site.serve()
+    site.said("inspect", "bob/fork"), site.said("find", ids[1][:8]), site.said("lost")
+    for repo in (parent, fork):
+        git(repo, "branch", "-D", "oops")
+    assert versions(site, ".env") == {*ids, theirs}
+    assert versions(site, "./.env", "--repo", "alice/app") == set(ids)
+
+    options = "erase", "--path", ".env", "--repo", "alice/app", "--drop-refs"
+    preview = site.said(*options, "--dry-run")
+    assert ".env, 6 B, of 2023-11-1" in preview and "takes too (refs/heads/oops)" in preview
+    assert "nowhere in 2 repositories" in site.said(*options, "--yes")
+    assert site.run("find", ids[2]).returncode == 1
+    assert not files_with(site.home, *KEYS[:4]) and ids[1][:8] not in server.http.get("/v1/history").text
+    assert is_whole(stranger, theirs) and not any(map(complaint, (parent, fork, stranger)))
+
+
+def test_a_version_is_found_beside_commits_and_trees_that_are_gone(site):
+    repo = site.repo()
+    git(repo, "config", "fastimport.unpackLimit", "100")
+    first, second, third = (put(repo, key) for key in KEYS[:3])
+    gone = loose_file(repo, "oops~2"), loose_file(repo, "oops~1^{tree}")
+    git(repo, "branch", "-D", "oops")
+    for file in gone:
+        file.unlink()
+    assert versions(site, ".env") == {third} and is_whole(repo, first) and is_whole(repo, second)
+
+
+@pytest.mark.parametrize(
+    ("typed", "matching"),
+    [
+        (".env", [".env"]),
+        ("/keys/", ["keys/a.pem", "keys/old/b.pem"]),
+        ("*.pem", ["keys/a.pem", "keys/old/b.pem"]),
+        ("*/.env", ["app/.env"]),
+        ("k*/old/*", ["keys/old/b.pem"]),
+        ("[x].txt", ["[x].txt"]),
+    ],
+)
+def test_a_pattern_means_what_it_does_to_git(site, typed, matching):
+    repo, paths = site.repo(), (".env", "app/.env", "keys/a.pem", "keys/old/b.pem", "keys.txt", "[x].txt")
+    ids = {path: put(repo, path.encode(), path=path) for path in paths}
+    by_git = git(repo, "log", "--format=", "--name-only", "oops", "--", PathPattern.parse(typed).text).split()
+    assert sorted(by_git) == matching and versions(site, typed) == {ids[path] for path in matching}
+
+
+@pytest.mark.parametrize(
+    "options", [["--path", "*"], ["--path", "/"], ["--path", "../x"], ["--repo", "alice/app", "1" * 40], []]
+)
+def test_what_would_match_everything_or_nothing_is_refused(site, options):
+    site.repo()
+    site.said("erase", *options, "--yes", status=2)
+
+
+def test_a_near_miss_and_a_local_file_give_no_comfort(site):
+    put(site.repo(), KEYS[0], path="app/.env")
+    assert "These have its name: app/.env" in site.said("erase", "--path", ".env", "--yes", status=1)
+    (site.home / ".env").write_text("UNRELATED=1\n")
+    for command in (["erase", "--yes"], ["erase", "--dry-run"], ["find"]):
+        assert "was hashed" in site.said(*command, ".env", status=1)
+
+
+def test_a_version_that_lives_on_elsewhere_is_explained_and_blocks_no_other(site):
+    repo, stranger = site.repo(), site.repo("dave/other.git")
+    put(repo, b"KEY=\n", "refs/heads/main", ".env.example"), put(stranger, b"DEBUG=1\n", "refs/heads/main")
+    for content in (b"", b"KEY=\n", b"DEBUG=1\n", KEYS[0]):
+        put(repo, content)
+    git(repo, "branch", "-D", "oops")
+    said = site.said("erase", "--path", ".env", "--repo", "alice/app", "--yes")
+    for why in ("it is empty", "same bytes at .env.example", "dave/other.git has the same bytes at .env"):
+        assert why in said
+    assert "LEFT ALONE: 3 versions" in said and not files_with(site.home, KEYS[0])
+    assert not complaint(repo) and not complaint(stranger)
+
+
+def test_the_commands_that_it_prints_rewrite_the_branches(site):
+    need("git-filter-repo", "/usr/lib/git-core")
+    path = "my keys/it's $HOME.pem"
+    put(repo := site.repo(), KEYS[0], "refs/heads/main", path), put(repo, b"Work", "refs/heads/topic", "work")
+    git(repo, "tag", "-am", "A release", "v1", "main")
+    said = site.said("erase", "--path", path, "--yes", status=2)
+    (line,) = (
+        line.partition(".git: ")[2] for line in said.splitlines() if "to rewrite alice/app.git" in line
+    )
+    with_scratch = repos.GIT_ENV | {"TMPDIR": str(scratch := site.home / "scratch")}
+    scratch.mkdir()
+    subprocess.run(["sh", "-c", line], env=with_scratch, check=True)
+    shutil.rmtree(scratch)
+    site.said("erase", "--path", path, "--yes")
+    assert not files_with(site.home, KEYS[0]) and git(repo, "show", "topic:work") == "Work"
