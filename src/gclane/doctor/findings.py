@@ -19,6 +19,7 @@ from gclane.hosts.gitea.advice import advice
 from gclane.hosts.gitea.home import SAMPLE, gitea_of
 from gclane.hosts.gitea.people import People
 from gclane.maintenance.backup.attention import backup_alerts
+from gclane.maintenance.backup.folder import FAILED_LAST
 from gclane.maintenance.integrity.skeleton import broken_skeleton
 from gclane.queue.boxlock import BoxLock
 from gclane.repo.policy import SAFE_GRACE
@@ -160,6 +161,8 @@ class Doctor:
         for alert in backup_alerts(self._settings):
             cause, _, remedy = alert.message.partition(". ")
             yield Finding(alert.code, cause + ".", remedy)
+        if self._settings.backup_dir and os.path.exists(f"{self._settings.backup_dir}/{FAILED_LAST}"):
+            yield Finding("backup-failed", "The last backup or its upload failed.", "Run gclane backup.")
 
     def _lock(self) -> Iterator[Finding]:
         try:

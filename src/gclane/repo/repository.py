@@ -1,5 +1,6 @@
 """One repository, opened for work: its Git runner, its config, resource limits and cached results."""
 
+import errno
 import os
 import shutil
 import time
@@ -251,6 +252,11 @@ def as_failure(error: OSError | JobFailure) -> JobFailure:
         return JobFailure(ErrorCode.NO_SPACE, cause, "Free some space and ask again.")
     if isinstance(error, FileNotFoundError) and "/objects/pack/pack-" in str(error.filename):
         return JobFailure(ErrorCode.BUSY, cause, "Git's own gc has probably just repacked it. Ask again.")
+    if error.errno == errno.EROFS:
+        remedy = "The service can write only to folders that were there when it started."
+        return JobFailure(
+            ErrorCode.CRASHED, cause, f"{remedy} Make or mount it, and run systemctl restart gclane."
+        )
     if isinstance(error, PermissionError):
         return JobFailure(ErrorCode.CRASHED, cause, "Check who owns its files; gclane doctor tells.")
     return JobFailure(ErrorCode.CRASHED, cause)

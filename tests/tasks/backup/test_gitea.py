@@ -1,6 +1,8 @@
 """A real Gitea is wiped while it runs, and comes back."""
 
+import os
 import shutil
+import subprocess
 from contextlib import ExitStack
 from urllib.parse import urlsplit
 
@@ -73,6 +75,9 @@ def test_a_repository_that_was_deleted_in_gitea_is_listed_there_again(site):
         git_lfs(site.home / "work", "push", "-q", "origin", "HEAD:refs/heads/topic")
         gitea.create_repo("alice", "other")
         back_up(site)
+        site.said("backup", "restore", APP, "--to", out := site.home / "out")
+        subprocess.run(["chown", "-R", str(os.geteuid()), out], check=True)
+        assert checked_out(out / f"{APP}.git") == data
         gitea.api("DELETE", f"/repos/{APP}")
         eventually(lambda: not stored.exists())
         assert "alice/app.git" in site.said("lost")

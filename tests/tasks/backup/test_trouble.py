@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -119,6 +120,20 @@ def test_a_full_backup_disk_spoils_nothing_and_leaves_nothing(site):
         assert refs_and_head(restored(site)) == good
         git(repo, "branch", "-D", "large")
         back_up(site)
+
+
+def test_with_no_byte_free_a_verify_is_content_and_a_lower_backup_keep_makes_room(site):
+    with small_disk(site.home / "backup", "2m"):
+        file = add_lfs_file(repo := site.repo(), "old", random.randbytes(500_000))
+        back_up(site)
+        git(repo, "branch", "-D", "old"), git(repo, "prune"), file.unlink()
+        back_up(site)
+        subprocess.run(["cp", "/dev/zero", site.home / "backup/filler"], capture_output=True)
+        assert not shutil.disk_usage(site.home / "backup").free
+        site.said("backup", status=1), site.said("backup", "verify")
+        assert "The last backup or its upload failed" in site.said("doctor", status=1)
+        back_up(site, GCLANE_BACKUP_KEEP="1 last")
+        assert "backup" not in site.run("doctor").stdout.replace(str(site.home), "")
 
 
 def test_a_restore_onto_a_full_disk_goes_on_when_there_is_room(site):

@@ -79,6 +79,18 @@ def test_a_backup_that_is_busy_or_away_gives_no_all_clear(site):
 
 
 @pytest.mark.soak
+def test_an_off_site_copy_that_was_not_reached_is_by_the_next_erase(site):
+    right = (password := with_restic(site, site.home / "far")).read_text()
+    put(repo := site.repo(), SECRET)
+    back_up(site)
+    git(repo, "branch", "-D", "oops"), password.write_text("a wrong one")
+    assert "was not rewritten" in site.said("erase", "--path", ".env", "--yes", status=1)
+    password.write_text(right)
+    site.said("erase", "--path", ".env", "--yes")
+    assert len(list(site.home.glob("far/snapshots/*"))) == 1
+
+
+@pytest.mark.soak
 def test_a_kill_before_any_change_spoils_no_snapshot_and_a_second_run_finishes(site, monkeypatch):
     driver.hurry(monkeypatch.setattr)
     places = {"root": str(site.root), "state": f"{site.home}/state", "lock": f"{site.home}/box.lock"}
@@ -117,7 +129,10 @@ def test_on_a_real_gitea_no_file_anywhere_holds_a_version_afterwards(site):
         for name, branch in (("alice/lib", "oops"), ("keeper/lib", "oops"), ("alice/app", "model")):
             gitea.api("DELETE", f"/repos/{name}/branches/{branch}")
         said = site.said("erase", "--path", ".env", "--repo", "Alice/lib", "--yes", "--drop-refs")
-        assert f"STILL QUOTE it in {gitea.url}/alice/lib/pulls/{number}" in said
+        assert (
+            f"STILL QUOTE it in {gitea.url}/alice/lib/pulls/{number}" in said
+            and "CANNOT SHOW THE PAGE" in said
+        )
         site.said("erase", "--path", "*.bin", "--yes")
 
         restic = ["restic", "-q", "--no-cache", "-r", site.home / "far", "-p", site.home / "password"]

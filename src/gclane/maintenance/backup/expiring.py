@@ -4,6 +4,7 @@ import hashlib
 import os
 import time
 from collections import defaultdict
+from contextlib import suppress
 
 from gclane.git import queries
 from gclane.git.formats.ids import FIRST_BYTES, as_lines, fan_out_of, split_ids
@@ -42,10 +43,11 @@ def drop_old_snapshots(folder: BackupFolder, settings: Settings, newest: Snapsho
     kept = {snapshots[at].id for at in settings.backup_keep.kept([each.taken_at for each in snapshots], now)}
     kept.update(each.snapshot for each in newest.deleted.values() if each.noticed_at > now - settings.grace)
     if dropped := [each for each in snapshots if each.id not in kept and each.id != newest.id]:
-        folder.write(DROPPED, read_start(f"{folder.path}/{DROPPED}", MIB) + b"." * len(dropped))
         for each in dropped:
             delete_snapshot(folder, each)
         sync_folder(folder.path + "/snapshots")
+        with suppress(OSError):  # on a full disk, space is freed whatever the count
+            folder.write(DROPPED, read_start(f"{folder.path}/{DROPPED}", MIB) + b"." * len(dropped))
     return len(dropped)
 
 

@@ -23,8 +23,10 @@ TWIN = ".copy"
 NEEDS_MENDING = "needs-mending"
 # Made by an erase. The next upload then deletes every older off-site copy.
 ERASED = "erased"
+# There after a backup or its upload has failed, for doctor, which reads no history.
+FAILED_LAST = "failed"
 # What a copy of the folder can do without.
-NOT_COPIED = ("tmp", "cache", "lock", "damaged", ERASED)
+NOT_COPIED = ("tmp", "cache", "lock", "damaged", ERASED, FAILED_LAST)
 _PARTS = ("snapshots", "files", "families", "tmp")
 # A backup or a verify takes minutes.
 LOCK_POLL_SECONDS = 0.2
@@ -88,14 +90,22 @@ class BackupFolder:
                     break
                 waiting()
                 time.sleep(LOCK_POLL_SECONDS)
+            if os.path.islink(self.path + "/tmp"):
+                os.unlink(self.path + "/tmp")
+            # The folder stays, since a full disk has no block for a new one. An empty file takes none.
+            os.makedirs(self.path + "/tmp", 0o700, exist_ok=True)
             try:
-                if os.path.isdir(self.path + "/tmp"):  # a killed job's
+                if listing(self.path + "/tmp"):  # a killed job's
                     self._complete_twins()
-                remove(self.path + "/tmp")
-                os.mkdir(self.path + "/tmp", 0o700)
+                    self._clear_tmp()
+                Path(self.path, "tmp/running").touch()
                 yield lock.fileno()
             finally:
-                shutil.rmtree(self.path + "/tmp", ignore_errors=True)
+                self._clear_tmp()
+
+    def _clear_tmp(self) -> None:
+        for entry in listing(self.path + "/tmp").values():
+            remove(entry.path)
 
     def _complete_twins(self) -> None:
         """Copy each snapshot that has no twin, as when a job was killed between the two."""

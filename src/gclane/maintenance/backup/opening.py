@@ -68,7 +68,7 @@ def writing(folder: BackupFolder, settings: Settings, job: Turns, *, may_wait: b
                 "Free some space there, or keep fewer snapshots with backup_keep. Earlier ones are unharmed."
             )
             raise JobFailure(failure.code, f"The disk of {name_of(folder.path)} is full.", remedy) from None
-        if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EROFS):
+        if isinstance(error, OSError) and error.errno == errno.EACCES:
             remedy = "Is its disk mounted? If so, run gclane install again, or let gclane's user write there."
             raise JobFailure(failure.code, failure.cause, remedy) from None
         raise failure from None

@@ -8,21 +8,26 @@ from contextlib import suppress
 from pathlib import Path
 
 from gclane.git.command import Git
+from gclane.git.failures import failure
 from gclane.git.formats.ids import as_lines
+from gclane.git.formats.pointer import is_lfs_id
 from gclane.git.formats.refs import format_refs
 from gclane.git.process import Launcher
 from gclane.maintenance.backup.family import PARTIAL, Family, is_whole, write_pack
 from gclane.maintenance.backup.folder import BackupFolder, damaged_backup
 from gclane.maintenance.backup.snapshots import Saved, Snapshot, State, read_state
-from gclane.maintenance.backup.trees import FILE, FOLDER, Entry, read_tree
+from gclane.maintenance.backup.trees import FILE, FOLDER, LINK, Entry, read_tree
 from gclane.maintenance.backup.turns import Turns
+from gclane.repo.lfs.store import Store
 from gclane.repo.policy import GcPolicy
 from gclane.repo.root.names import TRASH_PREFIX, name_of
 from gclane.util.errors import ErrorCode, JobFailure
-from gclane.util.fs import remove
+from gclane.util.fs import is_within, remove, status_of
 
 # No walk of the root enters it, so that nobody sees a repository that is half there.
 STAGING = TRASH_PREFIX + "restoring"
+# Git's exit status for an option that it does not know.
+USAGE_STATUS = 129
 
 
 class Placer:
@@ -76,18 +81,31 @@ class Placer:
                 remove(staging)
         return lacking
 
+    def giteas_lfs_files(self, row: Saved, git_dir: str) -> None:
+        """Put the files that Gitea listed for a repository into its own store, for use away from Gitea."""
+        top, store = next(entries := read_tree(self._folder, row.files)), Store.of(git_dir)
+        if any(entry.kind == LINK and is_within(entry.path, "lfs") for entry in entries):
+            raise damaged_backup("its LFS store has a link, which could lead anywhere")
+        for id in filter(is_lfs_id, read_state(self._folder, row.refs).lfs):
+            if status := status_of(self._folder.file(id)):
+                for folder in reversed(Path(store.path(id)).parents[:4]):
+                    self.place(top, str(folder))
+                file = top._replace(kind=FILE, mode=top.mode & 0o666, content=id, mtime=status.st_mtime_ns)
+                self.place(file, store.path(id))
+
     def _fill(self, row: Saved, state: State, git_dir: str) -> list[str]:
         """Git runs before the saved config and hooks are there, and before the folder is anybody else's."""
         family = Family(self._folder, row.family)
         launcher = Launcher(git_dir, self._job.check, held_fds=self._job.held_fds)
         git = Git(self._policy.git, launcher, self._policy.memory).urgent()
         options = ["--ref-format=reftable"] if "reftable" in state.layout else []
-        if git.attempt(
+        made = git.attempt(
             "init", "-q", "--bare", "--template=", f"--object-format={family.algorithm}", *options
-        ).status:
-            raise JobFailure(
-                ErrorCode.CRASHED, "This Git cannot make such a repository.", "Reftable takes Git 2.45."
-            )
+        )
+        if made.status == USAGE_STATUS:
+            raise JobFailure(ErrorCode.CRASHED, "This Git cannot make a reftable.", "That takes Git 2.45.")
+        if made.status:
+            raise failure("git init", made)
         if state.tips:
             self._write_objects(family, state, git)
         _write_refs(git, state)
@@ -103,10 +121,10 @@ class Placer:
                 remove(git_dir + "/config")
             try:
                 self.place(entry, f"{git_dir}/{entry.path}")
-            except JobFailure as failure:
-                if failure.code is not ErrorCode.DAMAGED or entry.path == "config":
+            except JobFailure as error:
+                if error.code is not ErrorCode.DAMAGED or entry.path == "config":
                     raise
-                lacking.append(f"{name_of(entry.path)} was not restored. {failure.cause}")
+                lacking.append(f"{name_of(entry.path)} was not restored. {error.cause}")
         self.hand_over(top, git_dir)
         return lacking
 
@@ -117,11 +135,9 @@ class Placer:
         try:
             with family.git(self._policy, self._job, state.shallow) as store:
                 checksum = write_pack(store.urgent(), git, draft, as_lines(state.tips), *options)
-        except JobFailure as failure:
-            if failure.may_be_damage:
-                raise damaged_backup(
-                    f"its objects cannot all be read ({failure.cause.rstrip('.')})"
-                ) from None
+        except JobFailure as error:
+            if error.may_be_damage:
+                raise damaged_backup(f"its objects cannot all be read ({error.cause.rstrip('.')})") from None
             raise
         stem = f"{git.git_dir}/objects/pack/pack-{checksum}"
         for suffix in (".pack", ".idx"):

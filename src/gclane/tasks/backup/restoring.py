@@ -154,6 +154,8 @@ class Restoring:
                 if not self._exists(row, target):
                     lacking = placer.repository(row, _inside(target, path_of(row.name)))
                     self._notes += (Note(NOT_RESTORED, f"{row.name}: {each}") for each in lacking)
+                    if self._to and snapshot.gitea and not everything:
+                        placer.giteas_lfs_files(row, f"{target}/{path_of(row.name)}")
                 self._restored.append(row)
                 if row.name in snapshot.failed and not everything:
                     self._notes.append(_older(row, snapshot))

@@ -2,6 +2,7 @@
 
 import os
 import random
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from gclane.auth.caller import Caller
 from gclane.hosts.gitea import dumps
 from gclane.hosts.gitea.home import gitea_of
 from gclane.maintenance.backup.expiring import drop_old_snapshots, free_unneeded, is_worth_freeing
-from gclane.maintenance.backup.folder import BackupFolder
+from gclane.maintenance.backup.folder import FAILED_LAST, BackupFolder
 from gclane.maintenance.backup.opening import configured, existing, writing
 from gclane.maintenance.backup.snapshots import snapshot_names
 from gclane.maintenance.backup.taking.saving import Saving, last_rows, require_same_box
@@ -27,7 +28,7 @@ from gclane.tasks.backup.restoring import BackupRestored, Restoring
 from gclane.tasks.options import option
 from gclane.tasks.task import Scope, Task
 from gclane.util.errors import ErrorCode, JobFailure, Note, Refused
-from gclane.util.fs import remove
+from gclane.util.fs import remove, stamp
 from gclane.util.text import plural, some_of
 from gclane.util.units import DAY, show_size
 
@@ -112,9 +113,14 @@ class Backup(_BackupTask[BoxOrder, BackedUp]):
             try:
                 snapshot = saving.take()
             except (JobFailure, OSError) as error:
-                if as_failure(error).code is ErrorCode.NO_SPACE:
-                    _make_room(folder, settings, Turns(settings.lock, context))
-                raise
+                context.check()
+                _mark_as_failed(folder)
+                if as_failure(error).code is not ErrorCode.NO_SPACE:
+                    raise
+                if not _make_room(folder, settings, Turns(settings.lock, context)):
+                    raise
+                snapshot = (saving := Saving(folder, settings, job)).take()
+            remove(f"{folder.path}/{FAILED_LAST}")
             failed, notes = dict(snapshot.failed), saving.notes
             dropped = drop_old_snapshots(folder, settings, snapshot)
             if is_freeing := is_worth_freeing(folder):
@@ -130,6 +136,7 @@ class Backup(_BackupTask[BoxOrder, BackedUp]):
                     offsite.upload(job, prune=is_freeing)
             except JobFailure as failure:
                 context.check()
+                _mark_as_failed(folder)
                 failed = {"the off-site copy": str(failure), **failed}
         named = list(failed)[:MOST_NAMED]
         notes = [*(Note(FAILED, f"{name}: {failed[name]}") for name in named), *notes[:MOST_NAMED]]
@@ -138,12 +145,19 @@ class Backup(_BackupTask[BoxOrder, BackedUp]):
         )
 
 
-def _make_room(folder: BackupFolder, settings: Settings, job: Turns) -> None:
-    """On a full disk, apply backup_keep and free what that and the failed attempt leave."""
+def _mark_as_failed(folder: BackupFolder) -> None:
+    with suppress(OSError):
+        stamp(f"{folder.path}/{FAILED_LAST}", time.time())
+
+
+def _make_room(folder: BackupFolder, settings: Settings, job: Turns) -> bool:
+    """Apply backup_keep, and free what that and a failed attempt leave. Returns whether it dropped any."""
+    dropped = 0
     with suppress(JobFailure, OSError):
         if last := last_rows(folder)[0]:
-            drop_old_snapshots(folder, settings, last)
+            dropped = drop_old_snapshots(folder, settings, last)
         free_unneeded(folder, settings, job)
+    return dropped > 0
 
 
 class VerifyBackup(_BackupTask[BoxOrder, Verified]):

@@ -1,11 +1,12 @@
 """What an admin has to do herself: rewrite branches, and delete review comments."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from gclane.hosts.gitea.home import gitea_of
 from gclane.repo.root.names import Repo
 from gclane.settings import Settings
+from gclane.tasks.erase.holders import Holders
 from gclane.tasks.erase.pattern import PathPattern
 from gclane.tasks.erase.wanted import Wanted
 from gclane.util.errors import Note, Refused
@@ -14,6 +15,11 @@ _ARCHIVES = (
     "repository archives and the code search's index can still show it, and so can dumps of the database"
 )
 _DELETE_ARCHIVES = "Run Delete all repositories' archives, under Site Administration, Maintenance."
+_PAGES_BREAK = Note(
+    "pull-pages",
+    "Gitea CANNOT SHOW THE PAGE of a merged pull request whose ref is dropped. Its API still has the "
+    "discussion, and can delete a review.",
+)
 
 
 def rewrite_commands(repo: Repo, refs: list[str], pattern: PathPattern, settings: Settings) -> str:
@@ -28,11 +34,13 @@ def rewrite_commands(repo: Repo, refs: list[str], pattern: PathPattern, settings
     return f'(cd "$(mktemp -d)" && {" && ".join(map(shlex.join, commands))})'
 
 
-def what_gitea_keeps(wanted: Wanted, names: list[str]) -> Iterator[Note]:
-    """Name the pull requests of these repositories whose review comments quote the files."""
-    settings = wanted.settings
+def what_gitea_keeps(wanted: Wanted, holders: Mapping[str, Holders]) -> Iterator[Note]:
+    """Name the pull requests whose review comments quote the files, and say what becomes of their pages."""
+    settings, names = wanted.settings, list(holders)
     if not (names and (settings.gitea_url or gitea_of(settings))):
         return
+    if any(ref.startswith("refs/pull/") for each in holders.values() for ref in each.refs):
+        yield _PAGES_BREAK
     if not (settings.gitea_url and wanted.paths):
         yield Note("gitea", f"In Gitea, review comments, {_ARCHIVES}.")
         return
@@ -43,7 +51,8 @@ def what_gitea_keeps(wanted: Wanted, names: list[str]) -> Iterator[Note]:
         with GiteaApi(settings.gitea_url, settings.gitea_token_file, wanted.context.check) as api:
             for address in (each for name in names for each in pulls_quoting(api, name, wanted.paths)):
                 yield Note(
-                    "review-comments", f"Review comments STILL QUOTE it in {address}. Delete them there."
+                    "review-comments",
+                    f"Review comments STILL QUOTE it in {address}. Delete them before you erase.",
                 )
     except Refused as refusal:
         yield Note("review-comments", f"Review comments may quote it, and were not looked at. {refusal}")

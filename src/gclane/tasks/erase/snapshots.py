@@ -1,5 +1,6 @@
 """Taking objects and files out of every snapshot of the backup. All else in them still comes back."""
 
+import os
 from collections import defaultdict
 from collections.abc import Set
 from dataclasses import replace
@@ -113,7 +114,8 @@ def saved_refs_holding(search: Search, settings: Settings, context: Context) -> 
 def erase_from_backup(search: Search, settings: Settings, context: Context) -> None:
     """Erase from the folder and its off-site copy. Raises `JobFailure` or `Refused` if that fails."""
     folder, offsite = configured(settings)
-    if not (folder.exists() and (search.in_backup or offsite)):
+    is_owed = search.found or os.path.exists(f"{folder.path}/{ERASED}")
+    if not (folder.exists() and (search.in_backup or (offsite and is_owed))):
         return
     job = Turns(settings.lock, context, has_lock=True)
     with writing(folder, settings, job, may_wait=False):

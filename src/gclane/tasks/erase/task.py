@@ -128,7 +128,7 @@ class Erase(Task[EraseOrder, EraseReport]):
         obstacles = list(plan.obstacles)
         if plan.other_refs and not order.drop_refs:
             obstacles.append(f"Other refs hold it ({some_of(plan.other_refs)}). --drop-refs deletes them.")
-        notes = [*([_FILES] if plan.leaves_files else []), *what_gitea_keeps(wanted, list(plan.holders))]
+        notes = [*([_FILES] if plan.leaves_files else []), *what_gitea_keeps(wanted, plan.holders)]
         report = EraseReport(
             report_of(wanted, plan.search, plan.found),
             after=None,
@@ -155,7 +155,7 @@ class Erase(Task[EraseOrder, EraseReport]):
             for hit in plan.search.hits:
                 self.env.refresh(hit.repo.name)
         self.env.host.sizes_changed()
-        unreached = self._erase_from_backup(plan, wanted.context) if report.before.answer == "found" else []
+        unreached = self._erase_from_backup(plan, wanted.context)
         after = find(wanted.again(plan.search.ids))
         after = replace(after, unread=(*unreached, *after.unread))
         if after.answer == "nowhere" and unreached:

@@ -62,7 +62,7 @@ def require_same_box(root: str, names: Iterable[str], last: Snapshot | None, row
     if (first := next(names, None)) is None:
         raise Refused(
             f"{name_of(root)} has no repository, and the last backup had {len(rows):,}.",
-            "Is its disk mounted? If they are lost, run gclane backup restore --all.",
+            "Is its disk mounted? If they are lost, run gclane backup restore '*', or --all for Gitea too.",
         )
     if last.root != root and first not in rows and rows.keys().isdisjoint(names):
         cause = f"The backup is of another root, {name_of(last.root)}."
