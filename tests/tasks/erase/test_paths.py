@@ -107,7 +107,14 @@ def test_a_version_that_lives_on_elsewhere_is_explained_and_blocks_no_other(site
 def test_the_commands_that_it_prints_rewrite_the_branches(site):
     need("git-filter-repo", "/usr/lib/git-core")
     path = "my keys/it's $HOME.pem"
-    put(repo := site.repo(), KEYS[0], "refs/heads/main", path), put(repo, b"Work", "refs/heads/topic", "work")
+    unsigned = git(repo := site.repo(), "cat-file", "commit", "main")
+    signed = unsigned.replace(
+        "\n\n", "\ngpgsig -----BEGIN SSH SIGNATURE-----\n -----END SSH SIGNATURE-----\n\n"
+    )
+    clean = git(repo, "hash-object", "-w", "-t", "commit", "--stdin", stdin=signed.encode())
+    git(repo, "branch", "-f", "stable", clean), git(repo, "update-ref", "refs/heads/main", clean)
+    put(repo, b"More", "refs/heads/main", "more")
+    put(repo, KEYS[0], "refs/heads/main", path), put(repo, b"Work", "refs/heads/topic", "work")
     git(repo, "tag", "-am", "A release", "v1", "main")
     said = site.said("erase", "--path", path, "--yes", status=2)
     (line,) = (
@@ -119,3 +126,4 @@ def test_the_commands_that_it_prints_rewrite_the_branches(site):
     shutil.rmtree(scratch)
     site.said("erase", "--path", path, "--yes")
     assert not files_with(site.home, KEYS[0]) and git(repo, "show", "topic:work") == "Work"
+    assert git(repo, "merge-base", "topic", "stable") == clean and git(repo, "cat-file", "-t", "v1") == "tag"

@@ -22,13 +22,20 @@ _PAGES_BREAK = Note(
 )
 
 
-def rewrite_commands(repo: Repo, refs: list[str], pattern: PathPattern, settings: Settings) -> str:
-    """One line for a shell, which takes the path out of these branches and tags."""
+def rewrite_commands(
+    repo: Repo, refs: list[str], last_clean: list[str], pattern: PathPattern, settings: Settings
+) -> str:
+    """One line for a shell, which takes the path out of these branches and tags.
+
+    It stops at the `last_clean` commits. filter-repo would strip their signatures, and so part them from the
+    branches that never held the file.
+    """
+    commits = [*sorted(refs), *(f"^{id}" for id in last_clean)]
     remote = f"{settings.gitea_url}/{repo.name}" if settings.gitea_url else repo.git_dir
     option = "--path" if pattern.start == pattern.text else "--path-glob"
     commands = (
         ["git", "clone", "--bare", "--no-local", remote, "."],
-        ["git", "filter-repo", "--force", "--invert-paths", f"{option}={pattern.text}"],
+        ["git", "filter-repo", "--force", "--invert-paths", f"{option}={pattern.text}", "--refs", *commits],
         ["git", "push", "--force", remote, *sorted(refs)],
     )
     return f'(cd "$(mktemp -d)" && {" && ".join(map(shlex.join, commands))})'
@@ -52,7 +59,7 @@ def what_gitea_keeps(wanted: Wanted, holders: Mapping[str, Holders]) -> Iterator
             for address in (each for name in names for each in pulls_quoting(api, name, wanted.paths)):
                 yield Note(
                     "review-comments",
-                    f"Review comments STILL QUOTE it in {address}. Delete them before you erase.",
+                    f"Review comments STILL QUOTE it in {address}. Delete them, best beforehand.",
                 )
     except Refused as refusal:
         yield Note("review-comments", f"Review comments may quote it, and were not looked at. {refusal}")

@@ -1,6 +1,5 @@
 """Find as a kind of job: every repository that has an object, and what keeps it there."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,7 @@ from gclane.repo.retention.tracking import compare_refs
 from gclane.repo.root.names import name_of
 from gclane.tasks.erase.advice import rewrite_commands
 from gclane.tasks.erase.forgetting import forget_ids
-from gclane.tasks.erase.holders import Compared, Holders, holders_of
+from gclane.tasks.erase.holders import Compared, Holders, holders_of, is_branch_or_tag
 from gclane.tasks.erase.order import FindOrder, find_order
 from gclane.tasks.erase.search import Hit, Search
 from gclane.tasks.erase.versions import Version
@@ -154,7 +153,7 @@ def described(hit: Hit, holders: Holders, wanted: Wanted) -> Found:
     shown = tuple(map(name_of, names[:MOST_NAMED]))
     rewrite, branches = None, list(filter(is_branch_or_tag, names))
     if wanted.pattern and branches and not wanted.is_stranger(hit.repo):
-        rewrite = rewrite_commands(hit.repo, branches, wanted.pattern, wanted.settings)
+        rewrite = rewrite_commands(hit.repo, branches, holders.last_clean, wanted.pattern, wanted.settings)
     return Found(
         hit.repo.name,
         tuple(hit.places),
@@ -187,7 +186,3 @@ def report_of(wanted: Wanted, result: Search, found: list[Found]) -> FindReport:
         len(wanted.versions),
         tuple(wanted.notes),
     )
-
-
-def is_branch_or_tag(ref: str) -> bool:
-    return bool(re.match(r"(refs/namespaces/[^/]+/)*refs/(heads|tags)/", ref))

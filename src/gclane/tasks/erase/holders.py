@@ -1,6 +1,7 @@
 """What keeps an object reachable in one repository: refs, reflog entries, checkouts and the host."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -23,6 +24,7 @@ from gclane.repo.root.names import name_of
 
 class Holders(NamedTuple):
     refs: Refs
+    last_clean: list[ObjectId]  # the commits after which its branches and tags begin to hold them
     reflogs: dict[str, list[int]]  # the numbers of each log's entries, as in NAME@{2}
     logged: set[ObjectId]  # all that reflogs name of it, also where no entry shows that
     checkout: bool  # a detached HEAD, an index, or a stopped rebase
@@ -68,6 +70,9 @@ def holders_of(repo: Repository, ids: Collection[ObjectId], compared: Compared) 
     checkout = not leading.isdisjoint(beyond_refs)
     return Holders(
         refs={name: id for name, id in named.items() if id in held},
+        last_clean=_last_clean(
+            repo.git, {named[name] for name in named if is_branch_or_tag(name)} & held, leading
+        ),
         reflogs=dict(logs),
         logged=logged_ids(repo) & leading,
         checkout=checkout,
@@ -99,6 +104,17 @@ def drop_reflog_entries(repo: Repository, holders: Holders) -> None:
 def logged_ids(repo: Repository) -> set[ObjectId]:
     """The commits that any reflog names."""
     return set(queries.commits(repo.git, "--no-walk", "--reflog").required())
+
+
+def is_branch_or_tag(ref: str) -> bool:
+    return bool(re.match(r"(refs/namespaces/[^/]+/)*refs/(heads|tags)/", ref))
+
+
+def _last_clean(git: Git, tips: set[ObjectId], leading: set[ObjectId]) -> list[ObjectId]:
+    if not tips:
+        return []
+    rows = queries.commits_with_parents(git, tips=tips).required().rows()
+    return sorted({parent for commit, *parents in rows if commit in leading for parent in parents} - leading)
 
 
 def _lost_work_holding(repo: Repository, ids: set[ObjectId], compared: Compared) -> list[str]:

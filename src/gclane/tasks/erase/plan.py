@@ -10,8 +10,8 @@ from gclane.git.formats.ids import ObjectId
 from gclane.hosts.opening import open_repository
 from gclane.repo.retention.deletion_guard import reason_not_to_erase
 from gclane.repo.root.names import TRASH_PREFIX, name_of
-from gclane.tasks.erase.find import Found, described, is_branch_or_tag
-from gclane.tasks.erase.holders import Compared, Holders, holders_of, paths_in_history
+from gclane.tasks.erase.find import Found, described
+from gclane.tasks.erase.holders import Compared, Holders, holders_of, is_branch_or_tag, paths_in_history
 from gclane.tasks.erase.search import Hit, Search
 from gclane.tasks.erase.snapshots import saved_refs_holding
 from gclane.tasks.erase.wanted import Wanted

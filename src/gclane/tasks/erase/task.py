@@ -94,7 +94,7 @@ class Erase(Task[EraseOrder, EraseReport]):
             fate = "dropped" if report.after else "to be dropped"
             lines.append(f"{fate}: {some_of(list(report.other_refs))}")
         if report.saved_refs and not report.obstacles:
-            fate = "no longer in" if report.after else "to be taken out of"
+            fate = "no longer in" if report.after and not report.after.backup_files else "to be taken out of"
             lines.append(f"{fate} the snapshots in which they held it: {', '.join(report.saved_refs)}")
         return [*lines, *report.obstacles, *(note.message for note in report.notes)]
 
