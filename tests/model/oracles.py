@@ -20,8 +20,15 @@ def complaint(repo):
             ("--git-dir=.", "fsck", "--no-dangling"),
         ):
             if (ran := try_git(repo.path, *command)).returncode:
-                return ran.stderr + ran.stdout or b"it failed"
+                said = ran.stderr + ran.stdout
+                # Of lost work, since the clone has worked. gclane keeps that, and has a note for it.
+                if not (b"gitattributesMissing" in said and all(map(_is_harmless, said.splitlines()))):
+                    return said or b"it failed"
     return None
+
+
+def _is_harmless(line):
+    return b"gitattributesMissing" in line or line.startswith(b"notice:")
 
 
 def failing_checkouts(box, repo):

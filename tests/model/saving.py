@@ -59,11 +59,17 @@ class Backups:
             report = Restoring(
                 self.folder, settings, Turns(settings.lock, Context()), id, str(out)
             ).everything()
-            assert report.is_complete, report.notes
-            assert len(list(out.glob("*/*.git"))) == read_snapshot(self.folder, name).repositories
+            snapshot = read_snapshot(self.folder, name)
+            # What the backup said it had not saved must be named again, and nothing else may fall short.
+            named = {
+                note.message.split()[0] for note in report.notes if note.code in ("older", "not-restored")
+            }
+            assert named == snapshot.failed.keys(), report.notes
+            assert report.is_complete == all((out / each).exists() for each in named)
+            assert len(list(out.glob("*/*.git"))) == snapshot.repositories
             for path in out.glob("*/*.git"):
                 assert not oracles.complaint(replace(self.box.repos[0], path=path))
-            for then in self.states[id] or ():
+            for then in (each for each in self.states[id] or () if each.name not in named):
                 repo = replace(then, path=out / then.name)
                 assert refs_of(repo.path) == repo.refs
                 for commit in repo.uploads & set(repo.refs.values()):

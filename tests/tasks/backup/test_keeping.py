@@ -77,7 +77,7 @@ def test_what_only_dropped_snapshots_had_is_freed_and_the_rest_comes_back(site):
     add_commit(repo := site.repo(), "large", size=1_000_000)
     file = add_lfs_file(repo, "large", random.randbytes(1_000_000))
     back_up(site)
-    git(repo, "branch", "-D", "large"), git(repo, "prune"), file.unlink()
+    git(repo, "branch", "-D", "large"), file.unlink()
     states = {}
     for most in (3_000_000, 400_000):
         add_commit(repo)

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests.support.programs import need, need_root
-from tests.support.repos import add_commit, backdate, git, is_whole
+from tests.support.repos import add_commit, backdate, git, is_whole, try_git
 from tests.tasks.damage.harm import complaint, loose_file, overwrite, packed
 
 
@@ -157,3 +157,14 @@ def test_a_lost_pack_folder_stops_neither_a_gc_nor_a_repair(site):
     shutil.rmtree(repo / "objects/pack")
     assert "whole again" in site.said("repair", "alice/app", "--from", site.home / "clone.git")
     assert is_whole(repo, "main")
+
+
+def test_lost_work_that_makes_fsck_fail_is_named_with_a_way_out(site):
+    blob = git(repo := site.repo(), "hash-object", "-w", "--stdin", stdin=b"*.bin binary\n")
+    tree = git(repo, "mktree", stdin=f"100644 blob {blob}\t.gitattributes".encode())
+    git(repo, "branch", "topic", git(repo, "commit-tree", "-m", "Attributes", tree))
+    (repo / "objects" / blob[:2] / blob[2:]).unlink()
+    said = site.said("repair", "alice/app", "--accept-loss")
+    assert ("git fsck fails until" in said) == bool(try_git(repo, "fsck").returncode)
+    site.said("gc", "alice/app", "--grace", "0s", "--force")
+    git(repo, "fsck")

@@ -5,6 +5,7 @@ The short way can only show that a repository is sound. At any doubt, `git fsck`
 
 import hashlib
 import os
+import shlex
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -170,6 +171,14 @@ def _check_with_fsck(repo: Repository, found: Examination) -> None:
         found.dangling_symrefs = names
         what = f"symbolic refs such as {name_of(names[0])} lead nowhere"
         repo.note("dangling-symref", f"{what}, which clones accept; gclane repair sets them aside")
+    # Git reads these files for every tree. Had a ref needed one, it would be among the missing objects.
+    unread = sum(result.oddities.pop(kind, 0) for kind in ("gitattributesMissing", "gitmodulesMissing"))
+    if unread and not found.damage:
+        repo.note(
+            "fsck-lost-work",
+            "git fsck fails until its lost work is deleted, which lacks a .gitattributes or .gitmodules "
+            f"file. No ref needs that; gclane gc {shlex.quote(repo.name)} --grace 1h deletes all lost work",
+        )
     if result.oddities:
         kinds = ", ".join(f"{kind} ({count:,})" for kind, count in result.oddities.most_common(MOST_LISTED))
         repo.note("oddities", f"its history has oddities that clones accept: {kinds}")

@@ -1,5 +1,6 @@
 """Telling an LFS file that was lost from one that was pruned, erased or deleted with its repository."""
 
+from gclane.git import queries
 from gclane.git.formats.pointer import LfsId
 from gclane.git.owner import as_root
 from gclane.hosts.gitea.lfs import GiteaLfs
@@ -13,7 +14,7 @@ from gclane.util.errors import JobFailure, NotFound
 
 
 class MissingFiles:
-    """The files that pointers name and no store serves. A repository is searched once, if asked."""
+    """The files that refs need and no store serves. A repository is searched once, if asked."""
 
     def __init__(self, settings: Settings, job: Turns, gitea: GiteaLfs | None) -> None:
         self._settings, self._job, self._gitea = settings, job, gitea
@@ -43,9 +44,14 @@ class MissingFiles:
                 find_pointers(repo) as pointers,
             ):
                 files = RepoLfs(repo, self._gitea).located(pointers)
-                return {
-                    file.id for file, at in files if not at.is_served and file.state is not State.GIVEN_UP
-                }
+                absent = [file for file, at in files if not at.is_served and file.state is not State.GIVEN_UP]
+                # As for a check, one that only lost work names is no damage; and lost work is not saved.
+                blobs = {blob for file in absent for blob in file.pointers}
+                if blobs:
+                    blobs.intersection_update(
+                        queries.objects(repo.git, "--all", missing="allow-any").required()
+                    )
+                return {file.id for file in absent if not blobs.isdisjoint(file.pointers)}
         except NotFound:
             return set()
         except JobFailure:
