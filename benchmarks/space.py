@@ -86,7 +86,7 @@ def estimates(source: Path, pushes: int) -> Figure:
     pairs = {name: sorted((said[name], max(0, freed[name]))) for name in said}
     worst = max((high / max(low, 1) for low, high in pairs.values() if high > MB), default=1)
     detail = "; ".join(f"{name} {said[name] / MB:.1f} for {freed[name] / MB:.1f} MB" for name in said)
-    return Figure("The worst estimate over 1 MB", "what the gc then freed", worst, "x", 2, 1.2, detail)
+    return Figure("The worst estimate over 1 MB", "what the gc then freed", worst, "x", 1.33, 1.2, detail)
 
 
 def expiring_sweep(count: int) -> float:

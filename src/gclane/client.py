@@ -17,14 +17,14 @@ from gclane.maintenance.backup.choosing import SnapshotSummary
 from gclane.queue.job import Job, JobState, QueueStatus
 from gclane.queue.lanes import LaneStatus
 from gclane.scheduling.space import Space
-from gclane.schemas import NAMED_ROUTES, Page, RepoPlan, RepoSort, RepoSummary
+from gclane.schemas import NAMED_ROUTES, Page, RepoSort, RepoSummary
 from gclane.state import short_path
 from gclane.tasks.check.task import CheckOrder, CheckReport
 from gclane.tasks.detach.task import DetachOrder, DetachReport
 from gclane.tasks.erase.find import FindReport
 from gclane.tasks.erase.order import FindOrder
 from gclane.tasks.erase.task import EraseOrder, EraseReport
-from gclane.tasks.gc.order import GcOrder, GcReport
+from gclane.tasks.gc.order import GcOrder, GcReport, RepoPlan
 from gclane.tasks.inspect.task import Breakdown, InspectOrder
 from gclane.tasks.registry import TASKS
 from gclane.tasks.repair.family import RepairReport

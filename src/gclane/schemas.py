@@ -5,7 +5,6 @@ from datetime import datetime
 from typing import Generic, Literal, TypeVar
 
 from gclane.repo.record.health import Damage
-from gclane.util.errors import Note
 
 Item = TypeVar("Item")
 # Kinds with a second route, beside POST /v1/queues/KIND/jobs: its path, and its operation.
@@ -47,20 +46,3 @@ class RepoSummary:
     refs_missing: bool = False  # it loses no object until they are restored, or the loss is accepted
     borrows: bool = False  # through alternates
     lfs: int | None = 0  # in its own store, and what it may read of Gitea's; None if that is not known
-
-
-@dataclass(frozen=True)
-class PlannedStep:
-    step: str
-    reason: str
-
-
-@dataclass(frozen=True)
-class RepoPlan:
-    repo: str
-    steps: tuple[PlannedStep, ...]
-    notes: tuple[Note, ...]
-    limbo_bytes: int
-    frees: int = 0  # an estimate; negative if the disk would get fuller
-    room_needed: int = 0
-    fits: bool = True

@@ -1,6 +1,7 @@
 """The admin of a random box. She asks for every kind of job, and holds each verdict against its oracle."""
 
 import math
+import os
 import shutil
 from contextlib import contextmanager
 from dataclasses import replace
@@ -80,17 +81,31 @@ class Admin:
         assert job.state is JobState.DONE or self.box.is_harmed, job.error
         return job.state is JobState.DONE
 
+    @contextmanager
+    def sometimes_nearly_full(self):
+        """With 4 of its 48 MB free, a gc takes other steps."""
+        filler = self.box.root / "ballast"
+        if is_nearly_full := self.chance.random() < 0.35:
+            self.box.tell("nearly full disk")
+            with filler.open("wb") as file:
+                os.posix_fallocate(file.fileno(), 0, shutil.disk_usage(self.box.root).free - 4_000_000)
+        try:
+            yield is_nearly_full
+        finally:
+            filler.unlink(missing_ok=True)
+
     def gc(self):
-        repo, grace = (
-            self.box.any_repo(),
-            "1h" if self.chance.random() < 0.05 and not self.box.is_harmed else None,
-        )
-        if grace:
-            repo.promises.clear()
-        job = self.ask("gc", repo=repo.name, full=self.chance.random() < 0.5, grace=grace)
-        if self.done(job):
+        repo = self.box.any_repo()
+        with self.sometimes_nearly_full() as is_nearly_full:
+            is_shortened = self.chance.random() < (0.3 if is_nearly_full else 0.05) and not self.box.is_harmed
+            if is_shortened:
+                repo.promises.clear()
+            grace = "1h" if is_shortened else None
+            job = self.ask("gc", repo=repo.name, full=self.chance.random() < 0.5, grace=grace)
+            freed = self.used_before - du(self.box.root)
+        if not (is_nearly_full and job.error_code is ErrorCode.NO_SPACE) and self.done(job):
             assert oracles.has_its_tips(repo)
-            assert abs(self.used_before - du(self.box.root) - job.report.bytes_reclaimed) <= SLACK_BYTES
+            assert abs(freed - job.report.bytes_reclaimed) <= SLACK_BYTES
             assert not [*repo.path.rglob("*.lock"), *repo.path.rglob(".tmp-gclane*")]
             self.box.tally.update(job.report.steps)
 
@@ -99,8 +114,14 @@ class Admin:
         with driver.command(self.settings) as service:
             names = service.scan(recover=True)
         for name in names:
-            if self.done(job := self.ask("gc", repo=name, may_go_wrong=self.chance.random() < 0.5)):
+            with self.sometimes_nearly_full():
+                job = self.ask("gc", repo=name, may_go_wrong=self.chance.random() < 0.5)
+            if self.done(job):
                 self.box.tally.update(job.report.steps)
+
+    def free_space(self):
+        with self.sometimes_nearly_full():
+            assert self.ask("space", free=True).report
 
     def check(self, repo=None):
         """Whether it is called sound."""

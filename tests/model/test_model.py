@@ -44,6 +44,7 @@ def live(box, admin):
         admin.repair: 1,
         admin.inspect: 1,
         admin.share: 2,
+        admin.free_space: 1,
         admin.detach: 2,
         admin.purge: 1,
         admin.erase: 2,

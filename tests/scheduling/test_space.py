@@ -125,10 +125,12 @@ def test_on_a_full_disk_what_frees_most_goes_first_and_makes_room_for_the_rest(s
     )
     (site.root / "filler").unlink()
     full_disk()
-    advice = site.run("gc").stdout
-    assert "Limbo: 3.0 MB. gclane gc --grace 335h" in advice and "gclane share" in advice
+    assert "gclane space" in site.run("gc").stdout
+    assert re.search(
+        r"3.0 MB  Delete the objects in limbo.*\n *gclane space --delete limbo", site.said("space")
+    )
     free = shutil.disk_usage(site.root).free
-    site.run("gc", "--grace", "335h")
+    site.said("space", "--delete", "limbo", "--yes")
     assert shutil.disk_usage(site.root).free > free + 2.9 * MB and is_whole(hungry, "main")
 
 
@@ -153,5 +155,5 @@ def test_with_no_byte_free_a_check_still_answers_and_the_rest_say_why_they_canno
     assert checked.returncode == 0 and "could not be recorded" in checked.stdout
     assert not list(site.root.rglob("*.new"))
     assert "nothing was shared" in site.run("share").stdout
-    assert "nothing could be done" in site.run("gc", "bob/fork").stdout
+    assert "does not fit" in site.said("gc", "bob/fork", "--full", status=1)
     assert site.json("restore", "alice/app", "--ref", "topic")[0]["error_code"] == "no-space"

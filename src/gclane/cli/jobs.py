@@ -1,6 +1,7 @@
 """The verbs about jobs and the queue."""
 
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -12,7 +13,7 @@ from gclane.cli.show import (
     complain,
     outcome,
     say,
-    show_advice,
+    say_nearly_full,
     show_job_or_json,
     show_json,
     show_table,
@@ -24,7 +25,8 @@ from gclane.git.program import find_git
 from gclane.queue.job import Job, JobState
 from gclane.repo.root.names import name_of, no_such_repo, resolve
 from gclane.repo.root.walk import RootWalk
-from gclane.schemas import Page, RepoPlan
+from gclane.schemas import Page
+from gclane.tasks.gc.order import RepoPlan
 from gclane.util.errors import Note, NotFound, Refused
 from gclane.util.text import plural
 from gclane.util.units import parse_duration, show_duration, show_size
@@ -86,8 +88,8 @@ def gc(
                     follower.add(job, submit)
         follower.wait()
         follower.total()
-        if not (repos or as_json) and _is_nearly_full(target):
-            show_advice(backend.space())
+        if not (repos or as_json):
+            _say_if_nearly_full(target)
 
 
 def _check_grace(grace: str | None) -> None:
@@ -108,15 +110,14 @@ def _complain_of(alerts: list[Note]) -> None:
 
 def _say_nothing_to_do(target: Target, incomplete: bool) -> None:
     say("No other repository needs work." if incomplete else "No repository needs work.")
-    if _is_nearly_full(target):
-        with target.backend() as backend:
-            show_advice(backend.space())
+    _say_if_nearly_full(target)
 
 
-def _is_nearly_full(target: Target) -> bool:
-    from gclane.scheduling.space import is_nearly_full
+def _say_if_nearly_full(target: Target) -> None:
+    from gclane.maintenance.space import is_nearly_full
 
-    return is_nearly_full(target.settings)
+    if is_nearly_full(root := target.settings.root):
+        say_nearly_full(shutil.disk_usage(root or "/").free)
 
 
 def named(target: Target, typed: list[str]) -> list[str]:
@@ -186,7 +187,7 @@ def _describe_space(plan: RepoPlan) -> str:
         change = f"frees about {show_size(plan.frees)}"
     else:
         change = f"the disk grows by about {show_size(-plan.frees)}"
-    shortage = "" if plan.fits else ", WHICH IS NOT FREE"
+    shortage = "" if plan.fits else f", WHICH IS NOT FREE (a job may use {show_size(plan.room)})"
     return f"{change}; needs {show_size(plan.room_needed)} of room{shortage}"
 
 

@@ -19,6 +19,7 @@ from gclane.cli import (
     lost,
     repos,
     serve,
+    space,
     tokens,
 )
 from gclane.cli.show import complain
@@ -41,6 +42,7 @@ for verb in (
     jobs.resume,
     jobs.history,
     repos.repos,
+    space.space,
     repos.inspect,
     repos.share,
     repos.detach,

@@ -8,7 +8,7 @@ import typer
 
 from gclane.cli.doctor import EXAMPLES
 from gclane.cli.jobs import Limit, named, paged
-from gclane.cli.show import say, show_advice, show_json, show_table, when
+from gclane.cli.show import say, say_nearly_full, show_json, show_table, when
 from gclane.cli.target import Config, Json, Root, Target
 from gclane.repo.root.names import name_of, path_of
 from gclane.schemas import RepoSort, RepoSummary
@@ -55,8 +55,10 @@ def repos(
         say(space.lfs_unknown)
     for name, size in list(space.not_git.items())[:EXAMPLES]:
         say(f"Not Git objects: {show_size(size)} in {name}")
+    for folder in space.host_folders:
+        say(f"Gitea: {show_size(folder.size)} of {folder.label.lower()} in {folder.path}")
     if space.nearly_full:
-        show_advice(space)
+        say_nearly_full(space.free)
 
 
 def _show_repos(found: list[RepoSummary]) -> None:

@@ -10,7 +10,7 @@ from gclane.util.text import printable
 from gclane.util.units import show_duration, show_size
 
 if TYPE_CHECKING:
-    from gclane.scheduling.space import Space
+    pass
 
 
 def say(text: str = "") -> None:
@@ -89,8 +89,5 @@ def when(moment: datetime | None) -> str:
     return moment.astimezone().strftime("%Y-%m-%d %H:%M") if moment else "never"
 
 
-def show_advice(space: "Space") -> None:
-    """Say that the disk is nearly full, and how to free more of it."""
-    say(f"The disk is nearly full, with {show_size(space.free)} free. More can be had:")
-    for note in space.advice:
-        say(f"    {note.message}")
+def say_nearly_full(free: int) -> None:
+    say(f"The disk is nearly full, with {show_size(free)} free. gclane space lists the ways to get more.")

@@ -180,6 +180,12 @@ def bytes_on_disk(git: Git, ids: Iterable[ObjectId]) -> int:
     return sum(int(line) for line in _batch_check(git, "%(objectsize:disk)", ids) if b" " not in line)
 
 
+def delta_bases(git: Git, ids: Iterable[ObjectId]) -> dict[ObjectId, list[ObjectId]]:
+    """For each object that is stored as a delta, the one that it leans on."""
+    rows = (line.decode().split() for line in _batch_check(git, "%(objectname) %(deltabase)", ids))
+    return {id: [base] for id, base in rows if base.strip("0") and base != "missing"}
+
+
 def with_bytes_on_disk(git: Git, walk: Walk) -> BinaryIO:
     """A walk's lines as "SIZE ID PATH"."""
     answer = "--batch-check=%(objectsize:disk) %(objectname) %(rest)"

@@ -21,6 +21,7 @@ from gclane.git.queries import BEYOND_REFS
 from gclane.maintenance.space import WORTH_SAYING, WORTHWHILE_SHARE
 from gclane.maintenance.state import RepoState
 from gclane.repo.objects.packs import VerifiedPacks
+from gclane.repo.objects.reach import Reached
 from gclane.repo.objects.sets import ObjectSet, loose_path
 from gclane.repo.record.losses import Event
 from gclane.repo.repository import Repository
@@ -96,7 +97,7 @@ class Unreachable:
         date = self._lost.get(id)
         return min(date.at, self._refs_changed) if date and date.is_certain else self._refs_changed
 
-    def find(self, holders: VerifiedPacks) -> Iterator[ObjectId]:
+    def find(self, holders: VerifiedPacks | Reached) -> Iterator[ObjectId]:
         """The objects that none of the holders has, sorted. Their `ages` are noted on the way."""
         now = time.time()
         indexes = [PackIndex(pack.stem, self._repo.config.id_length) for pack in self._sources]
@@ -168,7 +169,7 @@ def with_doubts(repo: Repository, state: State, *, will_expire: bool = False) ->
 
 def garbage_date(state: RepoState) -> Leaving | None:
     """When cruft leaves the disk, with the losses that are worth a repack. Other garbage gets no date."""
-    parts = [part for pack in state.cruft if not pack.shared for part in _bytes_by_age(pack)]
+    parts = [part for pack in state.cruft if not pack.shared for part in bytes_by_age(pack)]
     if state.repackable and not any(pack.stays_shared for pack in state.survey.packs):
         events = worthwhile_losses(state.survey, state.now)
         parts += ((min(each.at, state.survey.refs_changed), each.size) for each in events if each.only_refs)
@@ -231,7 +232,7 @@ def _leaving(parts: Iterable[tuple[float, int]]) -> Leaving:
     return Leaving(size=days.total(), day=days.most_common(1)[0][0], is_all=len(days) == 1)
 
 
-def _bytes_by_age(pack: Pack) -> Iterator[tuple[float, int]]:
+def bytes_by_age(pack: Pack) -> Iterator[tuple[float, int]]:
     """Each age in a cruft pack, with the bytes that the objects of that age take in it."""
     if len(pack.ages or ()) <= 1:
         yield from ((age, pack.size) for age in pack.ages or ())

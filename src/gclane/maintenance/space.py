@@ -1,12 +1,18 @@
-"""How many bytes some refs reach, and how many are worth any work."""
+"""How many bytes some refs reach, how many are worth any work, and when a disk is full."""
 
-from collections.abc import Iterable, Sequence
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from gclane.git import queries
 from gclane.git.formats.ids import ObjectId
+from gclane.repo.debris import SIDECARS
 from gclane.repo.objects.sets import ObjectSet
 from gclane.repo.repository import Repository
+from gclane.repo.survey import BLOCK
+from gclane.util.errors import ErrorCode, JobFailure
+from gclane.util.fs import status_of
+from gclane.util.usage import on_disk
 
 # A full repack rewrites everything; it pays when it frees this share of the repository's own bytes.
 WORTHWHILE_SHARE = 0.1
@@ -14,6 +20,39 @@ WORTHWHILE_SHARE = 0.1
 WORTH_SAYING = 100_000
 # Ids that are in memory at one time.
 BATCH = 200_000
+# A disk with less than this share free is what an admin calls full.
+NEARLY_FULL = 0.1
+# An object's entries in a pack's two indexes; and the headers of a pack's files, with their last blocks.
+INDEX_BYTES, PACK_BYTES = 32, 2 * BLOCK
+# Even a full disk may lose this much to a step: the indexes of two new packs, in whole blocks.
+SLACK = 32 * 1024
+
+
+class WouldGrow(JobFailure):
+    """What was written for a nearly full disk takes more room than what it would replace."""
+
+    def __init__(self) -> None:
+        super().__init__(ErrorCode.NO_SPACE, "It would leave less space free than there is.")
+
+
+def is_nearly_full(folder: str | None) -> bool:
+    disk = shutil.disk_usage(folder or "/")
+    return disk.free < NEARLY_FULL * (disk.used + disk.free)
+
+
+def pack_files(stems: Iterable[str]) -> Iterator[str]:
+    return (stem + suffix for stem in stems for suffix in (".pack", *SIDECARS))
+
+
+def freed_by_removing(paths: Iterable[str]) -> int:
+    """The bytes that these files alone keep on the disk. One with another hard link counts for nothing."""
+    return sum(on_disk(status) for status in map(status_of, paths) if status and status.st_nlink == 1)
+
+
+def require_no_growth(staged: Iterable[str], going: Iterable[str]) -> None:
+    """Raise `WouldGrow` if these staged packs take more room than the files that they replace."""
+    if freed_by_removing(pack_files(staged)) > freed_by_removing(going) + SLACK:
+        raise WouldGrow
 
 
 def reached_bytes(

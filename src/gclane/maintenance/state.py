@@ -1,6 +1,6 @@
 """RepoState: a repository at one moment, from which work is planned and dates are given."""
 
-import math
+import sys
 import time
 from dataclasses import dataclass, replace
 from typing import Self
@@ -20,7 +20,8 @@ class RepoState:
     config: RepoConfig
     policy: GcPolicy
     now: float
-    free: float = math.inf  # bytes on its disk
+    free: int = sys.maxsize  # bytes on its disk
+    must_not_grow: bool = False  # its disk was nearly full when the gc began
     asked_grace: int | None = None  # a job's own, in place of the policy's
     doubt: Note | None = None  # from `with_doubts`, for reports; a gc that deletes searches afresh
 

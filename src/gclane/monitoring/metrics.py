@@ -130,11 +130,11 @@ class Metrics(Collector):
     def _space_gauges(self, entries: Mapping[str, Entry]) -> Iterator[Metric]:
         sizes = [self._catalogue.size(name, entry) for name, entry in entries.items()]
         gitea = self._catalogue.gitea_sizes.get()
-        space = total_space(self._env.settings, sizes, self._catalogue.not_git(), gitea, None)
+        space = total_space(self._env.settings, sizes, self._catalogue.others(), gitea, None)
         for name, meaning, size in (
             ("size", "All repositories, with a hard-linked file counted once.", space.size),
             ("reclaimable", "An estimate of what a sweep would free now.", space.reclaimable),
-            ("freed_later", "Objects in grace or in limbo.", space.in_grace + space.in_limbo),
+            ("freed_later", "Objects that have a date.", space.in_grace + space.in_limbo + space.in_reflogs),
             ("lfs", "LFS files, each counted once.", space.lfs),
             ("not_git", "Large folders of the root that are no repositories.", sum(space.not_git.values())),
             ("free", "On the root's file system.", space.free),

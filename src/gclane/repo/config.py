@@ -4,6 +4,7 @@ The owner's, the host's and the system's config count only for how long things a
 them all keeps most wins.
 """
 
+import math
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -35,7 +36,7 @@ class RepoConfig:
     partial: bool = False
     own_grace: float = 0  # seconds
     keeps_everything: str | None = None  # why no object may be deleted
-    reflog_expiry: Mapping[str, str] | None = field(default_factory=dict)  # overrides; None expires no entry
+    reflog_expiry: Mapping[str, str] | None = field(default_factory=dict)  # by key; None expires no entry
     bitmaps: bool = True
     commit_graph: bool = True
     pack_refs: bool = True
@@ -112,11 +113,14 @@ def _unknown_extensions(config: Mapping[str, str]) -> list[str]:
 
 
 def _reflog_expiry(git: Git, entries: Iterable[ConfigEntry], local: Mapping[str, str]) -> dict[str, str]:
-    """Overrides for `git reflog expire`. Its options would not do: they also expire the stash."""
+    """The config for `git reflog expire`. Its options would not do: they also expire the stash.
+
+    The documented defaults are spelled out, so that a date which rests on them holds with any Git.
+    """
     outer = [entry for entry in entries if _REFLOG_KEY.fullmatch(entry.key) and not entry.is_local]
+    overrides = _REFLOG_DEFAULTS | {key: local[key] for key in filter(_REFLOG_KEY.fullmatch, local)}
     if not outer:
-        return {}
-    overrides = {}
+        return overrides
     for key in filter(_REFLOG_KEY.fullmatch, [*local, *(entry.key for entry in outer)]):
         kind = key[key.rindex(".") :]
         general = "gc" + kind
@@ -125,6 +129,16 @@ def _reflog_expiry(git: Git, entries: Iterable[ConfigEntry], local: Mapping[str,
         own = local.get(key, local.get(general, _REFLOG_DEFAULTS[general]))
         overrides[key] = _longest(git, [own, *values])
     return overrides
+
+
+def reflog_lifetime(git: Git, config: RepoConfig, now: float) -> float:
+    """The seconds after which a reflog entry for an unreachable commit has expired, whatever its ref."""
+    if not (expiry := config.reflog_expiry):
+        return math.inf
+    cutoffs = _cutoffs(git, expiry.values())
+    kinds = (".reflogexpire", ".reflogexpireunreachable")  # the shorter of the two ends it
+    cutoff = max(min(cutoffs[expiry[key]] for key in expiry if key.endswith(kind)) for kind in kinds)
+    return max(0, now - cutoff) if now - cutoff < NEVER else math.inf
 
 
 def _longest(git: Git, values: list[str]) -> str:

@@ -58,6 +58,10 @@ class GcPolicy:
     full_hours: Hours | None = None  # when a full repack that nobody asked for may start
     patience: int = 5 * MINUTE  # longer than a burst of clones; then a starved step runs at normal priority
 
+    def spare_of(self, free: int) -> int:
+        """What a job may write. It always gets half of what is free, since a full disk needs its gc most."""
+        return free - min(self.min_free, free // 2)
+
 
 def retention_of(policy: GcPolicy) -> str:
     """The settings that decide what may be deleted, to be stored with a job."""

@@ -163,17 +163,16 @@ class Repository:
         if self._floor and self.free() < self._floor:
             raise JobFailure(ErrorCode.NO_SPACE, f"Free space fell below {show_size(self._floor)}.")
 
+    def require_room(self, size: int) -> None:
+        if size > (spare := spare_bytes(self.objects, self.policy)):
+            raise no_room(size, spare)
+
     @contextmanager
     def room_for(self, size: int) -> Iterator[None]:
         """Refuse a write that cannot fit, and stop one that nears the floor."""
-        spare = spare_bytes(self.objects, self.policy)
-        if size > spare:
-            raise JobFailure(
-                ErrorCode.NO_SPACE,
-                f"It needs about {show_size(size)}, and {show_size(spare)} can be spared. "
-                "Free some space and ask again.",
-            )
-        self._floor = self.free() - spare
+        self.require_room(size)
+        free = self.free()
+        self._floor = free - self.policy.spare_of(free)
         try:
             yield
         finally:
@@ -187,10 +186,16 @@ class Repository:
             raise Moved(self.git_dir) from None
 
 
+def no_room(size: int, spare: int) -> JobFailure:
+    cause = f"It needs about {show_size(size)}, and {show_size(spare)} can be spared."
+    return JobFailure(
+        ErrorCode.NO_SPACE, cause, "Free some space and ask again; gclane space lists the ways."
+    )
+
+
 def spare_bytes(folder: str, policy: GcPolicy) -> int:
-    """What a job may write. It always gets half of what is free: a disk that is short needs its gc most."""
-    free = shutil.disk_usage(folder).free
-    return free - min(policy.min_free, free // 2)
+    """What a job may write to the disk of a folder."""
+    return policy.spare_of(shutil.disk_usage(folder).free)
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from gclane.repo.record.files import POINTERS, RECORD, has_recorded_pointers
 from gclane.repo.record.health import Health, read_health
 from gclane.repo.record.losses import GUARD, LOST, PACKED_LINK, SEEN, Event, Guard, read_events, read_guard
 from gclane.repo.record.naming import NAMED
+from gclane.repo.record.reflogs import REFLOGS, ReflogHold, read_reflog_hold
 from gclane.repo.root.borrowers import lenders_of
 from gclane.util.fs import Listing, listing, modified, read_start, status_of
 from gclane.util.units import HOUR, MINUTE
@@ -33,6 +34,7 @@ EXPIRED = "gclane-expired"  # when cruft or limbo that had come of age was last 
 
 # In the record.
 FORK_UNCHECKED, FIRST_LOCKED, LAST_LOCKED = "fork-unchecked", "first-locked", "last-locked"
+GARBAGE_SEEN = "garbage-seen"
 
 FAN_OUTS = frozenset(f"{number:02x}" for number in range(256))
 LOOSE_NAME = re.compile(r"[0-9a-f]{38}|[0-9a-f]{62}")
@@ -112,6 +114,7 @@ class Survey:
     server_info_written: float | None = None  # None unless it is served over dumb HTTP
     borrows: bool = False
     cut_history: bool = False  # shallow, or grafted
+    grafted: bool = False
     limbo: list[LimboPack] = field(default_factory=list)
     limbo_unchecked: bool = False  # it takes a walk of the whole history to know that no ref needs limbo
     moved_since_limbo_check: bool = field(default=False, compare=False)
@@ -124,6 +127,8 @@ class Survey:
     uses_lfs: bool = field(default=False, compare=False)  # it has a store, or is known to have pointers
     pointers_unseen: bool = field(default=True, compare=False)  # refs have moved since the last search
     garbage_measured_at: float = field(default=0, compare=False)
+    garbage_seen_at: float = field(default=0, compare=False)
+    reflog_hold: ReflogHold = field(default=ReflogHold(), compare=False)
     expired: float = field(default=0, compare=False)
 
     @property
@@ -190,7 +195,8 @@ def _survey_for_job(survey: Survey, git_dir: str, folders: dict[str, Listing]) -
     survey.borrows = "alternates" in info and bool(read_start(info["alternates"].path, 4096).strip())
     if is_graph_chain_broken(git_dir + "/objects"):  # every clone would warn of it
         survey.debris.append(graph_files(git_dir)[1])
-    survey.cut_history = "shallow" in top or "grafts" in folders["info"]
+    survey.grafted = "grafts" in folders["info"]
+    survey.cut_history = "shallow" in top or survey.grafted
     survey.graph_written = max(map(modified, graph_files(git_dir)))
     if "refs" in folders["info"] or "packs" in info:
         survey.server_info_written = min(map(modified, server_info_files(git_dir)))
@@ -206,6 +212,9 @@ def _survey_record(survey: Survey, git_dir: str, top: Listing, now: float) -> No
             survey.events = read_events(git_dir)
         if GUARD in files:
             survey.guard = read_guard(git_dir)
+        if REFLOGS in files:
+            survey.reflog_hold = read_reflog_hold(git_dir)
+        survey.garbage_seen_at = _stamped(files, GARBAGE_SEEN, now)
         survey.fork_unchecked = FORK_UNCHECKED in files
         survey.uses_lfs = "lfs" in top or (POINTERS in files and has_recorded_pointers(git_dir))
         survey.pointers_unseen = survey.refs_changed >= _stamped(files, POINTERS, now)

@@ -17,6 +17,8 @@ from gclane.hosts.gitea.lfs_usage import GiteaSizes
 from gclane.hosts.opening import open_repository
 from gclane.maintenance.integrity.skeleton import DANGLING_ALTERNATES, broken_skeleton
 from gclane.maintenance.lfs import giteas_limbo, has_pointers_to_note, note_pushed_pointers
+from gclane.maintenance.reflogs import note_reflog_hold
+from gclane.maintenance.space import is_nearly_full
 from gclane.repo.config import RepoConfig
 from gclane.repo.locks import left_by_dead_gc, live_holder
 from gclane.repo.record.files import RECORD
@@ -28,7 +30,7 @@ from gclane.repo.root.borrowers import lost_lenders
 from gclane.repo.root.names import Repo, matches, name_of, resolve
 from gclane.repo.root.walk import RootWalk
 from gclane.repo.survey import FORK_UNCHECKED, Survey, take_survey
-from gclane.scheduling.space import Size, is_nearly_full, measure_size, other_folders
+from gclane.scheduling.space import Others, Size, measure_others, measure_size
 from gclane.scheduling.watcher import Watcher
 from gclane.settings import Settings
 from gclane.tasks.gc.needs import Need, assess, next_need
@@ -78,7 +80,7 @@ class Catalogue:
         self._scanning = threading.RLock()
         self._complaints: set[tuple[str, str]] = set()
         self._sizes: dict[str, tuple[int, Size]] = {}
-        self._not_git = -math.inf, dict[str, int]()  # until when it holds, and what was found
+        self._others = -math.inf, Others()  # until when it holds, and what was found
         self._errors: list[OSError] = []
         self._giteas_limbo: str | None = None
         self.gitea_sizes = GiteaSizes(settings)
@@ -112,16 +114,16 @@ class Catalogue:
                 return Size()
         return known[1]
 
-    def not_git(self) -> dict[str, int]:
-        """The sizes of what lies in the root beside the repositories.
+    def others(self) -> Others:
+        """The sizes of what lies beside the repositories.
 
         They are as of the last full scan, or of an hour ago: an LFS store may have millions of files.
         """
-        if time.monotonic() > self._not_git[0]:
+        if time.monotonic() > self._others[0]:
             git_dirs = (entry.git_dir for entry in self.entries.values())
-            found = other_folders(self._settings.root or "", git_dirs)
-            self._not_git = time.monotonic() + RESURVEY_SECONDS, found
-        return self._not_git[1]
+            found = measure_others(self._settings, git_dirs)
+            self._others = time.monotonic() + RESURVEY_SECONDS, found
+        return self._others[1]
 
     def _scanned(self) -> Mapping[str, Entry]:
         """The entries themselves, after a first scan if there has been none."""
@@ -148,7 +150,7 @@ class Catalogue:
                 name: at for name, at in self.record_seen.copy().items() if name in self._entries
             }
             if not only_changed:
-                self._not_git = -math.inf, {}
+                self._others = -math.inf, Others()
                 self.gitea_sizes.forget()
             self._errors = errors
 
@@ -242,7 +244,7 @@ class Catalogue:
             if (everything or entry.need.reasons) and not entry.excluded
         }
         names = sorted(chosen, key=lambda name: -chosen[name].need.urgency)
-        if len(names) > 1 and is_nearly_full(self._settings):
+        if len(names) > 1 and is_nearly_full(self._settings.root):
             names.sort(key=lambda name: (not chosen[name].to_recover, -self.size(name, chosen[name]).gain))
         return names
 
@@ -292,7 +294,16 @@ class Catalogue:
         need = _NO_NEED if is_running else assess(state)
         if is_newly_damaged:  # so that a job fails with the cause and somebody is told
             need = Need((*need.reasons, "damage to look into"), need.urgency + 1)
-        contents = hash((fingerprint, tuple(survey.packs), tuple(survey.limbo), survey.loose, need.reasons))
+        contents = hash(
+            (
+                fingerprint,
+                tuple(survey.packs),
+                tuple(survey.limbo),
+                survey.loose,
+                need.reasons,
+                survey.reflog_hold,
+            )
+        )
         if to_recover or survey.gc_locked:
             fingerprint = None  # it misses a gc's death
             due = now + settings.scan_every
@@ -328,6 +339,9 @@ class Catalogue:
             except OSError as error:
                 return why_unrecorded(error)
             self.record_seen[repo.name] = time.monotonic()
+            if look.events != survey.events:  # a reflog may hold what was lost
+                note_reflog_hold(opened, thorough := opened.survey())
+                survey.reflog_hold = thorough.reflog_hold
             survey.events, survey.guard = look.events, look.guard
             health = read_health(repo.git_dir)
             survey.health = health._replace(damage=health.damage or tuple(look.damage))

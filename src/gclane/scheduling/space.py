@@ -2,27 +2,26 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import PurePath
 from typing import NamedTuple
 
+from gclane.hosts.gitea.folders import LARGE, HostFolder, giteas_folders
 from gclane.hosts.gitea.lfs_usage import GiteaUsage
+from gclane.maintenance.dating import garbage_date
+from gclane.maintenance.reflogs import reflogs_leave_at
+from gclane.maintenance.space import is_nearly_full
 from gclane.repo.lfs.store import Store
-from gclane.repo.policy import SAFE_GRACE, GcPolicy
+from gclane.repo.policy import GcPolicy
 from gclane.repo.root.names import name_of
-from gclane.tasks.gc.estimate import estimate
+from gclane.tasks.gc.estimate import Model
+from gclane.tasks.gc.forecast import forecast
 from gclane.tasks.gc.state import GcState
-from gclane.util.errors import Note
 from gclane.util.fs import is_within, listing
-from gclane.util.units import HOUR, MIB, show_size
+from gclane.util.units import MIB
 from gclane.util.usage import Usage
-
-# A disk with less than this share free is what an admin calls full.
-NEARLY_FULL = 0.1
-# Smaller folders that are no repositories explain nothing about a full disk.
-LARGE = MIB
 
 
 class Size(NamedTuple):
@@ -34,6 +33,7 @@ class Size(NamedTuple):
     room: int = 0
     in_limbo: int = 0
     in_grace: int = 0
+    in_reflogs: int = 0  # if they have a date
     lfs: int = 0  # the content of the files in its own LFS store, which is a part of the total
     lfs_linked: Mapping[int, int] = {}  # inode: bytes, of those that are hard-linked
     lfs_in_limbo: int = 0
@@ -44,9 +44,16 @@ class Size(NamedTuple):
         return self.reclaimable / (self.room + MIB)
 
 
+class Others(NamedTuple):
+    """What takes space beside the repositories."""
+
+    not_git: Mapping[str, int] = {}
+    host_folders: tuple[HostFolder, ...] = ()
+
+
 @dataclass(frozen=True)
 class Space:
-    """Disk use in bytes. The sizes and what more could be had are those of the caller's repositories."""
+    """Disk use in bytes. The sizes are those of the caller's repositories."""
 
     repos: int
     size: int
@@ -56,7 +63,8 @@ class Space:
     free: int  # on the root's file system
     nearly_full: bool
     not_git: dict[str, int]  # large folders and files of the root that are in no repository; for admins
-    advice: tuple[Note, ...]
+    host_folders: tuple[HostFolder, ...] = ()  # Gitea's large ones; for admins
+    in_reflogs: int = 0  # held by reflogs alone, until a known date
     lfs: int = 0  # in their own stores and in Gitea's, each file counted once
     lfs_in_limbo: int = 0  # which the next prunes free
     lfs_unknown: str | None = None  # why Gitea's store is not counted
@@ -64,11 +72,11 @@ class Space:
 
 def measure_size(git_dir: str, state: GcState) -> Size:
     usage = Usage.of_repository(git_dir)
-    frees, room = estimate(git_dir, replace(state, free=shutil.disk_usage(git_dir).free))
+    found = forecast(Model(git_dir, state.on_disk_of(git_dir, usage.total)))
     in_limbo = in_grace = 0
     if not state.protections:
         in_limbo = sum(pack.size for pack in state.survey.limbo if pack not in state.expired_limbo)
-        in_grace = sum(pack.size for pack in state.cruft if not pack.shared)
+        in_grace = garbage.size if (garbage := garbage_date(state)) else 0
     lfs, lfs_linked = 0, {}
     for _, _, status in Store.of(git_dir).files():
         lfs += status.st_size
@@ -80,15 +88,16 @@ def measure_size(git_dir: str, state: GcState) -> Size:
         lfs_in_limbo=Store.of(git_dir).bytes_in_limbo(),
         total=usage.total,
         linked=usage.linked_inodes,
-        reclaimable=max(0, frees),
-        room=room,
+        reclaimable=max(0, found.frees),
+        room=found.room,
+        in_reflogs=state.survey.reflog_hold.size if reflogs_leave_at(state) else 0,
         in_limbo=in_limbo,
         in_grace=in_grace,
     )
 
 
 def total_space(
-    settings: GcPolicy, sizes: list[Size], not_git: dict[str, int], gitea: GiteaUsage, names: Set[str] | None
+    settings: GcPolicy, sizes: list[Size], others: Others, gitea: GiteaUsage, names: Set[str] | None
 ) -> Space:
     """Add up the sizes of the repositories with these `names`, or of all. A shared file counts once."""
     lfs_linked = {inode: size for each in sizes for inode, size in each.lfs_linked.items()}
@@ -96,47 +105,25 @@ def total_space(
     lfs += gitea.of(names)
     linked = {inode: size for each in sizes for inode, size in each.linked.items()}
     size = sum(each.total - sum(each.linked.values()) for each in sizes) + sum(linked.values())
-    in_limbo = sum(each.in_limbo for each in sizes)
-    in_grace = sum(each.in_grace for each in sizes)
     return Space(
         repos=len(sizes),
         size=size,
         reclaimable=sum(each.reclaimable for each in sizes),
-        in_limbo=in_limbo,
-        in_grace=in_grace,
+        in_limbo=sum(each.in_limbo for each in sizes),
+        in_grace=sum(each.in_grace for each in sizes),
+        in_reflogs=sum(each.in_reflogs for each in sizes),
         free=shutil.disk_usage(settings.root or "/").free,
-        nearly_full=is_nearly_full(settings),
-        not_git=not_git,
-        advice=tuple(_advice(settings, in_limbo, in_grace, len(sizes), has_lfs=lfs > 0)),
+        nearly_full=is_nearly_full(settings.root),
+        not_git=dict(others.not_git),
+        host_folders=others.host_folders,
         lfs=lfs,
         lfs_in_limbo=sum(each.lfs_in_limbo for each in sizes) + (gitea.in_limbo if names is None else 0),
         lfs_unknown=gitea.why_unknown if names is None else gitea.why_unknown and "Gitea's are not counted.",
     )
 
 
-def _advice(settings: GcPolicy, in_limbo: int, in_grace: int, repos: int, *, has_lfs: bool) -> Iterator[Note]:
-    """Ways to free more space, from what costs nothing to what cannot be undone."""
-    if repos > 1:
-        yield Note("share", "Forks: gclane share --dry-run shows what sharing their packs would save.")
-    yield Note("recompress", "Bad deltas: gclane gc REPO --full computes them afresh where that wins.")
-    if has_lfs:
-        yield Note("lfs", "LFS: gclane lfs prune --dry-run shows the files that no pointer names.")
-    if in_limbo:
-        sooner = f"{max(settings.grace - HOUR, SAFE_GRACE) // HOUR}h"
-        yield Note(
-            "limbo", f"Limbo: {show_size(in_limbo)}. gclane gc --grace {sooner} deletes it now, for good."
-        )
-    if in_grace:
-        yield Note(
-            "grace",
-            f"Unreachable objects: {show_size(in_grace)}. gclane gc --grace 1h deletes them for good.",
-        )
-    yield Note("reflogs", "Reflogs and refs/pull: gclane inspect REPO shows what they hold.")
-
-
-def is_nearly_full(settings: GcPolicy) -> bool:
-    disk = shutil.disk_usage(settings.root or "/")
-    return disk.free < NEARLY_FULL * (disk.used + disk.free)
+def measure_others(settings: GcPolicy, git_dirs: Iterable[str]) -> Others:
+    return Others(other_folders(settings.root or "", git_dirs), giteas_folders(settings))
 
 
 def other_folders(root: str, git_dirs: Iterable[str]) -> dict[str, int]:

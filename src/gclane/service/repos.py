@@ -7,22 +7,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from gclane.doctor.autogc import other_gc
 from gclane.hosts.opening import open_repository
 from gclane.repo.config import NEVER
-from gclane.repo.repository import spare_bytes
 from gclane.repo.retention.tracking import accept_loss
-from gclane.repo.root.names import Repo, resolve
+from gclane.repo.root.names import Repo
 from gclane.scheduling.catalogue import Entry
-from gclane.scheduling.space import Size, Space, total_space
-from gclane.schemas import Page, PlannedStep, RepoPlan, RepoSort, RepoSummary
+from gclane.scheduling.space import Others, Size, Space, total_space
+from gclane.schemas import Page, RepoSort, RepoSummary
 from gclane.service.jobs import JobService
-from gclane.tasks.gc.estimate import estimate
-from gclane.tasks.gc.needs import explain
-from gclane.tasks.gc.order import GcOrder
-from gclane.tasks.gc.plan import plan
-from gclane.tasks.gc.run import preview
+from gclane.tasks.gc.order import GcOrder, RepoPlan
+from gclane.tasks.gc.preview import preview
 from gclane.tasks.gc.task import parse_grace
 from gclane.tasks.history import GcOutcomes
 from gclane.tasks.restore.lost import REPOSITORY_DELETED, LostWork, list_lost, with_lfs_gone, without_routine
@@ -72,26 +69,18 @@ class RepoService(JobService):
         return entry and self._summary(name, entry, self.app.history.gc_outcomes().get(name, GcOutcomes()))
 
     def plan(self, repo: str, *, full: bool = False, grace: str | int | None = None) -> RepoPlan:
-        """What a gc would do now, why, and what it would free."""
+        """What a gc would do now, why, and what it would free.
+
+        An admin's question about a full gc or another grace is answered by a job, which is waited for.
+        """
         order = GcOrder(self._resolve(repo), full, parse_grace(grace, self.caller))
+        if self.caller.is_admin and (full or grace is not None):
+            found: RepoPlan = self._report_of("gc-preview", repo=repo, full=full, grace=grace)
+            return found
         try:
-            state = preview(order, self.app.settings)
+            return preview(order, self.app.settings)
         except JobFailure as failure:
             raise Conflict(self._redact(str(failure)), code=failure.code) from None
-        steps = tuple(PlannedStep(each.step.name, each.reason) for each in plan(state))
-        git_dir = resolve(self.app.settings.root, order.repo).git_dir
-        frees, room = estimate(git_dir, state)
-        limbo = sum(pack.size for pack in state.survey.limbo)
-        fits = room <= spare_bytes(git_dir, self.app.settings)
-        return RepoPlan(
-            repo=order.repo,
-            steps=steps,
-            notes=tuple(explain(state)),
-            limbo_bytes=limbo,
-            frees=frees,
-            room_needed=room,
-            fits=fits,
-        )
 
     def space(self, *, search: str = "") -> Space:
         """The total space of the caller's repositories whose names contain `search`."""
@@ -99,10 +88,10 @@ class RepoService(JobService):
         entries = ((name, entry) for name, entry in catalogue.entries.items() if self.caller.may_see(name))
         sizes = {name: catalogue.size(name, entry) for name, entry in entries if words in name.casefold()}
         is_whole_box = self.caller.is_admin and not words
-        not_git = catalogue.not_git() if is_whole_box else {}
+        others = catalogue.others() if is_whole_box else Others()
         names = None if is_whole_box else sizes.keys()
         return total_space(
-            self.app.settings, list(sizes.values()), not_git, catalogue.gitea_sizes.get(), names
+            self.app.settings, list(sizes.values()), others, catalogue.gitea_sizes.get(), names
         )
 
     def lost(self, repo: str | None = None, *, limit: int = 100, offset: int = 0) -> Page[LostWork]:
@@ -192,13 +181,17 @@ class RepoService(JobService):
         return rows
 
     def restore(self, repo: str) -> Restored:
-        """Ask for a restore and wait for it. A job that does not end done is a refusal."""
-        if self.queue("restore").paused:
-            raise Conflict(
-                "Restores are paused. An admin can run gclane resume --kind restore.", code="paused"
-            )
-        job = self._shown(self._task("restore").queue.wait(self.submit("restore", repo=repo).id))
-        if not isinstance(job.report, Restored):
+        restored: Restored = self._report_of("restore", repo=repo)
+        return restored
+
+    def _report_of(self, kind: str, **fields: Any) -> Any:
+        """Ask for a job and wait for its report. A job that ends with none is a refusal."""
+        task = self._task(kind)
+        if self.queue(kind).paused:
+            message = f"{task.title} are paused. An admin can run gclane resume --kind {kind}."
+            raise Conflict(message, code="paused")
+        job = self._shown(task.queue.wait(self.submit(kind, **fields).id))
+        if not job.report:
             raise Conflict(job.error or f"{job.id} was cancelled.", code=job.error_code)
         return job.report
 
@@ -212,7 +205,7 @@ class RepoService(JobService):
             name=name,
             size=size.total,
             shared=sum(size.linked.values()),
-            freed_later=size.in_limbo + size.in_grace,
+            freed_later=size.in_limbo + size.in_grace + size.in_reflogs,
             reclaimable=size.reclaimable,
             need=need.reasons,
             urgency=need.urgency,

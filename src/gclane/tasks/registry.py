@@ -7,17 +7,19 @@ from gclane.tasks.check.task import Check
 from gclane.tasks.detach.task import Detach
 from gclane.tasks.erase.find import Find
 from gclane.tasks.erase.task import Erase
-from gclane.tasks.gc.task import GcTask
+from gclane.tasks.gc.task import GcPreview, GcTask
 from gclane.tasks.inspect.task import Inspect
 from gclane.tasks.lfs_prune.task import LfsPrune
 from gclane.tasks.purge.task import Purge
 from gclane.tasks.repair.task import Repair
 from gclane.tasks.restore.task import Restore
 from gclane.tasks.share.task import Share
+from gclane.tasks.space.task import FreeSpace
 from gclane.tasks.task import Task
 
 _KINDS: tuple[type[Task[Any, Any]], ...] = (
     GcTask,
+    GcPreview,
     Purge,
     Inspect,
     Restore,
@@ -28,6 +30,7 @@ _KINDS: tuple[type[Task[Any, Any]], ...] = (
     Find,
     Erase,
     LfsPrune,
+    FreeSpace,
     Backup,
     VerifyBackup,
     RestoreFromBackup,

@@ -13,10 +13,11 @@ from gclane.db.database import Database
 from gclane.hosts.database import HostDatabase
 from gclane.hosts.lockouts import Lockouts
 from gclane.hosts.opening import open_repository
+from gclane.maintenance.ways import Tally
 from gclane.queue.boxlock import BoxLock
 from gclane.queue.job import Job, Order, Report
 from gclane.queue.jobqueue import JobQueue
-from gclane.queue.kind import JobKind
+from gclane.queue.kind import Context, JobKind
 from gclane.repo.locks import left_by_dead_gc
 from gclane.repo.record.health import Health
 from gclane.repo.repository import as_failure
@@ -162,6 +163,14 @@ class Task(JobKind[Order, Report]):
         """What the schedule asks for. `repo` is None unless its scope is a repository."""
         arguments = [repo] if repo else []
         return self.order_type(*arguments)
+
+    # The space that it can free
+
+    def count_ways(self, tally: Tally, context: Context) -> None:
+        """Add what its own ways of getting space back would free. A `space` job asks, under the box lock."""
+
+    def take_way(self, code: str, before: float, tally: Tally, context: Context) -> None:
+        """If that way is its own, take it and add what was freed. It deletes nothing newer than `before`."""
 
     # How it ends
 

@@ -196,7 +196,7 @@ def test_what_fits_is_done_and_the_rest_is_noted(site, small_disk):
     site.abandon(repo)
     add_commit(repo)
     small_disk(MIB)
-    assert "repack-full" in site.notes(repo)["no-space"]
+    assert any("repack-full is left out" in note.message for note in site.gc(repo).notes)
     assert count_loose(repo) == 0
 
 

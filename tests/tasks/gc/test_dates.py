@@ -81,7 +81,7 @@ def test_garbage_that_is_not_worth_a_repack_gets_no_date(site):
     (part,) = (
         part for part in measure(str(repo), Context(), site.policy).parts if part.kind == "unreachable"
     )
-    assert "no date" in part.note and not sweep(site)
+    assert "--full gives them a date" in part.note and not sweep(site)
 
 
 def test_a_branch_that_is_revived_from_the_cruft_and_lost_again_gets_a_new_grace(site):

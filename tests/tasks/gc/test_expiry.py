@@ -288,7 +288,7 @@ def test_a_push_that_outlasts_the_wait_finds_its_objects_put_back(site, held_pus
     monkeypatch.setattr(repository, "PUSH_WAIT_SECONDS", 0)
     repo, tip = site.in_cruft()
     push, release = held_push(repo, f"{tip}:refs/heads/back", "update")
-    assert "postponed" in site.notes(repo, grace=0)
+    assert "could not be deleted" in str(site.failure(repo, grace=0))
     release()
     assert push.wait() == 0 and is_whole(repo, "back")
 

@@ -6,8 +6,7 @@ import pytest
 
 from gclane import Context, GcOrder
 from gclane.repo.root import borrowers
-from gclane.tasks.gc.plan import EXPIRE_CRUFT, plan
-from gclane.tasks.gc.run import preview
+from gclane.tasks.gc.preview import preview
 from gclane.tasks.inspect.task import measure
 from tests.support.repos import add_commit, backdate, count_loose, du, git, is_whole
 
@@ -56,7 +55,7 @@ def test_a_lender_is_promised_no_date(site, days):
     lender, _ = site.with_garbage(days)
     borrow(site.repo("bob/fork.git", commits=0), lender / "objects")
     assert all(
-        each.step is not EXPIRE_CRUFT for each in plan(preview(GcOrder(str(lender), full=True), site.policy))
+        each.step != "expire-cruft" for each in preview(GcOrder(str(lender), full=True), site.policy).steps
     )
     assert list(site.notes(lender, full=True)) == ["lends"]
     (part,) = (

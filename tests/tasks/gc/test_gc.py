@@ -8,8 +8,7 @@ import pytest
 from gclane.maintenance.packing import repack
 from gclane.queue.kind import Context
 from gclane.tasks.gc.order import GcOrder
-from gclane.tasks.gc.plan import PACK_LOOSE, plan
-from gclane.tasks.gc.run import preview
+from gclane.tasks.gc.preview import preview
 from gclane.util.errors import ErrorCode
 from tests.support.repos import add_commit, backdate, count_loose, du, git, gits_files, is_whole
 
@@ -46,7 +45,7 @@ def test_a_second_gc_writes_nothing(site, full):
 def test_a_preview_writes_nothing(site):
     repo = site.repo()
     before = snapshot(repo)
-    assert any(each.step is PACK_LOOSE for each in plan(preview(GcOrder("alice/app.git"), site.policy)))
+    assert any(each.step == "pack-loose" for each in preview(GcOrder("alice/app.git"), site.policy).steps)
     assert snapshot(repo) == before
 
 

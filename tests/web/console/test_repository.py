@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from tests.support.gitea import Gitea
 from tests.support.lfs import add_lfs_file, upload
-from tests.support.repos import add_commit, backdate, git, is_whole
+from tests.support.repos import add_commit, backdate, du, git, is_whole
 from tests.tasks.damage.harm import clone_of, packed, rot
 from tests.tasks.erase.rig import put
 
@@ -274,6 +274,21 @@ def test_an_admin_previews_a_prune_on_the_space_page_and_confirms_it(site, visit
     tab.get_by_role("button", name="Prune these").click()
     expect(tab.locator("#facts")).to_contain_text("In LFS limbo")
     assert live.exists() and not dead.exists()
+
+
+def test_an_admin_frees_space_with_one_button_and_then_empties_limbo(site, visit):
+    add_commit(repo := site.repo(), size=1_000_000)
+    git(repo, "pack-objects", "--all", "objects/pack/pack")
+    add_commit(repo, "dump", 2_000_000), git(repo, "branch", "-D", "dump"), backdate(repo, 30)
+    server = site.serve()
+    tab = visit(server.url, server.token, "space")
+    tab.get_by_role("button", name="List them").click()
+    expect(tab.locator("#way-gc")).to_contain_text("It loses nothing")
+    tab.get_by_role("button", name="Free what loses nothing").click()
+    expect(tab.locator("#way-limbo")).to_contain_text("2.0 MB")
+    tab.locator("#way-limbo").get_by_role("button", name="Delete for good").click()
+    expect(tab.locator("#ways")).to_contain_text("no way to get more")
+    assert du(repo) < 1_300_000
 
 
 def test_an_admin_brings_back_a_repository_and_an_owner_a_branch_on_the_backups_page(site, visit):

@@ -5,6 +5,7 @@ import os
 import struct
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from gclane.git.formats.ids import FIRST_BYTES, ObjectId, fan_out_of, split_ids
 from gclane.util.errors import ErrorCode, JobFailure
@@ -68,6 +69,14 @@ class PackIndex:
         large = table[4 * self.count :]
         # The top bit marks a place in the table of 64-bit offsets.
         return [at if at < 1 << 31 else int.from_bytes(large[8 * (at - (1 << 31)) :][:8]) for at in small]
+
+    def places(self) -> Iterator[tuple[ObjectId, int, int]]:
+        """Each id with its offset and the bytes that it takes, in the order of the pack."""
+        end = os.stat(self.stem + ".pack").st_size - self.id_length
+        if self._gap:  # version 1, of which only the order of the ids and the average are given
+            return ((id, 0, end // self.count) for id in self)
+        ordered = [*sorted(zip(self.offsets(), self, strict=True)), (end, "")]
+        return ((id, start, after - start) for (start, id), (after, _) in pairwise(ordered))
 
     def span(self, fan_out: int) -> range:
         """The positions in the index of the ids with this first byte."""

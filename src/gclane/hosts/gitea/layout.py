@@ -66,9 +66,9 @@ class Layout:
         return self.storage("lfs")
 
     def storage(self, name: str) -> tuple[str, str]:
-        """The type of one of `STORAGES`, such as local or minio, and the folder that a local one has here."""
+        """The type of a store, such as local or minio, and the folder that a local one has here."""
         sections, own = self.ini.sections, f"storage.{name}"
-        feature, older_key = STORAGES[name]
+        feature, older_key = STORAGES.get(name, (name, None))
 
         def written(section: str, key: str) -> str:
             return self.ini.get(section, key) if key in sections.get(section, ()) else ""
@@ -88,6 +88,10 @@ class Layout:
         base = "" if section == feature else written(section, "PATH")
         below = named or (name if section == "storage" or not base else "")
         return type or "local", self.here(os.path.join(self.data, base, below))
+
+    @property
+    def log_folder(self) -> str:
+        return self.here(os.path.join(self.work, self.ini.get("log", "ROOT_PATH", "log")))
 
     @property
     def sqlite_file(self) -> str:

@@ -44,7 +44,7 @@ def places_of(layout: Layout) -> Places:
         else:
             left_out.append(f"the SSH host keys in {host_keys} cannot be read")
     skipped = {f"{data}/{name}" for name in _NOT_NEEDED}
-    skipped.add(layout.here(os.path.join(layout.work, layout.ini.get("log", "ROOT_PATH", "log"))))
+    skipped.add(layout.log_folder)
     skipped.update(layout.sqlite_file + ending for ending in ("", "-wal", "-shm", "-journal"))
     skipped = {path for path in skipped if not any(is_within(each, path) for each in wanted)}
     wanted = set(filter(os.path.exists, wanted))

@@ -1,10 +1,14 @@
-"""Which packs to rewrite. These are pure functions, so a dry run chooses the same as a run."""
+"""Which packs to rewrite. A dry run chooses by the same functions as a run."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import accumulate
 
+from gclane.git.formats.ids import FIRST_BYTES
+from gclane.git.formats.packindex import PackIndex
 from gclane.maintenance.state import RepoState
 from gclane.repo.survey import BLOCK, LimboPack, Pack, Survey
+from gclane.util.errors import JobFailure
 from gclane.util.units import show_size
 
 # Each pack at least twice the size of all smaller ones: few packs, and a byte is rewritten log(n) times.
@@ -65,6 +69,27 @@ def _mergeable(state: RepoState) -> list[Pack]:
         and not 0 < state.config.pack_size_limit < GEOMETRIC_FACTOR * pack.size
         and not (bitmap_is_good and _in_bitmap(survey, pack))
     ]
+
+
+def spare_packs(state: RepoState) -> list[Pack]:
+    """The packs of which another has every object. Removing them takes no room."""
+    packs = sorted((pack for pack in state.survey.packs if not pack.cruft), key=lambda pack: pack.size)
+    spare: list[Pack] = []
+    with suppress(OSError, JobFailure):  # damaged, or just repacked
+        indexes = {pack: PackIndex.of_any_hash(pack.stem) for pack in packs if len(packs) > 1}
+        for pack, index in reversed(list(indexes.items())):
+            if pack.kept or pack.shared or not state.repackable:
+                continue
+            # Of two with the same objects, the smaller stays.
+            others = (indexes[each] for each in packs if each != pack and each not in spare)
+            if any(other.count >= index.count and _has_all(other, index) for other in others):
+                spare.append(pack)
+    return spare
+
+
+def _has_all(holder: PackIndex, index: PackIndex) -> bool:
+    wanted = ((fan_out, set(index.ids(fan_out))) for fan_out in FIRST_BYTES)
+    return all(holder.holding(fan_out, ids) == ids for fan_out, ids in wanted if ids)
 
 
 def packs_to_sort_out(state: RepoState) -> list[Pack]:

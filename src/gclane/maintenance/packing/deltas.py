@@ -2,8 +2,9 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from gclane.git import queries
 from gclane.git.failures import failure
@@ -19,8 +20,24 @@ SMALLEST = MIB
 WORTHWHILE = 0.8
 
 
+class Win(NamedTuple):
+    """The bytes that some objects take now, and about how many they would take with fresh deltas."""
+
+    now: int
+    then: int
+    others: Container[ObjectId] = ()  # the repository's other objects, where a caller has found them
+
+
 def fresh_deltas_win(repo: Repository, revisions: Sequence[str], tips: Iterable[ObjectId] = ()) -> int | None:
     """The bytes that these revisions' objects take now, if fresh deltas should take far fewer."""
+    win = sample_fresh_deltas(repo, revisions, tips)
+    return win.now if win else None
+
+
+def sample_fresh_deltas(
+    repo: Repository, revisions: Sequence[str], tips: Iterable[ObjectId] = ()
+) -> Win | None:
+    """What fresh deltas would win for these revisions' objects. None unless that is worthwhile."""
     if sum(pack.size for pack in packs_in(repo.objects, time.time())) < SMALLEST:
         return None
     walk = queries.objects(repo.git, *revisions, tips=tips, paths=True).required()
@@ -33,7 +50,8 @@ def fresh_deltas_win(repo: Repository, revisions: Sequence[str], tips: Iterable[
     fresh = repo.git(
         "pack-objects", "--stdout", "-q", "--delta-base-offset", "--no-reuse-delta", stdin=sample
     )
-    return total if fresh.seek(0, os.SEEK_END) < WORTHWHILE * stored else None
+    size = fresh.seek(0, os.SEEK_END)
+    return Win(total, total * size // stored) if size < WORTHWHILE * stored else None
 
 
 def smaller_pack(repo: Repository, to_beat: int | None, write: Callable[[list[str]], list[str]]) -> list[str]:

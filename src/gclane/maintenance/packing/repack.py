@@ -1,4 +1,4 @@
-"""Moving objects between files. Nothing here deletes an object."""
+"""Moving objects between files. Nothing here deletes an object. The caller judges whether it fits."""
 
 import io
 import os
@@ -7,12 +7,14 @@ import time
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 
 from gclane.git import queries
 from gclane.git.formats.ids import FIRST_BYTES, ObjectId, as_lines
 from gclane.git.formats.packindex import PackIndex, damaged_pack, write_ages
 from gclane.maintenance.dating import Unreachable
 from gclane.maintenance.packing.deltas import smaller_pack
+from gclane.maintenance.space import pack_files, require_no_growth
 from gclane.maintenance.state import RepoState
 from gclane.repo.objects.packs import (
     VerifiedPacks,
@@ -24,7 +26,7 @@ from gclane.repo.objects.packs import (
     staging,
     unlink_loose,
 )
-from gclane.repo.objects.sets import ObjectSet
+from gclane.repo.objects.sets import ObjectSet, loose_path
 from gclane.repo.refs.roots import ROOTS, check_connectivity, extra_tips
 from gclane.repo.repository import Repository
 from gclane.repo.retention.deletion_guard import search
@@ -49,8 +51,15 @@ def unlink_copies(repo: Repository, state: RepoState) -> None:
         unlink_loose(repo, loose, VerifiedPacks(repo, holders))
 
 
+def drop_spare_packs(repo: Repository, state: RepoState, packs: Sequence[Pack]) -> None:
+    """Remove those of the packs whose every object other verified packs hold."""
+    stems = [pack.stem for pack in packs]
+    holders = _holders_of_copies(repo, state, ObjectSet.packed(repo, stems), stems, however_few=True)
+    retire(repo, stems, VerifiedPacks(repo, holders))
+
+
 def _holders_of_copies(
-    repo: Repository, state: RepoState, objects: ObjectSet, leaving: list[str]
+    repo: Repository, state: RepoState, objects: ObjectSet, leaving: list[str], *, however_few: bool = False
 ) -> list[str]:
     """The packs, other than those `leaving`, that hold enough of the objects to be worth verifying.
 
@@ -74,7 +83,7 @@ def _holders_of_copies(
         with suppress(PermissionError):
             if modified(pack.stem + ".pack") < newest:  # the pack inherits the grace of the fresher copy
                 os.utime(pack.stem + ".pack", (newest, newest))
-            if copies[pack] * VERIFIED_PER_COPY >= pack.size:
+            if however_few or copies[pack] * VERIFIED_PER_COPY >= pack.size:
                 holders.append(pack.stem)
     return holders
 
@@ -96,8 +105,8 @@ def pack_together(repo: Repository, state: RepoState, packs: Sequence[Pack], *, 
         options = ["--stdin-packs"]
         lines = as_lines(pack.name for pack in packs)
     with staging(repo) as prefix:
-        # How far loose objects shrink is anybody's guess, so only the floor stops those.
-        written = pack_within_limit(repo, prefix, options, lines, sum(pack.size for pack in packs))
+        written = pack_within_limit(repo, prefix, options, lines)
+        _require_no_growth(repo, state, written, stems, loose)
         holders = VerifiedPacks(repo, [install(repo, staged) for staged in written] + staying)
     retire(repo, stems, holders)
     if with_loose:
@@ -142,11 +151,10 @@ def split_off_cruft(
     others = [pack.stem for pack in staying + borrowed if not pack.cruft]
     # Neither new pack is installed until both are written, so that a failed attempt leaves nothing.
     with staging(repo) as prefix, staging(repo) as cruft_prefix:
-        size = sum(pack.size for pack in sources)
         written = smaller_pack(
             repo,
             to_beat,
-            lambda fresh: pack_within_limit(repo, prefix, options + fresh, as_lines(extra_tips(repo)), size),
+            lambda fresh: pack_within_limit(repo, prefix, options + fresh, as_lines(extra_tips(repo))),
         )
         repo.sound.update(written)
         same = [installed_name(repo, staged) for staged in written]  # Git may write the very same pack again
@@ -162,12 +170,21 @@ def split_off_cruft(
                 ages = array("I", [int(time.time())]) * len(ages)
             write_ages(cruft, ages, repo.config.id_length)
             written.append(cruft)
+        _require_no_growth(repo, state, written, stems, loose)
         held = VerifiedPacks(repo, [install(repo, staged) for staged in written] + others)
     freshened = leftovers.freshened_packs()
     spared = leftovers.freshened_loose()
     retire(repo, [pack.stem for pack in sources if pack.stem not in freshened], held)
     unlink_loose(repo, loose, held, spared)
     return not spared and all(stem in held for stem in freshened)
+
+
+def _require_no_growth(
+    repo: Repository, state: RepoState, staged: list[str], stems: list[str], loose: ObjectSet
+) -> None:
+    if state.must_not_grow:
+        loose_files = (f"{repo.git_dir}/{loose_path(id)}" for id in loose)
+        require_no_growth(staged, chain(pack_files(stems), loose_files))
 
 
 def _lenders_in_use(repo: Repository) -> list[str]:

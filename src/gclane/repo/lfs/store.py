@@ -166,7 +166,7 @@ class Store:
         return not self.is_giteas and (os.path.islink(self.top) or os.path.islink(self.folder))
 
     def set_aside(self, id: LfsId) -> None:
-        """Move a rotten file out of the way, after which a push uploads it again. It is never deleted."""
+        """Move a rotten file out of the way, after which a push uploads it again."""
         with suppress(FileExistsError):
             os.mkdir(f"{self.top}/{DAMAGED}", 0o700)
         with suppress(FileNotFoundError):

@@ -14,9 +14,10 @@ from gclane.git.failures import failure
 from gclane.git.formats.ids import ObjectId, as_lines
 from gclane.repo.objects import shallow
 from gclane.repo.objects.packs import install_link, link_pack, remove_pack
+from gclane.repo.objects.sets import loose_path
 from gclane.repo.refs.roots import walk_history
 from gclane.repo.repository import Repository
-from gclane.repo.survey import ARRIVING, CHECKED_TIPS, UNCHECKED
+from gclane.repo.survey import ARRIVING, CHECKED_TIPS, FAN_OUTS, UNCHECKED
 from gclane.util.fs import listing, modified, read_or_empty, remove, stamp, sync_folder
 
 # The kernel dates files by a coarser clock than ours, some milliseconds behind.
@@ -25,10 +26,7 @@ CLOCK_SLACK = 1.0
 
 def add(repo: Repository, stem: str, name: str | None = None) -> str:
     """Give a pack a second name in limbo, dated now. Limbo counts as unchecked from here on."""
-    with suppress(FileExistsError):
-        os.mkdir(repo.limbo, 0o700)  # so that no web server hands it out
-        sync_folder(repo.git_dir)
-    stamp(f"{repo.limbo}/{UNCHECKED}", time.time())
+    _open(repo)
     in_limbo = f"{repo.limbo}/{name or os.path.basename(stem)}"
     arriving = f"{repo.limbo}/{ARRIVING}"
     duplicate(stem, arriving)
@@ -41,6 +39,26 @@ def add(repo: Repository, stem: str, name: str | None = None) -> str:
     remove_pack(arriving)  # renaming a file onto itself leaves both names
     sync_folder(repo.limbo)
     return in_limbo
+
+
+def add_loose(repo: Repository, id: ObjectId) -> None:
+    """Move a loose object here, which takes no room. It stays only until limbo is next checked.
+
+    So it is for a job that skips the time in limbo.
+    """
+    if not os.path.exists(f"{repo.limbo}/{UNCHECKED}"):
+        _open(repo)
+    os.makedirs(f"{repo.limbo}/{id[:2]}", exist_ok=True)
+    os.rename(f"{repo.git_dir}/{loose_path(id)}", f"{repo.limbo}/{id[:2]}/{id[2:]}")
+
+
+def _open(repo: Repository) -> None:
+    """Make the folder if need be, and mark it as unchecked."""
+    with suppress(FileExistsError):
+        os.mkdir(repo.limbo, 0o700)  # so that no web server hands it out
+        sync_folder(repo.git_dir)
+    stamp(f"{repo.limbo}/{UNCHECKED}", time.time())
+    sync_folder(repo.limbo)
 
 
 def duplicate(stem: str, twin: str) -> None:
@@ -61,7 +79,9 @@ def duplicate(stem: str, twin: str) -> None:
 
 
 def discard(repo: Repository, in_limbo: Iterable[str]) -> None:
-    """Delete these packs, and the spare name that a killed `add` left. An empty limbo goes too."""
+    """Delete these packs, any loose objects, and what a killed `add` left. An empty limbo goes too."""
+    for name in FAN_OUTS.intersection(listing(repo.limbo)):
+        remove(f"{repo.limbo}/{name}")
     for stem in (*in_limbo, f"{repo.limbo}/{ARRIVING}"):
         remove_pack(stem)
     if not any(name.endswith(".pack") for name in listing(repo.limbo)):
@@ -73,8 +93,8 @@ def put_back(repo: Repository, *, quick: bool = False) -> int:
 
     Unless it has to be `quick`, a pack that Git could not index is given another try.
     """
-    size = 0
     shallow.restore_saved(repo)
+    size = _put_back_loose(repo)
     for name, entry in listing(repo.limbo).items():
         stem = entry.path.removesuffix(".pack")
         if not name.endswith(".pack") or name.startswith(ARRIVING):
@@ -91,6 +111,21 @@ def put_back(repo: Repository, *, quick: bool = False) -> int:
     return size
 
 
+def _put_back_loose(repo: Repository) -> int:
+    size = 0
+    for name in FAN_OUTS.intersection(listing(repo.limbo)):
+        with suppress(FileExistsError):
+            os.mkdir(folder := f"{repo.objects}/{name}")
+            os.chmod(folder, os.stat(repo.objects).st_mode & 0o7777)
+        for entry in listing(f"{repo.limbo}/{name}").values():
+            size += entry.stat().st_size
+            with suppress(PermissionError):
+                os.utime(entry.path)
+            os.rename(entry.path, f"{repo.objects}/{name}/{entry.name}")
+        sync_folder(f"{repo.objects}/{name}")
+    return size
+
+
 @contextmanager
 def readable(repo: Repository) -> Iterator[Git]:
     """A Git that can also read what is in limbo."""
@@ -100,6 +135,8 @@ def readable(repo: Repository) -> Iterator[Git]:
     # Git reads packs only from a folder named pack. This one is in memory, since the disk may be full.
     with tempfile.TemporaryDirectory(prefix="gclane-", dir="/dev/shm") as objects:
         os.symlink(repo.limbo, objects + "/pack")
+        for name in FAN_OUTS.intersection(listing(repo.limbo)):
+            os.symlink(f"{repo.limbo}/{name}", f"{objects}/{name}")
         yield repo.git.with_env({"GIT_ALTERNATE_OBJECT_DIRECTORIES": objects})
 
 

@@ -163,7 +163,7 @@ def pack_objects(
 
 
 def pack_within_limit(
-    repo: Repository, prefix: str, options: Iterable[str], stdin: Iterable[bytes], size: int
+    repo: Repository, prefix: str, options: Iterable[str], stdin: Iterable[bytes], size: int = 0
 ) -> list[str]:
     """Like `pack_objects`, but it writes several packs if the repository limits their size."""
     return _write_packs(repo, repo.git, prefix, options, stdin, size, size_limit=repo.config.pack_size_limit)
@@ -232,6 +232,16 @@ def retire(repo: Repository, stems: Iterable[str], holders: VerifiedPacks) -> No
         if not os.path.lexists(stem + ".keep"):
             remove_pack(stem)
             repo.sound.discard(stem)
+
+
+def take_back(repo: Repository, stem: str) -> None:
+    """Delete a pack that this job has installed, if verified packs and loose files still hold all of it."""
+    others = VerifiedPacks(repo, [pack.stem for pack in repo.survey().packs if pack.stem != stem])
+    loose = [loose_path(id) for id in others.lacking(ObjectSet.packed(repo, [stem]))]
+    if all(os.path.exists(f"{repo.git_dir}/{file}") for file in loose) and not mismatched(repo, loose):
+        drop_midx(repo)
+        remove_pack(stem)
+        repo.sound.discard(stem)
 
 
 def remove_pack(stem: str) -> None:

@@ -15,6 +15,8 @@
     lenders.json  what it borrows from, until it is known to be whole without
     alternates    those of a borrower, while it is being detached
     lost.jsonl    the refs that were lost: a line of events, then a line for each ref
+    reflogs.json  the bytes that only reflogs hold, and when those expire
+    garbage-seen  dated when `inspect` last found enough unreachable objects for a full repack
     cited.json    the commits that the host cites, by pull request
     pointers      its LFS pointers, and whether their files ever came; repo/lfs/pointers.py has the format
     damaged/      files that were set aside, by time and then by their old path
@@ -99,7 +101,7 @@ def folder(git_dir: str, *below: str) -> str:
 
 
 def set_aside(git_dir: str, files: Iterable[str], *, keep_in_place: bool = False) -> None:
-    """Move damaged files to where Git does not look. They are never deleted."""
+    """Move damaged files to where Git does not look. Only an admin deletes them."""
     moment = time.strftime("%Y%m%d-%H%M%S-") + os.urandom(2).hex()
     for file in files:
         if os.path.lexists(source := f"{git_dir}/{file}"):

@@ -5,13 +5,10 @@ They go to limbo first, as in an expiry, so that a push that lands on them, or a
 
 import os
 import shutil
-import time
-from contextlib import suppress
 
-from gclane.git.command import Git
 from gclane.git.formats.ids import ObjectId, as_lines
-from gclane.git.formats.packindex import PackIndex, read_ages, write_ages
 from gclane.maintenance.packing.indexes import drop_commit_graph
+from gclane.maintenance.packing.leaving_out import copy_ages, require_rest_in, set_times, times_of, write_rest
 from gclane.repo.objects import limbo, packs, shallow
 from gclane.repo.objects.packs import (
     VerifiedPacks,
@@ -24,7 +21,6 @@ from gclane.repo.objects.packs import (
 from gclane.repo.objects.sets import ObjectSet
 from gclane.repo.record.files import RECORD
 from gclane.repo.repository import Repository
-from gclane.util.errors import ErrorCode, JobFailure
 from gclane.util.fs import remove, sync_folder
 
 # By a pack's device and inode: its mtime and its index's, and the stem of its replacement.
@@ -77,25 +73,22 @@ class Removal:
     def _replace(self, stem: str) -> None:
         """Install a copy of a pack without the erased objects, and move the old one to limbo."""
         repo, status = self.repo, os.stat(stem + ".pack")
-        times = status.st_mtime, os.stat(stem + ".idx").st_mtime
         key = status.st_dev, status.st_ino
-        mtime, written, replacement = self._rewritten.get(key, (*times, None))
+        mtime, written, replacement = self._rewritten.get(key, (*times_of(stem), None))
         with staging(repo) as prefix:
-            staged = link_if_possible(replacement, prefix) or self._write_rest(
-                stem, prefix, status.st_size, repo.git
+            staged = link_if_possible(replacement, prefix) or write_rest(
+                repo, stem, self._erased, prefix, status.st_size
             )
-            if staged and os.path.exists(stem + ".mtimes"):
-                self._copy_ages(stem, staged)
+            if staged:
+                copy_ages(repo, stem, self._erased, staged)
             new = staged and install(repo, staged)
         if new:
             for marker in (".keep", ".promisor"):
                 if os.path.exists(stem + marker):
                     shutil.copy(stem + marker, new + marker)
-            for suffix, moment in ((".pack", mtime), (".idx", written)):  # the rest keeps its grace
-                with suppress(PermissionError):
-                    os.utime(new + suffix, (moment, moment))
+            set_times(new, (mtime, written))
         self._rewritten[key] = mtime, written, replacement or new
-        self._require_rest_in(stem, new)
+        require_rest_in(repo, stem, self._erased, new)
         self._leaving.append(limbo.add(repo, stem))
         packs.drop_midx(repo)
         packs.remove_pack(stem)
@@ -107,37 +100,11 @@ class Removal:
         """Add a copy of a limbo pack without the erased objects, and list the old one for deletion."""
         repo, new = self.repo, None
         with staging(repo) as prefix, limbo.readable(repo) as git:
-            if staged := self._write_rest(stem, prefix, os.path.getsize(stem + ".pack"), git):
+            if staged := write_rest(repo, stem, self._erased, prefix, os.path.getsize(stem + ".pack"), git):
                 new = limbo.add(repo, staged, os.path.basename(installed_name(repo, staged)))
                 os.utime(new + ".pack", (since, since))
-        self._require_rest_in(stem, new)
+        require_rest_in(repo, stem, self._erased, new)
         self._leaving.append(stem)
-
-    def _write_rest(self, stem: str, prefix: str, size: int, git: Git) -> str | None:
-        """Stage a pack of all that the old one holds but the erased objects.
-
-        It keeps their order. Git reuses the deltas, but for those that leaned on an erased object.
-        """
-        index = PackIndex(stem, self.repo.config.id_length)
-        ordered = (id for _, id in sorted(zip(index.offsets(), index, strict=True)))
-        lines = as_lines(id for id in ordered if id not in self._erased)
-        return pack_objects(self.repo, prefix, ["--threads=1"], lines, size, git)
-
-    def _copy_ages(self, stem: str, staged: str) -> None:
-        """Give a staged cruft pack the ages that its objects had in the old one."""
-        index, ages = PackIndex(stem, self.repo.config.id_length), read_ages(stem)
-        if len(ages) != index.count:
-            ages = [int(time.time())] * index.count
-        kept = [age for id, age in zip(index, ages, strict=True) if id not in self._erased]
-        write_ages(staged, kept, index.id_length)
-
-    def _require_rest_in(self, stem: str, new: str | None) -> None:
-        """Fail unless the `new` pack has every object of the old one that is not erased."""
-        holders = VerifiedPacks(self.repo, [new] if new else [])
-        if not self._erased.issuperset(holders.lacking(ObjectSet.packed(self.repo, [stem]))):
-            raise JobFailure(
-                ErrorCode.CRASHED, "Git left other objects out of a new pack, so nothing was erased."
-            )
 
     def _holds(self, stem: str, ids: set[ObjectId]) -> bool:
         return bool(ObjectSet.packed(self.repo, [stem]).among(ids))

@@ -57,11 +57,15 @@ def repack_full(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None
     survey = state.survey
     # A pack's own bitmap needs all reachable objects in that pack.
     alone = not any(pack.stays_shared and not pack.cruft for pack in survey.packs)
-    options = ["--write-bitmap-index"] if state.bitmappable and alone else []
-    worth_sampling = state.full and survey.own_bytes > sum(pack.size for pack in survey.packs) / 2
-    to_beat = fresh_deltas_win(repo, ROOTS) if worth_sampling else None
+    options = ["--write-bitmap-index"] if state.bitmappable and alone and not state.must_not_grow else []
+    to_beat = fresh_deltas_win(repo, ROOTS) if is_worth_sampling(state) else None
     state.so_far.cruft_is_unreachable = repack.split_off_cruft(repo, state, packs, options, to_beat)
     note_holders(repo, state)
+
+
+def is_worth_sampling(state: GcState) -> bool:
+    """Whether fresh deltas are tried: when a full gc was asked for, and most of the packs are its own."""
+    return state.full and state.survey.own_bytes > sum(pack.size for pack in state.survey.packs) / 2
 
 
 def pack_loose(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None:

@@ -1,116 +1,263 @@
-"""What a gc would free and how much room it needs, from the repository's files. Starts no Git."""
+"""What each step of a gc would free and how much room it needs, worked out on a model. Starts no Git."""
 
-import zlib
-from bisect import bisect
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import accumulate
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 from gclane.git.formats.ids import FIRST_BYTES, ObjectId
 from gclane.git.formats.packindex import PackIndex
-from gclane.repo.objects.sets import loose_ids, loose_path
-from gclane.repo.survey import FAN_OUTS, Pack, Survey
-from gclane.tasks.gc.plan import EMPTY_LIMBO, WRITE_BITMAP, plan
+from gclane.maintenance.dating import bytes_by_age, worthwhile_losses
+from gclane.maintenance.packing.choice import packs_to_repack
+from gclane.maintenance.packing.deltas import Win
+from gclane.maintenance.packing.repack import VERIFIED_PER_COPY
+from gclane.maintenance.space import INDEX_BYTES, PACK_BYTES, freed_by_removing, pack_files
+from gclane.repo.objects.sets import ObjectSet, loose_ids, loose_path
+from gclane.repo.survey import BLOCK, FAN_OUTS, Pack
+from gclane.tasks.gc.in_place import in_order
+from gclane.tasks.gc.similar import Stored, share_left_by_deltas
 from gclane.tasks.gc.state import GcState
+from gclane.tasks.gc.unreachable import Holding
 from gclane.util.errors import JobFailure
-from gclane.util.fs import read_start, status_of
-from gclane.util.usage import Usage
+from gclane.util.fs import status_of
+from gclane.util.usage import Usage, on_disk
 
-# An object's entries in a pack's two indexes; and in a multi-pack-index with its bitmap.
-INDEX_BYTES, BITMAP_BYTES = 32, 45
-# Deltas among fewer bytes than this change no figure that anybody reads.
-WORTH_SAMPLING = 256 * 1024
-# Loose objects that are compared with their larger neighbours, as Git's default window would, and how far.
-SAMPLES, WINDOW, COMPARED_BYTES = 12, 10, 128 * 1024
-# Fan-outs in which packs are compared for copies. Ids are random, so a sixteenth of them tells.
-SAMPLED_FAN_OUTS = range(0, 256, 16)
-
-
-class Estimate(NamedTuple):
-    frees: int  # negative if the repository grows
-    room: int  # free bytes that the work needs meanwhile
+# For each object: a multi-pack-index with its bitmap; and a commit-graph, where one in five is a commit.
+BITMAP_BYTES, GRAPH_BYTES = 45, 15
+# A line of packed-refs.
+REF_BYTES = 80
+# Listing a pack with more objects takes more memory than a server should, so it is judged by its size.
+MOST_LISTED = 100_000
+# How far deltas are taken to fall short of the sample, when it is judged whether a pack fits.
+DOUBT = 1.5
 
 
-def estimate(git_dir: str, state: GcState) -> Estimate:
-    """What the planned steps would free, and the room that they need.
-
-    Garbage does not count: a gc moves it to limbo, and a later one frees it.
-    """
-    planned, survey = plan(state), state.survey
-    steps = [each.step for each in planned]
-    rewritten = {pack for each in planned for pack in each.packs}
-    going = [
-        *survey.debris,
-        *(pack.stem + ".pack" for pack in state.expired_limbo if EMPTY_LIMBO in steps),
-    ]
-    if state.grace_shortened and not state.protections:
-        going += (
-            pack.stem + ".pack"
-            for pack in state.cruft
-            if max(pack.ages or [state.now]) <= state.now - state.grace
-        )
-    written = _without_copies([pack for pack in rewritten if pack.stem + ".pack" not in going])
-    going += (pack.stem + ".pack" for pack in rewritten)
-    if survey.loose:
-        going += (f"{git_dir}/objects/{name}" for name in FAN_OUTS)
-        written += _loose_when_packed(git_dir, survey)
-    if WRITE_BITMAP in steps:
-        written += BITMAP_BYTES * sum(pack.objects for pack in survey.packs if not pack.in_midx)
-    usage = Usage.of(*set(going)) if going else None
-    removed = usage.total - usage.linked if usage else 0
-    return Estimate(frees=removed - written, room=written)
+class Cost(NamedTuple):
+    frees: int = 0  # negative if the disk gets fuller
+    room: int = 0  # free bytes that the work needs meanwhile
 
 
-def _without_copies(packs: list[Pack]) -> int:
-    """The bytes of these packs, if each object were in them once."""
-    size = sum(pack.size for pack in packs)
-    if len(packs) < 2:
-        return size
-    ids: list[ObjectId] = []
-    many = sum(pack.objects for pack in packs) > 256 * len(SAMPLED_FAN_OUTS)
-    fan_outs = SAMPLED_FAN_OUTS if many else FIRST_BYTES
-    with suppress(JobFailure, OSError):  # damaged, or just repacked
+class Model:
+    """A repository's files. A method gives the cost of a step, and changes `state` as the step would."""
+
+    def __init__(
+        self, git_dir: str, state: GcState, expired: Sequence[Holding] | None = None, win: Win | None = None
+    ) -> None:
+        """`expired` and `win` are what a walk of the history has found, if there was one."""
+        so_far = replace(state.so_far, tried=set(state.so_far.tried))
+        self.state = replace(state, survey=copy(state.survey), so_far=so_far)
+        self._git_dir, self._survey = git_dir, self.state.survey
+        self._expired, self._win = expired, win
+        self._deleted = {id for each in expired or () for id in each.ids if state.grace_shortened}
+        # By stem, the packs that it has made up: their objects as stored today, and the bytes of others.
+        self._new: dict[str, tuple[dict[ObjectId, Stored], int]] = {}
+
+    def copy(self) -> "Model":
+        """A model on which a step can be tried without changing this one."""
+        other = copy(self)
+        other.state = replace(self.state, survey=copy(self._survey))
+        other._survey = other.state.survey
+        return other
+
+    def nothing(self, packs: Sequence[Pack]) -> Iterator[Cost]:
+        yield Cost()
+
+    def clear_debris(self, packs: Sequence[Pack]) -> Iterator[Cost]:
+        usage = Usage.of(*self._survey.debris, *self._survey.empty_ref_folders)
+        yield Cost(usage.total - usage.linked)
+
+    def empty_limbo(self, packs: Sequence[Pack]) -> Iterator[Cost]:
+        yield Cost(freed_by_removing(pack_files(pack.stem for pack in self.state.expired_limbo)))
+
+    def expire_reflogs(self, packs: Sequence[Pack]) -> Iterator[Cost]:
+        yield Cost(room=self._survey.reflog_bytes)
+
+    def unlink_copies(self, packs: Sequence[Pack]) -> Iterator[Cost]:
+        yield Cost(self._remove_loose(self._held_by(self._survey.packs, self._loose)))
+
+    def drop_spare_packs(self, packs: Sequence[Pack]) -> Iterator[Cost]:
+        yield Cost(self._remove(packs))
+
+    def measure_garbage(self, packs: Sequence[Pack]) -> Iterator[Cost]:
+        """It is taken to find what the record knows of, and the objects that are in two packs."""
+        own = [pack for pack in packs_to_repack(self.state) if not pack.cruft]
+        copies = sum(pack.size for pack in own) - self._distinct(own, {})[1] if len(own) > 1 else 0
+        lost = sum(event.size for event in worthwhile_losses(self._survey, self.state.now))
+        self.state.so_far.garbage = copies + lost
+        yield Cost()
+
+    def expire_in_place(self, packs: Sequence[Pack]) -> Iterator[Cost]:
+        through_limbo = not self.state.grace_shortened
+        for holding in in_order(self._holdings(), self.state):
+            yield Cost(holding.frees(through_limbo=through_limbo), holding.room(through_limbo=through_limbo))
+            if not holding.pack:
+                self._remove_loose(holding.ids)
+            elif holding.pack in self._survey.packs:
+                self._remove([holding.pack])
+                if holding.rest:
+                    rest = {
+                        id: each
+                        for id, each in self._distinct([holding.pack], {})[0].items()
+                        if id not in holding.ids
+                    }
+                    self._add(rest, 0 if rest else holding.rest, holding.rest, ages=holding.pack.ages)
+            self.state.so_far.garbage = max(0, (self.state.so_far.garbage or 0) - holding.expired)
+
+    def repack_full(self, packs: Sequence[Pack]) -> Iterator[Cost]:
+        frees, room = self._rewrite(packs, with_loose=True, is_full=True)
+        if self.state.grace_shortened and not self.state.expires_in_place:  # the garbage is copied first
+            room += sum(holding.expired for holding in self._expired or ())
+        if self.state.bitmappable and not self.state.must_not_grow:
+            self._survey.packs[-1] = self._survey.packs[-1]._replace(bitmap=True)
+            self._survey.midx_bitmap = False
+        yield Cost(frees - PACK_BYTES, room + PACK_BYTES)
+
+    def expire_cruft(self, packs: Sequence[Pack]) -> Iterator[Cost]:
+        """The old cruft goes to limbo whole, and its objects that are still in grace are copied."""
+        if self.state.grace_shortened or not self.state.expired_ages:
+            yield Cost()
+            return
+        cutoff = self.state.now - self.state.grace
+        young = sum(size for pack in self.state.cruft for age, size in bytes_by_age(pack) if age > cutoff)
+        yield Cost(-young, young)
+
+    def pack_loose(self, packs: Sequence[Pack]) -> Iterator[Cost]:
+        yield self._rewrite(packs, with_loose=True)
+
+    def merge_packs(self, packs: Sequence[Pack]) -> Iterator[Cost]:
+        yield self._rewrite(packs, with_loose=False)
+
+    def pack_refs(self, packs: Sequence[Pack]) -> Iterator[Cost]:
+        count, status = self._survey.loose_refs, status_of(self._git_dir + "/packed-refs")
+        added = count * REF_BYTES + (0 if status else BLOCK)
+        frees = 0 if self._survey.reftable else count * BLOCK - added
+        yield Cost(max(0, frees), added + (on_disk(status) if status else 0))
+
+    def write_bitmap(self, packs: Sequence[Pack]) -> Iterator[Cost]:
+        size = BITMAP_BYTES * sum(pack.objects for pack in self._survey.packs)
+        yield Cost(-BITMAP_BYTES * sum(pack.objects for pack in self._survey.packs if not pack.in_midx), size)
+
+    def write_commit_graph(self, packs: Sequence[Pack]) -> Iterator[Cost]:
+        since = self._survey.graph_written
+        size = GRAPH_BYTES * sum(pack.objects for pack in self._survey.packs if pack.written > since)
+        yield Cost(0 if since else -size, size)
+
+    def _holdings(self) -> list[Holding]:
+        """Where the expired objects are. With no walk, only those in cruft are known, by their ages."""
+        if self._expired is not None:
+            return list(self._expired)
+        holdings, cutoff = [], self.state.now - self.state.grace
+        for pack in self.state.cruft:
+            old = sum(size for age, size in bytes_by_age(pack) if age <= cutoff)
+            rest = pack.size - old + PACK_BYTES if max(pack.ages or [0]) > cutoff else 0
+            if old and not (rest and pack.stays_shared):
+                holdings.append(Holding(pack, frozenset(), old, rest, self._on_disk(pack)))
+        return holdings
+
+    def _rewrite(self, packs: Sequence[Pack], *, with_loose: bool, is_full: bool = False) -> Cost:
+        """Put one pack in place of these, and perhaps of the loose objects."""
+        objects, size = self._distinct(packs, self._loose if with_loose else {})
+        staying = [pack for pack in self._survey.packs if pack not in packs]
+        for id in self._held_by(staying, objects, however_few=is_full):
+            size -= objects.pop(id).size
+        listed = sum(each.size for each in objects.values())
+        # With a win, the sample that found it knows better.
+        share = 1 if is_full and self._win else share_left_by_deltas(list(objects.values()))
+        count = len(objects) + sum(pack.objects for pack in packs if pack.objects > MOST_LISTED)
+        fixed = size - listed + INDEX_BYTES * count + PACK_BYTES
+        removed = self._remove(packs)
+        if with_loose:
+            removed += self._remove_loose(list(self._loose))
+            removed += sum(map(on_disk, filter(None, map(status_of, self._fan_outs))))
+            self._fan_outs = []
+        written = fixed + round(listed * share)
+        if is_full and self._win:
+            reachable = size - sum(each.size for id, each in objects.items() if id in self._win.others)
+            written -= max(0, min(reachable, self._win.now) - self._win.then)
+        self._add(objects, size - listed, written)
+        return Cost(removed - written, fixed + round(listed * min(1, DOUBT * share + 1 / 20)))
+
+    def _distinct(
+        self, packs: Sequence[Pack], loose: dict[ObjectId, Stored]
+    ) -> tuple[dict[ObjectId, Stored], int]:
+        """The smallest copy of each object that stays, and the bytes of all. Large packs are not listed.
+
+        A push completes its pack with whole copies of the objects that its deltas lean on.
+        """
+        objects: dict[ObjectId, Stored] = {}
+        large = [pack for pack in packs if pack.objects > MOST_LISTED and pack.stem not in self._new]
+        for copies in (loose.items(), *(self._listed(pack) for pack in packs if pack not in large)):
+            for id, stored in copies:
+                if id not in self._deleted and (id not in objects or stored.size < objects[id].size):
+                    objects[id] = stored
+        for id in self._held_by(large, objects, however_few=True):
+            del objects[id]
+        size = sum(each.size for each in objects.values())
+        size += sum(self._new[pack.stem][1] for pack in packs if pack.stem in self._new)
+        for at, pack in enumerate(large):
+            rest = (each.rest for each in self._expired or () if each.pack == pack and self._deleted)
+            size += round(next(rest, pack.size) * _share_not_in(pack, large[:at]))
+        return objects, size
+
+    def _listed(self, pack: Pack) -> Iterable[tuple[ObjectId, Stored]]:
+        if pack.stem in self._new:
+            return self._new[pack.stem][0].items()
+        with suppress(OSError, JobFailure):  # damaged, or just repacked
+            places, file = PackIndex.of_any_hash(pack.stem).places(), pack.stem + ".pack"
+            return [(id, Stored(size, file, offset)) for id, offset, size in places]
+        return [("0" * 40, Stored(pack.size, pack.stem + ".pack", 0))]
+
+    def _held_by(
+        self, packs: Sequence[Pack], ids: Iterable[ObjectId], *, however_few: bool = False
+    ) -> set[ObjectId]:
+        """Those of the ids that a gc finds in these packs. It verifies no pack for the sake of a few."""
+        held: set[ObjectId] = set()
         for pack in packs:
-            index = PackIndex.of_any_hash(pack.stem)
-            ids += (id for fan_out in fan_outs for id in index.ids(fan_out))
-    return size * len(set(ids)) // len(ids) if ids else size
+            if pack.cruft or pack.stem in self._new:
+                continue
+            with suppress(OSError, JobFailure):
+                copies = ObjectSet([PackIndex.of_any_hash(pack.stem)]).among(ids)
+                if however_few or len(copies) * VERIFIED_PER_COPY >= pack.size:
+                    held |= copies
+        return held
+
+    @cached_property
+    def _loose(self) -> dict[ObjectId, Stored]:
+        ids = (id for fan_out in FIRST_BYTES for id in loose_ids(self._git_dir + "/objects", fan_out))
+        paths = ((id, f"{self._git_dir}/{loose_path(id)}") for id in ids)
+        return {id: Stored(status.st_size, path) for id, path in paths if (status := status_of(path))}
+
+    @cached_property
+    def _fan_outs(self) -> list[str]:
+        return [f"{self._git_dir}/objects/{name}" for name in FAN_OUTS]
+
+    def _remove_loose(self, ids: Iterable[ObjectId]) -> int:
+        going = self._loose.keys() & ids
+        freed = freed_by_removing(self._loose[id].file for id in going)
+        self._loose = {id: stored for id, stored in self._loose.items() if id not in going}
+        self._survey.loose = len(self._loose)
+        return freed
+
+    def _remove(self, packs: Sequence[Pack]) -> int:
+        self._survey.packs = [pack for pack in self._survey.packs if pack not in packs]
+        return sum(map(self._on_disk, packs))
+
+    def _on_disk(self, pack: Pack) -> int:
+        return pack.size if pack.stem in self._new else freed_by_removing(pack_files([pack.stem]))
+
+    def _add(
+        self, objects: dict[ObjectId, Stored], unlisted: int, size: int, ages: frozenset[int] | None = None
+    ) -> None:
+        pack = Pack(f"new-{len(self._new)}", size, max(1, len(objects)), written=self.state.now, ages=ages)
+        self._new[pack.stem] = objects, unlisted
+        self._survey.packs = [*self._survey.packs, pack]
 
 
-def _loose_when_packed(git_dir: str, survey: Survey) -> int:
-    """About how many bytes the loose objects that no pack has yet would take in a pack."""
-    files = []
-    indexes: list[PackIndex] = []
-    with suppress(JobFailure, OSError):
-        indexes = [PackIndex.of_any_hash(pack.stem) for pack in survey.packs if not pack.cruft]
-    for fan_out in FIRST_BYTES:
-        ids = loose_ids(git_dir + "/objects", fan_out)
-        for index in indexes:
-            with suppress(OSError):
-                if ids:
-                    ids -= index.holding(fan_out, ids)
-        paths = (f"{git_dir}/{loose_path(id)}" for id in ids)
-        files += [(status.st_size, path) for path in paths if (status := status_of(path))]
-    size = sum(size for size, _ in files)
-    share = _share_left_by_deltas(sorted(files)) if size > WORTH_SAMPLING else 1
-    return round(size * share) + INDEX_BYTES * len(files)
-
-
-def _share_left_by_deltas(files: list[tuple[int, str]]) -> float:
-    """The share of these files' bytes that deltas would leave, by a sample. `files` is sorted by size."""
-    ends = list(accumulate(size for size, _ in files))
-    picks = [bisect(ends, ends[-1] * (2 * pick + 1) // (2 * SAMPLES)) for pick in range(SAMPLES)]
-    shares = {}
-    for at in set(picks):
-        own, *larger = (_lines(path) for _, path in files[at : at + 1 + WINDOW])
-        new = min((sum(map(len, own - other)) for other in larger), default=sum(map(len, own)))
-        shares[at] = (new + 1) / (sum(map(len, own)) + 1)
-    return sum(shares[at] for at in picks) / SAMPLES
-
-
-def _lines(path: str) -> set[bytes]:
-    """The lines at the start of a loose object. Empty if it cannot be read."""
-    with suppress(OSError, zlib.error):
-        return set(
-            zlib.decompressobj().decompress(read_start(path, COMPARED_BYTES), COMPARED_BYTES).split(b"\n")
-        )
-    return set()
+def _share_not_in(pack: Pack, others: Sequence[Pack]) -> float:
+    """The share of a large pack's objects that the others lack. Ids are random, so one fan-out tells."""
+    with suppress(OSError, JobFailure, ZeroDivisionError):
+        ids = set(PackIndex.of_any_hash(pack.stem).ids(0))
+        return len(ids.difference(*(PackIndex.of_any_hash(other.stem).ids(0) for other in others))) / len(ids)
+    return 1

@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from gclane.git.formats.packindex import read_ages, write_ages
 from gclane.maintenance.packing.choice import packs_to_sort_out
@@ -20,14 +20,16 @@ from gclane.tasks.gc.state import GcState
 from gclane.util.errors import Note
 from gclane.util.fs import remove, stamp
 
+POSTPONED = "postponed"
+
 
 def expire_cruft(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None:
     """Move the unreachable objects that have outlived their grace to limbo, unless anything needs them."""
-    if not state.expired_ages or _must_wait(repo):
+    if not state.expired_ages or must_wait(repo):
         return
     stamp(f"{repo.git_dir}/{EXPIRED}", time.time())
     cited = cited_tips(repo)
-    if _reason_to_keep(repo):
+    if noted_reason_to_keep(repo):
         return
     if not state.so_far.cruft_is_unreachable or cited_tips(repo) != cited:
         state.so_far.cruft_is_unreachable = split_off_cruft(repo, state, packs_to_sort_out(state), [])
@@ -42,15 +44,24 @@ def expire_cruft(repo: Repository, state: GcState, packs: Sequence[Pack]) -> Non
     staying = _write_survivors(repo, state) + staying
     retire(repo, old, VerifiedPacks(repo, staying))
     leaving = [stem for stem in old if stem not in staying and os.path.exists(stem + ".pack")]
-    if not leaving or _must_wait(repo):
+    if not leaving or must_wait(repo):
         return
 
-    try:
+    with entering_limbo(repo):
         in_limbo = [limbo.add(repo, stem) for stem in leaving]
         if graph_may_name(repo, leaving):  # a missing commit in it breaks fetches
             drop_commit_graph(repo)
         repo.sound.update(in_limbo)  # the very files that are being retired
         retire(repo, leaving, VerifiedPacks(repo, in_limbo))
+
+
+@contextmanager
+def entering_limbo(repo: Repository) -> Iterator[None]:
+    """Move objects to limbo. Afterwards all is put back, unless the repository is whole without it."""
+    try:
+        yield
+        if not os.path.isdir(repo.limbo):
+            return
         shallow.drop_expired(repo)
         # A push that has seen these objects writes its ref only after its hooks.
         if repo.wait_for_pushes():
@@ -91,8 +102,8 @@ def check_limbo(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None
 
 
 def empty_limbo(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None:
-    """Delete the packs whose time in limbo is over. No other step of a gc deletes an object for good."""
-    if _must_wait(repo) or not repo.wait_for_pushes():
+    """Delete the packs whose time in limbo is over."""
+    if must_wait(repo) or not repo.wait_for_pushes():
         _note_postponed(repo)
         return
     stamp(f"{repo.git_dir}/{EXPIRED}", time.time())
@@ -103,12 +114,12 @@ def empty_limbo(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None
 def _check_or_put_back(repo: Repository) -> bool:
     """Put limbo back if anything may need it. Otherwise mark it as checked, and return True."""
     # In this order: a push that ends before the first look has moved its ref before the second.
-    if os.path.exists(f"{repo.limbo}/{UNCHECKED}") and _must_wait(repo):
+    if os.path.exists(f"{repo.limbo}/{UNCHECKED}") and must_wait(repo):
         limbo.put_back(repo)
     elif not limbo.refs_are_whole(repo, thorough=True):
         restore_needed(repo)
         check_connectivity(repo)
-    elif _reason_to_keep(repo):
+    elif noted_reason_to_keep(repo):
         limbo.put_back(repo)
     else:
         limbo.discard(repo, [])
@@ -123,14 +134,14 @@ def restore_needed(repo: Repository) -> bool:
     return size > 0
 
 
-def _reason_to_keep(repo: Repository) -> Note | None:
+def noted_reason_to_keep(repo: Repository) -> Note | None:
     """Why no object may be deleted, if there is a reason. It is added to the notes."""
     if note := reason_to_keep(repo):
         repo.note(note.code, note.message)
     return note
 
 
-def _must_wait(repo: Repository) -> bool:
+def must_wait(repo: Repository) -> bool:
     """Whether a push is writing objects. If so, a note says that the expiry is postponed."""
     if pushing := is_pushing(repo.objects):
         _note_postponed(repo)
@@ -138,4 +149,4 @@ def _must_wait(repo: Repository) -> bool:
 
 
 def _note_postponed(repo: Repository) -> None:
-    repo.note("postponed", "objects are being written, so expired ones are left for the next gc")
+    repo.note(POSTPONED, "objects are being written, so expired ones are left for the next gc")

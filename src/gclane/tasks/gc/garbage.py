@@ -41,9 +41,6 @@ def note_holders(repo: Repository, state: GcState) -> None:
         if size > WORTH_SAYING:
             repo.note(code, f"about {show_size(size)} {message}")
 
-    if state.survey.reflog_bytes or state.survey.reftable:
-        size = queries.bytes_reached(repo.git, "--reflog", "--not", "--all", use_bitmap=True)
-        note("reflogs", size, "are held only by reflogs; git reflog expire --expire=now --all lets them go")
     worktrees = (
         read_start(entry.path + "/gitdir", LONGEST_NAME).strip()
         for entry in listing(repo.git_dir + "/worktrees").values()

@@ -1,11 +1,13 @@
 """Whether a sweep should pick a repository, and the notes on why its bytes are still there."""
 
 import math
+import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from gclane.maintenance.dating import garbage_date, limbo_date
 from gclane.maintenance.packing.choice import packs_to_merge, size_of
+from gclane.maintenance.reflogs import when_reflogs_let_go
 from gclane.maintenance.space import WORTH_SAYING
 from gclane.repo.debris import STALE_LOCK
 from gclane.tasks.gc.plan import REPACK_FULL
@@ -40,16 +42,19 @@ def explain(state: GcState) -> Iterator[Note]:
     if survey.limbo:
         message = f"{size_of(survey.limbo)} of expired objects can be restored until they leave the disk"
         yield Note("in-limbo", f"{message} {limbo_date(state).when}")
+    if size := survey.reflog_hold.size:
+        yield Note(
+            "reflogs", f"about {show_size(size)} are held only by reflogs; {when_reflogs_let_go(state)}"
+        )
     if kept := [pack for pack in survey.packs if pack.kept]:
         yield Note("kept", f"{size_of(kept)} are in packs that a .keep file protects")
     if shared := [pack for pack in survey.packs if pack.stays_shared]:
         yield Note("shared", f"{size_of(shared)} are in packs that a fork hard-links, and stay shared")
     unreachable = state.so_far.garbage or 0
     if unreachable > WORTH_SAYING and REPACK_FULL.name not in state.so_far.tried:
-        size = show_size(unreachable)
-        yield Note(
-            "not-worthwhile", f"about {size} is unreachable: too little for a full repack, unless asked"
-        )
+        command = f"gclane gc {shlex.quote(state.name)} --full"
+        why = f"too little for a full repack; {command} gives it a date"
+        yield Note("not-worthwhile", f"about {show_size(unreachable)} is unreachable: {why}")
 
 
 def assess(state: GcState) -> Need:
@@ -85,7 +90,8 @@ def next_need(state: GcState) -> float:
     survey, now = state.survey, state.now
     moments = [age + state.grace for pack in state.cruft for age in pack.ages or ()]
     moments += (pack.since + state.policy.limbo for pack in survey.limbo)
+    moments.append(survey.reflog_hold.expires)
     moments.append(survey.refs_changed + STALE_LOCK + MINUTE)  # a dead push's lock refuses other pushes
-    if state.policy.full_hours and state.is_measuring_due:
+    if state.policy.full_hours and (state.is_measuring_due or survey.reflog_hold.expires <= now):
         moments.append(now + HOURS_LOOK)
     return min((moment for moment in moments if moment > now), default=math.inf)

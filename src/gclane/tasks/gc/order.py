@@ -1,4 +1,4 @@
-"""The order and the report of a gc."""
+"""The order, the plan and the report of a gc."""
 
 from dataclasses import dataclass
 
@@ -14,6 +14,24 @@ class GcOrder:
     grace: int | None = option(
         None, "Admins only. Seconds, or a duration such as 2d.", accepts=str | int | None
     )
+
+
+@dataclass(frozen=True)
+class PlannedStep:
+    step: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class RepoPlan:
+    repo: str
+    steps: tuple[PlannedStep, ...]
+    notes: tuple[Note, ...]
+    limbo_bytes: int
+    frees: int = 0  # an estimate; negative if the disk would get fuller
+    room_needed: int = 0
+    fits: bool = True
+    room: int = 0  # what a job may use of the free space
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from gclane.maintenance.dating import with_doubts
 from gclane.maintenance.integrity.skeleton import broken_skeleton
 from gclane.maintenance.integrity.verdict import diagnosing
 from gclane.maintenance.lfs import giteas_limbo, has_pointers_to_note, note_pushed_pointers
+from gclane.maintenance.reflogs import note_reflog_hold
+from gclane.maintenance.space import WORTH_SAYING, WouldGrow
 from gclane.repo.locks import Locks
 from gclane.repo.objects.junk import set_junk_aside
 from gclane.repo.policy import GcPolicy
@@ -21,13 +23,27 @@ from gclane.repo.retention.tracking import lift_guard, trim_losses, try_noting_r
 from gclane.repo.root.borrowers import lost_lenders
 from gclane.repo.root.names import name_of
 from gclane.repo.root.walk import readable_repositories
+from gclane.repo.survey import GARBAGE_MEASURED
 from gclane.tasks.gc import expiry
 from gclane.tasks.gc.actions import clear_debris
+from gclane.tasks.gc.estimate import Model
+from gclane.tasks.gc.forecast import forecast, obstacle_now, would_grow
 from gclane.tasks.gc.needs import explain
 from gclane.tasks.gc.order import GcOrder, GcReport
-from gclane.tasks.gc.plan import CLEAR_DEBRIS, EXPIRE_CRUFT, STEPS, Planned, Step, plan
+from gclane.tasks.gc.plan import (
+    CLEAR_DEBRIS,
+    EXPIRE_REFLOGS,
+    EXPIRING,
+    REPACK_FULL,
+    STEPS,
+    Planned,
+    Step,
+    plan,
+)
 from gclane.tasks.gc.state import GcState
-from gclane.util.errors import ErrorCode, JobFailure
+from gclane.util.errors import ErrorCode, JobFailure, Note
+from gclane.util.fs import stamp
+from gclane.util.units import show_size
 from gclane.util.usage import Usage
 
 
@@ -53,13 +69,6 @@ def run_gc(order: GcOrder, context: Supervisor, policy: GcPolicy) -> GcReport:
     return report
 
 
-def preview(order: GcOrder, policy: GcPolicy) -> GcState:
-    """What a gc would start from, for `plan` and `explain`. Writes nothing."""
-    with open_repository(order.repo, policy) as repo:
-        state = GcState.for_order(repo, order)
-        return with_doubts(repo, state, will_expire=any(each.step is EXPIRE_CRUFT for each in plan(state)))
-
-
 class _Run:
     """One gc of one repository."""
 
@@ -79,7 +88,8 @@ class _Run:
             raise JobFailure(ErrorCode.DAMAGED, damage[0].message)
         if self._order.grace is not None:
             lift_guard(repo)
-        self._state = GcState.for_order(repo, self._order)
+        self._state = GcState.for_order(repo, self._order, before.total)
+        self._garbage_measured_at = self._state.survey.garbage_measured_at
         if plan(self._state) or self._state.survey.gc_locked or not self._seems_whole():
             with repo.locked() as held:
                 self._take_steps(held)
@@ -90,6 +100,13 @@ class _Run:
             trim_losses(repo)
             self._survey_again()
             after = Usage.of_repository(repo.git_dir)
+        if self._undone:
+            if (freed := before.freed_by(after)) > WORTH_SAYING:
+                self._undone.cause += f" The other steps freed {show_size(freed)}."
+            raise self._undone
+        note_reflog_hold(
+            repo, self._state.survey, just_expired=EXPIRE_REFLOGS.name in self._state.so_far.tried
+        )
         if has_pointers_to_note(self._state.survey, giteas_limbo(repo.policy, repo.git_dir)):
             with suppress(JobFailure):  # a check says what is wrong
                 note_pushed_pointers(repo)
@@ -108,18 +125,25 @@ class _Run:
             self._done.append(CLEAR_DEBRIS)
         keep_linked_packs(self._repo)
         self._survey_again()  # whoever had the locks before may have moved files
+        self._was_to_fit = not self._state.is_tight or forecast(Model(self._repo.git_dir, self._state)).fits
         while (planned := plan(self._state)) and planned[0].step.heals:
             self._take(planned[0], held)
         self._check_refs()
         while planned := plan(self._state):
             self._take(planned[0], held)
-        if self._undone:
-            raise self._undone
+        if self._state.grace_shortened and any(note.code == expiry.POSTPONED for note in self._repo.notes):
+            cause = "Objects were being written, so expired ones could not be deleted."
+            self._undone = self._undone or JobFailure(
+                ErrorCode.BUSY, cause, "Ask again when the push has ended."
+            )
 
     def _take(self, planned: Planned, held: Locks) -> None:
         """Take one step and survey again. A step that fails is tried again, is skipped, or ends the gc."""
         step, before = planned.step, self._state
         before.so_far.tried.add(step.name)
+        if found := obstacle_now(self._repo.git_dir, planned, before, was_to_fit=self._was_to_fit):
+            self._leave_out(step, found)
+            return
         self._repo.begin(step.name)
         held.begin(step.locking)
         try:
@@ -142,7 +166,7 @@ class _Run:
             return False
         self._state.so_far.tried.remove(step.name)
         if was_put_back:  # a ref has landed on expired objects, so this gc expires no more
-            self._state.so_far.tried.add(EXPIRE_CRUFT.name)
+            self._state.so_far.tried.update(step.name for step in EXPIRING)
         return True
 
     def _skip(self, step: Step, error: OSError | JobFailure, held: Locks) -> None:
@@ -153,15 +177,33 @@ class _Run:
             raise error
         if cause.code is ErrorCode.BUSY:
             self._repo.note("locked", f"{step.name} was skipped, because another Git process holds a lock")
-            why = "could not be done"
+            if step.is_essential(self._state):
+                self._fail_later(f"{step.name} could not be done.", cause)
         elif cause.code is ErrorCode.NO_SPACE:
             held.clean_up()
-            self._repo.note("no-space", f"{step.name} was skipped for lack of space")
-            why = "does not fit on the disk"
+            if isinstance(cause, WouldGrow):
+                self._leave_out(step, would_grow(step, self._state))
+            elif step.is_essential(self._state):
+                self._leave_out(step, cause)
+            else:
+                self._leave_out(step, Note("no-space", f"{step.name} was skipped for lack of space"))
         else:
             raise error
-        if step.is_essential(self._state) and not self._undone:
-            self._undone = JobFailure(cause.code, f"{step.name} {why}. {cause.cause}", cause.remedy)
+
+    def _leave_out(self, step: Step, why: JobFailure | Note) -> None:
+        """Go on without a step for which there is no room."""
+        if isinstance(why, Note):
+            self._repo.note(why.code, why.message)
+        else:
+            self._fail_later(f"{step.name} does not fit on the disk.", why)
+        if step is REPACK_FULL:  # the garbage has no date yet, so the search for it stays due
+            with suppress(OSError):
+                stamp(f"{self._repo.git_dir}/{GARBAGE_MEASURED}", self._garbage_measured_at)
+            self._survey_again()
+
+    def _fail_later(self, what: str, why: JobFailure) -> None:
+        """Have the gc fail once the other steps are taken. The first cause counts."""
+        self._undone = self._undone or JobFailure(why.code, f"{what} {why.cause}", why.remedy)
 
     def _check_refs(self) -> None:
         """Fail unless the refs have their objects, once limbo has been put back if need be."""

@@ -1,8 +1,10 @@
 """What a gc plans from: the repository's state, what was asked, and what it has done so far."""
 
+import shutil
 from dataclasses import dataclass, field, replace
 
 from gclane.maintenance.dating import worthwhile_losses
+from gclane.maintenance.space import is_nearly_full
 from gclane.maintenance.state import RepoState
 from gclane.repo.repository import Repository
 from gclane.tasks.gc.order import GcOrder
@@ -26,11 +28,29 @@ class GcState(RepoState):
     """A repository's state, with what this gc was asked for and what it has done."""
 
     full: bool = False
+    is_tight: bool = False  # its disk is nearly full, or has no room to copy it as a repack and an expiry do
     so_far: SoFar = field(default_factory=SoFar)
 
     @classmethod
-    def for_order(cls, repo: Repository, order: GcOrder) -> "GcState":
-        return replace(cls.of(repo), asked_grace=order.grace, full=order.full)
+    def for_order(cls, repo: Repository, order: GcOrder, size: int) -> "GcState":
+        """The state that a gc starts from. `size` is that of the Git folder."""
+        return replace(cls.of(repo), asked_grace=order.grace, full=order.full).on_disk_of(repo.objects, size)
+
+    def on_disk_of(self, folder: str, size: int) -> "GcState":
+        """The same state, with how much room there is for a repository of that size."""
+        free, is_full = shutil.disk_usage(folder).free, is_nearly_full(folder)
+        is_tight = is_full or 2 * size > self.policy.spare_of(free)
+        return replace(self, free=free, must_not_grow=is_full, is_tight=is_tight)
+
+    @property
+    def expires_in_place(self) -> bool:
+        """Whether objects expire without a repack. Only a repack sees the parents that a graft hides."""
+        return self.is_tight and not self.survey.grafted
+
+    @property
+    def are_reflogs_due(self) -> bool:
+        """Whether reflog entries that hold many bytes can be expired, and those bytes be looked for."""
+        return self.survey.reflog_hold.expires <= self.now and self.in_full_hours and self.repackable
 
     @property
     def in_full_hours(self) -> bool:
@@ -42,6 +62,8 @@ class GcState(RepoState):
         """Whether to search for unreachable objects: after a large loss, or when some may be old."""
         survey, long_ago = self.survey, self.now - MEASURE_EVERY
         if survey.events and worthwhile_losses(survey, self.now):
+            return True
+        if self.are_reflogs_due or survey.garbage_seen_at > survey.garbage_measured_at:
             return True
         packs = [pack for pack in survey.packs if not (pack.kept or pack.cruft or pack.promisor)]
         oldest = min([survey.loose_since, *(pack.written for pack in packs)])

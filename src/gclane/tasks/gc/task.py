@@ -7,17 +7,20 @@ from typing import Any, ClassVar
 from gclane.auth.caller import Caller
 from gclane.maintenance.integrity.verdict import diagnosing
 from gclane.maintenance.space import WORTH_SAYING
-from gclane.queue.job import JobState
+from gclane.maintenance.ways import Tally
+from gclane.queue.job import Job, JobState
 from gclane.queue.kind import Context
 from gclane.repo.policy import SAFE_GRACE, most_cautious, retention_of
 from gclane.repo.root.names import account_of
 from gclane.tasks.gc.library import GcJob, merge_orders
-from gclane.tasks.gc.order import GcOrder, GcReport
+from gclane.tasks.gc.order import GcOrder, GcReport, RepoPlan
+from gclane.tasks.gc.preview import preview
 from gclane.tasks.gc.run import run_gc
+from gclane.tasks.gc.ways import GcWays
 from gclane.tasks.options import option
 from gclane.tasks.task import Task, TaskEnv
-from gclane.util.errors import ErrorCode, JobFailure, Refused, TooMany
-from gclane.util.units import DAY, HOUR, parse_duration, reclaimed, show_duration
+from gclane.util.errors import Conflict, ErrorCode, JobFailure, Refused, TooMany
+from gclane.util.units import DAY, HOUR, parse_duration, reclaimed, show_duration, show_size
 
 # A full repack holds the box lock for minutes, and a second one within the hour gains nothing.
 OWNER_FULL_EVERY = HOUR
@@ -64,6 +67,15 @@ class GcTask(Task[GcOrder, GcReport]):
         stale = self.env.host.sizes_changed() if changed else None
         return replace(report, notes=(*report.notes, stale)) if stale else report
 
+    def count_ways(self, tally: Tally, context: Context) -> None:
+        GcWays(self.env, tally, context).count()
+
+    def take_way(self, code: str, before: float, tally: Tally, context: Context) -> None:
+        if code in ("gc", "recompress"):
+            GcWays(self.env, tally, context).run_gcs(full=code == "recompress")
+        elif code == "limbo":
+            GcWays(self.env, tally, context).empty_limbo(before)
+
     def _ration_full(self, name: str) -> None:
         """Refuse an owner's full gc if the repository had one within the last hour."""
         live, now = self.queue.status(name), time.time()
@@ -75,6 +87,29 @@ class GcTask(Task[GcOrder, GcReport]):
         if any(job.order.full for job in started):
             message = f"{name} had a full gc within the last hour. Ask for an ordinary one, or wait."
             raise TooMany(message, code="full-rationed")
+
+
+class GcPreview(Task[GcOrder, RepoPlan]):
+    """The dry run of a gc whose figures take a walk of the history."""
+
+    name, title, order_type, report_type = "gc-preview", "Previews of gcs", GcOrder, RepoPlan
+    admin_only = "have a gc previewed as a job"
+    tags = staticmethod(GcTask.tags)
+
+    @staticmethod
+    def summary(report: RepoPlan) -> str:
+        return f"would free about {show_size(max(0, report.frees))}" if report.fits else "would not fit"
+
+    def order_for(self, request: dict[str, Any], caller: Caller) -> GcOrder:
+        return GcOrder(request["repo"], request["full"], parse_grace(request["grace"], caller))
+
+    def merge(self, live: Job[GcOrder, RepoPlan], order: GcOrder) -> GcOrder:
+        if order != live.order:
+            raise Conflict(f"{live.id} is a preview with other options. Ask again when it has ended.")
+        return order
+
+    def run(self, order: GcOrder, context: Context) -> RepoPlan:
+        return preview(order, self.settings, context)
 
 
 def parse_grace(grace: str | int | None, caller: Caller) -> int | None:

@@ -1,23 +1,30 @@
 """Inspect: a repository's bytes, split by what keeps them there."""
 
+import math
 import os
 import re
+import shlex
+import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from gclane.git.formats.ids import ObjectId
 from gclane.git.process import Supervisor
+from gclane.hosts.gitea.folders import LARGE
 from gclane.hosts.opening import open_repository
 from gclane.maintenance.dating import garbage_date, limbo_date, with_doubts
 from gclane.maintenance.integrity.verdict import diagnosing
 from gclane.maintenance.lfs import lfs_of
-from gclane.maintenance.space import reached_bytes
+from gclane.maintenance.reflogs import note_reflog_hold, when_reflogs_let_go
+from gclane.maintenance.space import WORTH_SAYING, WORTHWHILE_SHARE, reached_bytes
 from gclane.maintenance.state import RepoState
 from gclane.queue.kind import Context
-from gclane.repo.debris import SIDECARS
+from gclane.repo.debris import DEBRIS_FOLDERS, SIDECARS, debris_in
 from gclane.repo.objects.sets import ObjectSet, loose_bytes
 from gclane.repo.policy import GcPolicy
+from gclane.repo.record.files import RECORD
 from gclane.repo.refs.cited import cited_tips
 from gclane.repo.refs.roots import ROOTS, extra_tips
 from gclane.repo.repository import Repository
@@ -25,22 +32,38 @@ from gclane.repo.retention.forks import may_be_a_copy
 from gclane.repo.retention.tracking import try_noting_refs
 from gclane.repo.root.borrowers import lenders_of
 from gclane.repo.root.names import name_of
-from gclane.repo.survey import Pack
+from gclane.repo.survey import GARBAGE_SEEN, LIMBO, Pack
 from gclane.tasks.inspect.largest import UNREACHABLE, LargeFile, largest_files
 from gclane.tasks.task import Task
+from gclane.util.fs import listing, stamp
 from gclane.util.units import show_size
 from gclane.util.usage import Usage
 
 # Each namespace costs a walk. Hosts use a handful; any beyond the fullest are counted together.
 MOST_NAMESPACES = 12
+# In a Git folder, what Git needs or another part counts.
+_KNOWN = {
+    "objects",
+    "refs",
+    "logs",
+    "reftable",
+    "packed-refs",
+    "index",
+    "info",
+    "shallow",
+    "worktrees",
+    "modules",
+    "lfs",
+    RECORD,
+    LIMBO,
+}
 _CITED = "Cited by pull requests"
 
 
 @dataclass(frozen=True)
 class Part:
-    kind: (
-        str  # branches, refs, reflogs, cited, unreachable, kept, shared, limbo, debris, not-git, lfs or other
-    )
+    # branches, refs, reflogs, cited, unreachable, kept, shared, limbo, debris, not-git, lfs or other
+    kind: str
     label: str
     size: int
     note: str | None = None
@@ -86,6 +109,7 @@ def measure(name: str, context: Supervisor, policy: GcPolicy) -> Breakdown:
         repo.begin("measure")
         try_noting_refs(repo)
         state = with_doubts(repo, RepoState.of(repo))
+        note_reflog_hold(repo, state.survey)
         total = Usage.of_repository(repo.git_dir).total
         parts = [*_object_parts(repo, state), *_file_parts(repo, state)]
         holders = [(label, roots, list[ObjectId]()) for _, label, roots in _holders(repo)]
@@ -118,15 +142,23 @@ def _object_parts(repo: Repository, state: RepoState) -> Iterator[Part]:
         size = min(left, reached_bytes(repo, [*roots, "--not", *counted], tips, sources))
         counted += roots
         left -= size
-        yield Part(kind, label, size)
+        yield Part(kind, label, size, _what_frees(state, kind, label))
     doubt = repo.why_cited_unknown
     tips = cited_tips(repo)
     size = min(left, reached_bytes(repo, ["--not", *counted], tips, sources)) if tips else 0
     yield Part("cited", _CITED, size, "old heads and reviewed commits, kept for good")
     left -= size
-    yield Part(
-        "unreachable", "Unreachable objects and spare copies", left, doubt.message if doubt else _until(state)
-    )
+    until = doubt.message if doubt else _until(repo, state, left)
+    yield Part("unreachable", "Unreachable objects and spare copies", left, until)
+
+
+def _what_frees(state: RepoState, kind: str, label: str) -> str | None:
+    """What would free the bytes of one of the `_holders`."""
+    if kind == "reflogs":
+        return when_reflogs_let_go(state) if state.survey.reflog_hold.size else "no gc frees them yet"
+    if label in ("refs/pull", "refs/merge-requests", "refs/changes"):
+        return "the host keeps each pull request's commits for good, also after its branch is deleted"
+    return "no gc frees them while these refs exist" if kind == "refs" else None
 
 
 def _holders(repo: Repository) -> Iterator[tuple[str, str, list[str]]]:
@@ -142,13 +174,42 @@ def _holders(repo: Repository) -> Iterator[tuple[str, str, list[str]]]:
     yield "reflogs", "Reflogs and checkouts", list(ROOTS)
 
 
-def _until(state: RepoState) -> str:
-    """When the unreachable objects leave the disk, or why there is no date."""
+def _until(repo: Repository, state: RepoState, size: int) -> str:
+    """When that many unreachable bytes leave the disk, or what gives them a date.
+
+    If they are worth a full repack, the next gc is told to look for them.
+    """
     if state.protections:
         return state.protections[0].message
-    if garbage := garbage_date(state):
-        return f"{show_size(garbage.size)} of them leave the disk {garbage.when}"
-    return "no date yet: a gc sets one once they are a tenth of the repository, or with --full"
+    garbage = garbage_date(state)
+    said = [f"{show_size(garbage.size)} of them leave the disk {garbage.when}"] if garbage else []
+    undated = size - (garbage.size if garbage else 0)
+    if garbage and undated <= WORTH_SAYING:
+        return said[0]
+    setter = f"gclane gc {shlex.quote(repo.name)} --full"
+    if undated > WORTH_SAYING and undated >= WORTHWHILE_SHARE * state.survey.own_bytes:
+        with suppress(OSError):
+            stamp(f"{repo.git_dir}/{RECORD}/{GARBAGE_SEEN}", time.time())
+            setter = "the next gc within full_hours" if state.policy.full_hours else "the next gc"
+    return "; ".join([*said, f"{setter} gives {'the rest' if said else 'them'} a date"])
+
+
+def _young_leftovers(repo: Repository, state: RepoState) -> list[str]:
+    """The temporary files that are too new for a gc to clear."""
+    found = (debris_in(folder, listing(f"{repo.git_dir}/{folder}"), math.inf) for folder in DEBRIS_FOLDERS)
+    stale = set(map(os.path.normpath, state.survey.debris))
+    return [path for paths in found for path in paths if os.path.normpath(path) not in stale]
+
+
+def _other_entries(repo: Repository) -> list[str]:
+    """What lies in the Git folder and is nothing of Git's, as paths below it."""
+    entries = listing(repo.git_dir).items()
+    others = (
+        f"{name}/" if entry.is_dir(follow_symlinks=False) else name
+        for name, entry in entries
+        if name not in _KNOWN
+    )
+    return [*sorted(others), "objects/pack/preserved/"]
 
 
 def _file_parts(repo: Repository, state: RepoState) -> Iterator[Part]:
@@ -167,5 +228,20 @@ def _file_parts(repo: Repository, state: RepoState) -> Iterator[Part]:
         until = f"can be restored until it leaves the disk {limbo_date(state).when}"
         yield Part("limbo", "Limbo", Usage.of(repo.limbo).total, until)
     yield Part("not-git", "LFS files", Usage.of(repo.git_dir + "/lfs").total, "no gc touches them")
+    later = Usage.of(*_young_leftovers(repo, state)).total
+    yield Part(
+        "debris",
+        "Recent leftovers",
+        later,
+        "a gc clears them once they are 3 days old, if no push is at work",
+    )
+    aside = f"{repo.git_dir}/{RECORD}/damaged"
+    how = "gclane space --delete set-aside deletes them"
+    yield Part("debris", "Damaged files that were set aside", Usage.of(aside).total, how)
+    for path in _other_entries(repo):
+        if (size_there := Usage.of(f"{repo.git_dir}/{path}").total) >= LARGE:
+            yield Part(
+                "not-git", name_of(path), size_there, "no gc touches it; delete it if nothing needs it"
+            )
     debris = Usage.of(*survey.debris, *(stem + ".pack" for stem in survey.unindexed)).total
     yield Part("debris", "Debris", debris, "the next gc clears it")

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from gclane.hosts.gitea.lfs import GiteaLfs, gitea_lfs
 from gclane.maintenance.lfs import stores_of_box
+from gclane.maintenance.ways import Tally
 from gclane.queue.job import Job
 from gclane.queue.kind import Context
 from gclane.repo.lfs.store import Store
@@ -106,6 +107,14 @@ class LfsPrune(Task[PruneOrder, PruneReport]):
             finally:
                 for name in () if order.dry_run else prune.changed:
                     self.env.refresh(name)
+
+    def count_ways(self, tally: Tally, context: Context) -> None:
+        report = self.run(PruneOrder(dry_run=True, empty_limbo=True), context)
+        for store in report.stores:
+            tally.add("lfs-limbo" if store.action == DELETE else "lfs", store.name, store.size)
+        tally.notes += (
+            Note(note.code, f"LFS: {note.message}") for note in report.notes if note.code != "limbo"
+        )
 
 
 def _fate(action: str, files: int, size: int, *, dry_run: bool) -> str:

@@ -7,12 +7,14 @@ from typing import Any
 from gclane.auth.caller import Caller
 from gclane.hosts.gitea.lfs import UNKNOWN
 from gclane.maintenance.integrity.lfs import caveat
+from gclane.maintenance.ways import Tally
 from gclane.queue.job import Job
 from gclane.queue.kind import Context
 from gclane.repo.lfs.store import Store
 from gclane.repo.objects.sources import Bundle, Clone, open_source
 from gclane.repo.root.names import path_of
 from gclane.tasks.options import option
+from gclane.tasks.repair import set_aside
 from gclane.tasks.repair.family import FamilyRepair, RepairReport
 from gclane.tasks.repair.lfs import LfsRepair, stores_at
 from gclane.tasks.task import Task
@@ -46,6 +48,15 @@ class Repair(Task[RepairOrder, RepairReport]):
         if report.forks_healed:
             words += f", and healed {plural(report.forks_healed, 'fork')}"
         return words if report.is_complete else f"{words}, but forks are still damaged"
+
+    def count_ways(self, tally: Tally, context: Context) -> None:
+        set_aside.count(self.settings, tally)
+
+    def take_way(self, code: str, before: float, tally: Tally, context: Context) -> None:
+        if code == set_aside.CODE:
+            set_aside.delete(self.settings, before, tally)
+            for name in tally.sizes.get(code, ()):
+                self.env.refresh(name)
 
     def order_for(self, request: dict[str, Any], caller: Caller) -> RepairOrder:
         order = RepairOrder(**request)

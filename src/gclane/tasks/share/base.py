@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from gclane.git import queries
@@ -11,6 +12,7 @@ from gclane.git.formats.refs import format_refs
 from gclane.maintenance.packing import indexes
 from gclane.maintenance.packing.deltas import fresh_deltas_win, smaller_pack
 from gclane.maintenance.packing.repack import split_off_cruft
+from gclane.maintenance.space import INDEX_BYTES, PACK_BYTES, is_nearly_full
 from gclane.maintenance.state import RepoState
 from gclane.repo.objects.packs import (
     drop_midx,
@@ -20,7 +22,9 @@ from gclane.repo.objects.packs import (
     link_pack,
     pack_objects,
     staging,
+    take_back,
 )
+from gclane.repo.objects.reach import closure
 from gclane.repo.objects.scratch import git_with_objects, scratch_objects
 from gclane.repo.objects.sets import ObjectSet
 from gclane.repo.repository import Repository
@@ -30,9 +34,36 @@ from gclane.util.fs import listing, remove, sync_folder
 _SUFFIXES = (".idx", ".rev", ".bitmap", ".pack")
 
 
-def write_base(repo: Repository, tips: Sequence[ObjectId], size: int) -> str:
+def bytes_in_and_beside(repo: Repository, tips: Sequence[ObjectId]) -> tuple[int, int]:
+    """About what a base pack of all that these commits reach would take, and the rest beside it."""
+    packs = [pack for pack in repo.survey().packs if not (pack.kept or (pack.cruft and pack.stays_shared))]
+    in_base = set(queries.objects(repo.git, tips=tips, missing="allow-any", use_graph=True))
+    own = set(ObjectSet.loose_and(repo, packs))
+    bases = queries.delta_bases(repo.git, own | in_base)
+
+    def in_one_pack(ids: set[ObjectId]) -> int:
+        # An object whose delta leans on one that is not with it takes over about that one's bytes.
+        return queries.bytes_on_disk(repo.git, closure(ids, bases)) + INDEX_BYTES * len(ids) + PACK_BYTES
+
+    return in_one_pack(in_base), in_one_pack(own - in_base)
+
+
+def found_family(repo: Repository, tips: Sequence[ObjectId], size: int) -> str:
+    """Put a base pack in place of a repository's copies, and return its stem. A failure takes it back."""
+    base = _write_base(repo, tips, size)
+    try:
+        drop_copies(repo, base)
+    except (OSError, JobFailure):
+        with suppress(OSError, JobFailure):
+            take_back(repo, base)
+        raise
+    return base
+
+
+def _write_base(repo: Repository, tips: Sequence[ObjectId], size: int) -> str:
     """Install a pack of all that these commits reach, and return its stem."""
     to_beat = fresh_deltas_win(repo, (), tips)
+    has_bitmap = repo.config.bitmaps and not is_nearly_full(repo.objects)
     with scratch_objects(repo) as scratch, staging(repo) as prefix:
         # Git writes a bitmap only for all refs, so it is given a scratch repository whose refs are these.
         os.mkdir(scratch + "/refs")
@@ -46,7 +77,7 @@ def write_base(repo: Repository, tips: Sequence[ObjectId], size: int) -> str:
         git = git_with_objects(repo, repo.objects).with_env(
             {"GIT_DIR": os.path.relpath(scratch, repo.git_dir)}
         )
-        options = ["--all", "--write-bitmap-index"] if repo.config.bitmaps else ["--all"]
+        options = ["--all", "--write-bitmap-index"] if has_bitmap else ["--all"]
 
         def write(fresh: list[str]) -> list[str]:
             stem = pack_objects(repo, prefix, options + fresh, (), size, git)

@@ -16,34 +16,40 @@ from gclane.util.usage import Usage
 
 # Sets of members that are tried as a base's users. More distinct sets than this are small side branches.
 MOST_CANDIDATES = 200
+NO_REFS = "it has no refs"
 
 
 class Member(NamedTuple):
     """A repository that can take a base pack."""
 
     name: str
+    objects: str  # its folder
     roots: frozenset[ObjectId]  # commits without parents
     place: tuple[object, ...]  # hard links need one owner, one mode and one file system
     usage: Usage  # of its objects
 
 
-def as_member(repo: Repository) -> Member | None:
-    """The repository as a member of a family, or None if it cannot take a base pack.
-
-    It cannot if its history is not all its own, or if its packs must stay.
-    """
+def as_member(repo: Repository) -> Member | str:
+    """The repository as a member of a family, or else why it cannot take a base pack."""
     survey, config = repo.survey(), repo.config
-    linked = os.path.islink(repo.objects) or os.path.islink(repo.objects + "/pack")
-    unusual = survey.borrows or survey.cut_history or is_partial(survey, config) or config.precious
-    if linked or unusual or config.pack_size_limit or survey.health.damage or not survey.has_refs:
-        return None
+    obstacles = {
+        "it is damaged": survey.health.damage,
+        NO_REFS: not survey.has_refs,
+        "it borrows its objects through alternates": survey.borrows,
+        "its object folder is a link": os.path.islink(repo.objects) or os.path.islink(repo.objects + "/pack"),
+        "it is a shallow or partial clone": survey.cut_history or is_partial(survey, config),
+        "extensions.preciousObjects is set": config.precious,
+        "pack.packSizeLimit is set": config.pack_size_limit,
+    }
+    if why := next((why for why, applies in obstacles.items() if applies), None):
+        return why
     roots = frozenset(queries.commits(repo.git, "--max-parents=0", "--all", use_graph=True).required())
     place = (*Owner.of(repo.git_dir), os.stat(repo.objects).st_dev, config.bitmaps)
     files = [
         *(pack.stem + ".pack" for pack in survey.packs if not pack.kept),
         *(f"{repo.git_dir}/{file}" for file in loose_files(repo)),
     ]
-    return Member(repo.name, roots, place, Usage.of(*files))
+    return Member(repo.name, repo.objects, roots, place, Usage.of(*files))
 
 
 def families(members: Sequence[Member]) -> Iterator[list[Member]]:
@@ -83,8 +89,15 @@ def best_users(counts: Mapping[int, int], among: int) -> int:
     return max(islice(candidates, MOST_CANDIDATES), key=saved_copies, default=0)
 
 
-def saving(members: Sequence[Member], base_bytes: int) -> int:
-    """The bytes that sharing would save: theirs now, less one base pack and the rest of each."""
+def cost_of_sharing(members: Sequence[Member], base_bytes: int, rests: Sequence[int]) -> tuple[int, int]:
+    """The bytes that sharing would save, and the room that it needs meanwhile.
+
+    `rests` are each member's bytes beside the base. A hard-linked file is freed only with its last link.
+    """
     linked = {inode: size for member in members for inode, size in member.usage.linked_inodes.items()}
-    now = sum(member.usage.total - member.usage.linked for member in members) + sum(linked.values())
-    return now - base_bytes - sum(max(0, member.usage.total - base_bytes) for member in members)
+    outside = Usage.of(*(member.objects for member in members)).linked_inodes
+    used = room = base_bytes
+    for member, rest in zip(members, rests, strict=True):
+        room = max(room, used + rest)
+        used += rest - (member.usage.total - member.usage.linked)
+    return sum(size for inode, size in linked.items() if inode not in outside) - used, room

@@ -15,7 +15,8 @@ from gclane.maintenance.backup.choosing import SnapshotSummary
 from gclane.queue.job import Job, JobState, QueueStatus
 from gclane.queue.lanes import LaneStatus
 from gclane.scheduling.space import Space
-from gclane.schemas import NAMED_ROUTES, Page, RepoPlan, RepoSort, RepoSummary
+from gclane.schemas import NAMED_ROUTES, Page, RepoSort, RepoSummary
+from gclane.tasks.gc.order import RepoPlan
 from gclane.tasks.registry import TASKS
 from gclane.tasks.requests import Body, Name, RepoRequest
 from gclane.tasks.restore.lost import LostWork
@@ -93,7 +94,7 @@ def repos(
 
 @_get("/space", "Space.Get", Space)
 def space(service: CallersService, search: str = "") -> Response:
-    """The repositories' bytes together, with a hard-linked file counted once, and how to get more back."""
+    """The repositories' bytes together, with a hard-linked file counted once."""
     return _json(service.space(search=search))
 
 

@@ -171,7 +171,10 @@ def job(request: Request, service: CallersService, id: Name) -> Response:
 def space(request: Request, service: CallersService) -> Response:
     shares = service.jobs(kind="share", limit=FEW).items
     prunes = service.jobs(kind="lfs-prune", limit=1).items
-    return _page(request, service, "space", space=service.space(), shares=shares, prunes=prunes)
+    freeing = next(iter(service.jobs(kind="space", limit=1).items), None)
+    return _page(
+        request, service, "space", space=service.space(), shares=shares, prunes=prunes, freeing=freeing
+    )
 
 
 @router.get("/backups")

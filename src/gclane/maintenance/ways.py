@@ -1,0 +1,102 @@
+"""The ways to get space back. Each kind of job says what its own would free, and takes them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gclane.maintenance.space import WORTH_SAYING
+from gclane.util.errors import Note
+
+# A note with this code makes a job incomplete.
+UNDONE = "undone"
+# Of the places where a way frees most, this many are named.
+NAMED = 3
+
+
+class _Wording(NamedTuple):
+    what: str
+    loses: str | None
+    command: str
+
+
+_GC, _LFS = "gclane gc", "gclane lfs prune"
+# By code, the safest first.
+WAYS = {
+    "gc": _Wording("Pack loose objects, and remove spare copies and leftovers", None, "gclane space --free"),
+    "share": _Wording("Have forks share their common history", None, "gclane space --free"),
+    "recompress": _Wording("Compress badly packed repositories again", None, "gclane space --free"),
+    "archives": _Wording(
+        "Delete the archives that Gitea made for downloads",
+        "time, since Gitea makes them again",
+        "In Gitea's Site Administration: Delete all repositories' archives",
+    ),
+    "set-aside": _Wording(
+        "Delete the damaged files that were set aside",
+        "what an expert could still read from them",
+        "gclane space --delete set-aside",
+    ),
+    "lfs-limbo": _Wording("Delete the LFS files in limbo", "the undoing of a prune", f"{_LFS} --empty-limbo"),
+    "limbo": _Wording(
+        "Delete the objects in limbo",
+        "deleted branches that are past their grace",
+        "gclane space --delete limbo",
+    ),
+    "lfs": _Wording(
+        "Delete the LFS files that no pointer names",
+        "files that only a repository elsewhere names",
+        f"{_LFS}, and then {_LFS} --empty-limbo",
+    ),
+    "unreachable": _Wording(
+        "Delete unreachable objects", "all deleted branches, and limbo too", f"{_GC} --grace 1h"
+    ),
+    "just-lost": _Wording(
+        "Delete those of the last hour too",
+        "the same, and it can break a push in flight",
+        f"{_GC} --grace 0s --force",
+    ),
+    "reflogs": _Wording(
+        "Delete what only reflogs hold",
+        "the commits from before force pushes",
+        f"As each owner: git reflog expire --expire-unreachable=now --all; then {_GC} --grace 0s --force",
+    ),
+}
+LOSSLESS = tuple(code for code, way in WAYS.items() if not way.loses)
+
+
+@dataclass(frozen=True)
+class Way:
+    code: str
+    what: str
+    size: int  # an estimate of what it frees, once the ways before it are taken
+    loses: str | None  # None if nothing
+    command: str
+    largest: Mapping[str, int]  # the places where it frees most
+
+
+@dataclass
+class Tally:
+    """The bytes that ways would free or have freed, and the notes on what they leave."""
+
+    sizes: dict[str, dict[str, int]] = field(default_factory=dict)  # by way, and then by place
+    notes: list[Note] = field(default_factory=list)
+
+    def add(self, code: str, place: str, size: int) -> None:
+        places = self.sizes.setdefault(code, {})
+        places[place] = places.get(place, 0) + size
+
+    def fell_short(self, place: str, why: object) -> None:
+        self.notes.append(Note(UNDONE, f"{place}: {why}"))
+
+    @property
+    def total(self) -> int:
+        return sum(sum(places.values()) for places in self.sizes.values())
+
+    def ways(self) -> tuple[Way, ...]:
+        """Those that are worth taking, the safest first."""
+        found = []
+        for code, (what, loses, command) in WAYS.items():
+            places = sorted(self.sizes.get(code, {}).items(), key=lambda place: -place[1])
+            if (size := sum(size for _, size in places)) > WORTH_SAYING:
+                largest = {name: size for name, size in places[:NAMED] if size > 0}
+                found.append(Way(code, what, size, loses, command, largest))
+        return tuple(found)

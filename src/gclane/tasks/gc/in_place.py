@@ -1,0 +1,150 @@
+"""The step that expires objects where there is little room. It copies no garbage that it can do without."""
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from gclane.git import queries
+from gclane.git.formats.ids import as_lines
+from gclane.maintenance.packing import leaving_out
+from gclane.maintenance.packing.indexes import drop_commit_graph
+from gclane.maintenance.space import WouldGrow, pack_files, require_no_growth
+from gclane.repo.objects import limbo
+from gclane.repo.objects.packs import (
+    VerifiedPacks,
+    drop_midx,
+    install,
+    installed_name,
+    pack_objects,
+    retire,
+    staging,
+    unlink_loose,
+)
+from gclane.repo.objects.sets import ObjectSet, loose_path
+from gclane.repo.repository import Repository, as_failure
+from gclane.repo.survey import BLOCK, EXPIRED, Pack
+from gclane.tasks.gc.expiry import empty_limbo, entering_limbo, must_wait, noted_reason_to_keep
+from gclane.tasks.gc.state import GcState
+from gclane.tasks.gc.unreachable import Garbage, Holding
+from gclane.util.errors import ErrorCode, JobFailure
+from gclane.util.fs import stamp
+
+
+def expire_in_place(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None:
+    """Take the expired objects out of each file that holds some, starting with what needs least room.
+
+    With a shortened grace they are deleted at once, which may make room for the files that did not fit.
+    """
+    while not (must_wait(repo) or noted_reason_to_keep(repo)):
+        stamp(f"{repo.git_dir}/{EXPIRED}", time.time())
+        has_moved, no_room = _Round(repo, state).move_to_limbo()
+        free, state = state.free, state.refreshed(repo)
+        if has_moved and state.grace_shortened and state.survey.limbo:
+            empty_limbo(repo, state, [])
+            state = state.refreshed(repo)
+        if not no_room:
+            return
+        if not (has_moved and state.grace_shortened and state.free > free):
+            raise no_room
+
+
+def in_order(holdings: list[Holding], state: GcState) -> list[Holding]:
+    return sorted(holdings, key=lambda each: each.room(through_limbo=not state.grace_shortened))
+
+
+class _Round:
+    """One search for expired objects, and the move of as many as there is room for."""
+
+    def __init__(self, repo: Repository, state: GcState) -> None:
+        self._repo, self._state = repo, state
+        self._garbage = Garbage(repo, state)
+        self._through_limbo = not state.grace_shortened
+
+    def move_to_limbo(self) -> tuple[bool, JobFailure | None]:
+        """Returns whether anything was moved, and why the first file that did not fit stays."""
+        repo, state = self._repo, self._state
+        holdings = in_order(self._garbage.older_than(state.now - state.grace), state)
+        if not holdings or must_wait(repo):
+            return False, None
+        if state.free < 2 * BLOCK:  # limbo's folder takes a block, and these can be written again
+            drop_midx(repo)
+            drop_commit_graph(repo)
+        has_moved, no_room = False, None
+        with entering_limbo(repo):
+            for holding in holdings:
+                try:
+                    self._move(holding)
+                except WouldGrow:
+                    repo.note("left-out", "some expired objects stay, since moving them would fill the disk")
+                except (OSError, JobFailure) as error:
+                    if as_failure(error).code is not ErrorCode.NO_SPACE:
+                        raise
+                    no_room = no_room or as_failure(error)
+                    has_moved = has_moved or os.path.isdir(repo.limbo)
+                else:
+                    has_moved = True
+                    if state.so_far.garbage:
+                        state.so_far.garbage = max(0, state.so_far.garbage - holding.expired)
+        return has_moved, no_room
+
+    def _move(self, holding: Holding) -> None:
+        self._repo.require_room(holding.room(through_limbo=self._through_limbo))
+        if not holding.pack:
+            self._move_loose(holding)
+        elif holding.pack.stem in self._garbage.dates.freshened_packs():
+            return  # Git has wanted one of its objects again
+        elif holding.rest:
+            self._split(holding, holding.pack.stem)
+        else:
+            self._retire(holding, holding.pack.stem, None, limbo.add(self._repo, holding.pack.stem))
+
+    def _split(self, holding: Holding, stem: str) -> None:
+        """Put a pack of its other objects in its place. Limbo gets a pack of the expired, or the old one."""
+        repo, times = self._repo, leaving_out.times_of(stem)
+        with staging(repo) as prefix:
+            rest = leaving_out.write_rest(repo, stem, holding.ids, prefix, 0) or ""
+            expired = (
+                pack_objects(repo, prefix, (), as_lines(holding.ids), 0) if self._through_limbo else None
+            )
+            if self._state.must_not_grow:
+                require_no_growth(filter(None, (rest, expired)), pack_files([stem]))
+            if stem in self._garbage.dates.freshened_packs():
+                return
+            leaving_out.copy_ages(repo, stem, holding.ids, rest)
+            leaving_out.set_times(rest, times)
+            in_limbo = self._add_staged(expired) if expired else limbo.add(repo, stem)
+            new = install(repo, rest)
+        self._retire(holding, stem, new, in_limbo)
+
+    def _retire(self, holding: Holding, stem: str, new: str | None, in_limbo: str) -> None:
+        repo = self._repo
+        leaving_out.require_rest_in(repo, stem, holding.ids, new)
+        self._drop_graph_for(holding)
+        repo.sound.add(in_limbo)  # just written, or the very files that are being retired
+        retire(repo, [stem], VerifiedPacks(repo, filter(None, (new, in_limbo))))
+
+    def _move_loose(self, holding: Holding) -> None:
+        repo = self._repo
+        if not self._through_limbo:
+            self._drop_graph_for(holding)
+            # In order, so that a disk with room for few more folders fills each.
+            for id in sorted(holding.ids - self._garbage.dates.freshened_loose()):
+                with suppress(FileNotFoundError):
+                    limbo.add_loose(repo, id)
+            return
+        with staging(repo) as prefix:
+            staged = pack_objects(repo, prefix, (), as_lines(holding.ids), 0) or ""
+            if self._state.must_not_grow:
+                require_no_growth([staged], (f"{repo.git_dir}/{loose_path(id)}" for id in holding.ids))
+            self._drop_graph_for(holding)
+            holders = VerifiedPacks(repo, [self._add_staged(staged)])
+        unlink_loose(repo, ObjectSet.loose(repo), holders, self._garbage.dates.freshened_loose())
+
+    def _add_staged(self, staged: str) -> str:
+        return limbo.add(self._repo, staged, os.path.basename(installed_name(self._repo, staged)))
+
+    def _drop_graph_for(self, holding: Holding) -> None:
+        """Drop the commit-graph if commits go, since one that is missing from under it breaks fetches."""
+        if any(queries.of_type(self._repo.git, holding.ids, "commit")):
+            drop_commit_graph(self._repo)

@@ -1,0 +1,51 @@
+"""The dry run of a gc. One that has to walk the history is a job, since no request does heavy work."""
+
+from gclane.git.process import Supervisor
+from gclane.hosts.opening import open_repository
+from gclane.maintenance.dating import with_doubts
+from gclane.maintenance.packing.deltas import Win, sample_fresh_deltas
+from gclane.repo.policy import GcPolicy
+from gclane.repo.refs.roots import ROOTS
+from gclane.repo.repository import Repository
+from gclane.tasks.gc.actions import is_worth_sampling
+from gclane.tasks.gc.estimate import Model
+from gclane.tasks.gc.forecast import forecast
+from gclane.tasks.gc.needs import explain
+from gclane.tasks.gc.order import GcOrder, PlannedStep, RepoPlan
+from gclane.tasks.gc.plan import EXPIRING, plan
+from gclane.tasks.gc.state import GcState
+from gclane.tasks.gc.unreachable import Garbage
+from gclane.util.usage import Usage
+
+
+def preview(order: GcOrder, policy: GcPolicy, job: Supervisor | None = None) -> RepoPlan:
+    """What a gc would do and free. Only as a `job` does it find the garbage, and try fresh deltas."""
+    with open_repository(order.repo, policy, job) as repo:
+        state = starting_state(repo, order)
+        expired = None
+        if job and any(each.step in EXPIRING for each in plan(state)):
+            repo.begin("find-unreachable")
+            expired = Garbage(repo, state).older_than(state.now - state.grace)
+        found = forecast(Model(repo.git_dir, state, expired, fresh_deltas(repo, state) if job else None))
+    return RepoPlan(
+        repo=order.repo,
+        steps=tuple(PlannedStep(each.step.name, each.reason) for each in found.steps),
+        notes=tuple(dict.fromkeys((*found.notes, *explain(state)))),
+        limbo_bytes=sum(pack.size for pack in state.survey.limbo),
+        frees=found.frees,
+        room_needed=found.room,
+        fits=found.fits,
+        room=policy.spare_of(state.free),
+    )
+
+
+def starting_state(repo: Repository, order: GcOrder) -> GcState:
+    """What a gc would start from, with any reason to keep its objects that a search finds."""
+    state = GcState.for_order(repo, order, Usage.of_repository(repo.git_dir).total)
+    return with_doubts(repo, state, will_expire=any(each.step in EXPIRING for each in plan(state)))
+
+
+def fresh_deltas(repo: Repository, state: GcState) -> Win | None:
+    """What a full gc would win by computing deltas afresh, if it would do that."""
+    win = sample_fresh_deltas(repo, ROOTS) if is_worth_sampling(state) and state.repackable else None
+    return win and win._replace(others=Garbage(repo, state).ages)

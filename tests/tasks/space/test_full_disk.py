@@ -1,0 +1,192 @@
+"""A disk that is really full: what is freed, what is left out, and what is taken back."""
+
+import os
+import re
+
+import pytest
+
+from tests.support.disks import small_disk
+from tests.support.repos import GIT, add_commit, backdate, du, git, gits_files, is_whole
+from tests.tasks.space.rig import MB, new_repo
+
+NOW = ("--grace", "0s", "--force")
+
+
+@pytest.fixture
+def disk(site):
+    with small_disk(site.root, 100) as mounted:
+        yield mounted
+        site.close()
+
+
+def with_garbage(site, where, size=9 * MB):
+    """A repository, and the tip of a deleted branch that is loose, packed with the rest, or cruft."""
+    add_commit(repo := site.repo(), size=MB // 2)
+    tip = add_commit(repo, "dump", size)
+    if where != "loose":
+        git(repo, "repack", "-adq")
+    git(repo, "branch", "-D", "dump")
+    if where == "cruft":
+        git(repo, "repack", "-dq", "--cruft")
+    return repo, tip
+
+
+def wrap_git(site, words, script):
+    """Run shell code, once, before the first Git command that has these words. Returns a path that tells."""
+    (wrapper := site.home / "git").write_text(
+        f'#!/bin/sh\ncase "$*" in *"{words}"*) mkdir {wrapper}.fired 2>/dev/null && {{ {script}; }};; esac\n'
+        f'exec {GIT} "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    site.env["GCLANE_GIT"] = str(wrapper)
+    return wrapper.with_suffix(".fired")
+
+
+@pytest.mark.parametrize("where", ["loose", "packed", "cruft"])
+def test_garbage_goes_though_there_is_no_room_to_copy_it(site, disk, where):
+    repo, tip = with_garbage(site, where)
+    disk.leave(2 * MB)
+    (plan,) = site.json("gc", "alice/app", *NOW, "--dry-run")
+    assert plan["fits"] and plan["frees"] == pytest.approx(9 * MB, rel=0.05)
+    site.said("gc", "alice/app", *NOW)
+    assert disk.free > 10.9 * MB and not is_whole(repo, tip) and not (repo / "gclane-limbo").exists()
+    git(repo, "fsck")
+
+
+@pytest.mark.parametrize("where", ["loose", "packed", "cruft"])
+def test_expired_garbage_enters_limbo_without_taking_space_and_can_come_back(site, disk, where):
+    repo, tip = with_garbage(site, "packed" if where == "cruft" else where, 2 * MB)
+    backdate(repo, 30)
+    if where == "cruft":
+        git(repo, "repack", "-dq", "--cruft")
+    disk.leave(MB if where == "cruft" else 6 * MB)
+    free = disk.free
+    assert "expire-in-place" in site.json("gc", "alice/app")[0]["report"]["steps"]
+    assert disk.free > free - 50_000 and not is_whole(repo, tip)
+    site.said("restore", "alice/app")
+    assert is_whole(repo, tip)
+
+
+@pytest.mark.parametrize("where", ["loose", "packed"])
+def test_what_is_in_grace_stays_with_all_that_it_needs(site, disk, where):
+    repo, old = with_garbage(site, where, MB)
+    junk = git(repo, "hash-object", "-w", "--stdin", stdin=b"needed by nothing")
+    backdate(repo, 30)
+    young = git(repo, "commit-tree", "-p", old, "-m", "Later work", f"{old}^{{tree}}")
+    disk.leave(5 * MB)
+    site.said("gc", "alice/app", "--grace", "1d")
+    assert is_whole(repo, young) and not is_whole(repo, junk)
+
+
+@pytest.mark.parametrize("where", ["loose", "packed", "cruft"])
+@pytest.mark.parametrize("mishap", ["a ref lands on it", "a kill"])
+def test_what_was_being_deleted_is_put_back(site, disk, where, mishap):
+    repo, tip = with_garbage(site, where, MB)
+    disk.leave(3 * MB)
+    script = "kill -9 $PPID" if mishap == "a kill" else f"echo {tip} >refs/heads/back"
+    fired = wrap_git(
+        site,
+        "rev-list",
+        f"if [ -e gclane-limbo/unchecked ]; then {script}; else rmdir {site.home}/git.fired; fi",
+    )
+    site.run("gc", "alice/app", *NOW)
+    assert fired.exists()
+    site.run("gc")
+    assert is_whole(repo, tip)
+    git(repo, "fsck")
+
+
+def test_a_gc_that_could_not_delete_what_was_asked_fails_and_says_what_it_needs(site, disk):
+    add_commit(site.repo("alice/large.git"), size=5 * MB)
+    tip = add_commit(repo := site.root / "alice/large.git", "dump", MB)
+    git(repo, "repack", "-adq"), git(repo, "branch", "-D", "dump")
+    disk.leave(4 * MB)
+    assert "needs 5.0 MB of room, WHICH IS NOT FREE" in site.said("gc", "alice/large", *NOW, "--dry-run")
+    before = du(repo / "objects")
+    assert "It needs about 5.0 MB" in site.said("gc", "alice/large", *NOW, status=1)
+    assert is_whole(repo, tip) and du(repo / "objects") == before
+
+
+def test_a_repository_with_no_garbage_is_not_written_to(site, disk):
+    add_commit(repo := site.repo(), size=MB)
+    git(repo, "repack", "-adq", "--no-write-bitmap-index"), git(repo, "pack-refs", "--all")
+    disk.leave(6 * MB)
+    before = {file: file.stat().st_ino for file in gits_files(repo / "objects")}
+    assert "no bitmap or commit-graph" in site.said("gc", "--grace", "13d")
+    assert {file: file.stat().st_ino for file in gits_files(repo / "objects")} == before
+
+
+def test_a_pack_that_another_repeats_goes_with_no_room(site, disk):
+    add_commit(repo := site.repo(), size=4 * MB)
+    for _ in range(2):
+        add_commit(repo)
+        git(repo, "pack-objects", "--all", "objects/pack/pack")
+    git(repo, "prune-packed")
+    disk.leave(100_000)
+    assert site.json("repos")[0]["reclaimable"] > 4 * MB
+    site.said("gc", "alice/app")
+    assert disk.free > 4 * MB and is_whole(repo, "main")
+
+
+def family(site, name, size):
+    add_commit(parent := site.repo(f"alice/{name}.git"), size=size)
+    git(parent, "repack", "-adq")
+    for owner in ("bob", "carol"):
+        git(site.root, "clone", "-q", "--bare", "--no-local", parent, f"{owner}/{name}.git")
+    return parent
+
+
+def test_the_family_that_needs_least_goes_first_and_makes_room_for_the_next(site, disk):
+    family(site, "a-large", 6 * MB), family(site, "b-small", 3 * MB), family(site, "c-huge", 16 * MB)
+    disk.leave(7 * MB)
+    said = site.said("share", "--dry-run")
+    assert said.count("which is free") == 2 and re.search("c-huge.*WHICH IS NOT FREE", said)
+    free, (job,) = disk.free, site.json("share")
+    assert job["error_code"] == "incomplete"
+    assert (
+        job["report"]["bytes_reclaimed"]
+        == pytest.approx(disk.free - free)
+        == pytest.approx(18 * MB, rel=0.02)
+    )
+
+
+def test_a_share_that_gives_up_takes_its_base_pack_back(site, disk):
+    family(site, "app", 3 * MB)
+    for repo in site.root.glob("*/app.git"):
+        add_commit(repo), git(repo, "repack", "-adq")
+    fired, before = (
+        wrap_git(site, "--keep-true-parents", "echo 'fatal: out of luck' >&2; exit 1"),
+        du(site.root),
+    )
+    site.said("share", status=1)
+    assert fired.exists() and du(site.root) <= before
+
+
+def test_share_says_who_stays_out_and_why(site):
+    parent = family(site, "app", MB)
+    git(site.root, "clone", "-q", "--bare", "--shared", parent, "dan/app.git")
+    git(site.root, "clone", "-q", "--bare", "--no-local", parent, "erin/app.git")
+    os.chmod(site.root / "erin/app.git", 0o700)
+    said = site.said("share", "--dry-run")
+    assert (
+        "dan/app.git: it borrows" in said and "erin/app.git: its relatives have another owner, mode" in said
+    )
+
+
+def test_one_command_takes_the_ways_that_lose_nothing_and_lists_the_rest(site, disk):
+    family(site, "lib", 2 * MB)
+    repo, pusher = new_repo(site)
+    for _ in range(5):
+        pusher.edit(30)
+    tip = pusher.add_binary(2 * MB, "dump")
+    pusher.delete("dump")
+    disk.leave(8 * MB)
+    free, ways = disk.free, site.json("space")[0]["report"]["ways"]
+    assert [(way["code"], bool(way["loses"])) for way in ways] == [
+        ("gc", False),
+        ("share", False),
+        ("just-lost", True),
+    ]
+    (job,) = site.json("space", "--free")
+    assert disk.free - free == pytest.approx(ways[0]["size"] + ways[1]["size"], rel=0.1)
+    assert [way["code"] for way in job["report"]["ways"]] == ["just-lost"] and is_whole(repo, tip)
