@@ -139,9 +139,12 @@ class Box:
             fork.uploads = set(parent.uploads)
 
     def gits_own_gc(self):
-        """With its defaults, where it is on. It would break a borrower, which is none of gclane's doing."""
+        """With its defaults, where it is on.
+
+        By none of gclane's doing, it would break a borrower, and the commit-graph of one that has no refs.
+        """
         repo = self.any_repo()
-        if repo.gits_gc_is_on and not self.borrowers_of(repo):
+        if repo.gits_gc_is_on and repo.refs and not self.borrowers_of(repo):
             self.tell("git gc", repo.name)
             git(repo.path, "gc", "-q")
         else:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 import typer
 
@@ -77,6 +77,15 @@ class Follower:
                 ended = self._watch(job)
             self._record(ended)
         return self._ended[start:]
+
+    def report_of(self, job: AnyJob) -> Any:
+        """Wait for a job without printing it. One that ends with no report is a refusal."""
+        self.add(job)
+        job = self._watch(job)
+        del self._pending[job.id]
+        if not job.report:
+            raise Conflict(job.error or f"{job.id} was cancelled.", code=job.error_code)
+        return job.report
 
     def total(self) -> None:
         """Print how many jobs were done and what they reclaimed, if more than one has ended."""

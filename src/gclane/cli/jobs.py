@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -30,6 +30,9 @@ from gclane.tasks.gc.order import RepoPlan
 from gclane.util.errors import Note, NotFound, Refused
 from gclane.util.text import plural
 from gclane.util.units import parse_duration, show_duration, show_size
+
+if TYPE_CHECKING:
+    from gclane.cli.follow import Follower
 
 Item = TypeVar("Item")
 Kind = Annotated[str, typer.Option(help="Which queue, by the kind of its jobs.")]
@@ -72,7 +75,7 @@ def gc(
         for name in names:
             submit = partial(backend.submit, "gc", repo=name, full=full, grace=grace, force=force)
             if dry_run:
-                if not _show_plan(backend, name, full, grace, as_json):
+                if not _show_plan(backend, follower, name, full, grace, as_json):
                     follower.incomplete = True
             elif not repos:
                 follower.add_when_idle("gc", partial(submit, only_if_idle=True))
@@ -162,10 +165,15 @@ def _plan_sweep(target: Target, everything: bool, dry_run: bool) -> tuple[list[s
     return catalogue.neediest(everything=everything), catalogue_alerts(catalogue, target.settings)
 
 
-def _show_plan(backend: Backend, name: str, full: bool, grace: str | None, as_json: bool) -> bool:
+def _show_plan(
+    backend: Backend, follower: "Follower", name: str, full: bool, grace: str | None, as_json: bool
+) -> bool:
     """Print what a gc would do. False if planning was refused."""
     try:
-        plan = backend.plan(name, full=full, grace=grace)
+        if full or grace is not None:  # it takes its turn, and may have to say what it waits for
+            plan = follower.report_of(backend.submit("gc-preview", repo=name, full=full, grace=grace))
+        else:
+            plan = backend.plan(name)
     except Refused as refusal:
         complain(f"{name}: {refusal}")
         return False

@@ -185,6 +185,7 @@ def _survey_limbo(survey: Survey, in_limbo: Listing, now: float) -> None:
             has_index = name.removesuffix(".pack") + ".idx" in in_limbo
             survey.limbo.append(LimboPack(stem, status.st_size, status.st_mtime, has_index))
     survey.limbo_unchecked = UNCHECKED in in_limbo or bool(survey.limbo and CHECKED_TIPS not in in_limbo)
+    survey.limbo_unchecked |= not FAN_OUTS.isdisjoint(in_limbo)  # loose objects stay only until a check
     survey.moved_since_limbo_check = survey.refs_changed >= _stamped(in_limbo, CHECKED_TIPS, now)
 
 

@@ -17,6 +17,8 @@ GEOMETRIC_FACTOR = 2
 
 # Fetches walk what the bitmap does not cover, which is cheap while that is a tenth or less.
 BITMAP_COVERAGE = 0.9
+# A pack that repeats others is among the fullest, and comparing each of a thousand with each takes minutes.
+MOST_HOLDERS = 8
 
 
 def packs_to_repack(state: RepoState) -> list[Pack]:
@@ -74,6 +76,7 @@ def _mergeable(state: RepoState) -> list[Pack]:
 def spare_packs(state: RepoState) -> list[Pack]:
     """The packs of which another has every object. Removing them takes no room."""
     packs = sorted((pack for pack in state.survey.packs if not pack.cruft), key=lambda pack: pack.size)
+    fullest = sorted(packs, key=lambda pack: -pack.objects)[:MOST_HOLDERS]
     spare: list[Pack] = []
     with suppress(OSError, JobFailure):  # damaged, or just repacked
         indexes = {pack: PackIndex.of_any_hash(pack.stem) for pack in packs if len(packs) > 1}
@@ -81,7 +84,7 @@ def spare_packs(state: RepoState) -> list[Pack]:
             if pack.kept or pack.shared or not state.repackable:
                 continue
             # Of two with the same objects, the smaller stays.
-            others = (indexes[each] for each in packs if each != pack and each not in spare)
+            others = (indexes[each] for each in fullest if each != pack and each not in spare)
             if any(other.count >= index.count and _has_all(other, index) for other in others):
                 spare.append(pack)
     return spare

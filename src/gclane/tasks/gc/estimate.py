@@ -30,6 +30,8 @@ BITMAP_BYTES, GRAPH_BYTES = 45, 15
 REF_BYTES = 80
 # Listing a pack with more objects takes more memory than a server should, so it is judged by its size.
 MOST_LISTED = 100_000
+# The same goes for the fullest of some packs from this size on, which saves most of the time.
+FULLEST_LISTED = 5000
 # How far deltas are taken to fall short of the sample, when it is judged whether a pack fits.
 DOUBT = 1.5
 
@@ -165,7 +167,7 @@ class Model:
         listed = sum(each.size for each in objects.values())
         # With a win, the sample that found it knows better.
         share = 1 if is_full and self._win else share_left_by_deltas(list(objects.values()))
-        count = len(objects) + sum(pack.objects for pack in packs if pack.objects > MOST_LISTED)
+        count = len(objects) + sum(pack.objects for pack in self._too_large(packs))
         fixed = size - listed + INDEX_BYTES * count + PACK_BYTES
         removed = self._remove(packs)
         if with_loose:
@@ -187,7 +189,7 @@ class Model:
         A push completes its pack with whole copies of the objects that its deltas lean on.
         """
         objects: dict[ObjectId, Stored] = {}
-        large = [pack for pack in packs if pack.objects > MOST_LISTED and pack.stem not in self._new]
+        large = self._too_large(packs)
         for copies in (loose.items(), *(self._listed(pack) for pack in packs if pack not in large)):
             for id, stored in copies:
                 if id not in self._deleted and (id not in objects or stored.size < objects[id].size):
@@ -200,6 +202,13 @@ class Model:
             rest = (each.rest for each in self._expired or () if each.pack == pack and self._deleted)
             size += round(next(rest, pack.size) * _share_not_in(pack, large[:at]))
         return objects, size
+
+    def _too_large(self, packs: Sequence[Pack]) -> list[Pack]:
+        """Those of the packs that are not listed, the fullest first."""
+        real = sorted((pack for pack in packs if pack.stem not in self._new), key=lambda pack: -pack.objects)
+        return [
+            pack for at, pack in enumerate(real) if pack.objects > (MOST_LISTED if at else FULLEST_LISTED)
+        ]
 
     def _listed(self, pack: Pack) -> Iterable[tuple[ObjectId, Stored]]:
         if pack.stem in self._new:

@@ -3,7 +3,9 @@
 import shutil
 import time
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from gclane.hosts.gitea.folders import ARCHIVES, HostFolder, giteas_folders
 from gclane.maintenance.ways import LOSSLESS, UNDONE, Tally, Way
@@ -11,6 +13,7 @@ from gclane.queue.job import Job
 from gclane.queue.kind import Context
 from gclane.repo.policy import retention_of
 from gclane.repo.record.health import MOST_LISTED
+from gclane.repo.record.losses import LATEST
 from gclane.tasks.options import option
 from gclane.tasks.task import Scope, Task, TaskEnv
 from gclane.util.errors import Conflict, Note
@@ -22,7 +25,11 @@ from gclane.util.units import reclaimed, show_size
 class SpaceOrder:
     free: bool = option(False, "Take the ways that lose nothing.")
     delete: str | None = option(None, "Delete this for good.", accepts=Literal["limbo", "set-aside"] | None)
-    listed_at: float | None = option(None, "An earlier list's. Nothing that is newer is deleted.")
+    listed_at: float | None = option(
+        None,
+        "An earlier list's. Nothing that is newer is deleted.",
+        accepts=Annotated[float, Field(gt=0, lt=LATEST)] | None,
+    )
 
 
 @dataclass(frozen=True)
