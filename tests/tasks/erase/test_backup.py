@@ -131,7 +131,7 @@ def test_on_a_real_gitea_no_file_anywhere_holds_a_version_afterwards(site):
         said = site.said("erase", "--path", ".env", "--repo", "Alice/lib", "--yes", "--drop-refs")
         assert (
             f"STILL QUOTE it in {gitea.url}/alice/lib/pulls/{number}" in said
-            and "CANNOT SHOW THE PAGE" in said
+            and "THE PAGE of a merged one" in said
         )
         site.said("erase", "--path", "*.bin", "--yes")
 
@@ -154,3 +154,22 @@ def test_on_a_real_gitea_no_file_anywhere_holds_a_version_afterwards(site):
         site.said("backup", "restore", "--all")
         gitea.start()
         project.push("after")
+
+
+@pytest.mark.parametrize("where", ["the root", "the backup alone"])
+def test_a_second_file_of_the_erased_commits_is_still_found_by_its_path(site, where):
+    repo, key = site.repo(), random.randbytes(900)
+    upload(repo, key)
+    put(repo, SECRET), put(repo, pointer_to(key), path="key.bin"), put(repo, OTHER, path="other.txt")
+    if where == "the backup alone":
+        back_up(site)
+        git(repo, "branch", "-D", "oops"), git(repo, "prune"), shutil.rmtree(repo / "lfs")
+    else:
+        git(repo, "branch", "-D", "oops"), back_up(site)
+    site.said("erase", "--path", ".env", "--repo", "alice/app", "--yes")
+    assert files_with(site.home, key)
+    for path in ("key.bin", "other.txt") if where == "the root" else ("key.bin",):
+        assert "would be erased" in site.said("erase", "--path", path, "--repo", "alice/app", "--dry-run")
+        site.said("erase", "--path", path, "--repo", "alice/app", "--yes")
+    assert not files_with(site.home, key, SECRET, pointer_to(key))
+    assert where != "the root" or not files_with(site.home, OTHER)

@@ -8,7 +8,7 @@ import pytest
 from gclane.tasks.erase.pattern import PathPattern
 from tests.support import repos
 from tests.support.programs import need
-from tests.support.repos import backdate, git, is_whole
+from tests.support.repos import GIT_ENV, backdate, git, is_whole
 from tests.tasks.damage.harm import complaint, loose_file
 from tests.tasks.erase.rig import files_with, put
 
@@ -63,7 +63,6 @@ def test_a_version_is_found_beside_commits_and_trees_that_are_gone(site):
         (".env", [".env"]),
         ("/keys/", ["keys/a.pem", "keys/old/b.pem"]),
         ("*.pem", ["keys/a.pem", "keys/old/b.pem"]),
-        ("*/.env", ["app/.env"]),
         ("k*/old/*", ["keys/old/b.pem"]),
         ("[x].txt", ["[x].txt"]),
     ],
@@ -127,3 +126,14 @@ def test_the_commands_that_it_prints_rewrite_the_branches(site):
     site.said("erase", "--path", path, "--yes")
     assert not files_with(site.home, KEYS[0]) and git(repo, "show", "topic:work") == "Work"
     assert git(repo, "merge-base", "topic", "stable") == clean and git(repo, "cat-file", "-t", "v1") == "tag"
+
+
+def test_any_folder_includes_the_top_and_a_branch_with_nothing_else_is_rewritten(site):
+    need("git-filter-repo")
+    blobs = [put(repo := site.repo(), b"KEY=1\n", "refs/heads/main"), put(repo, b"KEY=2\n", path="svc/.env")]
+    tree = git(repo, "mktree", stdin=f"100644 blob {blobs[0]}\t.env".encode())
+    git(repo, "branch", "only", git(repo, "commit-tree", "-m", "Nothing else", tree))
+    (found,) = site.json("find", "--path", "*/.env")[0]["report"]["found"]
+    subprocess.run(found["rewrite"], shell=True, check=True, env=GIT_ENV | {"TMPDIR": str(site.home)})
+    site.said("erase", "--path", "*/.env", "--yes")
+    assert not any(is_whole(repo, blob) for blob in blobs) and is_whole(repo, "only")

@@ -7,6 +7,7 @@ They are kept in the record, so that only new packs and loose objects are read. 
 import hashlib
 import json
 import os
+import re
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator
@@ -199,6 +200,12 @@ def recorded_files(git_dir: str) -> Iterator[LfsId]:
     """The files that the last search found named. It starts no Git, and is not checked for damage."""
     with suppress(FileNotFoundError), reading(f"{git_dir}/{RECORD}/{POINTERS}") as file:
         yield from (line[:64].decode(errors="replace") for line in file)
+
+
+def recorded_ids(git_dir: str) -> Iterator[str]:
+    """Every id in the record of the last search: of files, of pointers, and of the loose objects then."""
+    with suppress(OSError), reading(f"{git_dir}/{RECORD}/{POINTERS}") as file:
+        yield from (id.decode() for line in file for id in re.findall(rb"[0-9a-f]{40,64}", line))
 
 
 def _rows(blob: ObjectId, content: bytes) -> list[tuple[LfsId, ObjectId, int, State]]:

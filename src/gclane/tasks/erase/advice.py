@@ -1,5 +1,6 @@
 """What an admin has to do herself: rewrite branches, and delete review comments."""
 
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 
@@ -17,8 +18,8 @@ _ARCHIVES = (
 _DELETE_ARCHIVES = "Run Delete all repositories' archives, under Site Administration, Maintenance."
 _PAGES_BREAK = Note(
     "pull-pages",
-    "Gitea CANNOT SHOW THE PAGE of a merged pull request whose ref is dropped. Its API still has the "
-    "discussion, and can delete a review.",
+    "Gitea CANNOT SHOW the changes of a pull request whose ref is dropped, nor THE PAGE of a merged one. "
+    "Its API still has the discussion, and can delete a review.",
 )
 
 
@@ -32,10 +33,12 @@ def rewrite_commands(
     """
     commits = [*sorted(refs), *(f"^{id}" for id in last_clean)]
     remote = f"{settings.gitea_url}/{repo.name}" if settings.gitea_url else repo.git_dir
-    option = "--path" if pattern.start == pattern.text else "--path-glob"
+    paths = [f"--path{'-glob' if re.search('[*?[]', glob) else ''}={glob}" for glob in pattern.globs]
+    # Without the last option, a branch that held nothing else would be deleted, and the push would fail.
+    options = ["--force", "--invert-paths", *paths, "--prune-empty=never"]
     commands = (
         ["git", "clone", "--bare", "--no-local", remote, "."],
-        ["git", "filter-repo", "--force", "--invert-paths", f"{option}={pattern.text}", "--refs", *commits],
+        ["git", "filter-repo", *options, "--refs", *commits],
         ["git", "push", "--force", remote, *sorted(refs)],
     )
     return f'(cd "$(mktemp -d)" && {" && ".join(map(shlex.join, commands))})'

@@ -118,7 +118,7 @@ class Find(Task[FindOrder, FindReport]):
         """Do nothing, since a search changes nothing."""
 
     def run(self, order: FindOrder, context: Context) -> FindReport:
-        report = find(wanted := Wanted.of(order, self.settings, context))
+        report = find(wanted := Wanted.of(order, self.env, context))
         if report.answer == "nowhere" and order.ids:  # it may be the search that follows an erase
             forget_ids(self.env.database, wanted.ids)
         return report

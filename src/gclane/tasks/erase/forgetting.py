@@ -27,6 +27,8 @@ def forget_ids(database: Database, ids: Collection[str]) -> None:
     ordered = sorted(ids)
 
     def forget(query: Query) -> None:
+        for id in ordered:
+            query("DELETE FROM unnamed_files WHERE lane = :lane AND :id IN (id, lfs_id)", id=id)
         for table in ("jobs", "history"):
             columns = ", ".join(_COLUMNS)
             for row in query(f"SELECT kind, number, {columns} FROM {table} WHERE {_MAY_NAME} AND {_HAS_RUN}"):

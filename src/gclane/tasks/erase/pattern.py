@@ -1,15 +1,20 @@
-"""The pattern after --path. It means what a pathspec of git log does."""
+"""The pattern after --path."""
 
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
+from itertools import product
 
 from gclane.util.errors import Refused
+
+# Each doubles the globs that a pattern stands for.
+MOST_ANY_FOLDERS = 4
 
 
 @dataclass(frozen=True)
 class PathPattern:
-    """A file or a folder, from the top of a repository. `*` also matches slashes."""
+    """A file or a folder, from the top of a repository. `*` also matches slashes, and `*/` no folder too."""
 
     text: str
 
@@ -20,6 +25,8 @@ class PathPattern:
         if ".." in parts or not "".join(parts).strip("*? "):
             remedy = "Give it from the top of the repository, such as .env, config/keys or '*.pem'."
             raise Refused(f"{typed[:200]!r} is not the path of a file.", remedy)
+        if sum(not part.strip("*") for part in parts) > MOST_ANY_FOLDERS:
+            raise Refused(f"{typed[:200]!r} has too many folders that are *.", "One matches at any depth.")
         return cls("/".join(parts))
 
     @property
@@ -27,8 +34,20 @@ class PathPattern:
         """What comes before its first wildcard."""
         return re.split(r"[*?[]", self.text)[0]
 
+    @cached_property
+    def globs(self) -> list[str]:
+        """The plain globs that it stands for: with and without each folder that is only stars."""
+        choices = (
+            (f"{part}/", "") if not part.strip("*") else (f"{part}/",) for part in self.text.split("/")[:-1]
+        )
+        return list(
+            dict.fromkeys("".join(folders) + self.text.rpartition("/")[2] for folders in product(*choices))
+        )
+
     def matches(self, path: str) -> bool:
-        return path == self.text or path.startswith(self.text + "/") or fnmatchcase(path, self.text)
+        if path == self.text or path.startswith(self.text + "/"):
+            return True
+        return any(fnmatchcase(path, glob) or fnmatchcase(path, glob + "/*") for glob in self.globs)
 
     def may_match_in(self, folder: str) -> bool:
         """For a folder's path that ends in a slash."""

@@ -5,19 +5,21 @@ import resource
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from gclane.git import queries
+from gclane.git.formats.ids import ObjectId
 from gclane.git.owner import Owner, acting_as, as_root
-from gclane.hosts.opening import open_repository
+from gclane.hosts.opening import open_found, open_repository
 from gclane.queue.kind import Context
-from gclane.repo.lfs.pointers import State, find_pointers
+from gclane.repo.lfs.pointers import State, find_pointers, recorded_ids
 from gclane.repo.locks import Locking, Locks
 from gclane.repo.objects import limbo, packs
 from gclane.repo.policy import GcPolicy
-from gclane.repo.record.files import has_recorded_pointers
 from gclane.repo.refs.changing import RefChange, change_refs
 from gclane.repo.refs.roots import walk_history
 from gclane.repo.repository import Repository
 from gclane.repo.retention.tracking import trim_losses, try_noting_refs
 from gclane.repo.root.borrowers import lenders_of
+from gclane.repo.root.walk import readable_repositories
 from gclane.repo.survey import UNCHECKED
 from gclane.tasks.erase.holders import Holders, drop_reflog_entries
 from gclane.tasks.erase.leading import with_all_leading_to
@@ -25,11 +27,12 @@ from gclane.tasks.erase.lfs import LfsCopy
 from gclane.tasks.erase.plan import Plan
 from gclane.tasks.erase.removal import Removal, Rewritten
 from gclane.tasks.erase.search import Hit
+from gclane.tasks.erase.unnamed import UnnamedFiles
 from gclane.util.errors import ErrorCode, JobFailure
 from gclane.util.fs import remove
 
 
-def erase(plan: Plan, policy: GcPolicy, context: Context) -> int:
+def erase(plan: Plan, policy: GcPolicy, context: Context, unnamed: UnnamedFiles) -> int:
     """Erase the objects as planned. Returns how many went, with those that led to them."""
     ids = plan.search.ids
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -52,6 +55,9 @@ def erase(plan: Plan, policy: GcPolicy, context: Context) -> int:
                         ErrorCode.BUSY, "Something has come to hold it since the search. Ask again."
                     )
                 erased = leading
+                staying = queries.objects(repo.git, "--all").required()
+                with limbo.readable(repo) as git:
+                    unnamed.note(repo.name, git, repo.config.id_length, erased, staying)
         rewritten: Rewritten = {}
         removals = [Removal(repo, erased, rewritten) for repo in repos]
         _move_to_limbo(removals)
@@ -59,12 +65,22 @@ def erase(plan: Plan, policy: GcPolicy, context: Context) -> int:
         for removal in reversed(removals):
             with acting_as(Owner.of(removal.repo.git_dir)):
                 removal.delete(ids)
-                if has_recorded_pointers(removal.repo.git_dir):  # the record has the content's SHA-256
-                    with find_pointers(removal.repo) as pointers:
-                        pointers.save()
                 try_noting_refs(removal.repo)
                 trim_losses(removal.repo)
+    _renew_pointer_records(erased, policy, context)
     return len(erased - (ids - plan.search.found))
+
+
+def _renew_pointer_records(erased: set[ObjectId], policy: GcPolicy, context: Context) -> None:
+    """Search again for LFS pointers wherever the record has an erased id, also if the object left earlier."""
+    for found in readable_repositories(policy.root):
+        if not erased.isdisjoint(recorded_ids(found.git_dir)):
+            with (
+                suppress(JobFailure),
+                open_found(found, policy, context) as repo,
+                find_pointers(repo) as pointers,
+            ):
+                pointers.save()
 
 
 def _delete_lfs_files(copies: list[LfsCopy], repos: list[Repository]) -> None:

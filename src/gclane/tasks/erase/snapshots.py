@@ -6,6 +6,7 @@ from collections.abc import Set
 from dataclasses import replace
 from functools import cache
 
+from gclane.git import queries
 from gclane.git.formats.ids import ObjectId
 from gclane.maintenance.backup.expiring import free_unneeded
 from gclane.maintenance.backup.family import Family
@@ -30,14 +31,23 @@ from gclane.repo.root.names import name_of
 from gclane.settings import Settings
 from gclane.tasks.erase.holders import Compared, tips_holding
 from gclane.tasks.erase.search import Search
+from gclane.tasks.erase.unnamed import UnnamedFiles
 from gclane.util.fs import sync_folder
 
 
 class SnapshotsHolding:
     """The saved refs that lead to some objects. Raises `JobFailure` if any snapshot cannot be read."""
 
-    def __init__(self, folder: BackupFolder, search: Search, settings: Settings, context: Context) -> None:
-        self._folder, self._ids = folder, search.ids
+    def __init__(
+        self,
+        folder: BackupFolder,
+        search: Search,
+        settings: Settings,
+        context: Context,
+        unnamed: UnnamedFiles | None = None,
+    ) -> None:
+        """The files that only those refs lead to are noted in `unnamed`, for an erase that is to follow."""
+        self._folder, self._ids, self._unnamed = folder, search.ids, unnamed
         self._snapshots = [read_snapshot(folder, name) for name in snapshot_names(folder)]
         self._held = defaultdict[str, set[ObjectId]](set)  # the tips that lead to them, by family
         self.refs: set[str] = set()  # each with its repository
@@ -58,7 +68,12 @@ class SnapshotsHolding:
             tips[tuple(state.shallow)] |= state.tips
         for shallow, some in tips.items():
             with family.git(settings, context, shallow) as git:
-                self._held[family.name] |= tips_holding(git, some, ids, Compared())
+                self._held[family.name] |= (held := tips_holding(git, some, ids, Compared()))
+                if self._unnamed and held:
+                    going = queries.commits(git, tips=[*held, *queries.excluding(some - held)]).required()
+                    staying = queries.objects(git, tips=some - held, missing="allow-any").required()
+                    name = next(whose[id] for id, state in states.items() if state.tips & held)
+                    self._unnamed.note(name, git, family.id_length, {*going, *ids}, staying)
         for id, state in states.items():
             names = (name for name, tip in state.refs.items() if tip in self._held[family.name])
             self.refs.update(f"{whose[id]}: {name_of(name)}" for name in names)
@@ -111,7 +126,7 @@ def saved_refs_holding(search: Search, settings: Settings, context: Context) -> 
     return SnapshotsHolding(BackupFolder(settings.backup_dir), search, settings, context).refs
 
 
-def erase_from_backup(search: Search, settings: Settings, context: Context) -> None:
+def erase_from_backup(search: Search, settings: Settings, context: Context, unnamed: UnnamedFiles) -> None:
     """Erase from the folder and its off-site copy. Raises `JobFailure` or `Refused` if that fails."""
     folder, offsite = configured(settings)
     is_owed = search.found or os.path.exists(f"{folder.path}/{ERASED}")
@@ -125,7 +140,7 @@ def erase_from_backup(search: Search, settings: Settings, context: Context) -> N
             # A branch leaves the snapshots whole, so its rewritten history has to be saved first.
             Saving(folder, settings, job).take()
             context.progress("rewrite-snapshots", None, None)
-            SnapshotsHolding(folder, search, settings, context).rewrite()
+            SnapshotsHolding(folder, search, settings, context, unnamed).rewrite()
             free_unneeded(folder, settings, job)
         if offsite:
             offsite.upload(job, prune=True)

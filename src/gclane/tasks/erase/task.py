@@ -17,6 +17,7 @@ from gclane.tasks.erase.order import FindOrder, find_order
 from gclane.tasks.erase.plan import Plan, make_plan
 from gclane.tasks.erase.run import erase
 from gclane.tasks.erase.snapshots import erase_from_backup
+from gclane.tasks.erase.unnamed import UnnamedFiles
 from gclane.tasks.erase.wanted import OTHER_PATHS, Wanted
 from gclane.tasks.options import option
 from gclane.tasks.task import Scope, Task
@@ -124,7 +125,7 @@ class Erase(Task[EraseOrder, EraseReport]):
         return job.report.fingerprint or None
 
     def run(self, order: EraseOrder, context: Context) -> EraseReport:
-        plan = make_plan(wanted := Wanted.of(order, self.settings, context))
+        plan = make_plan(wanted := Wanted.of(order, self.env, context))
         obstacles = list(plan.obstacles)
         if plan.other_refs and not order.drop_refs:
             obstacles.append(f"Other refs hold it ({some_of(plan.other_refs)}). --drop-refs deletes them.")
@@ -150,12 +151,12 @@ class Erase(Task[EraseOrder, EraseReport]):
 
     def _erase(self, wanted: Wanted, plan: Plan, report: EraseReport) -> EraseReport:
         try:
-            count = erase(plan, self.settings, wanted.context)
+            count = erase(plan, self.settings, wanted.context, wanted.unnamed)
         finally:
             for hit in plan.search.hits:
                 self.env.refresh(hit.repo.name)
         self.env.host.sizes_changed()
-        unreached = self._erase_from_backup(plan, wanted.context)
+        unreached = self._erase_from_backup(plan, wanted.context, wanted.unnamed)
         after = find(wanted.again(plan.search.ids))
         after = replace(after, unread=(*unreached, *after.unread))
         if after.answer == "nowhere" and unreached:
@@ -170,11 +171,11 @@ class Erase(Task[EraseOrder, EraseReport]):
         stored = TypeAdapter(EraseReport)
         return stored.validate_json(without_ids(stored.dump_json(report).decode(), sorted(ids)))
 
-    def _erase_from_backup(self, plan: Plan, context: Context) -> list[str]:
+    def _erase_from_backup(self, plan: Plan, context: Context, unnamed: UnnamedFiles) -> list[str]:
         """Returns why it was not reached, if it was not."""
         try:
             if self.settings.backup_dir:
-                erase_from_backup(plan.search, self.settings, context)
+                erase_from_backup(plan.search, self.settings, context, unnamed)
         except (JobFailure, OSError, Refused) as error:
             context.check()
             why = error if isinstance(error, Refused) else as_failure(error)

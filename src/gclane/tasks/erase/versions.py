@@ -70,6 +70,14 @@ class VersionSearch:
             if id in self.sizes
         ]
 
+    def add(self, id: ObjectId, path: str, date: int, pointer: tuple[LfsId, int] | None) -> None:
+        """Take a file that no tree names any more. An LFS file may have outlived its `pointer`."""
+        if self._is_wanted(path, id):
+            self._seen[id] = date, path
+            self.paths.add(path)
+            if pointer:
+                self.lfs_ids[id], self.sizes[id] = pointer
+
     def read_repository(self, repo: Repository) -> None:
         """Read what it has, borrows, and has in limbo."""
         folders = [repo.objects, *lenders_of(repo.objects)]

@@ -20,7 +20,9 @@ from gclane.settings import Settings
 from gclane.tasks.erase.order import FindOrder
 from gclane.tasks.erase.pattern import PathPattern
 from gclane.tasks.erase.search import Search, search, search_git
+from gclane.tasks.erase.unnamed import UnnamedFiles
 from gclane.tasks.erase.versions import Version, VersionSearch
+from gclane.tasks.task import TaskEnv
 from gclane.util.errors import ErrorCode, JobFailure, Note, Refused
 from gclane.util.fs import listing
 from gclane.util.text import some_of
@@ -37,6 +39,7 @@ class Wanted:
     order: FindOrder
     settings: Settings
     context: Context
+    unnamed: UnnamedFiles
     given: set[ObjectId] = field(default_factory=set)
     versions: list[Version] = field(default_factory=list)
     lfs_ids: dict[ObjectId, LfsId] = field(default_factory=dict)
@@ -46,8 +49,8 @@ class Wanted:
     notes: list[Note] = field(default_factory=list)
 
     @classmethod
-    def of(cls, order: FindOrder, settings: Settings, context: Context) -> "Wanted":
-        wanted = cls(order, settings, context)
+    def of(cls, order: FindOrder, env: TaskEnv, context: Context) -> "Wanted":
+        wanted = cls(order, env.settings, context, UnnamedFiles(env.database))
         if wanted.pattern:
             wanted._find_versions(wanted.pattern)
         else:
@@ -72,7 +75,9 @@ class Wanted:
 
     def again(self, erased: set[ObjectId]) -> "Wanted":
         """What to search for after an erase: those objects, and any version that has come since."""
-        later = Wanted(replace(self.order, from_files=True), self.settings, self.context, given=erased)
+        later = Wanted(
+            replace(self.order, from_files=True), self.settings, self.context, self.unnamed, given=erased
+        )
         if later.pattern:
             later.family = self.family
             later._find_versions(later.pattern)
@@ -97,7 +102,8 @@ class Wanted:
 
     def _find_versions(self, pattern: PathPattern) -> None:
         reader = VersionSearch(lambda path, _: pattern.matches(path), pattern.may_match_in)
-        repos = self.family or self._repos()
+        every = self._repos()
+        repos = self.family or every
         if self.order.repo and not self.family:
             named = resolve(self.settings.root, self.order.repo)
             self._read_repos(reader, [named])
@@ -109,6 +115,8 @@ class Wanted:
             self.notes.append(
                 Note("family", f"searched for versions: {some_of([each.name for each in repos])}")
             )
+        strangers = {each.name for each in every if self.is_stranger(each)}
+        self.unnamed.recall(reader, lambda name: name not in strangers, but=self.given)
         self._read_repos(reader, repos)
         self._read_backup(reader)
         self.versions, self.lfs_ids, self.paths = reader.versions(), reader.lfs_ids, reader.paths
