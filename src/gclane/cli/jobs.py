@@ -28,6 +28,7 @@ from gclane.repo.root.walk import RootWalk
 from gclane.schemas import Page
 from gclane.tasks.gc.order import RepoPlan
 from gclane.util.errors import Note, NotFound, Refused
+from gclane.util.fs import is_nearly_full
 from gclane.util.text import plural
 from gclane.util.units import parse_duration, show_duration, show_size
 
@@ -117,8 +118,6 @@ def _say_nothing_to_do(target: Target, incomplete: bool) -> None:
 
 
 def _say_if_nearly_full(target: Target) -> None:
-    from gclane.maintenance.space import is_nearly_full
-
     if is_nearly_full(root := target.settings.root):
         say_nearly_full(shutil.disk_usage(root or "/").free)
 

@@ -3,7 +3,6 @@
 import fcntl
 import os
 import re
-import shutil
 import sqlite3
 import threading
 import time
@@ -16,6 +15,7 @@ from pathlib import Path
 from gclane.db.database import UNSTORABLE, Database, Lease, Query, Result, Row, migrate
 from gclane.db.sqlite_files import BUSY_SECONDS, SqliteFiles, is_damage
 from gclane.util.errors import Refused, Unavailable
+from gclane.util.fs import is_nearly_full
 from gclane.util.loop import Loop
 from gclane.util.units import MIB, MINUTE
 from gclane.util.watch import Watch
@@ -112,9 +112,9 @@ class SqliteDatabase(Database):
                 yield _LocalLease()
 
     def _keep_reserve(self) -> None:
-        """Set space aside for a full disk, which is when a gc is needed most."""
+        """Set space aside for a full disk, which is when a gc is needed most; but not from one that is."""
         with suppress(OSError):
-            if self._path and shutil.disk_usage(self._path.parent).free > 2 * RESERVE_BYTES:
+            if self._path and not is_nearly_full(str(self._path.parent), after_taking=RESERVE_BYTES):
                 with open(f"{self._path}.reserve", "ab") as reserve:
                     os.posix_fallocate(reserve.fileno(), 0, RESERVE_BYTES)
 

@@ -1,6 +1,5 @@
 """How many bytes some refs reach, how many are worth any work, and when a disk is full."""
 
-import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
@@ -8,10 +7,11 @@ from gclane.git import queries
 from gclane.git.formats.ids import ObjectId
 from gclane.repo.debris import SIDECARS
 from gclane.repo.objects.sets import ObjectSet
-from gclane.repo.repository import Repository
+from gclane.repo.policy import GcPolicy
+from gclane.repo.repository import Repository, spare_bytes
 from gclane.repo.survey import BLOCK
 from gclane.util.errors import ErrorCode, JobFailure
-from gclane.util.fs import status_of
+from gclane.util.fs import is_nearly_full, status_of
 from gclane.util.usage import on_disk
 
 # A full repack rewrites everything; it pays when it frees this share of the repository's own bytes.
@@ -20,8 +20,6 @@ WORTHWHILE_SHARE = 0.1
 WORTH_SAYING = 100_000
 # Ids that are in memory at one time.
 BATCH = 200_000
-# A disk with less than this share free is what an admin calls full.
-NEARLY_FULL = 0.1
 # An object's entries in a pack's two indexes; and the headers of a pack's files, with their last blocks.
 INDEX_BYTES, PACK_BYTES = 32, 2 * BLOCK
 # Even a full disk may lose this much to a step: the indexes of two new packs, in whole blocks.
@@ -35,9 +33,9 @@ class WouldGrow(JobFailure):
         super().__init__(ErrorCode.NO_SPACE, "It would leave less space free than there is.")
 
 
-def is_nearly_full(folder: str | None) -> bool:
-    disk = shutil.disk_usage(folder or "/")
-    return disk.free < NEARLY_FULL * (disk.used + disk.free)
+def has_little_room(folder: str, size: int, policy: GcPolicy) -> bool:
+    """Whether a disk is nearly full, or could not copy a repository of that size twice, as a gc may."""
+    return is_nearly_full(folder) or 2 * size > spare_bytes(folder, policy)
 
 
 def pack_files(stems: Iterable[str]) -> Iterator[str]:

@@ -50,13 +50,13 @@ WAYS = {
         "Delete unreachable objects", "all deleted branches, and limbo too", f"{_GC} --grace 1h"
     ),
     "just-lost": _Wording(
-        "Delete those of the last hour too",
-        "the same, and it can break a push in flight",
+        "Delete objects that became unreachable within the last hour",
+        "all deleted branches and limbo, and it can break a push in flight",
         f"{_GC} --grace 0s --force",
     ),
     "reflogs": _Wording(
         "Delete what only reflogs hold",
-        "the commits from before force pushes",
+        "the commits from before force pushes, all deleted branches and limbo",
         f"As each owner: git reflog expire --expire-unreachable=now --all; then {_GC} --grace 0s --force",
     ),
 }

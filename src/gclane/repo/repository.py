@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gclane.git.command import Git
 from gclane.git.owner import Owner, acting_as, as_root
@@ -61,6 +61,7 @@ class Repository:
         self._folder_fd = folder_fd
         self.notes: list[Note] = []
         self.accepts_loss = False  # this job may delete what missing refs reached
+        self.unrecorded_cited: dict[str, Any] = {}  # the host's answer, if the disk was too full for it
         self.sound: set[str] = set()  # packs that this job wrote or verified
         self.same_refs: dict[float, float] = {}  # `refs_changed` after a step that moved no ref: before it
         self._step = "inspect"
@@ -165,7 +166,7 @@ class Repository:
 
     def require_room(self, size: int) -> None:
         if size > (spare := spare_bytes(self.objects, self.policy)):
-            raise no_room(size, spare)
+            raise no_room_for(size, spare)
 
     @contextmanager
     def room_for(self, size: int) -> Iterator[None]:
@@ -186,8 +187,8 @@ class Repository:
             raise Moved(self.git_dir) from None
 
 
-def no_room(size: int, spare: int) -> JobFailure:
-    cause = f"It needs about {show_size(size)}, and {show_size(spare)} can be spared."
+def no_room_for(size: int, spare: int) -> JobFailure:
+    cause = f"It needs about {show_size(size)}, and a job may use {show_size(spare)} of what is free."
     return JobFailure(
         ErrorCode.NO_SPACE, cause, "Free some space and ask again; gclane space lists the ways."
     )

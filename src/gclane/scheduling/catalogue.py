@@ -18,7 +18,6 @@ from gclane.hosts.opening import open_repository
 from gclane.maintenance.integrity.skeleton import DANGLING_ALTERNATES, broken_skeleton
 from gclane.maintenance.lfs import giteas_limbo, has_pointers_to_note, note_pushed_pointers
 from gclane.maintenance.reflogs import note_reflog_hold
-from gclane.maintenance.space import is_nearly_full
 from gclane.repo.config import RepoConfig
 from gclane.repo.locks import left_by_dead_gc, live_holder
 from gclane.repo.record.files import RECORD
@@ -36,7 +35,7 @@ from gclane.settings import Settings
 from gclane.tasks.gc.needs import Need, assess, next_need
 from gclane.tasks.gc.state import GcState
 from gclane.util.errors import JobFailure, NotFound
-from gclane.util.fs import is_within, listing, read_start
+from gclane.util.fs import is_nearly_full, is_within, listing, read_start
 from gclane.util.units import HOUR, MINUTE
 
 log = logging.getLogger("gclane")

@@ -12,14 +12,13 @@ from gclane.hosts.gitea.folders import LARGE, HostFolder, giteas_folders
 from gclane.hosts.gitea.lfs_usage import GiteaUsage
 from gclane.maintenance.dating import garbage_date
 from gclane.maintenance.reflogs import reflogs_leave_at
-from gclane.maintenance.space import is_nearly_full
 from gclane.repo.lfs.store import Store
 from gclane.repo.policy import GcPolicy
 from gclane.repo.root.names import name_of
 from gclane.tasks.gc.estimate import Model
 from gclane.tasks.gc.forecast import forecast
 from gclane.tasks.gc.state import GcState
-from gclane.util.fs import is_within, listing
+from gclane.util.fs import is_nearly_full, is_within, listing
 from gclane.util.units import MIB
 from gclane.util.usage import Usage
 

@@ -96,3 +96,9 @@ def is_open(path: str) -> bool | None:
 
 def is_full_disk(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def is_nearly_full(folder: str | None, *, after_taking: int = 0) -> bool:
+    """Whether under a tenth of its disk is free, which is what an admin calls full."""
+    disk = shutil.disk_usage(folder or "/")
+    return disk.free - after_taking < (disk.used + disk.free) / 10

@@ -2,10 +2,16 @@
 
 import os
 import re
+import subprocess
+import time
 
 import pytest
 
+from gclane.git.owner import Owner, acting_as
+from gclane.util.time import show_day
+from gclane.util.units import DAY
 from tests.support.disks import small_disk
+from tests.support.gitea import Gitea, Project
 from tests.support.repos import GIT, add_commit, backdate, du, git, gits_files, is_whole
 from tests.tasks.space.rig import MB, new_repo
 
@@ -190,3 +196,54 @@ def test_one_command_takes_the_ways_that_lose_nothing_and_lists_the_rest(site, d
     (job,) = site.json("space", "--free")
     assert disk.free - free == pytest.approx(ways[0]["size"] + ways[1]["size"], rel=0.1)
     assert [way["code"] for way in job["report"]["ways"]] == ["just-lost"] and is_whole(repo, tip)
+
+
+@pytest.mark.parametrize("where", ["loose", "cruft"])
+def test_garbage_goes_on_an_ext4_with_no_block_left_for_limbo(site, where):
+    with small_disk(site.root, 40, "ext4") as disk:
+        repo, tip = with_garbage(site, where, 3 * MB)
+        subprocess.run(["chown", "-R", "nobody", repo], check=True)
+        disk.leave(0)
+        with pytest.raises(OSError, match="No space"), acting_as(Owner.of(str(repo))):
+            (repo / "folder").mkdir()
+        site.said("gc", "alice/app", *NOW)
+        assert disk.free > 2.9 * MB and not is_whole(repo, tip)
+        git(repo, "fsck")
+
+
+def test_a_jobs_own_grace_is_not_taken_for_the_date(site):
+    with_garbage(site, "packed", MB)
+    assert show_day(time.time() + 17 * DAY) in site.said("gc", "alice/app", "--grace", "1h")
+
+
+def test_with_little_room_garbage_in_grace_is_named_and_promised_no_date(site, disk):
+    with_garbage(site, "packed", 5 * MB)
+    disk.leave(4 * MB)
+    assert "too little room" in site.said("inspect", "alice/app")
+    assert "5.0 MB became unreachable within this grace" in site.said("gc", "alice/app", "--grace", "1h")
+
+
+def test_the_states_reserve_is_not_taken_from_a_nearly_full_disk(site):
+    site.repo(), (folder := site.home / "disk").mkdir()
+    with small_disk(folder, 100) as disk:
+        disk.leave(9_500_000)
+        site.said("space", GCLANE_STATE=str(folder / "state"))
+        assert disk.free > 9 * MB
+
+
+def test_under_gitea_a_full_disk_keeps_what_pull_requests_cite_and_frees_the_rest(site):
+    gitea = Gitea(site.home / "gitea")
+    gitea.root.mkdir(parents=True, exist_ok=True)
+    with small_disk(gitea.root, 40) as disk:
+        os.chown(gitea.root, gitea.user.pw_uid, gitea.user.pw_gid)
+        with gitea:
+            gitea.create_user("alice")
+            project = Project(gitea, "alice", "app", site.home / "clone")
+            cited = project.push("topic")
+            project.force_push(project.pull("topic"), "topic")
+            dropped = project.dropped(2 * MB)
+            git(project.folder, "reflog", "expire", "--expire=now", "--all")
+            subprocess.run(["chown", "-R", str(gitea.user.pw_uid), project.folder], check=True)
+            disk.leave(0)
+            site.said("gc", "alice/app", *NOW, **gitea.settings)
+            assert is_whole(project.folder, cited) and not is_whole(project.folder, dropped)

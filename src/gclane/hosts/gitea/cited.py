@@ -19,7 +19,7 @@ from gclane.repo.refs.cited import CITED
 from gclane.repo.refs.listing import list_refs
 from gclane.repo.repository import Repository
 from gclane.util.errors import Note, Refused
-from gclane.util.fs import remove
+from gclane.util.fs import is_full_disk, remove
 
 # Gitea dates a change in whole seconds, a moment before it commits it.
 SLACK_SECONDS = 2
@@ -48,7 +48,12 @@ def ask_cited(repo: Repository) -> Note | None:
         known = record.read_json(repo.git_dir, CITED)
         with as_root(), GiteaApi(policy.gitea_url or "", policy.gitea_token_file, repo.check) as api:
             known = _updated(repo, api, path, heads, known)
-        record.write_json(repo.git_dir, CITED, known)
+        try:
+            record.write_json(repo.git_dir, CITED, known)
+        except OSError as error:
+            if not is_full_disk(error):
+                raise
+            repo.unrecorded_cited = known  # every job that deletes asks again
     except Refused as refusal:
         why = str(refusal)
     except OSError as error:

@@ -16,6 +16,7 @@ def cited_tips(repo: Repository, git: Git | None = None) -> list[ObjectId]:
     """The cited commits as last recorded, less those whose history is gone already."""
     ids = set[str]()
     with suppress(TypeError, AttributeError):
-        ids = {id for cited in record.read_json(repo.git_dir, CITED).get("by", {}).values() for id in cited}
+        answer = repo.unrecorded_cited or record.read_json(repo.git_dir, CITED)
+        ids = {id for cited in answer.get("by", {}).values() for id in cited}
     length = 2 * repo.config.id_length
     return whole_tips(repo, [str(id) for id in ids if re.fullmatch(f"[0-9a-f]{{{length}}}", str(id))], git)

@@ -189,7 +189,7 @@ def search(repo: Repository) -> BorrowerSearch:
 
 def _cited_in_limbo(repo: Repository) -> Note | None:
     """A reason to keep all objects if a commit that the host cites needs something in limbo."""
-    if not record.read(repo.git_dir, CITED):
+    if not (repo.unrecorded_cited or record.read(repo.git_dir, CITED)):
         return None
     with readable(repo) as with_limbo:
         needed = os.path.isdir(repo.limbo) and cited_tips(repo, with_limbo) != cited_tips(repo)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gclane.maintenance.space import SLACK, WORTH_SAYING
-from gclane.repo.repository import no_room
+from gclane.repo.repository import no_room_for
 from gclane.tasks.gc.estimate import Cost, Model
 from gclane.tasks.gc.plan import EXPIRE_CRUFT, EXPIRE_IN_PLACE, REPACK_FULL, STEPS, Planned, Step, plan
 from gclane.tasks.gc.state import GcState
@@ -34,17 +34,20 @@ def obstacle(step: Step, cost: Cost, state: GcState, *, was_to_fit: bool = False
     if cost.room <= (spare := state.policy.spare_of(state.free)):
         return None
     if step.is_essential(state) or (cost.frees > WORTH_SAYING and not was_to_fit):
-        return no_room(cost.room, spare)
+        return no_room_for(cost.room, spare)
     return Note(LEFT_OUT, f"{step.name} is left out, since it needs {show_size(cost.room)} of room")
 
 
 def would_grow(step: Step, state: GcState) -> JobFailure | Note:
-    why = "the disk is nearly full, and it would free nothing"
     if step is REPACK_FULL and step.is_essential(state):
-        return JobFailure(ErrorCode.NO_SPACE, f"{why.capitalize()}.", "gclane space lists what would.")
+        return JobFailure(
+            ErrorCode.NO_SPACE,
+            "The disk is nearly full, and it would leave less free.",
+            "gclane space lists what would help.",
+        )
     if step.is_optional:
         return Note(LEFT_OUT, "no bitmap or commit-graph is written, since the disk is nearly full")
-    return Note(LEFT_OUT, f"{step.name} is left out, since {why}")
+    return Note(LEFT_OUT, f"{step.name} is left out, since it would take space on a nearly full disk")
 
 
 def obstacle_now(

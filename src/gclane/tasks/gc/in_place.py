@@ -1,5 +1,6 @@
 """The step that expires objects where there is little room. It copies no garbage that it can do without."""
 
+import math
 import os
 import time
 from collections.abc import Sequence
@@ -7,9 +8,11 @@ from contextlib import suppress
 
 from gclane.git import queries
 from gclane.git.formats.ids import as_lines
+from gclane.git.running import ref_writers
 from gclane.maintenance.packing import leaving_out
 from gclane.maintenance.packing.indexes import drop_commit_graph
-from gclane.maintenance.space import WouldGrow, pack_files, require_no_growth
+from gclane.maintenance.space import WORTH_SAYING, WouldGrow, freed_by_removing, pack_files, require_no_growth
+from gclane.repo.debris import SIDECARS
 from gclane.repo.objects import limbo
 from gclane.repo.objects.packs import (
     VerifiedPacks,
@@ -17,18 +20,23 @@ from gclane.repo.objects.packs import (
     install,
     installed_name,
     pack_objects,
+    remove_pack,
     retire,
     staging,
     unlink_loose,
 )
 from gclane.repo.objects.sets import ObjectSet, loose_path
-from gclane.repo.repository import Repository, as_failure
+from gclane.repo.repository import Repository, as_failure, no_room_for
 from gclane.repo.survey import BLOCK, EXPIRED, Pack
 from gclane.tasks.gc.expiry import empty_limbo, entering_limbo, must_wait, noted_reason_to_keep
 from gclane.tasks.gc.state import GcState
 from gclane.tasks.gc.unreachable import Garbage, Holding
 from gclane.util.errors import ErrorCode, JobFailure
-from gclane.util.fs import stamp
+from gclane.util.fs import remove, stamp
+from gclane.util.units import show_size
+
+# On ext4 each folder takes a block: limbo's own, and some for loose objects.
+LIMBO_ROOM = 8 * BLOCK
 
 
 def expire_in_place(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None:
@@ -65,11 +73,11 @@ class _Round:
         """Returns whether anything was moved, and why the first file that did not fit stays."""
         repo, state = self._repo, self._state
         holdings = in_order(self._garbage.older_than(state.now - state.grace), state)
+        self._note_what_stays(holdings)
         if not holdings or must_wait(repo):
             return False, None
-        if state.free < 2 * BLOCK:  # limbo's folder takes a block, and these can be written again
-            drop_midx(repo)
-            drop_commit_graph(repo)
+        if state.free < LIMBO_ROOM and not self._through_limbo and self._delete_largest(holdings):
+            return True, no_room_for(LIMBO_ROOM, state.free)
         has_moved, no_room = False, None
         with entering_limbo(repo):
             for holding in holdings:
@@ -87,6 +95,44 @@ class _Round:
                     if state.so_far.garbage:
                         state.so_far.garbage = max(0, state.so_far.garbage - holding.expired)
         return has_moved, no_room
+
+    def _note_what_stays(self, holdings: list[Holding]) -> None:
+        if self._state.grace_shortened and len(self._garbage.ages) > len(
+            {id for each in holdings for id in each.ids}
+        ):
+            size = self._garbage.bytes_of(self._garbage.older_than(math.inf)) - self._garbage.bytes_of(
+                holdings
+            )
+            if size > WORTH_SAYING:
+                self._repo.note(
+                    "in-grace", f"about {show_size(size)} became unreachable within this grace, and stay"
+                )
+
+    def _delete_largest(self, holdings: list[Holding]) -> bool:
+        """Delete one file that has only expired objects, to make room for limbo itself. False if none can go.
+
+        It cannot be put back, so no push may be running, and no ref may have moved since the search began.
+        """
+        repo, dates = self._repo, self._garbage.dates
+        sizes = {
+            path: freed_by_removing([path])
+            for path in self._garbage.files_of(holdings)
+            if not path.endswith(SIDECARS)
+        }
+        if self._state.survey.cut_history or not any(sizes.values()) or not repo.wait_for_pushes():
+            return False
+        for holding in holdings:
+            self._drop_graph_for(holding)
+        drop_midx(repo)
+        has_changed = repo.survey().refs_changed != self._state.survey.refs_changed
+        if has_changed or dates.freshened_packs() or dates.freshened_loose() or ref_writers(repo.git_dir):
+            return False
+        path = max(sizes, key=sizes.__getitem__)
+        if path.endswith(".pack"):
+            remove_pack(path.removesuffix(".pack"))
+        else:
+            remove(path)
+        return True
 
     def _move(self, holding: Holding) -> None:
         self._repo.require_room(holding.room(through_limbo=self._through_limbo))

@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from gclane.maintenance.dating import garbage_date, limbo_date
@@ -33,9 +34,10 @@ class Need(NamedTuple):
 def explain(state: GcState) -> Iterator[Note]:
     """Why bytes are still there."""
     survey = state.survey
+    usual = replace(state, asked_grace=None)  # a job's own grace does not hold for later ones
     if state.protections:
         yield from state.protections
-    elif garbage := garbage_date(state):
+    elif garbage := garbage_date(usual):
         yield Note(
             "in-grace", f"{show_size(garbage.size)} of unreachable objects leave the disk {garbage.when}"
         )
@@ -44,7 +46,7 @@ def explain(state: GcState) -> Iterator[Note]:
         yield Note("in-limbo", f"{message} {limbo_date(state).when}")
     if size := survey.reflog_hold.size:
         yield Note(
-            "reflogs", f"about {show_size(size)} are held only by reflogs; {when_reflogs_let_go(state)}"
+            "reflogs", f"about {show_size(size)} are held only by reflogs; {when_reflogs_let_go(usual)}"
         )
     if kept := [pack for pack in survey.packs if pack.kept]:
         yield Note("kept", f"{size_of(kept)} are in packs that a .keep file protects")

@@ -21,16 +21,21 @@ from gclane.util.usage import Usage
 def preview(order: GcOrder, policy: GcPolicy, job: Supervisor | None = None) -> RepoPlan:
     """What a gc would do and free. Only as a `job` does it find the garbage, and try fresh deltas."""
     with open_repository(order.repo, policy, job) as repo:
-        state = starting_state(repo, order)
+        state = starting_state(repo, order, ask_host=bool(job))
         expired = None
         if job and any(each.step in EXPIRING for each in plan(state)):
             repo.begin("find-unreachable")
             expired = Garbage(repo, state).older_than(state.now - state.grace)
         found = forecast(Model(repo.git_dir, state, expired, fresh_deltas(repo, state) if job else None))
+    # No date is given for what this gc would delete.
+    moot = {"in-limbo"} if len(state.expired_limbo) == len(state.survey.limbo) else set()
+    if state.grace_shortened:
+        moot.add("in-grace")
+    notes = (note for note in explain(state) if state.protections or note.code not in moot)
     return RepoPlan(
         repo=order.repo,
         steps=tuple(PlannedStep(each.step.name, each.reason) for each in found.steps),
-        notes=tuple(dict.fromkeys((*found.notes, *explain(state)))),
+        notes=tuple(dict.fromkeys((*found.notes, *notes))),
         limbo_bytes=sum(pack.size for pack in state.survey.limbo),
         frees=found.frees,
         room_needed=found.room,
@@ -39,8 +44,10 @@ def preview(order: GcOrder, policy: GcPolicy, job: Supervisor | None = None) -> 
     )
 
 
-def starting_state(repo: Repository, order: GcOrder) -> GcState:
+def starting_state(repo: Repository, order: GcOrder, *, ask_host: bool = False) -> GcState:
     """What a gc would start from, with any reason to keep its objects that a search finds."""
+    if ask_host and (doubt := repo.why_cited_unknown):
+        repo.notes.append(doubt)
     state = GcState.for_order(repo, order, Usage.of_repository(repo.git_dir).total)
     return with_doubts(repo, state, will_expire=any(each.step in EXPIRING for each in plan(state)))
 

@@ -4,10 +4,11 @@ import shutil
 from dataclasses import dataclass, field, replace
 
 from gclane.maintenance.dating import worthwhile_losses
-from gclane.maintenance.space import is_nearly_full
+from gclane.maintenance.space import has_little_room
 from gclane.maintenance.state import RepoState
 from gclane.repo.repository import Repository
 from gclane.tasks.gc.order import GcOrder
+from gclane.util.fs import is_nearly_full
 from gclane.util.units import DAY
 
 # Measuring garbage walks the whole history, so it is done no more often than Gitaly repacks.
@@ -28,7 +29,7 @@ class GcState(RepoState):
     """A repository's state, with what this gc was asked for and what it has done."""
 
     full: bool = False
-    is_tight: bool = False  # its disk is nearly full, or has no room to copy it as a repack and an expiry do
+    is_tight: bool = False  # see `has_little_room`
     so_far: SoFar = field(default_factory=SoFar)
 
     @classmethod
@@ -38,9 +39,8 @@ class GcState(RepoState):
 
     def on_disk_of(self, folder: str, size: int) -> "GcState":
         """The same state, with how much room there is for a repository of that size."""
-        free, is_full = shutil.disk_usage(folder).free, is_nearly_full(folder)
-        is_tight = is_full or 2 * size > self.policy.spare_of(free)
-        return replace(self, free=free, must_not_grow=is_full, is_tight=is_tight)
+        free, is_tight = shutil.disk_usage(folder).free, has_little_room(folder, size, self.policy)
+        return replace(self, free=free, must_not_grow=is_nearly_full(folder), is_tight=is_tight)
 
     @property
     def expires_in_place(self) -> bool:

@@ -45,7 +45,7 @@ class GcWays:
     def count(self) -> None:
         for name in self._repositories():
             with self._failing_alone(name), open_repository(name, self._policy, self._context) as repo:
-                state = starting_state(repo, GcOrder(name))
+                state = starting_state(repo, GcOrder(name), ask_host=True)
                 self._tally.add("gc", name, max(0, forecast(Model(repo.git_dir, state)).frees))
                 if Usage.of(repo.objects + "/", repo.limbo).total > WORTH_SAYING:
                     repo.begin("measure")

@@ -18,7 +18,7 @@ from gclane.maintenance.dating import garbage_date, limbo_date, with_doubts
 from gclane.maintenance.integrity.verdict import diagnosing
 from gclane.maintenance.lfs import lfs_of
 from gclane.maintenance.reflogs import note_reflog_hold, when_reflogs_let_go
-from gclane.maintenance.space import WORTH_SAYING, WORTHWHILE_SHARE, reached_bytes
+from gclane.maintenance.space import WORTH_SAYING, WORTHWHILE_SHARE, has_little_room, reached_bytes
 from gclane.maintenance.state import RepoState
 from gclane.queue.kind import Context
 from gclane.repo.debris import DEBRIS_FOLDERS, SIDECARS, debris_in
@@ -191,7 +191,12 @@ def _until(repo: Repository, state: RepoState, size: int) -> str:
         with suppress(OSError):
             stamp(f"{repo.git_dir}/{RECORD}/{GARBAGE_SEEN}", time.time())
             setter = "the next gc within full_hours" if state.policy.full_hours else "the next gc"
-    return "; ".join([*said, f"{setter} gives {'the rest' if said else 'them'} a date"])
+    which = "the rest" if said else "them"
+    said.append(f"{setter} gives {which} a date")
+    if has_little_room(repo.objects, Usage.of(repo.objects + "/").total, state.policy):
+        deleting = f"gclane gc {shlex.quote(repo.name)} --grace 1h deletes those that are an hour old"
+        said[-1] = f"there may be too little room for a gc to give {which} a date; {deleting}"
+    return "; ".join(said)
 
 
 def _young_leftovers(repo: Repository, state: RepoState) -> list[str]:

@@ -12,7 +12,7 @@ from gclane.git.formats.refs import format_refs
 from gclane.maintenance.packing import indexes
 from gclane.maintenance.packing.deltas import fresh_deltas_win, smaller_pack
 from gclane.maintenance.packing.repack import split_off_cruft
-from gclane.maintenance.space import INDEX_BYTES, PACK_BYTES, is_nearly_full
+from gclane.maintenance.space import INDEX_BYTES, PACK_BYTES
 from gclane.maintenance.state import RepoState
 from gclane.repo.objects.packs import (
     drop_midx,
@@ -29,7 +29,7 @@ from gclane.repo.objects.scratch import git_with_objects, scratch_objects
 from gclane.repo.objects.sets import ObjectSet
 from gclane.repo.repository import Repository
 from gclane.util.errors import ErrorCode, JobFailure
-from gclane.util.fs import listing, remove, sync_folder
+from gclane.util.fs import is_nearly_full, listing, remove, sync_folder
 
 _SUFFIXES = (".idx", ".rev", ".bitmap", ".pack")
 

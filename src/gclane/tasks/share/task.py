@@ -76,8 +76,8 @@ class Share(Task[ShareOrder, ShareReport]):
         size = sum(family.saving for family in report.families if family.fits)
         count = plural(len(report.families), "family")
         saved = f"would save about {show_size(size)}" if report.dry_run else reclaimed(size)
-        if too_large := sum(not family.fits for family in report.families):
-            saved += f"; there is no room for {too_large:,}"
+        if waiting := sum(family.saving for family in report.families if not family.fits):
+            saved += f" now, and {show_size(waiting)} more if there were room"
         return f"{count}: {saved}" if report.is_complete else f"{count}: {saved}, but some were left out"
 
     @staticmethod
@@ -122,8 +122,8 @@ class Share(Task[ShareOrder, ShareReport]):
         for family in report.families:
             tally.add(self.name, place := f"the family of {family.members[0]}", family.saving)
             if not family.fits:
-                room = show_size(family.room_needed)
-                tally.notes.append(Note("no-space", f"Sharing in {place} needs {room} of room first"))
+                free = show_size(family.room_needed + min(family.room_needed, self.settings.min_free))
+                tally.notes.append(Note("no-space", f"Sharing in {place} needs {free} free first"))
         tally.notes += (
             Note(UNDONE, f"Sharing: {note.message}") for note in report.notes if note.code == LEFT_OUT
         )

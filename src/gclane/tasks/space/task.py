@@ -100,7 +100,9 @@ class FreeSpace(Task[SpaceOrder, SpaceReport]):
         for folder in folders:
             if folder.label == ARCHIVES:
                 left.add("archives", folder.path, folder.size)
-        notes = sorted(dict.fromkeys((*freed.notes, *left.notes)), key=lambda note: note.code != UNDONE)
+        # What did not fit has been said by the attempt.
+        more = (note for note in left.notes if not (order.free and note.code == "no-space"))
+        notes = sorted(dict.fromkeys((*freed.notes, *more)), key=lambda note: note.code != UNDONE)
         return SpaceReport(
             bytes_reclaimed=freed.total,
             free=shutil.disk_usage(self.settings.root or "/").free,
