@@ -32,6 +32,7 @@ _NO_DAMAGE = (
     (ErrorCode.CRASHED, r"unknown repository extension", "If a newer Git made it, set GCLANE_GIT to that."),
     (ErrorCode.BUSY, r"File exists|data is locked", "Another Git process holds a lock; ask again later."),
 )
+_EXIT_STATUS = "exit status"
 
 
 class UnexplainedFailure(JobFailure):
@@ -44,6 +45,10 @@ class UnexplainedFailure(JobFailure):
     @property
     def may_be_damage(self) -> bool:
         return True
+
+    @property
+    def is_wordless(self) -> bool:
+        return self.gits_words.startswith(_EXIT_STATUS)
 
 
 def is_transient(finished: Finished) -> bool:
@@ -62,7 +67,7 @@ def failure(command: str, finished: Finished) -> JobFailure:
         )
     complaints = re.findall(r"(?:fatal|error|warning|rm): ([^\r\n]+)", finished.stderr.replace("\n\t", " "))
     said = "; ".join(list(dict.fromkeys(complaints))[-3:]) or finished.stderr.strip()[-300:]
-    said = said.rstrip(".") or f"exit status {finished.status}"
+    said = said.rstrip(".") or f"{_EXIT_STATUS} {finished.status}"
     cause = f"{command} failed: {said}."
     for known_causes, text in ((_TRANSIENT, finished.stderr), (_NO_DAMAGE, said)):
         for code, pattern, remedy in known_causes:

@@ -247,3 +247,12 @@ def test_under_gitea_a_full_disk_keeps_what_pull_requests_cite_and_frees_the_res
             disk.leave(0)
             site.said("gc", "alice/app", *NOW, **gitea.settings)
             assert is_whole(project.folder, cited) and not is_whole(project.folder, dropped)
+
+
+def test_a_check_unmarks_a_sound_repository_with_no_byte_free(site, disk):
+    add_commit(repo := site.repo())
+    (file := next(repo.glob("objects/??/*"))).rename(site.root / "away")
+    site.said("check", "alice/app", status=1)
+    (site.root / "away").rename(file), disk.leave(0)
+    site.said("check", "alice/app")
+    assert not site.json("repos")[0]["damage"]

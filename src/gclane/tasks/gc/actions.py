@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 
+from gclane.git.failures import UnexplainedFailure
 from gclane.hosts.cgit import keeping_idle_time
 from gclane.maintenance.packing import indexes, repack
 from gclane.maintenance.packing.deltas import fresh_deltas_win
@@ -16,7 +17,9 @@ from gclane.repo.repository import Repository
 from gclane.repo.survey import GARBAGE_MEASURED, Pack
 from gclane.tasks.gc.garbage import note_holders
 from gclane.tasks.gc.state import GcState
+from gclane.util.errors import ErrorCode, JobFailure
 from gclane.util.fs import stamp
+from gclane.util.units import MIB
 
 
 def clear_debris(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None:
@@ -38,7 +41,14 @@ def clear_debris(repo: Repository, state: GcState, packs: Sequence[Pack]) -> Non
 
 def expire_reflogs(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None:
     with keeping_grace(repo, state.survey):
-        repo.git("reflog", "expire", "--all", idle=False, config=repo.config.reflog_expiry or {})
+        try:
+            repo.git("reflog", "expire", "--all", idle=False, config=repo.config.reflog_expiry or {})
+        except UnexplainedFailure as failure:
+            if failure.is_wordless and repo.free() < MIB:  # as when it cannot write a reftable
+                raise JobFailure(
+                    ErrorCode.NO_SPACE, failure.cause, "Free some space and ask again."
+                ) from None
+            raise
 
 
 def pack_refs(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None:
