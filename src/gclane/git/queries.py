@@ -157,7 +157,9 @@ def types_of(git: Git, names: Iterable[str]) -> Iterator[tuple[ObjectId, str]]:
 
 
 def of_type(git: Git, ids: Iterable[ObjectId], *types: str) -> Iterator[ObjectId]:
-    return (id for id, type in types_of(git, ids) if type in types)
+    endings = tuple(f" {type}\n".encode() for type in types)
+    lines = _batch_check(git, "%(objectname) %(objecttype)", ids)
+    return (line.partition(b" ")[0].decode() for line in lines if line.endswith(endings))
 
 
 def types_and_sizes(git: Git, ids: Iterable[ObjectId]) -> Iterator[tuple[ObjectId, str, int]]:

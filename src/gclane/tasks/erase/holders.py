@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import BinaryIO, NamedTuple
 
 from gclane.git import queries
@@ -13,6 +14,7 @@ from gclane.git.formats.ids import ObjectId, as_lines
 from gclane.git.formats.packindex import PackIndex
 from gclane.git.formats.refs import Refs, parse_refs
 from gclane.repo.objects import limbo
+from gclane.repo.objects.reach import closure
 from gclane.repo.refs.cited import cited_tips
 from gclane.repo.refs.history import whole_tips
 from gclane.repo.refs.reflogs import entries, moves
@@ -33,8 +35,14 @@ class Holders(NamedTuple):
     lost: list[str]  # the names of deleted and force-pushed refs that could be restored
 
 
-# For one set of objects: whether each commit adds or removes any. Forks share most of their commits.
-Compared = dict[ObjectId, bool]
+@dataclass
+class Compared:
+    """What is known of commits, for one set of objects. Forks share most of their commits."""
+
+    tips: set[ObjectId] = field(default_factory=set)  # their whole history has been compared
+    leading: dict[ObjectId, list[ObjectId]] = field(
+        default_factory=dict
+    )  # those that lead to any, with parents
 
 
 def holders_of(repo: Repository, ids: Collection[ObjectId], compared: Compared) -> Holders:
@@ -49,8 +57,9 @@ def holders_of(repo: Repository, ids: Collection[ObjectId], compared: Compared) 
     cited = set(cited_tips(repo))
     others = set(extra_tips(repo, cited=False))
     kinds = {id: kind for id, kind in queries.types_of(repo.git, wanted) if kind != "missing"}
-    if any(os.path.exists(f"{repo.git_dir}/{name}") for name in ("shallow", "info/grafts")):
-        compared = {}  # its commits have other parents
+    is_cut = any(os.path.exists(f"{repo.git_dir}/{name}") for name in ("shallow", "info/grafts"))
+    if is_cut or repo.config.partial:
+        compared = Compared()  # its commits have other parents, or lack their files
     leading = wanted | commits_leading_to(repo.git, kinds, cited | others, compared)
 
     # Symbolic refs too.
@@ -71,7 +80,7 @@ def holders_of(repo: Repository, ids: Collection[ObjectId], compared: Compared) 
     return Holders(
         refs={name: id for name, id in named.items() if id in held},
         last_clean=_last_clean(
-            repo.git, {named[name] for name in named if is_branch_or_tag(name)} & held, leading
+            repo.git, {named[name] for name in named if is_branch_or_tag(name)} & held, leading, compared
         ),
         reflogs=dict(logs),
         logged=logged_ids(repo) & leading,
@@ -110,11 +119,9 @@ def is_branch_or_tag(ref: str) -> bool:
     return bool(re.match(r"(refs/namespaces/[^/]+/)*refs/(heads|tags)/", ref))
 
 
-def _last_clean(git: Git, tips: set[ObjectId], leading: set[ObjectId]) -> list[ObjectId]:
-    if not tips:
-        return []
-    rows = queries.commits_with_parents(git, tips=tips).required().rows()
-    return sorted({parent for commit, *parents in rows if commit in leading for parent in parents} - leading)
+def _last_clean(git: Git, tips: set[ObjectId], leading: set[ObjectId], compared: Compared) -> list[ObjectId]:
+    commits = (id for id, kind in queries.types_of(git, (f"{tip}^{{}}" for tip in tips)) if kind == "commit")
+    return sorted(closure(commits, compared.leading) - leading)
 
 
 def _lost_work_holding(repo: Repository, ids: set[ObjectId], compared: Compared) -> list[str]:
@@ -136,18 +143,23 @@ def tips_holding(git: Git, tips: set[ObjectId], ids: set[ObjectId], compared: Co
 def commits_leading_to(
     git: Git, kinds: dict[str, str], tips: set[ObjectId], compared: Compared
 ) -> set[ObjectId]:
-    """Of the reachable commits, those that have one of the objects and all their descendants."""
-    history = queries.commits_with_links(git, "--all", "--reflog", tips=tips).required()
-    leading = set(kinds)
+    """The commits that have one of the objects, and all their descendants. Some may be other forks'."""
+    known = compared.tips - queries.absent(git, compared.tips)
+    history = queries.commits_with_links(git, "--all", "--reflog", tips=[*tips, *queries.excluding(known)])
+    rows = list(history.required().rows())
+    leading = {*kinds, *compared.leading}
     # Not for commits, which Git would also find as a submodule's entry. That keeps nothing.
     finding = [id for id, kind in kinds.items() if kind in ("blob", "tree")]
-    if finding and (new := [commit for commit in history if commit not in compared]):
+    if finding and rows:
         # A commit that removes it is listed too, and descends from one that has it anyway.
-        changes = _compare(git, new, finding, "-t", "-s")
-        compared |= dict.fromkeys(new, False) | {line.split()[0].decode(): True for line in changes}
-    for commit, *tree_and_parents in history.rows():
-        if compared.get(commit) or not leading.isdisjoint(tree_and_parents):
+        changes = _compare(git, (row[0] for row in rows), finding, "-t", "-s")
+        leading.update(line.split()[0].decode() for line in changes)
+    for commit, tree, *parents in rows:
+        if not leading.isdisjoint((commit, tree, *parents)):
             leading.add(commit)
+            compared.leading[commit] = parents
+    if kinds:  # or it may only have lost them
+        compared.tips.update(queries.childless(rows))
     return leading
 
 

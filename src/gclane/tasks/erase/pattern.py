@@ -29,7 +29,7 @@ class PathPattern:
             raise Refused(f"{typed[:200]!r} has too many folders that are *.", "One matches at any depth.")
         return cls("/".join(parts))
 
-    @property
+    @cached_property
     def start(self) -> str:
         """What comes before its first wildcard."""
         return re.split(r"[*?[]", self.text)[0]
