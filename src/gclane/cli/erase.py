@@ -24,10 +24,12 @@ Ids = Annotated[
     typer.Argument(metavar="ID|FILE", help="Of a blob, a commit or an LFS file, or a local file to hash."),
 ]
 PathOption = Annotated[
-    str | None, typer.Option("--path", metavar="PATTERN", help="Every version that was ever at this path.")
+    list[str] | None,
+    typer.Option("--path", metavar="PATTERN", help="Every version that was ever at this path."),
 ]
 RepoOption = Annotated[
-    str | None, typer.Option("--repo", metavar="NAME", help="With --path: this repository and its forks.")
+    list[str] | None,
+    typer.Option("--repo", metavar="NAME", help="With --path: this repository and its forks."),
 ]
 # 1 is the answer "nowhere", and 2 a refusal.
 UNKNOWN_STATUS = 3
@@ -110,9 +112,13 @@ def _warn_of_unmatched(files: dict[str, list[str]], found: Collection[str]) -> b
 
 
 def _request_for(
-    typed: list[str], path: str | None, repo: str | None
+    typed: list[str], paths: list[str] | None, repos: list[str] | None
 ) -> tuple[dict[str, Any], dict[str, list[str]]]:
     """The fields of the request, and the ids of each local file among the arguments."""
+    path, *more_paths = paths or [""]
+    repo, *more_repos = repos or [""]
+    if more_paths or more_repos:  # or the last would silently win
+        raise Refused("Give --path and --repo once each.", "For another, run the command again.")
     if not typed and not path:
         raise Refused("Give --path and the file's path in the repository, or an id, or a local copy.")
     ids = [each for each in typed if re.fullmatch(r"[0-9a-fA-F,\s]*", each) and not os.path.isfile(each)]
@@ -120,8 +126,8 @@ def _request_for(
     request = {
         "ids": [*ids, *chain.from_iterable(files.values())],
         "from_files": not ids,
-        "path": path and name_of(path),
-        "repo": repo and name_of(repo),
+        "path": name_of(path) or None,
+        "repo": name_of(repo) or None,
     }
     return request, files
 

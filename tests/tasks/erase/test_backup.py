@@ -173,3 +173,17 @@ def test_a_second_file_of_the_erased_commits_is_still_found_by_its_path(site, wh
         site.said("erase", "--path", path, "--repo", "alice/app", "--yes")
     assert not files_with(site.home, key, SECRET, pointer_to(key))
     assert where != "the root" or not files_with(site.home, OTHER)
+
+
+@pytest.mark.soak
+def test_an_off_site_copy_that_is_away_is_not_taken_for_erased(site):
+    with_restic(site, off_site := site.home / "restic")
+    put(repo := site.repo(), SECRET), back_up(site), git(repo, "branch", "-D", "oops")
+    off_site.rename(away := site.home / "away")
+    assert "is not the one there is now" in site.said("erase", "--path", ".env", "--yes", status=1)
+    shutil.rmtree(off_site), away.rename(off_site)
+    site.said("erase", "--path", ".env", "--yes")
+    assert len(list(off_site.glob("snapshots/*"))) == 1
+    wipe(site), shutil.rmtree(site.home / "backup")
+    site.said("backup", "restore", "--all")
+    assert not files_with(site.home / "backup", SECRET)

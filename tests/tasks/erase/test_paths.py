@@ -137,3 +137,8 @@ def test_any_folder_includes_the_top_and_a_branch_with_nothing_else_is_rewritten
     subprocess.run(found["rewrite"], shell=True, check=True, env=GIT_ENV | {"TMPDIR": str(site.home)})
     site.said("erase", "--path", "*/.env", "--yes")
     assert not any(is_whole(repo, blob) for blob in blobs) and is_whole(repo, "only")
+
+
+def test_a_second_path_is_refused_and_does_not_replace_the_first(site):
+    put(site.repo(), b"KEY=1\n")
+    assert "once each" in site.said("erase", "--path", ".env", "--path", "other", "--yes", status=2)

@@ -23,10 +23,12 @@ TWIN = ".copy"
 NEEDS_MENDING = "needs-mending"
 # Made by an erase. The next upload then deletes every older off-site copy.
 ERASED = "erased"
+# A line "ID ADDRESS" for each restic repository that has had a copy, all of which an erase has to reach.
+COPIED_TO = "copied-to"
 # There after a backup or its upload has failed, for doctor, which reads no history.
 FAILED_LAST = "failed"
 # What a copy of the folder can do without.
-NOT_COPIED = ("tmp", "cache", "lock", "damaged", ERASED, FAILED_LAST)
+NOT_COPIED = ("tmp", "cache", "lock", "damaged", ERASED, COPIED_TO, FAILED_LAST)
 _PARTS = ("snapshots", "files", "families", "tmp")
 # A backup or a verify takes minutes.
 LOCK_POLL_SECONDS = 0.2

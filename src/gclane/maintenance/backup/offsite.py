@@ -11,10 +11,12 @@ from typing import Any
 from gclane.git.owner import Owner
 from gclane.git.process import Launcher, Supervisor
 from gclane.maintenance.backup.attention import OFF_SITE_DAYS
-from gclane.maintenance.backup.folder import ERASED, NOT_COPIED, BackupFolder
+from gclane.maintenance.backup.folder import COPIED_TO, ERASED, NOT_COPIED, BackupFolder
+from gclane.repo.root.names import name_of
 from gclane.settings import Settings
 from gclane.util.errors import ErrorCode, JobFailure, Refused
-from gclane.util.fs import listing, read_start, remove
+from gclane.util.fs import listing, read_or_empty, read_start, remove
+from gclane.util.text import some_of
 
 TAG = "gclane"
 # A verify each month then reads about all of it in two years, at a small cost in downloads.
@@ -68,6 +70,11 @@ class Offsite:
         job.progress("copy-off-site")
         if not self.create(job):
             self._run(job, "unlock")  # only stale locks, as a kill leaves them
+        own_id, known = json.loads(self._run(job, "cat", "config", "--no-lock"))["id"], self._copied_to()
+        if own_id not in known:
+            self._require_no_others(known)
+            known[own_id] = name_of(_without_password(self._repository))
+            self._folder.write(COPIED_TO, "".join(f"{id} {at}\n" for id, at in known.items()).encode())
         own_tag = f"{TAG}-{self._folder.id}"
         excluded = (f"--exclude={_literal(self._folder.path)}/{name}" for name in NOT_COPIED)
         self._run(job, "backup", f"--tag={TAG},{own_tag}", f"--host={own_tag}", *excluded, ".")
@@ -75,9 +82,22 @@ class Offsite:
         if os.path.exists(marker := f"{self._folder.path}/{ERASED}"):
             self._run(job, *forget, "--keep-last=1")
             self._run(job, "prune", "--max-unused=0")
+            self._require_no_others({id: at for id, at in known.items() if id != own_id})
             remove(marker)
         else:
             self._run(job, *forget, f"--keep-within={OFF_SITE_DAYS}d", *(["--prune"] if prune else []))
+
+    def _copied_to(self) -> dict[str, str]:
+        lines = os.fsdecode(read_or_empty(f"{self._folder.path}/{COPIED_TO}")).splitlines()
+        return {id: address for id, _, address in (line.partition(" ") for line in lines)}
+
+    def _require_no_others(self, others: dict[str, str]) -> None:
+        """Fail if an erase is under way, and other restic repositories may have what it is about."""
+        if others and os.path.exists(f"{self._folder.path}/{ERASED}"):
+            where = some_of(sorted(set(others.values())))
+            cause = f"Copies went to a restic repository at {where} that is not the one there is now."
+            file = name_of(f"{self._folder.path}/{COPIED_TO}")
+            raise JobFailure(ErrorCode.BUSY, cause, f"Mount it, or once it is destroyed, delete {file}.")
 
     def check(self, job: Supervisor) -> None:
         job.progress("check-off-site")
@@ -129,11 +149,15 @@ class Offsite:
         command = ["timeout", str(seconds), self._program, "--quiet", *arguments]  # 0 is no limit
         finished = launcher.run(command, env=env, idle=arguments[0] in _IN_BACKGROUND)
         if finished.status:
-            said = re.sub(r"//[^/\s]*@", "//", " ".join(finished.stderr.split()))
+            said = _without_password(" ".join(finished.stderr.split()))
             said = said[said.rfind("Fatal: ") :][:400] if "Fatal: " in said else said[-400:]
             cause = f"restic failed: {said.rstrip('.') or 'it got no answer'}."
             raise JobFailure(ErrorCode.CRASHED, cause)
         return finished.stdout.read()
+
+
+def _without_password(text: str) -> str:
+    return re.sub(r"//[^/\s]*@", "//", text)
 
 
 def _literal(path: str) -> str:
