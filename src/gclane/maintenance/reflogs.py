@@ -8,7 +8,7 @@ from contextlib import suppress
 from gclane.git import queries
 from gclane.git.queries import BEYOND_REFS
 from gclane.maintenance.dating import leaves_disk_at
-from gclane.maintenance.space import WORTH_SAYING, WORTHWHILE_SHARE, reached_bytes
+from gclane.maintenance.space import WORTH_SAYING, WORTHWHILE_SHARE, bytes_leaned_on, reached_bytes
 from gclane.maintenance.state import RepoState
 from gclane.repo.config import reflog_lifetime
 from gclane.repo.objects.sets import ObjectSet
@@ -53,6 +53,10 @@ def _measure(repo: Repository, survey: Survey) -> ReflogHold:
         size = reached_bytes(repo, BEYOND_REFS, tips, ObjectSet.loose_and(repo, own))
     else:
         size = queries.bytes_reached(git, *BEYOND_REFS, tips=tips)
+    if size > WORTH_SAYING:
+        # What leans on them is nearly always a file of today, and asking of all takes too long for a look.
+        held = set(queries.objects(git, *BEYOND_REFS, tips=tips, use_graph=True))
+        size -= bytes_leaned_on(git, queries.objects(git, "--no-walk", "--all"), held.__contains__)
     if size <= WORTH_SAYING:
         return ReflogHold()
     lifetime = reflog_lifetime(git, repo.config, time.time())

@@ -1,15 +1,18 @@
 """How many bytes some refs reach, how many are worth any work, and when a disk is full."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
 from gclane.git import queries
+from gclane.git.command import Git
 from gclane.git.formats.ids import ObjectId
 from gclane.repo.debris import SIDECARS
 from gclane.repo.objects.sets import ObjectSet
 from gclane.repo.policy import GcPolicy
+from gclane.repo.refs.roots import ROOTS, extra_tips
 from gclane.repo.repository import Repository, spare_bytes
 from gclane.repo.survey import BLOCK
+from gclane.util.bulk import in_batches
 from gclane.util.errors import ErrorCode, JobFailure
 from gclane.util.fs import is_nearly_full, status_of
 from gclane.util.usage import on_disk
@@ -62,3 +65,22 @@ def reached_bytes(
     while batch := list(islice(ids, BATCH)):
         size += queries.bytes_on_disk(repo.git, within.among(batch) if within else batch)
     return size
+
+
+def bytes_leaned_on(git: Git, live: Iterable[ObjectId], is_dead: Callable[[ObjectId], bool]) -> int:
+    """The bytes of the dead objects that live ones are deltas of. Without those, they grow as much."""
+    found, wanting = set[ObjectId](), live
+    while wanting := {
+        base
+        for batch in in_batches(wanting, BATCH)
+        for (base,) in queries.delta_bases(git, batch).values()
+        if base not in found and is_dead(base)
+    }:
+        found.update(wanting)
+    return queries.bytes_on_disk(git, found)
+
+
+def garbage_leaned_on(repo: Repository) -> int:
+    """`bytes_leaned_on` for all that is unreachable. It walks the history."""
+    live = set(queries.objects(repo.git, *ROOTS, tips=extra_tips(repo), missing="allow-any", use_graph=True))
+    return bytes_leaned_on(repo.git, live, lambda id: id not in live)

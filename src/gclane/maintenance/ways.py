@@ -57,7 +57,7 @@ WAYS = {
     "reflogs": _Wording(
         "Delete what only reflogs hold",
         "the commits from before force pushes, all deleted branches and limbo",
-        f"As each owner: git reflog expire --expire-unreachable=now --all; then {_GC} --grace 0s --force",
+        "gclane inspect REPO prints the two commands. They need a little room",
     ),
 }
 LOSSLESS = tuple(code for code, way in WAYS.items() if not way.loses)

@@ -1,6 +1,7 @@
 """A disk that is really full: what is freed, what is left out, and what is taken back."""
 
 import os
+import random
 import re
 import subprocess
 import time
@@ -13,6 +14,7 @@ from gclane.util.units import DAY
 from tests.support.disks import small_disk
 from tests.support.gitea import Gitea, Project
 from tests.support.repos import GIT, add_commit, backdate, du, git, gits_files, is_whole
+from tests.tasks.erase.rig import put
 from tests.tasks.space.rig import MB, new_repo
 
 NOW = ("--grace", "0s", "--force")
@@ -209,6 +211,28 @@ def test_garbage_goes_on_an_ext4_with_no_block_left_for_limbo(site, where):
         site.said("gc", "alice/app", *NOW)
         assert disk.free > 2.9 * MB and not is_whole(repo, tip)
         git(repo, "fsck")
+
+
+def test_garbage_that_forks_hard_link_goes_on_an_ext4_with_no_block_left(site):
+    with small_disk(site.root, 40, "ext4") as disk:
+        repo, _ = with_garbage(site, "loose", 3 * MB)
+        git(site.root, "clone", "-q", "--bare", "--template=", repo, "bob/app.git")
+        subprocess.run(["chown", "-R", "nobody", site.root], check=True)
+        disk.leave(0)
+        site.run("gc", *NOW)
+        assert disk.free > 2.5 * MB
+
+
+def test_a_live_file_that_is_a_delta_of_garbage_is_counted_as_live(site):
+    data = random.randbytes(2 * MB)
+    put(repo := site.repo(), data, "refs/heads/main", "file"), put(repo, data + bytes(500), path="file")
+    git(repo, "repack", "-adfq"), git(repo, "branch", "-D", "oops")
+    parts = site.json("inspect", "alice/app")[0]["report"]["parts"]
+    assert sum(part["size"] for part in parts if part["kind"] == "unreachable") < MB / 10
+    assert site.json("gc", "alice/app", *NOW, "--dry-run")[0]["frees"] < MB / 10
+    (plan,), before = site.json("gc", "alice/app", "--full", "--dry-run"), du(repo)
+    site.said("gc", "alice/app", "--full")
+    assert plan["frees"] == pytest.approx(before - du(repo), rel=0.1) and plan["room_needed"] > 4 * MB
 
 
 def test_a_jobs_own_grace_is_not_taken_for_the_date(site):

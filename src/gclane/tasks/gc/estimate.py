@@ -45,13 +45,18 @@ class Model:
     """A repository's files. A method gives the cost of a step, and changes `state` as the step would."""
 
     def __init__(
-        self, git_dir: str, state: GcState, expired: Sequence[Holding] | None = None, win: Win | None = None
+        self,
+        git_dir: str,
+        state: GcState,
+        expired: Sequence[Holding] | None = None,
+        win: Win | None = None,
+        leaned_on: int = 0,
     ) -> None:
-        """`expired` and `win` are what a walk of the history has found, if there was one."""
+        """The last three are what a walk of the history has found, if there was one."""
         so_far = replace(state.so_far, tried=set(state.so_far.tried))
         self.state = replace(state, survey=copy(state.survey), so_far=so_far)
         self._git_dir, self._survey = git_dir, self.state.survey
-        self._expired, self._win = expired, win
+        self._expired, self._win, self._leaned_on = expired, win, leaned_on
         self._deleted = {id for each in expired or () for id in each.ids if state.grace_shortened}
         # By stem, the packs that it has made up: their objects as stored today, and the bytes of others.
         self._new: dict[str, tuple[dict[ObjectId, Stored], int]] = {}
@@ -104,11 +109,14 @@ class Model:
                         for id, each in self._distinct([holding.pack], {})[0].items()
                         if id not in holding.ids
                     }
-                    self._add(rest, 0 if rest else holding.rest, holding.rest, ages=holding.pack.ages)
+                    listed = sum(each.size + INDEX_BYTES for each in rest.values()) + PACK_BYTES
+                    self._add(rest, max(0, holding.rest - listed), holding.rest, ages=holding.pack.ages)
             self.state.so_far.garbage = max(0, (self.state.so_far.garbage or 0) - holding.expired)
 
     def repack_full(self, packs: Sequence[Pack]) -> Iterator[Cost]:
         frees, room = self._rewrite(packs, with_loose=True, is_full=True)
+        if not (self._win or (self.state.grace_shortened and self.state.expires_in_place)):
+            frees, room = frees - self._leaned_on, room + self._leaned_on
         if self.state.grace_shortened and not self.state.expires_in_place:  # the garbage is copied first
             room += sum(holding.expired for holding in self._expired or ())
         if self.state.bitmappable and not self.state.must_not_grow:

@@ -26,7 +26,7 @@ from gclane.repo.objects.packs import (
     unlink_loose,
 )
 from gclane.repo.objects.sets import ObjectSet, loose_path
-from gclane.repo.repository import Repository, as_failure, no_room_for
+from gclane.repo.repository import Repository, as_failure
 from gclane.repo.survey import BLOCK, EXPIRED, Pack
 from gclane.tasks.gc.expiry import empty_limbo, entering_limbo, must_wait, noted_reason_to_keep
 from gclane.tasks.gc.state import GcState
@@ -46,7 +46,11 @@ def expire_in_place(repo: Repository, state: GcState, packs: Sequence[Pack]) -> 
     """
     while not (must_wait(repo) or noted_reason_to_keep(repo)):
         stamp(f"{repo.git_dir}/{EXPIRED}", time.time())
-        has_moved, no_room = _Round(repo, state).move_to_limbo()
+        this_round = _Round(repo, state)
+        if this_round.make_room_for_limbo():
+            state = state.refreshed(repo)
+            continue
+        has_moved, no_room = this_round.move_to_limbo()
         free, state = state.free, state.refreshed(repo)
         if has_moved and state.grace_shortened and state.survey.limbo:
             empty_limbo(repo, state, [])
@@ -68,16 +72,14 @@ class _Round:
         self._repo, self._state = repo, state
         self._garbage = Garbage(repo, state)
         self._through_limbo = not state.grace_shortened
+        self._holdings = in_order(self._garbage.older_than(state.now - state.grace), state)
 
     def move_to_limbo(self) -> tuple[bool, JobFailure | None]:
         """Returns whether anything was moved, and why the first file that did not fit stays."""
-        repo, state = self._repo, self._state
-        holdings = in_order(self._garbage.older_than(state.now - state.grace), state)
+        repo, state, holdings = self._repo, self._state, self._holdings
         self._note_what_stays(holdings)
         if not holdings or must_wait(repo):
             return False, None
-        if state.free < LIMBO_ROOM and not self._through_limbo and self._delete_largest(holdings):
-            return True, no_room_for(LIMBO_ROOM, state.free)
         has_moved, no_room = False, None
         with entering_limbo(repo):
             for holding in holdings:
@@ -108,30 +110,32 @@ class _Round:
                     "in-grace", f"about {show_size(size)} became unreachable within this grace, and stay"
                 )
 
-    def _delete_largest(self, holdings: list[Holding]) -> bool:
-        """Delete one file that has only expired objects, to make room for limbo itself. False if none can go.
+    def make_room_for_limbo(self) -> bool:
+        """If limbo itself does not fit, delete files that have only expired objects. False if none went.
 
-        It cannot be put back, so no push may be running, and no ref may have moved since the search began.
+        They cannot be put back, so no push may be running, and no ref may have moved since the search began.
+        A new push finds no room until the last has gone.
         """
-        repo, dates = self._repo, self._garbage.dates
-        sizes = {
-            path: freed_by_removing([path])
-            for path in self._garbage.files_of(holdings)
-            if not path.endswith(SIDECARS)
-        }
-        if self._state.survey.cut_history or not any(sizes.values()) or not repo.wait_for_pushes():
+        repo, state, dates = self._repo, self._state, self._garbage.dates
+        if state.free >= LIMBO_ROOM or self._through_limbo or state.survey.cut_history:
             return False
-        for holding in holdings:
+        files = [path for path in self._garbage.files_of(self._holdings) if not path.endswith(SIDECARS)]
+        if not (files and repo.wait_for_pushes()):
+            return False
+        files.sort(key=lambda path: -freed_by_removing([path]))
+        for holding in self._holdings:
             self._drop_graph_for(holding)
         drop_midx(repo)
-        has_changed = repo.survey().refs_changed != self._state.survey.refs_changed
+        has_changed = repo.survey().refs_changed != state.survey.refs_changed
         if has_changed or dates.freshened_packs() or dates.freshened_loose() or ref_writers(repo.git_dir):
             return False
-        path = max(sizes, key=sizes.__getitem__)
-        if path.endswith(".pack"):
-            remove_pack(path.removesuffix(".pack"))
-        else:
-            remove(path)
+        for path in files:
+            if path.endswith(".pack"):
+                remove_pack(path.removesuffix(".pack"))
+            else:
+                remove(path)
+            if repo.free() >= LIMBO_ROOM:
+                break
         return True
 
     def _move(self, holding: Holding) -> None:

@@ -4,6 +4,7 @@ from gclane.git.process import Supervisor
 from gclane.hosts.opening import open_repository
 from gclane.maintenance.dating import with_doubts
 from gclane.maintenance.packing.deltas import Win, sample_fresh_deltas
+from gclane.maintenance.space import garbage_leaned_on
 from gclane.repo.policy import GcPolicy
 from gclane.repo.refs.roots import ROOTS
 from gclane.repo.repository import Repository
@@ -12,7 +13,7 @@ from gclane.tasks.gc.estimate import Model
 from gclane.tasks.gc.forecast import forecast
 from gclane.tasks.gc.needs import explain
 from gclane.tasks.gc.order import GcOrder, PlannedStep, RepoPlan
-from gclane.tasks.gc.plan import EXPIRING, plan
+from gclane.tasks.gc.plan import EXPIRING, REPACK_FULL, plan
 from gclane.tasks.gc.state import GcState
 from gclane.tasks.gc.unreachable import Garbage
 from gclane.util.usage import Usage
@@ -22,11 +23,17 @@ def preview(order: GcOrder, policy: GcPolicy, job: Supervisor | None = None) -> 
     """What a gc would do and free. Only as a `job` does it find the garbage, and try fresh deltas."""
     with open_repository(order.repo, policy, job) as repo:
         state = starting_state(repo, order, ask_host=bool(job))
-        expired = None
-        if job and any(each.step in EXPIRING for each in plan(state)):
+        model, steps = Model(repo.git_dir, state), {each.step for each in plan(state)}
+        if job:
             repo.begin("find-unreachable")
-            expired = Garbage(repo, state).older_than(state.now - state.grace)
-        found = forecast(Model(repo.git_dir, state, expired, fresh_deltas(repo, state) if job else None))
+            expired = (
+                None
+                if steps.isdisjoint(EXPIRING)
+                else Garbage(repo, state).older_than(state.now - state.grace)
+            )
+            leaned_on = garbage_leaned_on(repo) if REPACK_FULL in steps else 0
+            model = Model(repo.git_dir, state, expired, fresh_deltas(repo, state), leaned_on)
+        found = forecast(model)
     # No date is given for what this gc would delete.
     moot = {"in-limbo"} if len(state.expired_limbo) == len(state.survey.limbo) else set()
     if state.grace_shortened:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from gclane.git import queries
 from gclane.git.formats.ids import ObjectId
 from gclane.git.process import Supervisor
 from gclane.hosts.gitea.folders import LARGE
@@ -18,7 +19,13 @@ from gclane.maintenance.dating import garbage_date, limbo_date, with_doubts
 from gclane.maintenance.integrity.verdict import diagnosing
 from gclane.maintenance.lfs import lfs_of
 from gclane.maintenance.reflogs import note_reflog_hold, when_reflogs_let_go
-from gclane.maintenance.space import WORTH_SAYING, WORTHWHILE_SHARE, has_little_room, reached_bytes
+from gclane.maintenance.space import (
+    WORTH_SAYING,
+    WORTHWHILE_SHARE,
+    garbage_leaned_on,
+    has_little_room,
+    reached_bytes,
+)
 from gclane.maintenance.state import RepoState
 from gclane.queue.kind import Context
 from gclane.repo.debris import DEBRIS_FOLDERS, SIDECARS, debris_in
@@ -137,25 +144,37 @@ def _object_parts(repo: Repository, state: RepoState) -> Iterator[Part]:
     if len(own) < len(survey.packs) or lenders_of(repo.objects):
         sources = ObjectSet.loose_and(repo, own)
     counted: list[str] = []
+    doubt, cited = repo.why_cited_unknown, cited_tips(repo)
     for kind, label, roots in _holders(repo):
-        tips = extra_tips(repo, cited=False) if kind == "reflogs" else []
+        tips = []
+        if kind == "reflogs":  # what the host cites outlasts them
+            size = min(left, reached_bytes(repo, ["--not", *counted], cited, sources)) if cited else 0
+            yield Part("cited", _CITED, size, "old heads and reviewed commits, kept for good")
+            left -= size
+            tips = [*extra_tips(repo, cited=False), *queries.excluding(cited)]
         size = min(left, reached_bytes(repo, [*roots, "--not", *counted], tips, sources))
         counted += roots
         left -= size
-        yield Part(kind, label, size, _what_frees(state, kind, label))
-    doubt = repo.why_cited_unknown
-    tips = cited_tips(repo)
-    size = min(left, reached_bytes(repo, ["--not", *counted], tips, sources)) if tips else 0
-    yield Part("cited", _CITED, size, "old heads and reviewed commits, kept for good")
+        yield Part(kind, label, size, _what_frees(state, kind, label, size))
+    size = min(left, garbage_leaned_on(repo)) if left > WORTH_SAYING else 0
+    yield Part(
+        "branches",
+        "Unreachable versions of live files",
+        size,
+        "the live ones are stored as changes to these, so deleting them frees nothing",
+    )
     left -= size
     until = doubt.message if doubt else _until(repo, state, left)
     yield Part("unreachable", "Unreachable objects and spare copies", left, until)
 
 
-def _what_frees(state: RepoState, kind: str, label: str) -> str | None:
+def _what_frees(state: RepoState, kind: str, label: str, size: int) -> str | None:
     """What would free the bytes of one of the `_holders`."""
     if kind == "reflogs":
-        return when_reflogs_let_go(state) if state.survey.reflog_hold.size else "no gc frees them yet"
+        if not (held := state.survey.reflog_hold.size):
+            return "no gc would free much of them"
+        some = f"for {show_size(held)} of them, " if size - held > WORTH_SAYING else ""
+        return some + when_reflogs_let_go(state)
     if label in ("refs/pull", "refs/merge-requests", "refs/changes"):
         return "the host keeps each pull request's commits for good, also after its branch is deleted"
     return "no gc frees them while these refs exist" if kind == "refs" else None
