@@ -178,6 +178,7 @@ def test_a_second_file_of_the_erased_commits_is_still_found_by_its_path(site, wh
 @pytest.mark.soak
 def test_an_off_site_copy_that_is_away_is_not_taken_for_erased(site):
     with_restic(site, off_site := site.home / "restic")
+    put(site.repo("bob/other.git"), OTHER, "refs/heads/main", "another/.env")
     put(repo := site.repo(), SECRET), back_up(site), git(repo, "branch", "-D", "oops")
     off_site.rename(away := site.home / "away")
     assert "is not the one there is now" in site.said("erase", "--path", ".env", "--yes", status=1)

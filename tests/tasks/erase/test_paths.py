@@ -142,3 +142,14 @@ def test_any_folder_includes_the_top_and_a_branch_with_nothing_else_is_rewritten
 def test_a_second_path_is_refused_and_does_not_replace_the_first(site):
     put(site.repo(), b"KEY=1\n")
     assert "once each" in site.said("erase", "--path", ".env", "--path", "other", "--yes", status=2)
+
+
+def test_a_version_that_was_left_alone_is_still_known_by_its_old_path(site):
+    put(repo := site.repo(), b"KEY=1\n"), put(repo, b"KEY=2\n")
+    staying = put(repo, b"KEY=2\n", "refs/heads/renamed", "old.txt")
+    git(repo, "branch", "-D", "oops")
+    assert "LEFT ALONE" in site.said("erase", "--path", ".env", "--yes").split("erase-2")[1]
+    assert versions(site, ".env") == {staying}
+    git(repo, "branch", "-D", "renamed")
+    site.said("erase", "--path", ".env", "--yes")
+    assert not files_with(site.home, b"KEY=2\n")

@@ -150,6 +150,9 @@ class Erase(Task[EraseOrder, EraseReport]):
         return self._erase(wanted, plan, report)
 
     def _erase(self, wanted: Wanted, plan: Plan, report: EraseReport) -> EraseReport:
+        # A version that is left alone may lose the last commits that have it at this path.
+        staying = (each for each in wanted.versions if each.stays and each.size)
+        wanted.unnamed.note_versions(wanted.order.repo or "", staying, wanted.lfs_ids)
         try:
             count = erase(plan, self.settings, wanted.context, wanted.unnamed)
         finally:

@@ -1,13 +1,14 @@
 """Remembering the paths of the files that only erased commits had, so that a later search finds them."""
 
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 
-from gclane.db.database import Database, Query
+from gclane.db.database import Database
 from gclane.git.command import Git
 from gclane.git.formats.ids import ObjectId
+from gclane.git.formats.pointer import LfsId
 from gclane.git.owner import as_root
 from gclane.repo.root.names import path_of
-from gclane.tasks.erase.versions import VersionSearch
+from gclane.tasks.erase.versions import Version, VersionSearch
 
 _INSERT = """INSERT INTO unnamed_files (lane, id, path, repo, lfs_id, size, committed_at)
     VALUES (:lane, :id, :path, :repo, :lfs_id, :size, :committed_at) ON CONFLICT DO NOTHING"""
@@ -27,22 +28,23 @@ class UnnamedFiles:
         for id in staying:
             versions.pop(id, None)
 
-        def insert(query: Query) -> None:
-            for id, each in versions.items():
-                date = int(each.committed_at.timestamp()) if each.committed_at else 0
-                lfs_id = reader.lfs_ids.get(id)
-                query(
-                    _INSERT,
-                    id=id,
-                    path=each.path,
-                    repo=repo,
-                    lfs_id=lfs_id,
-                    size=each.size,
-                    committed_at=date,
-                )
+        self.note_versions(repo, versions.values(), reader.lfs_ids)
 
+    def note_versions(
+        self, repo: str, versions: Iterable[Version], lfs_ids: Mapping[ObjectId, LfsId]
+    ) -> None:
+        rows = [
+            {
+                "id": each.id,
+                "path": each.path,
+                "lfs_id": lfs_ids.get(each.id),
+                "size": each.size,
+                "committed_at": int(each.committed_at.timestamp()) if each.committed_at else 0,
+            }
+            for each in versions
+        ]
         with as_root():
-            self._database.write(insert)
+            self._database.write(lambda query: [query(_INSERT, repo=repo, **row) for row in rows])
 
     def recall(self, reader: VersionSearch, counts: Callable[[str], bool], but: Set[ObjectId]) -> None:
         """Tell a search of those that were in a repository that `counts`."""

@@ -10,7 +10,7 @@ from gclane.git.formats.packindex import PackIndex
 from gclane.git.formats.pointer import LfsId
 from gclane.hosts.opening import open_found
 from gclane.maintenance.backup.family import Family
-from gclane.maintenance.backup.folder import BackupFolder
+from gclane.maintenance.backup.folder import ERASED, BackupFolder
 from gclane.queue.kind import Context
 from gclane.repo.objects.sets import loose_ids, packs_by_checksum
 from gclane.repo.repository import as_failure
@@ -124,7 +124,9 @@ class Wanted:
             cause = f"It has {len(self.versions):,} versions, and one job takes {MOST_VERSIONS:,}."
             raise JobFailure(ErrorCode.REFUSED, cause, "Narrow the path, or add --repo.")
         self.spare({each.id: "it is empty" for each in self.versions if not each.size})
-        if not (self.versions or self.given):
+        # An erase that has yet to reach the off-site copy finds nothing here, and is no mistake.
+        is_unfinished = self.settings.backup_dir and os.path.exists(f"{self.settings.backup_dir}/{ERASED}")
+        if not (self.versions or self.given or is_unfinished):
             self._suggest_others(pattern, repos)
 
     def _suggest_others(self, pattern: PathPattern, repos: list[Repo]) -> None:
