@@ -195,6 +195,8 @@ def _describe_space(plan: RepoPlan) -> str:
     else:
         change = f"the disk grows by about {show_size(-plan.frees)}"
     shortage = "" if plan.fits else f", WHICH IS NOT FREE (a job may use {show_size(plan.room)})"
+    if not plan.fits and plan.room_needed <= plan.room:
+        shortage = "; IT WOULD FAIL, since it may not take space on a nearly full disk"
     return f"{change}; needs {show_size(plan.room_needed)} of room{shortage}"
 
 

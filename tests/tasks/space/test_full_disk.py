@@ -13,7 +13,7 @@ from gclane.util.time import show_day
 from gclane.util.units import DAY
 from tests.support.disks import small_disk
 from tests.support.gitea import Gitea, Project
-from tests.support.repos import GIT, add_commit, backdate, du, git, gits_files, is_whole
+from tests.support.repos import GIT, add_commit, backdate, du, git, gits_files, is_whole, make_needy
 from tests.tasks.erase.rig import put
 from tests.tasks.space.rig import MB, new_repo
 
@@ -280,3 +280,12 @@ def test_a_check_unmarks_a_sound_repository_with_no_byte_free(site, disk):
     (site.root / "away").rename(file), disk.leave(0)
     site.said("check", "alice/app")
     assert not site.json("repos")[0]["damage"]
+
+
+def test_a_large_first_record_waits_until_there_is_room(site, disk):
+    git(make_needy(repo := site.repo(), 3000), "pack-refs", "--all"), disk.leave(3 * MB)
+    free = disk.free
+    assert "cannot be recorded (the disk is nearly full)" in site.said("gc", "alice/app")
+    assert disk.free > free - 50_000
+    disk.filler.unlink()
+    assert "cannot be recorded" not in site.said("gc", "alice/app") and (repo / "gclane/seen-refs").exists()

@@ -8,6 +8,7 @@ import errno
 import fcntl
 import logging
 import os
+import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -52,7 +53,7 @@ from gclane.repo.root.borrowers import lenders_of
 from gclane.repo.root.names import name_of
 from gclane.repo.survey import take_survey
 from gclane.util.errors import ErrorCode, JobFailure
-from gclane.util.fs import modified, read_start
+from gclane.util.fs import is_nearly_full, modified, read_start
 from gclane.util.text import plural
 
 log = logging.getLogger("gclane")
@@ -65,6 +66,8 @@ _VANISHED_REMEDY = (
 EVENT_SECONDS = 2.0
 # Another look takes milliseconds, or seconds when a mirror has moved thousands of refs.
 TURN_SECONDS = 60
+# A record is worth some blocks of any disk, and this share of what a nearly full one has left.
+SMALL_RECORD, RECORD_SHARE = 16 * 1024, 0.01
 
 
 @dataclass(frozen=True)
@@ -271,6 +274,8 @@ def _broken_refs(repo: Repository, known: Refs, now: Refs) -> list[str]:
 def _write_record(repo: Repository, before: Look, look: Look) -> None:
     """Write what differs from `before`. The refs go last, so that a look which is cut short is made again."""
     git_dir = repo.git_dir
+    if before.seen.refs is None:
+        _require_room_for(look.seen.refs or {}, git_dir)
     if (look.events, look.losses) != (before.events, before.losses):
         write_losses(git_dir, look.events, look.losses)
     if look.guard != before.guard:
@@ -289,6 +294,17 @@ def _write_record(repo: Repository, before: Look, look: Look) -> None:
         # The first one need not reach the disk, since a record that is missing says nothing.
         write_seen(git_dir, look.seen, sync=before.seen.refs is not None)
     link_packed_refs(git_dir, look.seen.storage)
+
+
+def _require_room_for(refs: Refs, git_dir: str) -> None:
+    """Raise if a first record of these refs would take a share that counts of a nearly full disk."""
+    size = sum(len(name) + len(id) + 2 for name, id in refs.items())
+    if (
+        size > SMALL_RECORD
+        and is_nearly_full(git_dir)
+        and size > RECORD_SHARE * shutil.disk_usage(git_dir).free
+    ):
+        raise OSError(errno.ENOSPC, "the disk is nearly full")
 
 
 def _with_changes(

@@ -20,8 +20,6 @@ from gclane.tasks.gc.state import GcState
 from gclane.util.errors import Note
 from gclane.util.fs import remove, stamp
 
-POSTPONED = "postponed"
-
 
 def expire_cruft(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None:
     """Move the unreachable objects that have outlived their grace to limbo, unless anything needs them."""
@@ -149,4 +147,4 @@ def must_wait(repo: Repository) -> bool:
 
 
 def _note_postponed(repo: Repository) -> None:
-    repo.note(POSTPONED, "objects are being written, so expired ones are left for the next gc")
+    repo.note("postponed", "objects are being written, so expired ones are left for the next gc")

@@ -46,6 +46,9 @@ from gclane.util.fs import stamp
 from gclane.util.units import show_size
 from gclane.util.usage import Usage
 
+# The notes that say an expiry was hindered. The other reasons to keep objects are somebody's choice.
+_HINDRANCES = ("postponed", "host-unknown", "pushes-hidden", "search-failed", "lender-unknown")
+
 
 def gc_one(order: GcOrder, context: Supervisor, policy: GcPolicy = GcPolicy()) -> GcReport:  # noqa: B008 (frozen)
     """Run one gc, with no queue. Unlike a server's, it leaves a damaged repository unmarked."""
@@ -131,11 +134,10 @@ class _Run:
         self._check_refs()
         while planned := plan(self._state):
             self._take(planned[0], held)
-        if self._state.grace_shortened and any(note.code == expiry.POSTPONED for note in self._repo.notes):
-            cause = "Objects were being written, so expired ones could not be deleted."
-            self._undone = self._undone or JobFailure(
-                ErrorCode.BUSY, cause, "Ask again when the push has ended."
-            )
+        hindrances = (note for note in self._repo.notes if note.code in _HINDRANCES)
+        if self._state.grace_shortened and (why := next(hindrances, None)):
+            cause = JobFailure(ErrorCode.BUSY, f"{why.message[0].upper()}{why.message[1:].rstrip('.')}.")
+            self._fail_later("What has expired could not be deleted.", cause)
 
     def _take(self, planned: Planned, held: Locks) -> None:
         """Take one step and survey again. A step that fails is tried again, is skipped, or ends the gc."""
