@@ -19,6 +19,8 @@ from tests.support.gitea import ADMIN, Gitea, Project
 from tests.support.repos import GIT, backdate, git, is_whole
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.soak
+
 MEASURING = "[cron.git_gc_repos]\nARGS = --auto\n[git.config]\ngc.auto = 0\n"
 serial = itertools.count()
 
@@ -60,7 +62,6 @@ def expire(project, policy):
     return gc_one(GcOrder(str(project.folder), full=True), Context(), policy)
 
 
-@pytest.mark.soak
 def test_what_pull_requests_cite_stays_and_is_asked_for_once(gitea, project, calls):
     cited, policy = [], policy_of(gitea)
     for branch in ("one", "two", "three"):
@@ -220,7 +221,6 @@ def lost_branch(site, project, name):
     return tip
 
 
-@pytest.mark.soak
 def test_a_restore_that_gitea_refuses_writes_no_ref_and_shows_no_path(site, gitea, project):
     tip = lost_branch(site, project, "stable")
     restore = ("restore", project.name, "--ref", "stable")
@@ -237,7 +237,6 @@ def test_a_restore_that_gitea_refuses_writes_no_ref_and_shows_no_path(site, gite
     assert project.api("GET", "/branches/again")["commit"]["id"] == tip
 
 
-@pytest.mark.soak
 def test_a_restore_is_made_as_the_person_who_asked(site, gitea, project):
     for name, pusher in (("hers", "alice"), ("not-hers", ADMIN)):
         lost_branch(site, project, name)
@@ -259,7 +258,6 @@ def test_a_restore_is_made_as_the_person_who_asked(site, gitea, project):
     assert server.wait(for_acme.json())["state"] == "done"
 
 
-@pytest.mark.soak
 def test_lost_work_lists_no_move_of_a_pull_request_and_no_renamed_branch(site, project):
     project.push("old-name"), project.push("topic")
     number = project.pull("topic")
@@ -270,7 +268,6 @@ def test_lost_work_lists_no_move_of_a_pull_request_and_no_renamed_branch(site, p
     assert [row["ref"] for row in site.json("lost", project.name)] == ["refs/heads/topic"]
 
 
-@pytest.mark.soak
 def test_a_merge_commit_stays_and_neither_null_nor_pull_requests_turned_off_stop_an_expiry(gitea, project):
     git(project.clone, "push", "-q", "origin", "main:refs/heads/stack")
     old = project.push("topic")

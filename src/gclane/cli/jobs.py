@@ -74,9 +74,11 @@ def gc(
     with target.following(as_json, rootless=True) as (backend, follower):
         follower.incomplete = incomplete
         for name in names:
-            submit = partial(backend.submit, "gc", repo=name, full=full, grace=grace, force=force)
+            # A grace for the whole box does not say that one repository's main history may go.
+            asked = {"repo": name, "full": full, "grace": grace, "await_refs": bool(grace and not repos)}
+            submit = partial(backend.submit, "gc", **asked, force=force)
             if dry_run:
-                if not _show_plan(backend, follower, name, full, grace, as_json):
+                if not _show_plan(backend, follower, asked, as_json):
                     follower.incomplete = True
             elif not repos:
                 follower.add_when_idle("gc", partial(submit, only_if_idle=True))
@@ -164,17 +166,17 @@ def _plan_sweep(target: Target, everything: bool, dry_run: bool) -> tuple[list[s
     return catalogue.neediest(everything=everything), catalogue_alerts(catalogue, target.settings)
 
 
-def _show_plan(
-    backend: Backend, follower: "Follower", name: str, full: bool, grace: str | None, as_json: bool
-) -> bool:
+def _show_plan(backend: Backend, follower: "Follower", asked: dict[str, Any], as_json: bool) -> bool:
     """Print what a gc would do. False if planning was refused."""
     try:
-        if full or grace is not None:  # it takes its turn, and may have to say what it waits for
-            plan = follower.report_of(backend.submit("gc-preview", repo=name, full=full, grace=grace))
+        if (
+            asked["full"] or asked["grace"] is not None
+        ):  # it takes its turn, and may have to say what it waits for
+            plan = follower.report_of(backend.submit("gc-preview", **asked))
         else:
-            plan = backend.plan(name)
+            plan = backend.plan(asked["repo"])
     except Refused as refusal:
-        complain(f"{name}: {refusal}")
+        complain(f"{asked['repo']}: {refusal}")
         return False
     if as_json:
         show_json(plan)

@@ -23,6 +23,7 @@ class RepoState:
     free: int = sys.maxsize  # bytes on its disk
     must_not_grow: bool = False  # its disk was nearly full when the gc began
     asked_grace: int | None = None  # a job's own, in place of the policy's
+    accepts_loss: bool = False  # the job may delete what missing refs reached
     doubt: Note | None = None  # from `with_doubts`, for reports; a gc that deletes searches afresh
 
     @classmethod
@@ -36,8 +37,9 @@ class RepoState:
     @property
     def protections(self) -> list[Note]:
         """The known reasons why it may lose no object."""
-        accepted = self.asked_grace is not None
-        notes = list(protections(self.name, self.survey, self.config, self.policy, loss_accepted=accepted))
+        notes = list(
+            protections(self.name, self.survey, self.config, self.policy, loss_accepted=self.accepts_loss)
+        )
         return [*notes, self.doubt] if self.doubt else notes
 
     @property

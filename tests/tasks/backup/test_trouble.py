@@ -25,6 +25,8 @@ from tests.tasks.backup.rig import (
 )
 from tests.tasks.damage.harm import complaint, damage_file, loose_file, overwrite, packed, rot
 
+pytestmark = pytest.mark.soak
+
 
 @pytest.mark.parametrize("harm", ["new object", "refs", "config"])
 def test_a_damaged_repository_keeps_its_last_good_state_and_fails_alone(site, harm):
@@ -70,7 +72,6 @@ def test_a_rotten_or_missing_lfs_file_does_not_replace_its_saved_copy(site):
     assert checked_out(restored(site)) == data
 
 
-@pytest.mark.soak
 @pytest.mark.parametrize("seed", range(4))
 def test_rot_in_any_file_of_the_backup_is_found_and_then_mended(site, seed):
     chance, repo = random.Random(seed), site.repo()
@@ -151,7 +152,6 @@ def test_a_restore_onto_a_full_disk_goes_on_when_there_is_room(site):
         assert refs_and_head(repo) == before and not complaint(repo)
 
 
-@pytest.mark.soak
 def test_a_kill_before_any_change_spoils_no_snapshot(site, monkeypatch):
     driver.hurry(monkeypatch.setattr)
     places = {"root": str(site.root), "state": f"{site.home}/state", "lock": f"{site.home}/box.lock"}

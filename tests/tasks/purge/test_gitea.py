@@ -20,6 +20,8 @@ from tests.support.repos import add_commit, du, git, make_repo, try_git
 from tests.support.waiting import eventually
 from tests.tasks.purge.rig import before_deleting, doomed_process, purge, purging_with, until_stopped
 
+pytestmark = pytest.mark.soak
+
 serial = itertools.count()
 
 

@@ -17,6 +17,8 @@ from tests.support.repos import GIT, add_commit, backdate, du, git, gits_files, 
 from tests.tasks.erase.rig import put
 from tests.tasks.space.rig import MB, new_repo
 
+pytestmark = pytest.mark.soak
+
 NOW = ("--grace", "0s", "--force")
 
 
@@ -110,6 +112,7 @@ def test_a_gc_that_could_not_delete_what_was_asked_fails_and_says_what_it_needs(
     git(repo, "repack", "-adq"), git(repo, "branch", "-D", "dump")
     disk.leave(4 * MB)
     assert "needs 5.0 MB of room, WHICH IS NOT FREE" in site.said("gc", "alice/large", *NOW, "--dry-run")
+    assert "ONLY ONCE 10.0 MB ARE FREE" in site.said("space")
     before = du(repo / "objects")
     assert "It needs about 5.0 MB" in site.said("gc", "alice/large", *NOW, status=1)
     assert is_whole(repo, tip) and du(repo / "objects") == before
@@ -289,3 +292,16 @@ def test_a_large_first_record_waits_until_there_is_room(site, disk):
     assert disk.free > free - 50_000
     disk.filler.unlink()
     assert "cannot be recorded" not in site.said("gc", "alice/app") and (repo / "gclane/seen-refs").exists()
+
+
+@pytest.mark.parametrize("free", [0, 50 * MB])
+def test_a_grace_for_the_whole_box_takes_no_main_history_that_has_lost_its_ref(site, disk, free):
+    tip = add_commit(repo := site.repo(), size=MB)
+    (repo / "refs/heads/main").unlink(), backdate(repo, 30), disk.leave(free)
+    said = site.said("space")
+    assert "no way to get more" in said and "keeps 1.0 MB: it has lost all its refs" in said
+    assert "DELETES THAT HISTORY" in site.said("gc", "alice/app", "--grace", "1h", "--dry-run")
+    site.run("gc", "--grace", "1h")
+    assert is_whole(repo, tip)
+    site.run("gc", "alice/app", *NOW)
+    assert not is_whole(repo, tip)

@@ -10,6 +10,8 @@ from gclane.util.text import ordinal
 from gclane.util.units import show_size
 from tests.support.repos import count_loose
 
+pytestmark = pytest.mark.soak
+
 
 def button_of(tab, name):
     return tab.get_by_role("row").filter(has_text=name).get_by_role("button")
@@ -65,7 +67,6 @@ def test_a_double_click_a_reload_and_a_second_tab_show_one_job(site, visit):
         expect(button_of(each, "alice/app.git")).to_have_attribute("title", f"{job['id']}: 1st in the queue")
 
 
-@pytest.mark.soak
 def test_ten_owners_press_at_once_and_run_one_at_a_time(site, visit):
     accounts, gate = [f"team{number}" for number in range(10)], site.gate()
     for account in accounts:

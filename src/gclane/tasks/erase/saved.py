@@ -37,7 +37,9 @@ class BackupSearch:
                 (folder.file(id), {id}) for id in filter(is_file_id, ids) if os.path.exists(folder.file(id))
             )
             if os.path.exists(f"{folder.path}/{ERASED}"):
-                self.unread.append("the off-site copy (an erase has not reached it yet; run gclane backup)")
+                self.unread.append(
+                    "the off-site copy (an erase has not reached it yet; erase again, or back up)"
+                )
             if rest := unexplained - self.found:
                 self._note_all(self._as_blobs(folder, rest, job))
             if listing(folder.path + "/damaged"):

@@ -78,7 +78,7 @@ class Erase(Task[EraseOrder, EraseReport]):
     def summary(report: EraseReport) -> str:
         repos = plural(len(report.before.found), "repository")
         if report.before.answer != "found":
-            return report.before.summary
+            return (report.after or report.before).summary
         places = {"LFS": report.before.lfs_files, "the backup": report.before.backup_files}
         repos += "".join(f" and from {place}" for place, files in places.items() if files)
         if not report.after:

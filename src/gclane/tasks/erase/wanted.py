@@ -47,6 +47,7 @@ class Wanted:
     family: list[Repo] | None = None  # with --repo
     unread: list[str] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
+    is_second_search: bool = False  # the one that follows an erase
 
     @classmethod
     def of(cls, order: FindOrder, env: TaskEnv, context: Context) -> "Wanted":
@@ -76,7 +77,12 @@ class Wanted:
     def again(self, erased: set[ObjectId]) -> "Wanted":
         """What to search for after an erase: those objects, and any version that has come since."""
         later = Wanted(
-            replace(self.order, from_files=True), self.settings, self.context, self.unnamed, given=erased
+            replace(self.order, from_files=True),
+            self.settings,
+            self.context,
+            self.unnamed,
+            given=erased,
+            is_second_search=True,
         )
         if later.pattern:
             later.family = self.family
@@ -126,7 +132,7 @@ class Wanted:
         self.spare({each.id: "it is empty" for each in self.versions if not each.size})
         # An erase that has yet to reach the off-site copy finds nothing here, and is no mistake.
         is_unfinished = self.settings.backup_dir and os.path.exists(f"{self.settings.backup_dir}/{ERASED}")
-        if not (self.versions or self.given or is_unfinished):
+        if not (self.versions or is_unfinished or self.is_second_search):
             self._suggest_others(pattern, repos)
 
     def _suggest_others(self, pattern: PathPattern, repos: list[Repo]) -> None:

@@ -136,6 +136,7 @@ class _Round:
                 remove(path)
             if repo.free() >= LIMBO_ROOM:
                 break
+        state.so_far.garbage = None
         return True
 
     def _move(self, holding: Holding) -> None:

@@ -21,7 +21,9 @@ def merge_orders(live: GcJob, order: GcOrder) -> GcOrder:
     if order.grace != live.order.grace:
         message = f"{live.id} is already {live.state} with another grace. Ask again when it has ended."
         raise Conflict(message, code="other-grace")
-    return replace(live.order, full=live.order.full or order.full)
+    return replace(
+        live.order, full=live.order.full or order.full, await_refs=live.order.await_refs or order.await_refs
+    )
 
 
 class Gc(JobKind[GcOrder, GcReport]):

@@ -14,6 +14,14 @@ class GcOrder:
     grace: int | None = option(
         None, "Admins only. Seconds, or a duration such as 2d.", accepts=str | int | None
     )
+    await_refs: bool = option(
+        False, "Whatever the grace, keep all objects while its main history has no ref."
+    )
+
+    @property
+    def accepts_loss(self) -> bool:
+        """Whether it may delete what missing refs reached. A grace for that one repository says so."""
+        return self.grace is not None and not self.await_refs
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from gclane.maintenance.space import garbage_leaned_on
 from gclane.repo.policy import GcPolicy
 from gclane.repo.refs.roots import ROOTS
 from gclane.repo.repository import Repository
+from gclane.repo.retention.tracking import compare_refs
 from gclane.tasks.gc.actions import is_worth_sampling
 from gclane.tasks.gc.estimate import Model
 from gclane.tasks.gc.forecast import forecast
@@ -16,13 +17,14 @@ from gclane.tasks.gc.order import GcOrder, PlannedStep, RepoPlan
 from gclane.tasks.gc.plan import EXPIRING, REPACK_FULL, plan
 from gclane.tasks.gc.state import GcState
 from gclane.tasks.gc.unreachable import Garbage
+from gclane.util.errors import Note
 from gclane.util.usage import Usage
 
 
 def preview(order: GcOrder, policy: GcPolicy, job: Supervisor | None = None) -> RepoPlan:
     """What a gc would do and free. Only as a `job` does it find the garbage, and try fresh deltas."""
     with open_repository(order.repo, policy, job) as repo:
-        state = starting_state(repo, order, ask_host=bool(job))
+        state = starting_state(repo, order, thorough=bool(job))
         model, steps = Model(repo.git_dir, state), {each.step for each in plan(state)}
         if job:
             repo.begin("find-unreachable")
@@ -39,6 +41,10 @@ def preview(order: GcOrder, policy: GcPolicy, job: Supervisor | None = None) -> 
     if state.grace_shortened:
         moot.add("in-grace")
     notes = (note for note in explain(state) if state.protections or note.code not in moot)
+    if state.survey.guard.since and order.accepts_loss:
+        found.notes.append(
+            Note("loss-accepted", f"it {state.survey.guard.cause}, AND THIS GC DELETES THAT HISTORY")
+        )
     return RepoPlan(
         repo=order.repo,
         steps=tuple(PlannedStep(each.step.name, each.reason) for each in found.steps),
@@ -51,11 +57,12 @@ def preview(order: GcOrder, policy: GcPolicy, job: Supervisor | None = None) -> 
     )
 
 
-def starting_state(repo: Repository, order: GcOrder, *, ask_host: bool = False) -> GcState:
+def starting_state(repo: Repository, order: GcOrder, *, thorough: bool = False) -> GcState:
     """What a gc would start from, with any reason to keep its objects that a search finds."""
-    if ask_host and (doubt := repo.why_cited_unknown):
-        repo.notes.append(doubt)
     state = GcState.for_order(repo, order, Usage.of_repository(repo.git_dir).total)
+    if thorough:
+        state.survey.guard = compare_refs(repo, thorough=True).guard
+        repo.notes += filter(None, [repo.why_cited_unknown])
     return with_doubts(repo, state, will_expire=any(each.step in EXPIRING for each in plan(state)))
 
 

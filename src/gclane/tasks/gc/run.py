@@ -46,8 +46,8 @@ from gclane.util.fs import stamp
 from gclane.util.units import show_size
 from gclane.util.usage import Usage
 
-# The notes that say an expiry was hindered. The other reasons to keep objects are somebody's choice.
-_HINDRANCES = ("postponed", "host-unknown", "pushes-hidden", "search-failed", "lender-unknown")
+# The notes that say an expiry was hindered. The other reasons to keep objects hold for every gc.
+_HINDRANCES = ("postponed", "host-unknown")
 
 
 def gc_one(order: GcOrder, context: Supervisor, policy: GcPolicy = GcPolicy()) -> GcReport:  # noqa: B008 (frozen)
@@ -89,7 +89,7 @@ class _Run:
         look = try_noting_refs(repo)
         if damage := [*broken_skeleton(repo.git_dir), *(look.damage if look else ())]:
             raise JobFailure(ErrorCode.DAMAGED, damage[0].message)
-        if self._order.grace is not None:
+        if self._order.accepts_loss:
             lift_guard(repo)
         self._state = GcState.for_order(repo, self._order, before.total)
         self._garbage_measured_at = self._state.survey.garbage_measured_at

@@ -35,7 +35,10 @@ class GcState(RepoState):
     @classmethod
     def for_order(cls, repo: Repository, order: GcOrder, size: int) -> "GcState":
         """The state that a gc starts from. `size` is that of the Git folder."""
-        return replace(cls.of(repo), asked_grace=order.grace, full=order.full).on_disk_of(repo.objects, size)
+        state = replace(
+            cls.of(repo), asked_grace=order.grace, accepts_loss=order.accepts_loss, full=order.full
+        )
+        return state.on_disk_of(repo.objects, size)
 
     def on_disk_of(self, folder: str, size: int) -> "GcState":
         """The same state, with how much room there is for a repository of that size."""

@@ -47,7 +47,9 @@ class GcTask(Task[GcOrder, GcReport]):
         return tags if order.grace is None else [*tags, f"grace {show_duration(order.grace)}"]
 
     def order_for(self, request: dict[str, Any], caller: Caller) -> GcOrder:
-        order = GcOrder(request["repo"], request["full"], parse_grace(request["grace"], caller))
+        order = GcOrder(
+            request["repo"], request["full"], parse_grace(request["grace"], caller), request["await_refs"]
+        )
         if order.grace is not None and order.grace < SAFE_GRACE and not request["force"]:
             message = "A grace under an hour can break a push in flight. If none is, add --force."
             raise Refused(message, code="short-grace")
@@ -101,7 +103,9 @@ class GcPreview(Task[GcOrder, RepoPlan]):
         return f"would free about {show_size(max(0, report.frees))}" if report.fits else "would not fit"
 
     def order_for(self, request: dict[str, Any], caller: Caller) -> GcOrder:
-        return GcOrder(request["repo"], request["full"], parse_grace(request["grace"], caller))
+        return GcOrder(
+            request["repo"], request["full"], parse_grace(request["grace"], caller), request["await_refs"]
+        )
 
     def merge(self, live: Job[GcOrder, RepoPlan], order: GcOrder) -> GcOrder:
         if order != live.order:

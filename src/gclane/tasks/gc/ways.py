@@ -45,7 +45,7 @@ class GcWays:
     def count(self) -> None:
         for name in self._repositories():
             with self._failing_alone(name), open_repository(name, self._policy, self._context) as repo:
-                state = starting_state(repo, GcOrder(name), ask_host=True)
+                state = starting_state(repo, GcOrder(name), thorough=True)
                 self._tally.add("gc", name, max(0, forecast(Model(repo.git_dir, state)).frees))
                 if Usage.of(repo.objects + "/", repo.limbo).total > WORTH_SAYING:
                     repo.begin("measure")
@@ -70,6 +70,12 @@ class GcWays:
                 holdings = garbage.older_than(state.now - max(grace, state.config.own_grace))
                 size, files[code] = garbage.bytes_of(holdings), list(garbage.files_of(holdings))
                 sizes[code], counted = size - counted, size
+            room = max((each.room(through_limbo=False) for each in holdings), default=0)
+            if room > state.policy.spare_of(state.free) and not state.protections:
+                free = show_size(room + min(room, state.policy.min_free))
+                self._tally.notes.append(
+                    Note("no-room", f"Some of the garbage of {repo.name} CAN GO ONLY ONCE {free} ARE FREE")
+                )
             note_reflog_hold(repo, state.survey)
             sizes["reflogs"] = state.survey.reflog_hold.size
         if not state.protections:

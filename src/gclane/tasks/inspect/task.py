@@ -114,8 +114,10 @@ def measure(name: str, context: Supervisor, policy: GcPolicy) -> Breakdown:
     """
     with open_repository(name, policy, context) as repo:
         repo.begin("measure")
-        try_noting_refs(repo)
-        state = with_doubts(repo, RepoState.of(repo))
+        look, state = try_noting_refs(repo, thorough=True), RepoState.of(repo)
+        if look:  # a full disk may have kept it from the record
+            state.survey.guard = look.guard
+        state = with_doubts(repo, state)
         note_reflog_hold(repo, state.survey)
         total = Usage.of_repository(repo.git_dir).total
         parts = [*_object_parts(repo, state), *_file_parts(repo, state)]
