@@ -77,7 +77,7 @@ class _Round:
     def move_to_limbo(self) -> tuple[bool, JobFailure | None]:
         """Returns whether anything was moved, and why the first file that did not fit stays."""
         repo, state, holdings = self._repo, self._state, self._holdings
-        self._note_what_stays(holdings)
+        self._note_what_stays()
         if not holdings or must_wait(repo):
             return False, None
         has_moved, no_room = False, None
@@ -98,17 +98,14 @@ class _Round:
                         state.so_far.garbage = max(0, state.so_far.garbage - holding.expired)
         return has_moved, no_room
 
-    def _note_what_stays(self, holdings: list[Holding]) -> None:
-        if self._state.grace_shortened and len(self._garbage.ages) > len(
-            {id for each in holdings for id in each.ids}
-        ):
-            size = self._garbage.bytes_of(self._garbage.older_than(math.inf)) - self._garbage.bytes_of(
-                holdings
-            )
-            if size > WORTH_SAYING:
-                self._repo.note(
-                    "in-grace", f"about {show_size(size)} became unreachable within this grace, and stay"
-                )
+    def _note_what_stays(self) -> None:
+        garbage, expired = self._garbage, {id for each in self._holdings for id in each.ids}
+        if self._through_limbo or len(expired) == len(garbage.ages):
+            return
+        size = garbage.bytes_of(garbage.older_than(math.inf)) - garbage.bytes_of(self._holdings)
+        if size > WORTH_SAYING:
+            message = f"about {show_size(size)} became unreachable within this grace, and stay"
+            self._repo.note("in-grace", message)
 
     def make_room_for_limbo(self) -> bool:
         """If limbo itself does not fit, delete files that have only expired objects. False if none went.
