@@ -129,7 +129,7 @@ def test_the_commands_that_it_prints_rewrite_the_branches(site):
 
 
 def test_any_folder_includes_the_top_and_a_branch_with_nothing_else_is_rewritten(site):
-    need("git-filter-repo")
+    need("git-filter-repo", "/usr/lib/git-core")
     blobs = [put(repo := site.repo(), b"KEY=1\n", "refs/heads/main"), put(repo, b"KEY=2\n", path="svc/.env")]
     tree = git(repo, "mktree", stdin=f"100644 blob {blobs[0]}\t.env".encode())
     git(repo, "branch", "only", git(repo, "commit-tree", "-m", "Nothing else", tree))
@@ -153,3 +153,14 @@ def test_a_version_that_was_left_alone_is_still_known_by_its_old_path(site):
     git(repo, "branch", "-D", "renamed")
     site.said("erase", "--path", ".env", "--yes")
     assert not files_with(site.home, b"KEY=2\n")
+
+
+@pytest.mark.parametrize("typed", ["app/[id]/.env", "*/[id]/.e?v"])
+def test_brackets_are_a_part_of_a_name(site, typed):
+    need("git-filter-repo", "/usr/lib/git-core")
+    secret = put(repo := site.repo(), b"KEY=1\n", "refs/heads/main", "app/[id]/.env")
+    put(repo, b"Innocent", "refs/heads/main", "app/i/.env")
+    (found,) = site.json("find", "--path", typed)[0]["report"]["found"]
+    subprocess.run(found["rewrite"], shell=True, check=True, env=GIT_ENV | {"TMPDIR": str(site.home)})
+    site.said("erase", "--path", typed, "--yes")
+    assert not is_whole(repo, secret) and git(repo, "show", "main:app/i/.env") == "Innocent"

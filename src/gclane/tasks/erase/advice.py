@@ -1,6 +1,5 @@
 """What an admin has to do herself: rewrite branches, and delete review comments."""
 
-import re
 import shlex
 from collections.abc import Iterator, Mapping
 
@@ -33,7 +32,9 @@ def rewrite_commands(
     """
     commits = [*sorted(refs), *(f"^{id}" for id in last_clean)]
     remote = f"{settings.gitea_url}/{repo.name}" if settings.gitea_url else repo.git_dir
-    paths = [f"--path{'-glob' if re.search('[*?[]', glob) else ''}={glob}" for glob in pattern.globs]
+    paths = (
+        [f"--path={pattern.text}"] if pattern.is_plain else [f"--path-glob={glob}" for glob in pattern.globs]
+    )
     # Without the last option, a branch that held nothing else would be deleted, and the push would fail.
     options = ["--force", "--invert-paths", *paths, "--prune-empty=never"]
     commands = (

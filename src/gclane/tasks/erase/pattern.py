@@ -32,21 +32,22 @@ class PathPattern:
     @cached_property
     def start(self) -> str:
         """What comes before its first wildcard."""
-        return re.split(r"[*?[]", self.text)[0]
+        return re.split(r"[*?]", self.text)[0]
+
+    @property
+    def is_plain(self) -> bool:
+        return self.start == self.text
 
     @cached_property
     def globs(self) -> list[str]:
-        """The plain globs that it stands for: with and without each folder that is only stars."""
-        choices = (
-            (f"{part}/", "") if not part.strip("*") else (f"{part}/",) for part in self.text.split("/")[:-1]
-        )
-        return list(
-            dict.fromkeys("".join(folders) + self.text.rpartition("/")[2] for folders in product(*choices))
-        )
+        """The globs that it stands for: with and without each folder that is only stars."""
+        *folders, name = self.text.replace("[", "[[]").split("/")  # brackets are common in real names
+        choices = ((f"{each}/",) if each.strip("*") else (f"{each}/", "") for each in folders)
+        return list(dict.fromkeys("".join(chosen) + name for chosen in product(*choices)))
 
     def matches(self, path: str) -> bool:
-        if path == self.text or path.startswith(self.text + "/"):
-            return True
+        if self.is_plain:
+            return path == self.text or path.startswith(self.text + "/")
         return any(fnmatchcase(path, glob) or fnmatchcase(path, glob + "/*") for glob in self.globs)
 
     def may_match_in(self, folder: str) -> bool:
