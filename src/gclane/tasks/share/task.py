@@ -11,6 +11,7 @@ from gclane.auth.caller import Caller
 from gclane.git import queries
 from gclane.git.formats.ids import ObjectId
 from gclane.hosts.opening import open_repository, resolve_typed
+from gclane.maintenance.packing.deltas import sample_fresh_deltas
 from gclane.maintenance.ways import UNDONE, Tally
 from gclane.queue.kind import Context
 from gclane.repo.objects.packs import remove_staged
@@ -242,7 +243,9 @@ class _Sharing:
         for member in members:
             with self._opened(member.name) as repo:
                 sizes.append(bytes_in_and_beside(repo, tips))
-        size = sizes[0][0]
+        with self._opened(members[0].name) as repo:
+            win = sample_fresh_deltas(repo, (), tips)
+        size = min(sizes[0][0], win.then) if win else sizes[0][0]
         saving, room = cost_of_sharing(members, size, [rest for _, rest in sizes])
         names = [member.name for member in members]
         return (
