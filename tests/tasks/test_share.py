@@ -126,7 +126,7 @@ def test_a_share_whose_git_is_killed_leaves_no_temporary_pack(site):
     add_commit(repo := site.repo(), size=500_000)
     git(site.root, "clone", "-q", "--bare", "--no-local", repo, "bob/fork.git")
     (dying := site.home / "git").write_text(
-        f'#!/bin/sh\n[ "$1" = pack-objects ] || exec {GIT} "$@"\n'
+        f'#!/bin/sh\n[ "$2" = --delta-base-offset ] || exec {GIT} "$@"\n'
         f"touch objects/pack/tmp_pack_abcdef {site.home}/fired\nkill -9 $$\n"
     )
     dying.chmod(0o755)
@@ -138,7 +138,7 @@ def test_a_git_that_starved_and_ran_again_leaves_no_temporary_file(site):
     family = drifted_family(site, count=1)
     starved, wrapper = site.home / "starved", site.home / "starving-git"
     wrapper.write_text(
-        f'#!/bin/sh\nif [ "$1" = pack-objects ] && mkdir {starved} 2>/dev/null; then\n'
+        f'#!/bin/sh\nif [ "$2" = --delta-base-offset ] && mkdir {starved} 2>/dev/null; then\n'
         f'  touch objects/pack/tmp_pack_half; sleep 600\nfi\nexec {GIT} "$@"\n'
     )
     wrapper.chmod(0o755)
