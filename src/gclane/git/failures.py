@@ -7,10 +7,10 @@ from gclane.util.errors import ErrorCode, JobFailure
 
 # Causes in the box, which pass. Git may go on to call an object corrupt, so all that it said is searched.
 _TRANSIENT = (
-    # Of a ref that it cannot write, Git does not say why.
+    # Of a ref or a config that it cannot write, Git does not say why.
     (
         ErrorCode.NO_SPACE,
-        r"No space left|Out of diskspace|quota exceeded|couldn't write '",
+        r"No space left|Out of diskspace|quota exceeded|couldn't write '|failed to write new config",
         "Free some space and ask again.",
     ),
     (ErrorCode.CRASHED, r"Permission denied|Read-only", "Check who owns its files; gclane doctor tells."),
