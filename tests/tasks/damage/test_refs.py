@@ -9,6 +9,8 @@ from gclane.repo.retention.tracking import note_refs
 from tests.support.repos import add_commit, backdate, git, is_whole, try_git
 from tests.tasks.damage.harm import clone_of, complaint, loose_file, overwrite, refs_of
 
+pytestmark = pytest.mark.soak
+
 
 def look(tools, repo):
     with open_repository(str(repo), tools.policy) as opened:

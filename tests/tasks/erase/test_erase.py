@@ -10,6 +10,8 @@ from tests.support.repos import GIT, add_commit, backdate, git, is_whole, try_gi
 from tests.support.waiting import eventually
 from tests.tasks.erase.conftest import SECRET, Leak, files_holding
 
+pytestmark = pytest.mark.soak
+
 
 def found(site, *ids):
     return {each["repo"]: each for each in site.json("find", *ids)[0]["report"]["found"]}

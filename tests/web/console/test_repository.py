@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.gitea import Gitea
@@ -9,6 +10,8 @@ from tests.support.lfs import add_lfs_file, upload
 from tests.support.repos import add_commit, backdate, du, git, is_whole
 from tests.tasks.damage.harm import clone_of, packed, rot
 from tests.tasks.erase.rig import put
+
+pytestmark = pytest.mark.soak
 
 PAGE = "repo?name=alice/app"
 
