@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.figures import Figure
 from benchmarks.histories import generate, tidy_repositories
-from benchmarks.rig import described, gclane, git, in_turns, median_ratio, scratch, timed
+from benchmarks.rig import described, gclane, git, in_turns, median_ratio, peak_megabytes, scratch, timed
 from benchmarks.traffic import Traffic, p95_pair
 from gclane.maintenance.backup.trees import FRESH_SECONDS
 from tests.support.gitea import Gitea
@@ -128,9 +128,8 @@ def _many_snapshots(site: Site, counts: tuple[int, int], rounds: int) -> list[tu
     def measured() -> tuple[float, float]:
         add_commit(repo)
         start, process = time.perf_counter(), site.start("backup")
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0, process.stdout.read()
-        return time.perf_counter() - start, usage.ru_maxrss / 1000
+        peak = peak_megabytes(process)
+        return time.perf_counter() - start, peak
 
     taken, results = 0, []
     for count in counts:

@@ -2,16 +2,14 @@
 
 import os
 import random
-import re
 import shutil
 import subprocess
-import time
 from collections.abc import Iterable
 from pathlib import Path
 
 from benchmarks.figures import Figure
 from benchmarks.histories import commit_header, copy, file_entry, generate, init, push, rewound
-from benchmarks.rig import described, finish, git, in_turns, median_ratio, scratch, timed
+from benchmarks.rig import described, finish, git, in_turns, median_ratio, peak_megabytes, scratch, timed
 from gclane import GcPolicy
 from gclane.hosts.opening import open_repository
 from gclane.repo.lfs.pointers import find_pointers
@@ -96,14 +94,7 @@ def _peak_megabytes(count: int) -> dict[str, float]:
     with scratch() as site:
         _with_files(site, (b"%d" % number for number in range(count)))
         for verb in ("check", "repos", "lfs prune --dry-run"):
-            process = site.start(*verb.split())
-            peak = 0
-            while process.poll() is None:
-                if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
-                    peak = int(found[1])
-                time.sleep(0.02)
-            assert process.returncode == 0, process.communicate()
-            peaks[verb] = peak / 1000
+            peaks[verb] = peak_megabytes(site.start(*verb.split()))
     return peaks
 
 

@@ -1,6 +1,7 @@
 """What the benchmarks share: a scratch box, Git with its defaults, and fair timing."""
 
 import os
+import re
 import statistics
 import subprocess
 import tempfile
@@ -105,3 +106,14 @@ def described(pairs: Pairs, unit: str = "s", scale: float = 1) -> str:
 
 def percentile(samples: Sequence[float], share: int) -> float:
     return sorted(samples)[len(samples) * share // 100]
+
+
+def peak_megabytes(process: subprocess.Popen) -> float:
+    """Wait for a command to succeed, and give its peak memory. Its rusage would count this process's too."""
+    peak = 0
+    while process.poll() is None:
+        if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
+            peak = int(found[1])
+        time.sleep(0.02)
+    assert process.returncode == 0, process.communicate()
+    return peak / 1000
