@@ -3,14 +3,11 @@
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gclane.queue.job import Job, JobState
 from gclane.util.text import printable
 from gclane.util.units import show_duration, show_size
-
-if TYPE_CHECKING:
-    pass
 
 
 def say(text: str = "") -> None:
