@@ -17,6 +17,7 @@ from gclane.git.running import PUSHES_HIDDEN, SHARE_PROCESSES, outlasting, pushe
 from gclane.repo.config import RepoConfig, read_repo_config
 from gclane.repo.locks import Locks, holding
 from gclane.repo.policy import GcPolicy
+from gclane.repo.record.tidying import read_tidying
 from gclane.repo.root.names import Repo, name_of, resolve
 from gclane.repo.survey import LIMBO, Survey, server_info_files, take_survey
 from gclane.util.errors import ErrorCode, JobFailure, Note, NotFound
@@ -97,9 +98,10 @@ class Repository:
         return open_with(self._host, name_of(git_dir), replace(self.policy, root=None), self._context)
 
     def survey(self) -> Survey:
-        """Survey its folders afresh. This job's own tidying does not count as a change of refs."""
+        """Survey its folders afresh. gclane's own tidying does not count as a change of refs."""
         survey = take_survey(self.git_dir, time.time())
-        survey.refs_changed = self.same_refs.get(survey.refs_changed, survey.refs_changed)
+        same_refs = read_tidying(self.git_dir) | self.same_refs
+        survey.refs_changed = same_refs.get(survey.refs_changed, survey.refs_changed)
         return survey
 
     @contextmanager

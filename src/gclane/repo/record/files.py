@@ -17,6 +17,7 @@
     lost.jsonl    the refs that were lost: a line of events, then a line for each ref
     reflogs.json  the bytes that only reflogs hold, and when those expire
     garbage-seen  dated when `inspect` last found enough unreachable objects for a full repack
+    tidied-from, tidied-to   dated by the refs' clock before and after a tidying that moved no ref
     cited.json    the commits that the host cites, by pull request
     pointers      its LFS pointers, and whether their files ever came; repo/lfs/pointers.py has the format
     damaged/      files that were set aside, by time and then by their old path

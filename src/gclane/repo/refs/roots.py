@@ -11,6 +11,7 @@ from gclane.git.command import Git
 from gclane.git.formats.ids import ObjectId
 from gclane.git.formats.refs import LIST_REFS, Refs, parse_refs
 from gclane.git.queries import Missing, Walk
+from gclane.repo.record.tidying import note_tidying
 from gclane.repo.refs.cited import cited_tips
 from gclane.repo.repository import Repository
 from gclane.repo.survey import Survey, take_survey
@@ -97,7 +98,8 @@ def keeping_grace(repo: Repository, surveyed: Survey) -> Iterator[None]:
     yield
     after = take_survey(repo.git_dir, time.time()).refs_changed
     if clock == surveyed.refs_changed and tips() == before:
-        repo.same_refs[after] = clock
+        repo.same_refs[after] = clock  # also for a disk that has no inode left
+        note_tidying(repo.git_dir, clock, after)
 
 
 def remove_empty_folder(repo: Repository, folder: str) -> None:

@@ -52,7 +52,11 @@ def expire_reflogs(repo: Repository, state: GcState, packs: Sequence[Pack]) -> N
 
 
 def pack_refs(repo: Repository, state: GcState, packs: Sequence[Pack]) -> None:
-    with keeping_idle_time(repo.git_dir):
+    # With room, a repack gives garbage its date, and this is not worth four more Gits.
+    with (
+        keeping_grace(repo, state.survey) if state.is_tight else nullcontext(),
+        keeping_idle_time(repo.git_dir),
+    ):
         repo.git("pack-refs", "--all", "--prune", idle=False)
 
 
