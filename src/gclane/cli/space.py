@@ -15,6 +15,7 @@ from gclane.util.units import show_size
 class Deletable(StrEnum):
     LIMBO = "limbo"
     SET_ASIDE = "set-aside"
+    SHARED_GARBAGE = "shared-garbage"
 
 
 def space(

@@ -54,6 +54,11 @@ WAYS = {
         "all deleted branches and limbo, and it can break a push in flight",
         f"{_GC} --grace 0s --force",
     ),
+    "shared-garbage": _Wording(
+        "Delete unreachable objects from the packs that forks share",
+        "all deleted branches and limbo of those forks",
+        "gclane space --delete shared-garbage",
+    ),
     "reflogs": _Wording(
         "Delete what only reflogs hold",
         "the commits from before force pushes, all deleted branches and limbo",

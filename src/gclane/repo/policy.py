@@ -62,6 +62,10 @@ class GcPolicy:
         """What a job may write. It always gets half of what is free, since a full disk needs its gc most."""
         return free - min(self.min_free, free // 2)
 
+    def free_needed_for(self, size: int) -> int:
+        """What has to be free before a job may write that much."""
+        return size + min(size, self.min_free)
+
 
 def retention_of(policy: GcPolicy) -> str:
     """The settings that decide what may be deleted, to be stored with a job."""

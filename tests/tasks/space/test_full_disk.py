@@ -305,3 +305,66 @@ def test_a_grace_for_the_whole_box_takes_no_main_history_that_has_lost_its_ref(s
     assert is_whole(repo, tip)
     site.run("gc", "alice/app", *NOW)
     assert not is_whole(repo, tip)
+
+
+def test_freeing_what_loses_nothing_does_not_restart_the_grace_of_garbage(site, disk):
+    repo, tip = with_garbage(site, "packed")
+    backdate(make_needy(repo), 2)
+    disk.leave(3 * MB)
+    assert "gclane gc --grace 1h" in site.said("space", "--free") and not any(repo.glob("refs/tags/*"))
+    site.said("gc", "--grace", "1h")
+    assert disk.free > 12 * MB and not is_whole(repo, tip)
+
+
+def test_a_push_after_the_tidying_restarts_the_grace(site, disk):
+    add_commit(repo := site.repo(), size=MB // 2)
+    tip = add_commit(repo, "dump", 9 * MB)
+    git(repo, "repack", "-adq"), backdate(make_needy(repo), 2)
+    disk.leave(3 * MB)
+    site.said("space", "--free")
+    git(repo, "branch", "-D", "dump"), (repo / "gclane/seen.json").unlink()
+    site.said("gc", "--grace", "1h")
+    assert (repo / "gclane/tidied-to").exists() and is_whole(repo, tip)
+
+
+def forks_with_shared_garbage(site):
+    """Three repositories that link one pack. None has the branch dump, and only the last has the other."""
+    add_commit(parent := site.repo(), size=MB // 2)
+    tips = add_commit(parent, "dump", 9 * MB), add_commit(parent, "other", MB // 2)
+    git(parent, "repack", "-adq")
+    for name in ("bob/app.git", "carol/app.git"):
+        git(site.root, "clone", "-q", "--bare", parent, name)
+    family = sorted(site.root.glob("*/app.git"))
+    for repo in family:
+        git(repo, "branch", "-D", "dump", *(["other"] if repo != family[-1] else []))
+    return family, *tips
+
+
+def test_garbage_in_a_pack_that_forks_share_has_a_command_and_the_rest_stays_shared(site, disk):
+    family, dump, other = forks_with_shared_garbage(site)
+    disk.leave(3 * MB)
+    (way,) = site.json("space")[0]["report"]["ways"]
+    free = disk.free
+    site.said(*way["command"].split()[1:], "--yes")
+    assert way["size"] == pytest.approx(disk.free - free, rel=0.05) and way["size"] > 8.9 * MB
+    assert is_whole(family[-1], other) and len({p.stat().st_ino for p in site.root.rglob("*.pack")}) == 1
+    for repo in family:
+        git(repo, "fsck")
+        assert not is_whole(repo, dump)
+
+
+@pytest.mark.parametrize("why", ["linked elsewhere", "borrowed from", "lost after the list"])
+def test_a_shared_pack_stays_unless_every_fork_may_lose_its_garbage(site, disk, why):
+    family, dump, _ = forks_with_shared_garbage(site)
+    body = {"delete": "shared-garbage"}
+    if why == "linked elsewhere":
+        os.link(next(family[0].glob("objects/pack/*.pack")), site.root / "elsewhere")
+    elif why == "borrowed from":
+        git(site.root, "clone", "-q", "--bare", "--shared", family[1], "dave/app.git")
+    else:
+        git(family[1], "branch", "dump", dump)
+        body["listed_at"] = site.json("space")[0]["report"]["listed_at"] - 1
+        git(family[1], "branch", "-D", "dump")
+    server, free = site.serve(), disk.free
+    assert server.wait(server.http.post("/v1/queues/space/jobs", json=body).json())["state"] == "done"
+    assert all(is_whole(repo, dump) for repo in family) and disk.free > free - MB // 2

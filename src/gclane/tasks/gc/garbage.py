@@ -60,5 +60,5 @@ def note_holders(repo: Repository, state: GcState) -> None:
         note(
             "shared-garbage",
             size,
-            "of its shared packs are unreachable here, and stay while a fork links them",
+            "of its shared packs are unreachable here; gclane space says how much of it no fork needs",
         )

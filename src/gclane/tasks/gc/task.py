@@ -47,9 +47,7 @@ class GcTask(Task[GcOrder, GcReport]):
         return tags if order.grace is None else [*tags, f"grace {show_duration(order.grace)}"]
 
     def order_for(self, request: dict[str, Any], caller: Caller) -> GcOrder:
-        order = GcOrder(
-            request["repo"], request["full"], parse_grace(request["grace"], caller), request["await_refs"]
-        )
+        order = _order_for(request, caller)
         if order.grace is not None and order.grace < SAFE_GRACE and not request["force"]:
             message = "A grace under an hour can break a push in flight. If none is, add --force."
             raise Refused(message, code="short-grace")
@@ -77,6 +75,8 @@ class GcTask(Task[GcOrder, GcReport]):
             GcWays(self.env, tally, context).run_gcs(full=code == "recompress")
         elif code == "limbo":
             GcWays(self.env, tally, context).empty_limbo(before)
+        elif code == "shared-garbage":
+            GcWays(self.env, tally, context).delete_shared_garbage(before)
 
     def _ration_full(self, name: str) -> None:
         """Refuse an owner's full gc if the repository had one within the last hour."""
@@ -103,9 +103,7 @@ class GcPreview(Task[GcOrder, RepoPlan]):
         return f"would free about {show_size(max(0, report.frees))}" if report.fits else "would not fit"
 
     def order_for(self, request: dict[str, Any], caller: Caller) -> GcOrder:
-        return GcOrder(
-            request["repo"], request["full"], parse_grace(request["grace"], caller), request["await_refs"]
-        )
+        return _order_for(request, caller)
 
     def merge(self, live: Job[GcOrder, RepoPlan], order: GcOrder) -> GcOrder:
         if order != live.order:
@@ -114,6 +112,12 @@ class GcPreview(Task[GcOrder, RepoPlan]):
 
     def run(self, order: GcOrder, context: Context) -> RepoPlan:
         return preview(order, self.settings, context)
+
+
+def _order_for(request: dict[str, Any], caller: Caller) -> GcOrder:
+    return GcOrder(
+        request["repo"], request["full"], parse_grace(request["grace"], caller), request["await_refs"]
+    )
 
 
 def parse_grace(grace: str | int | None, caller: Caller) -> int | None:

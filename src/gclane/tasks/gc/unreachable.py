@@ -41,11 +41,13 @@ class Holding(NamedTuple):
 class Garbage:
     """The unreachable objects in the files that a gc may remove, with their ages. It walks the history."""
 
-    def __init__(self, repo: Repository, state: RepoState) -> None:
+    def __init__(self, repo: Repository, state: RepoState, *, with_shared: bool = False) -> None:
         self._repo = repo
-        # A copy of the rest of a shared pack would only fill the disk.
+        # One fork's own copy of the rest of a shared pack would only fill the disk.
         self._packs = [
-            pack for pack in state.survey.packs if not pack.kept and (pack.cruft or not pack.stays_shared)
+            pack
+            for pack in state.survey.packs
+            if not pack.kept and (with_shared or pack.cruft or not pack.stays_shared)
         ]
         self._loose = ObjectSet.loose(repo)  # before the walk, so that nothing newer is taken for unreachable
         walk = queries.objects(repo.git, *ROOTS, tips=extra_tips(repo)).required()
@@ -54,13 +56,18 @@ class Garbage:
         self.ages = dict(zip(ids, self.dates.ages, strict=True))
 
     def older_than(self, cutoff: float) -> list[Holding]:
-        """Where the objects lie that were unreachable by then, apart from those that a younger one needs."""
-        young = [id for id, age in self.ages.items() if age > cutoff]
-        if len(young) == len(self.ages):
+        """Where the objects lie that are `expired_by` then."""
+        if not (expired := self.expired_by(cutoff)):
             return []
-        expired = self.ages.keys() - (closure(young, self._links) if young else ())
         found = [self._in_pack(pack, expired) for pack in self._packs]
         return [each for each in (*found, self._among_loose(expired)) if each]
+
+    def expired_by(self, cutoff: float) -> set[ObjectId]:
+        """The objects that were unreachable by then, apart from those that a younger one needs."""
+        young = [id for id, age in self.ages.items() if age > cutoff]
+        if len(young) == len(self.ages):
+            return set()
+        return self.ages.keys() - (closure(young, self._links) if young else ())
 
     def files_of(self, holdings: list[Holding]) -> Iterator[str]:
         """The files that hold nothing but those objects."""
@@ -88,20 +95,11 @@ class Garbage:
         return {id: [each for each in others if each in self.ages] for id, others in named}
 
     def _in_pack(self, pack: Pack, expired: set[ObjectId]) -> Holding | None:
-        repo = self._repo
-        if not (ids := ObjectSet.packed(repo, [pack.stem]).among(expired)):
+        objects = ObjectSet.packed(self._repo, [pack.stem])
+        ids = objects.among(expired)
+        if not ids or (pack.stays_shared and len(ids) < objects.count):
             return None
-        index, rest, size = PackIndex(pack.stem, repo.config.id_length), 0, pack.size
-        if len(ids) < index.count:
-            if pack.stays_shared:
-                return None
-            # An object whose delta leans on an expired one takes over about its bytes.
-            staying = closure((id for id in index if id not in ids), queries.delta_bases(repo.git, index))
-            rest, size = PACK_BYTES, 0
-            for id, _, length in index.places():
-                rest += length + INDEX_BYTES if id in staying else 0
-                size += length + INDEX_BYTES if id in ids else 0
-        return Holding(pack, frozenset(ids), size, rest, freed_by_removing(pack_files([pack.stem])))
+        return holding_of(self._repo, pack, ids)
 
     def _among_loose(self, expired: set[ObjectId]) -> Holding | None:
         if not (ids := self._loose.among(expired)):
@@ -109,3 +107,16 @@ class Garbage:
         paths = [f"{self._repo.git_dir}/{loose_path(id)}" for id in ids]
         size = sum(status.st_size + INDEX_BYTES for status in map(status_of, paths) if status)
         return Holding(None, frozenset(ids), size, 0, freed_by_removing(paths))
+
+
+def holding_of(repo: Repository, pack: Pack, ids: set[ObjectId]) -> Holding:
+    """The sizes of a pack's two parts: these objects, and the rest."""
+    index, rest, size = PackIndex(pack.stem, repo.config.id_length), 0, pack.size
+    if len(ids) < index.count:
+        # An object whose delta leans on an expired one takes over about its bytes.
+        staying = closure((id for id in index if id not in ids), queries.delta_bases(repo.git, index))
+        rest, size = PACK_BYTES, 0
+        for id, _, length in index.places():
+            rest += length + INDEX_BYTES if id in staying else 0
+            size += length + INDEX_BYTES if id in ids else 0
+    return Holding(pack, frozenset(ids), size, rest, freed_by_removing(pack_files([pack.stem])))

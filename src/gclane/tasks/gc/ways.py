@@ -1,6 +1,8 @@
 """The gc's ways of getting space back, over the whole box."""
 
 import os
+import shutil
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +26,7 @@ from gclane.tasks.gc.forecast import forecast
 from gclane.tasks.gc.order import GcOrder
 from gclane.tasks.gc.preview import fresh_deltas, starting_state
 from gclane.tasks.gc.run import run_gc
+from gclane.tasks.gc.shared import SharedPack, SharedPacks
 from gclane.tasks.gc.state import GcState
 from gclane.tasks.gc.unreachable import Garbage
 from gclane.tasks.task import TaskEnv
@@ -43,6 +46,7 @@ class GcWays:
         }
 
     def count(self) -> None:
+        shared = SharedPacks()
         for name in self._repositories():
             with self._failing_alone(name), open_repository(name, self._policy, self._context) as repo:
                 state = starting_state(repo, GcOrder(name), thorough=True)
@@ -50,7 +54,12 @@ class GcWays:
                 if Usage.of(repo.objects + "/", repo.limbo).total > WORTH_SAYING:
                     repo.begin("measure")
                     self._tally.add("recompress", name, _recompressing(repo, state))
-                    self._count_garbage(repo, with_doubts(repo, state, will_expire=True))
+                    self._count_garbage(repo, state := with_doubts(repo, state, will_expire=True))
+                    if not state.protections:
+                        shared.look_at(repo, state, state.now)
+        for pack in shared.worth_rewriting():
+            self._tally.add("shared-garbage", place := _family_of(pack), pack.frees)
+            self._note_room_needed(place, pack.room, shutil.disk_usage(self._policy.root or "/").free)
         counted = 0
         for code, links in self._links.items():
             size = sum(size for (*_, size, count), seen in links.items() if seen == count)
@@ -71,11 +80,8 @@ class GcWays:
                 size, files[code] = garbage.bytes_of(holdings), list(garbage.files_of(holdings))
                 sizes[code], counted = size - counted, size
             room = max((each.room(through_limbo=False) for each in holdings), default=0)
-            if room > state.policy.spare_of(state.free) and not state.protections:
-                free = show_size(room + min(room, state.policy.min_free))
-                self._tally.notes.append(
-                    Note("no-room", f"Some of the garbage of {repo.name} CAN GO ONLY ONCE {free} ARE FREE")
-                )
+            if not state.protections:
+                self._note_room_needed(repo.name, room, state.free)
             note_reflog_hold(repo, state.survey)
             sizes["reflogs"] = state.survey.reflog_hold.size
         if not state.protections:
@@ -89,6 +95,40 @@ class GcWays:
         elif (size := sum(sizes.values())) > WORTH_SAYING:
             why = state.protections[0]
             self._tally.notes.append(Note(why.code, f"{repo.name} keeps {show_size(size)}: {why.message}"))
+
+    def _note_room_needed(self, place: str, room: int, free: int) -> None:
+        if room > self._policy.spare_of(free):
+            needed = show_size(self._policy.free_needed_for(room))
+            self._tally.notes.append(
+                Note("no-room", f"Some of the garbage of {place} CAN GO ONLY ONCE {needed} ARE FREE")
+            )
+
+    def delete_shared_garbage(self, before: float) -> None:
+        """Write each shared pack again without what no fork reached by then, and delete the old one."""
+        shared, git_dirs = SharedPacks(), self._repositories()
+        for name in git_dirs:
+            with self._failing_alone(name), open_repository(name, self._policy, self._context) as repo:
+                if any(pack.stays_shared for pack in repo.survey().packs):
+                    state = with_doubts(
+                        repo, starting_state(repo, GcOrder(name), thorough=True), will_expire=True
+                    )
+                    if not state.protections:
+                        shared.look_at(repo, state, before)
+        for pack in shared.worth_rewriting():
+            folders, moved = [git_dirs[name] for name in pack.forks], []
+            usage = Usage.of(*folders)
+            with self._failing_alone(_family_of(pack)):
+                for name in pack.forks:
+                    with open_repository(name, self._policy, self._context) as repo, repo.locked():
+                        pack.move_to_limbo(repo)
+                    moved.append(name)
+            # A gc empties limbo, and takes the other lost work, which may have needed what has gone.
+            for name in moved:
+                with self._failing_alone(name), diagnosing(name, self._policy, self._context):
+                    order = GcOrder(name, grace=max(0, int(time.time() - before)), await_refs=True)
+                    run_gc(order, self._context, self._policy)
+                self._env.refresh(name)
+            self._tally.add("shared-garbage", _family_of(pack), usage.freed_by(Usage.of(*folders)))
 
     def run_gcs(self, *, full: bool) -> None:
         """Run each gc that frees something, starting with what frees most for the least room."""
@@ -157,6 +197,10 @@ class GcWays:
         except JobFailure as failure:
             self._context.check()
             self._tally.fell_short(name, failure)
+
+
+def _family_of(pack: SharedPack) -> str:
+    return f"the family of {min(pack.forks)}"
 
 
 def _recompressing(repo: Repository, state: GcState) -> int:

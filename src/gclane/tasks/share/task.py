@@ -123,7 +123,7 @@ class Share(Task[ShareOrder, ShareReport]):
         for family in report.families:
             tally.add(self.name, place := f"the family of {family.members[0]}", family.saving)
             if not family.fits:
-                free = show_size(family.room_needed + min(family.room_needed, self.settings.min_free))
+                free = show_size(self.settings.free_needed_for(family.room_needed))
                 tally.notes.append(Note("no-space", f"Sharing in {place} needs {free} free first"))
         tally.notes += (
             Note(UNDONE, f"Sharing: {note.message}") for note in report.notes if note.code == LEFT_OUT

@@ -24,7 +24,9 @@ from gclane.util.units import reclaimed, show_size
 @dataclass(frozen=True)
 class SpaceOrder:
     free: bool = option(False, "Take the ways that lose nothing.")
-    delete: str | None = option(None, "Delete this for good.", accepts=Literal["limbo", "set-aside"] | None)
+    delete: str | None = option(
+        None, "Delete this for good.", accepts=Literal["limbo", "set-aside", "shared-garbage"] | None
+    )
     listed_at: float | None = option(
         None,
         "An earlier list's. Nothing that is newer is deleted.",
