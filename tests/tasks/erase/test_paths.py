@@ -164,3 +164,14 @@ def test_brackets_are_a_part_of_a_name(site, typed):
     subprocess.run(found["rewrite"], shell=True, check=True, env=GIT_ENV | {"TMPDIR": str(site.home)})
     site.said("erase", "--path", typed, "--yes")
     assert not is_whole(repo, secret) and git(repo, "show", "main:app/i/.env") == "Innocent"
+
+
+def test_after_a_rename_find_names_the_new_path_and_prints_no_rewrite_that_would_change_nothing(site):
+    put(repo := site.repo(), KEYS[0], path=".env")
+    put(repo, KEYS[0], path="prod.cfg")
+    said = site.said("find", "--path", ".env")
+    assert "SAME BYTES AT prod.cfg" in said and "gclane find --path prod.cfg" in said
+    (found,) = site.json("find", "--path", ".env")[0]["report"]["found"]
+    subprocess.run(found["rewrite"], shell=True, check=True, env=GIT_ENV, capture_output=True)
+    said = site.said("find", "--path", ".env")
+    assert "SAME BYTES AT prod.cfg" in said and "to rewrite" not in said

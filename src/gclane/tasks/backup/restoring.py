@@ -157,6 +157,11 @@ class Restoring:
                     if self._to and snapshot.gitea and not everything:
                         placer.giteas_lfs_files(row, f"{target}/{path_of(row.name)}")
                 self._restored.append(row)
+                if not (everything or read_state(self._folder, row.refs).refs):
+                    why = "It was empty, or an erase has taken out all that held the file"
+                    self._notes.append(
+                        Note("no-refs", f"{row.name} HAS NO BRANCH OR TAG in that snapshot. {why}.")
+                    )
                 if row.name in snapshot.failed and not everything:
                     self._notes.append(_older(row, snapshot))
         os.sync()

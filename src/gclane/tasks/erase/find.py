@@ -1,18 +1,21 @@
 """Find as a kind of job: every repository that has an object, and what keeps it there."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from gclane.auth.caller import Caller
+from gclane.git import queries
 from gclane.hosts.opening import open_found
 from gclane.queue.kind import Context
 from gclane.repo.record.health import read_health
+from gclane.repo.repository import Repository
 from gclane.repo.retention.tracking import compare_refs
 from gclane.repo.root.names import name_of
 from gclane.tasks.erase.advice import rewrite_commands
 from gclane.tasks.erase.forgetting import forget_ids
-from gclane.tasks.erase.holders import Compared, Holders, holders_of, is_branch_or_tag
+from gclane.tasks.erase.holders import Compared, Holders, holders_of, is_branch_or_tag, paths_in_history
 from gclane.tasks.erase.order import FindOrder, find_order
 from gclane.tasks.erase.search import Hit, Search
 from gclane.tasks.erase.versions import Version
@@ -37,6 +40,15 @@ class Found:
     error: str | None = None  # why that is not known
     lost: tuple[str, ...] = ()  # deleted and force-pushed refs that could be restored, and go with it
     rewrite: str | None = None  # the commands that take the path out of its branches and tags
+    also_at: tuple[str, ...] = ()  # other paths at which those have the same bytes, as after a rename
+
+    @property
+    def other_paths(self) -> str:
+        command = f"gclane find --path {shlex.quote(self.also_at[0])}"
+        return (
+            f"{self.repo} HAS THE SAME BYTES AT {some_of(list(self.also_at))}, where they stay. "
+            f"If that is the secret too, also run the rewrite that {command} prints."
+        )
 
     def __str__(self) -> str:
         holders = [some_of(list(self.refs))] if self.refs else []
@@ -89,6 +101,7 @@ class FindReport:
             *([f"and {plural(more, 'older version')}"] if more else []),
             *map(str, self.found),
             *(f"to rewrite {each.repo}: {each.rewrite}" for each in self.found if each.rewrite),
+            *(each.other_paths for each in self.found if each.also_at),
             *in_lfs,
             *in_backup,
             *(f"could not be read: {place}" for place in self.unread),
@@ -138,7 +151,7 @@ def find(wanted: Wanted) -> FindReport:
                 holders = holders_of(repo, result.ids, compared)
                 if not holders.refs and (read_health(repo.git_dir).damage or compare_refs(repo).damage):
                     raise JobFailure(ErrorCode.DAMAGED, "it is damaged; see gclane check")
-                found.append(described(hit, holders, wanted))
+                found.append(described(repo, hit, holders, wanted))
         except JobFailure as failure:
             wanted.context.check()
             unknown = f"what holds it is not known ({failure})"
@@ -146,14 +159,24 @@ def find(wanted: Wanted) -> FindReport:
     return report_of(wanted, result, found)
 
 
-def described(hit: Hit, holders: Holders, wanted: Wanted) -> Found:
+def described(repo: Repository, hit: Hit, holders: Holders, wanted: Wanted) -> Found:
     """One repository's entry in the report."""
     names = sorted(holders.refs, key=lambda name: (not is_branch_or_tag(name), name))
     others = {"reflog": holders.logged, "checkout": holders.checkout, "pull request": holders.cited}
     shown = tuple(map(name_of, names[:MOST_NAMED]))
     rewrite, branches = None, list(filter(is_branch_or_tag, names))
-    if wanted.pattern and branches and not wanted.is_stranger(hit.repo):
-        rewrite = rewrite_commands(hit.repo, branches, holders.last_clean, wanted.pattern, wanted.settings)
+    also_at: list[str] = []
+    if (pattern := wanted.pattern) and branches and not wanted.is_stranger(hit.repo):
+        tips = [*(holders.refs[name] for name in branches), *queries.excluding(holders.last_clean)]
+        blobs = {
+            each.id
+            for each in wanted.versions
+            if not each.stays and len(each.id) == 2 * repo.config.id_length
+        }
+        paths = {path for _, path in paths_in_history(repo.git, tips, blobs)}
+        also_at = sorted(name_of(path) for path in paths if not pattern.matches(path))
+        if len(also_at) < len(paths) or not paths:  # or it would change nothing
+            rewrite = rewrite_commands(hit.repo, branches, holders.last_clean, pattern, wanted.settings)
     return Found(
         hit.repo.name,
         tuple(hit.places),
@@ -162,6 +185,7 @@ def described(hit: Hit, holders: Holders, wanted: Wanted) -> Found:
         others=tuple(label for label, holds in others.items() if holds),
         lost=tuple(holders.lost[:MOST_NAMED]),
         rewrite=rewrite and printable(rewrite),
+        also_at=tuple(also_at[:MOST_NAMED]),
     )
 
 

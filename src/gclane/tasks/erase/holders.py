@@ -165,6 +165,8 @@ def commits_leading_to(
 
 def paths_in_history(git: Git, tips: Iterable[ObjectId], blobs: set[ObjectId]) -> set[tuple[ObjectId, str]]:
     """Each path at which the history of these tips has any of the blobs."""
+    if not blobs:
+        return set()
     commits = queries.commits(git, tips=tips).required()
     fields = _compare(git, commits, blobs, "-r", "-z", "--no-commit-id").read().split(b"\0")
     changes = zip(fields[::2], fields[1::2], strict=False)

@@ -92,12 +92,13 @@ def _plan_for(wanted: Wanted) -> Plan:
                 if note := reason_not_to_erase(repo):
                     raise JobFailure(ErrorCode.BUSY, f"{note.message[0].upper()}{note.message[1:]}.")
                 plan.holders[name] = holders = holders_of(repo, plan.search.ids, compared)
+                found = described(repo, hit, holders, wanted)
         except JobFailure as failure:
             context.check()
             plan.found.append(Found(name, tuple(hit.places), error="it cannot be erased here"))
             plan.obstacles.append(f"{name}: {failure}")
             continue
-        plan.found.append(described(hit, holders, wanted))
+        plan.found.append(found)
         plan.obstacles += (f"{name}: {why}" for why in _obstacles(hit, holders, policy.root or ""))
         plan.other_refs += (f"{name}: {name_of(ref)}" for ref in holders.refs if not is_branch_or_tag(ref))
     return plan
