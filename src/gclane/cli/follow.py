@@ -94,8 +94,8 @@ class Follower:
             size = sum(job.report.bytes_reclaimed for job in done if job.report)
             unfinished = len(self._ended) - len(done)
             missed = f"; {unfinished} did not finish" if unfinished else ""
-            if size > 0 and any(job.error_code is ErrorCode.NO_SPACE for job in self._ended):
-                missed += ", so run it again now that there is more room"
+            if any(job.error_code is ErrorCode.NO_SPACE for job in self._ended):
+                missed += " for lack of room; gclane space says what each needs"
             say(f"Total: {plural(len(done), 'repository')} done, {reclaimed(size)}{missed}.")
 
     def __enter__(self) -> Self:

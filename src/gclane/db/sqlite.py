@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import shutil
 import sqlite3
 import threading
 import time
@@ -24,6 +25,8 @@ from gclane.util.watch import Watch
 OLDEST_SQLITE = (3, 35)
 # Room for the write-ahead log at its largest (1 MiB, set below) and some thousands of jobs.
 RESERVE_BYTES = 4 * MIB
+# Unless half the disk is free, it takes no more than this share of what is. A job may need the rest.
+RESERVE_SHARE = 0.02
 # SQLite cannot tell one process of another's commit. Asking costs microseconds.
 WATCH_SECONDS = 0.25
 # Waking costs more than asking. When all has been quiet for longer than a commit takes, it waits for inotify,
@@ -114,7 +117,7 @@ class SqliteDatabase(Database):
     def _keep_reserve(self) -> None:
         """Set space aside for a full disk, which is when a gc is needed most; but not from one that is."""
         with suppress(OSError):
-            if self._path and not is_nearly_full(str(self._path.parent), after_taking=RESERVE_BYTES):
+            if self._path and _can_spare_reserve(str(self._path.parent)):
                 with open(f"{self._path}.reserve", "ab") as reserve:
                     os.posix_fallocate(reserve.fileno(), 0, RESERVE_BYTES)
 
@@ -213,3 +216,9 @@ class SqliteDatabase(Database):
             self._writes.add(os.path.realpath(self._path.parent), None, writes=True)
         if is_new or (self._writes.wait(QUIET_WAIT_SECONDS) and list(self._writes.changes())):
             self._quiet_at = time.monotonic() + QUIET_AFTER
+
+
+def _can_spare_reserve(folder: str) -> bool:
+    disk = shutil.disk_usage(folder)
+    is_small_share = RESERVE_SHARE * disk.free >= RESERVE_BYTES or disk.free >= disk.used
+    return is_small_share and not is_nearly_full(folder, after_taking=RESERVE_BYTES)

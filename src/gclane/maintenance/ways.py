@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gclane.maintenance.reflogs import EXPIRE_NOW
 from gclane.maintenance.space import WORTH_SAYING
 from gclane.util.errors import Note
 
@@ -20,6 +21,7 @@ class _Wording(NamedTuple):
 
 
 _GC, _LFS = "gclane gc", "gclane lfs prune"
+_LOST = "deleted branches and tags, and the commits from before force pushes"
 # By code, the safest first.
 WAYS = {
     "gc": _Wording("Pack loose objects, and remove spare copies and leftovers", None, "gclane space --free"),
@@ -38,7 +40,7 @@ WAYS = {
     "lfs-limbo": _Wording("Delete the LFS files in limbo", "the undoing of a prune", f"{_LFS} --empty-limbo"),
     "limbo": _Wording(
         "Delete the objects in limbo",
-        "deleted branches that are past their grace",
+        f"{_LOST}, where they are past their grace",
         "gclane space --delete limbo",
     ),
     "lfs": _Wording(
@@ -47,22 +49,27 @@ WAYS = {
         f"{_LFS}, and then {_LFS} --empty-limbo",
     ),
     "unreachable": _Wording(
-        "Delete unreachable objects", "all deleted branches, and limbo too", f"{_GC} --grace 1h"
+        "Delete unreachable objects", f"all {_LOST}, also those in limbo", f"{_GC} --grace 1h"
     ),
     "just-lost": _Wording(
         "Delete objects that became unreachable within the last hour",
-        "all deleted branches and limbo, and it can break a push in flight",
+        f"all {_LOST}, also those in limbo. It can break a push in flight",
         f"{_GC} --grace 0s --force",
     ),
     "shared-garbage": _Wording(
         "Delete unreachable objects from the packs that forks share",
-        "all deleted branches and limbo of those forks",
+        f"in those forks, all {_LOST}",
         "gclane space --delete shared-garbage",
     ),
     "reflogs": _Wording(
         "Delete what only reflogs hold",
-        "the commits from before force pushes, all deleted branches and limbo",
+        f"all {_LOST}, also those in limbo",
         "gclane inspect REPO prints the two commands. They need a little room",
+    ),
+    "shared-reflogs": _Wording(
+        "Delete what only reflogs hold from the packs that forks share",
+        f"in those forks, all {_LOST}",
+        f"In each fork that is named below, {EXPIRE_NOW}, and then gclane space --delete shared-garbage",
     ),
 }
 LOSSLESS = tuple(code for code, way in WAYS.items() if not way.loses)

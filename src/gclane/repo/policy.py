@@ -63,8 +63,8 @@ class GcPolicy:
         return free - min(self.min_free, free // 2)
 
     def free_needed_for(self, size: int) -> int:
-        """What has to be free before a job may write that much."""
-        return size + min(size, self.min_free)
+        """What an admin should make free for a job to write that much, with a little to spare."""
+        return size + min(size, self.min_free) + MIB // 2  # for rounding, and the jobs that come before it
 
 
 def retention_of(policy: GcPolicy) -> str:

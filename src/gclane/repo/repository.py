@@ -167,8 +167,8 @@ class Repository:
             raise JobFailure(ErrorCode.NO_SPACE, f"Free space fell below {show_size(self._floor)}.")
 
     def require_room(self, size: int) -> None:
-        if size > (spare := spare_bytes(self.objects, self.policy)):
-            raise no_room_for(size, spare)
+        if size > self.policy.spare_of(free := self.free()):
+            raise no_room_for(size, free, self.policy)
 
     @contextmanager
     def room_for(self, size: int) -> Iterator[None]:
@@ -189,8 +189,9 @@ class Repository:
             raise Moved(self.git_dir) from None
 
 
-def no_room_for(size: int, spare: int) -> JobFailure:
-    cause = f"It needs about {show_size(size)}, and a job may use {show_size(spare)} of what is free."
+def no_room_for(size: int, free: int, policy: GcPolicy) -> JobFailure:
+    needed = show_size(policy.free_needed_for(size))
+    cause = f"It writes about {show_size(size)}, for which {needed} must be free, and {show_size(free)} is."
     return JobFailure(
         ErrorCode.NO_SPACE, cause, "Free some space and ask again; gclane space lists the ways."
     )

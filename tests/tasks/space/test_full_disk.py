@@ -112,7 +112,7 @@ def test_a_gc_that_could_not_delete_what_was_asked_fails_and_says_what_it_needs(
     git(repo, "repack", "-adq"), git(repo, "branch", "-D", "dump")
     disk.leave(4 * MB)
     assert "needs 5.0 MB of room, WHICH IS NOT FREE" in site.said("gc", "alice/large", *NOW, "--dry-run")
-    assert "ONLY ONCE 10.0 MB ARE FREE" in site.said("space")
+    assert "ONLY ONCE 10.5 MB ARE FREE" in site.said("space")
     before = du(repo / "objects")
     assert "It needs about 5.0 MB" in site.said("gc", "alice/large", *NOW, status=1)
     assert is_whole(repo, tip) and du(repo / "objects") == before
@@ -250,12 +250,13 @@ def test_with_little_room_garbage_in_grace_is_named_and_promised_no_date(site, d
     assert "5.0 MB became unreachable within this grace" in site.said("gc", "alice/app", "--grace", "1h")
 
 
-def test_the_states_reserve_is_not_taken_from_a_nearly_full_disk(site):
+@pytest.mark.parametrize("free", [9_500_000, 21 * MB])
+def test_the_states_reserve_is_not_taken_from_a_disk_with_little_room(site, free):
     site.repo(), (folder := site.home / "disk").mkdir()
     with small_disk(folder, 100) as disk:
-        disk.leave(9_500_000)
+        disk.leave(free)
         site.said("space", GCLANE_STATE=str(folder / "state"))
-        assert disk.free > 9 * MB
+        assert disk.free > free - MB // 2
 
 
 def test_under_gitea_a_full_disk_keeps_what_pull_requests_cite_and_frees_the_rest(site):
@@ -368,3 +369,21 @@ def test_a_shared_pack_stays_unless_every_fork_may_lose_its_garbage(site, disk, 
     server, free = site.serve(), disk.free
     assert server.wait(server.http.post("/v1/queues/space/jobs", json=body).json())["state"] == "done"
     assert all(is_whole(repo, dump) for repo in family) and disk.free > free - MB // 2
+
+
+def test_what_reflogs_hold_in_a_shared_pack_has_commands_that_free_it(site, disk):
+    start = add_commit(parent := site.repo(), size=MB // 2)
+    add_commit(parent, size=9 * MB), git(parent, "repack", "-adq")
+    git(site.root, "clone", "-q", "--bare", parent, "bob/app.git")
+    for repo in (family := list(site.root.glob("*/app.git"))):
+        git(repo, "update-ref", "--create-reflog", "refs/heads/main", start)
+    disk.leave(3 * MB)
+    said = site.said("space")
+    first, second = re.search(
+        "9.0 MB  Delete what only reflogs.*\n.* git (.*), and then gclane (.*)", said
+    ).groups()
+    assert "in the pack of alice/app.git, bob/app.git" in said
+    for repo in family:
+        git(repo, *first.split())
+    site.said(*second.split(), "--yes")
+    assert disk.free > 11.5 * MB

@@ -31,10 +31,10 @@ def obstacle(step: Step, cost: Cost, state: GcState, *, was_to_fit: bool = False
     allowed = SLACK if is_asked or step is EXPIRE_IN_PLACE else 0
     if state.must_not_grow and (step.is_optional or cost.frees < -allowed):
         return would_grow(step, state)
-    if cost.room <= (spare := state.policy.spare_of(state.free)):
+    if cost.room <= state.policy.spare_of(state.free):
         return None
     if step.is_essential(state) or (cost.frees > WORTH_SAYING and not was_to_fit):
-        return no_room_for(cost.room, spare)
+        return no_room_for(cost.room, state.free, state.policy)
     return Note(LEFT_OUT, f"{step.name} is left out, since it needs {show_size(cost.room)} of room")
 
 

@@ -1,6 +1,7 @@
 """Garbage in the packs that forks hard-link. No fork's own gc can free it, so they all let it go together."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gclane.git.formats.ids import ObjectId
@@ -10,6 +11,7 @@ from gclane.maintenance.space import WORTH_SAYING
 from gclane.repo.objects import limbo
 from gclane.repo.objects.packs import VerifiedPacks, install, link_if_possible, retire, staging
 from gclane.repo.objects.sets import ObjectSet
+from gclane.repo.refs.roots import ROOTS
 from gclane.repo.repository import Repository
 from gclane.repo.survey import Pack
 from gclane.tasks.gc.expiry import entering_limbo, noted_reason_to_keep
@@ -61,7 +63,8 @@ class SharedPack:
 class SharedPacks:
     """The hard-linked packs of a box, as its repositories are looked at one by one."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, without_reflogs: bool = False) -> None:
+        self._roots = [root for root in ROOTS if not (without_reflogs and root == "--reflog")]
         self._by_inode: dict[tuple[int, int], SharedPack] = {}
 
     def look_at(self, repo: Repository, state: GcState, unreachable_by: float) -> None:
@@ -71,7 +74,7 @@ class SharedPacks:
             return
         statuses = [os.stat(pack.stem + ".pack") for pack in packs]
         cutoff = min(unreachable_by, state.now - state.config.own_grace)
-        expired = Garbage(repo, state, with_shared=True).expired_by(cutoff)
+        expired = Garbage(repo, state, with_shared=True, roots=self._roots).expired_by(cutoff)
         for pack, status in zip(packs, statuses, strict=True):
             ids = ObjectSet.packed(repo, [pack.stem]).among(expired)
             shared = self._by_inode.setdefault(
@@ -82,6 +85,13 @@ class SharedPacks:
             if shared.garbage and len(shared.forks) == shared.links:
                 shared.room = holding_of(repo, pack, shared.garbage).rest
                 shared.frees = pack.size - shared.room
+
+    def gains_over(self, other: "SharedPacks") -> Iterator[tuple[SharedPack, int]]:
+        """The packs from which this frees more than the other does, each with how much more."""
+        for inode, pack in self._by_inode.items():
+            known = other._by_inode.get(inode)
+            if (gain := pack.frees - max(0, known.frees if known else 0)) > WORTH_SAYING:
+                yield pack, gain
 
     def worth_rewriting(self) -> list[SharedPack]:
         """Those that all their forks can make smaller, starting with what needs least room."""

@@ -1,6 +1,6 @@
 """Finding the unreachable objects where they lie, and what it takes to get the expired ones out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -41,7 +41,9 @@ class Holding(NamedTuple):
 class Garbage:
     """The unreachable objects in the files that a gc may remove, with their ages. It walks the history."""
 
-    def __init__(self, repo: Repository, state: RepoState, *, with_shared: bool = False) -> None:
+    def __init__(
+        self, repo: Repository, state: RepoState, *, with_shared: bool = False, roots: Sequence[str] = ROOTS
+    ) -> None:
         self._repo = repo
         # One fork's own copy of the rest of a shared pack would only fill the disk.
         self._packs = [
@@ -50,7 +52,7 @@ class Garbage:
             if not pack.kept and (with_shared or pack.cruft or not pack.stays_shared)
         ]
         self._loose = ObjectSet.loose(repo)  # before the walk, so that nothing newer is taken for unreachable
-        walk = queries.objects(repo.git, *ROOTS, tips=extra_tips(repo)).required()
+        walk = queries.objects(repo.git, *roots, tips=extra_tips(repo)).required()
         self.dates = Unreachable(repo, self._packs, self._loose)
         ids = list(self.dates.find(Reached(walk, repo.config.id_length)))
         self.ages = dict(zip(ids, self.dates.ages, strict=True))

@@ -46,7 +46,7 @@ class GcWays:
         }
 
     def count(self) -> None:
-        shared = SharedPacks()
+        shared, shared_without_reflogs = SharedPacks(), SharedPacks(without_reflogs=True)
         for name in self._repositories():
             with self._failing_alone(name), open_repository(name, self._policy, self._context) as repo:
                 state = starting_state(repo, GcOrder(name), thorough=True)
@@ -57,6 +57,13 @@ class GcWays:
                     self._count_garbage(repo, state := with_doubts(repo, state, will_expire=True))
                     if not state.protections:
                         shared.look_at(repo, state, state.now)
+                        shared_without_reflogs.look_at(repo, state, state.now)
+        for pack, gain in shared_without_reflogs.gains_over(shared):
+            self._tally.add("shared-reflogs", _family_of(pack), gain)
+            forks = ", ".join(sorted(pack.forks))
+            self._tally.notes.append(
+                Note("reflogs", f"Reflogs hold {show_size(gain)} in the pack of {forks}")
+            )
         for pack in shared.worth_rewriting():
             self._tally.add("shared-garbage", place := _family_of(pack), pack.frees)
             self._note_room_needed(place, pack.room, shutil.disk_usage(self._policy.root or "/").free)
@@ -100,7 +107,7 @@ class GcWays:
         if room > self._policy.spare_of(free):
             needed = show_size(self._policy.free_needed_for(room))
             self._tally.notes.append(
-                Note("no-room", f"Some of the garbage of {place} CAN GO ONLY ONCE {needed} ARE FREE")
+                Note("no-room", f"The garbage of {place} CAN ALL GO ONLY ONCE {needed} ARE FREE")
             )
 
     def delete_shared_garbage(self, before: float) -> None:

@@ -249,7 +249,12 @@ def _file_parts(repo: Repository, state: RepoState) -> Iterator[Part]:
         "kept", "Kept packs", size(pack for pack in survey.packs if pack.kept), "a .keep file protects them"
     )
     shared = size(pack for pack in survey.packs if pack.shared and not pack.kept)
-    yield Part("shared", "Shared with forks", shared, "hard-linked, so deleting them here frees nothing")
+    yield Part(
+        "shared",
+        "Shared with forks",
+        shared,
+        "hard-linked, so deleting them here frees nothing; gclane space says what the forks can free together",
+    )
     if survey.limbo:
         until = f"can be restored until it leaves the disk {limbo_date(state).when}"
         yield Part("limbo", "Limbo", Usage.of(repo.limbo).total, until)
