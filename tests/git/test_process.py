@@ -1,8 +1,14 @@
 import io
+import itertools
 import os
+import subprocess
+import sys
+from pathlib import Path
 
+import psutil
 import pytest
 
+from gclane.git import giving_way
 from gclane.git.command import Git
 from gclane.git.failures import failure
 from gclane.git.process import Finished, Launcher
@@ -10,6 +16,7 @@ from gclane.git.program import find_git
 from gclane.util.errors import ErrorCode, Refused
 from gclane.util.units import MIB
 from tests.support.repos import GIT, make_repo
+from tests.support.waiting import eventually
 
 PRIORITY = ["sh", "-c", "chrt -p $$; ionice -p $$"]
 
@@ -76,3 +83,46 @@ def test_a_git_that_will_not_do_is_refused(home, answer, reason):
         (home / "git").chmod(0o755)
     with pytest.raises(Refused, match=reason):
         find_git(str(home / "git"))
+
+
+def state_of(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+
+
+@pytest.fixture
+def serving(home):
+    """A Git that serves a client who has yet to say what she wants."""
+    if len(os.sched_getaffinity(0)) > giving_way.MOST_CPUS:
+        os.sched_setaffinity(0, list(os.sched_getaffinity(0))[:2])
+    command = [GIT, "upload-pack", make_repo(home / "served.git")]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ):
+        yield
+    os.sched_setaffinity(0, range(os.cpu_count()))
+
+
+@pytest.mark.idle_priority
+def test_a_child_is_stopped_now_and_then_while_git_serves_but_only_within_patience(home, serving):
+    counting = "n=0; trap 'n=$((n+1))' CONT; while [ $n -lt $0 ] && [ ! -e done ]; do :; done; echo $n"
+    launcher = Launcher(str(home))
+    assert int(launcher.run(["sh", "-c", counting, "3"]).stdout.read()) >= 3
+    launcher.patience, polls = launcher._gave_way, itertools.count()
+    launcher.check = lambda: next(polls) == 2 and (home / "done").touch()
+    assert int(launcher.run(["sh", "-c", counting, "3"]).stdout.read()) == 0
+
+
+@pytest.mark.idle_priority
+def test_a_child_that_was_stopped_goes_on_when_gclane_is_killed(home, serving):
+    script = (
+        "import sys; from gclane.git import giving_way, process; giving_way.STOP_SECONDS = 600; "
+        "process.Launcher(sys.argv[1]).run(['sh', '-c', 'until [ -e done ]; do sleep 0.01; done'])"
+    )
+    with subprocess.Popen([sys.executable, "-c", script, home]) as gclane:
+        try:
+            children = psutil.Process(gclane.pid).children
+            child = eventually(lambda: next((each for each in children() if state_of(each.pid) == "T"), None))
+        finally:
+            gclane.kill()
+    (home / "done").touch()
+    eventually(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)

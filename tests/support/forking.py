@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pkgutil import resolve_name
 
-from gclane.git import process
+from gclane.git import giving_way, process
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["tests.support.preloaded"])
@@ -17,6 +17,7 @@ REAL_IDLE = process.IDLE
 def leave_priority_alone(patch):
     """On a machine that other tests keep busy, a Git at idle priority takes ten times as long."""
     patch(process, "IDLE", ())
+    patch(giving_way, "MOST_CPUS", 0)
     patch(process, "_lower_priority", lambda pid: True)
 
 

@@ -9,13 +9,15 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol, cast
 
 import psutil
 
+from gclane.git import giving_way
+from gclane.git.giving_way import Brake
 from gclane.git.owner import Owner, as_root
 from gclane.util.units import MINUTE
 
@@ -69,6 +71,7 @@ class Launcher:
     after_starving: Callable[[], None] = lambda: None  # Git leaves its temporary files when it is ended
     owner: Owner | None = None  # by default the folder's
     starved: bool = field(default=False, init=False)
+    _gave_way: float = field(default=0, init=False)  # seconds; after `patience` of them, it does so no more
 
     def run(
         self,
@@ -125,7 +128,8 @@ class Launcher:
         ) as child:
             assert child.stderr
             try:
-                stderr = self._watch(child.pid, child.stderr.fileno(), idle)
+                with closing(Brake(child.pid)) as brake:
+                    stderr = self._watch(child.pid, child.stderr.fileno(), brake if idle else None)
             except BaseException:
                 _signal_group(child.pid, signal.SIGTERM, child.stderr.fileno())
                 raise
@@ -134,14 +138,26 @@ class Launcher:
         stdout.seek(0)
         return Finished(child.returncode, stdout, stderr.decode(errors="backslashreplace"))
 
-    def _watch(self, pid: int, stderr_fd: int, idle: bool) -> bytes:
-        """Follow a child until it exits. It is left unreaped, so that its group id stays its own."""
+    def _watch(self, pid: int, stderr_fd: int, brake: Brake | None) -> bytes:
+        """Follow a child until it exits. It is left unreaped, so that its group id stays its own.
+
+        Only a child at idle priority has a `brake`.
+        """
         stderr = b""
-        lowered = not idle
+        lowered = not brake
         window_start, window_cpu = time.monotonic(), 0.0
+        brake_at = window_start + giving_way.RUN_SECONDS
         while True:
             lowered = lowered or _lower_priority(pid)
-            if _readable(stderr_fd, POLL_SECONDS):
+            wait = POLL_SECONDS
+            if brake and self._gave_way < self.patience and giving_way.is_wanted(pid):
+                if (now := time.monotonic()) >= brake_at:
+                    brake.apply()
+                    self._gave_way += (stopped := time.monotonic() - now)
+                    window_start += stopped  # that is no starving
+                    brake_at = now + stopped + giving_way.RUN_SECONDS
+                wait = brake_at - time.monotonic()
+            if _readable(stderr_fd, wait):
                 if not (chunk := os.read(stderr_fd, STDERR_KEPT)):
                     os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
                     return stderr
@@ -151,7 +167,7 @@ class Launcher:
             elif _has_exited(pid) and not _readable(stderr_fd, 0):
                 return stderr
             self.check()
-            if idle and (elapsed := time.monotonic() - window_start) > self.patience:
+            if brake and (elapsed := time.monotonic() - window_start) > self.patience:
                 cpu = _cpu_seconds(pid)
                 if cpu - window_cpu < STARVING_SHARE * elapsed:
                     raise _Starved

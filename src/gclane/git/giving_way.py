@@ -1,0 +1,83 @@
+"""Giving way to clones and pushes.
+
+Idle priority is not enough on a small box: a Git on the other CPU still slows a clone by a third, through the
+caches and the cores that they share. So while Git is serving, a job's child is stopped most of the time.
+"""
+
+import math
+import os
+import signal
+import subprocess
+import time
+from contextlib import suppress
+
+from gclane.git.running import process_ids, running_git
+
+SERVING_VERBS = ("upload-pack", "receive-pack", "upload-archive")
+# With more CPUs, a job leaves at least half of them to clones, and that is enough.
+MOST_CPUS = 4
+# A child runs a fifth of the time, in turns so short that each clone meets about that share of it.
+RUN_SECONDS, STOP_SECONDS = 0.005, 0.02
+# A look at the processes takes a third of a millisecond.
+LOOK_SECONDS = 0.02
+# Clones come in bursts, and a short one can fall between two looks.
+LINGER_SECONDS = 1.0
+
+
+class _Serving:
+    """Whether Git has served a clone, a fetch or a push in the last moment."""
+
+    def __init__(self) -> None:
+        self._looked_at = self._seen_at = -math.inf
+        self._listed: set[int] = set()
+        self._others: set[int] = set()  # seen twice, so that they have had time to become a Git
+
+    def is_now(self, own_session: int | None) -> bool:
+        if (now := time.monotonic()) - self._looked_at >= LOOK_SECONDS:
+            self._looked_at, listed = now, process_ids()
+            serving = {pid for pid in listed - self._others if _is_serving(pid, own_session)}
+            self._others, self._listed = (listed & self._listed) - serving, listed
+            if serving:
+                self._seen_at = now
+        return now - self._seen_at < LINGER_SECONDS
+
+
+def _is_serving(pid: int, own_session: int | None) -> bool:
+    with suppress(OSError):
+        return bool(running_git(pid, SERVING_VERBS)) and os.getsid(pid) != own_session
+    return False
+
+
+_SERVING = _Serving()
+
+
+def is_wanted(own_session: int | None = None) -> bool:
+    """Whether a job should give way now. A Git that its own child has started does not count."""
+    return len(os.sched_getaffinity(0)) <= MOST_CPUS and _SERVING.is_now(own_session)
+
+
+class Brake:
+    """Stops a child's process group for a moment at a time."""
+
+    def __init__(self, group: int) -> None:
+        self._group = group
+        self._guardian: subprocess.Popen[bytes] | None = None
+
+    def apply(self) -> None:
+        # Were gclane killed now, a stopped child would hold the box lock for ever. This shell outlives it.
+        self._guardian = self._guardian or subprocess.Popen(
+            ["sh", "-c", f"read _; kill -s CONT -- -{self._group}"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        try:
+            os.killpg(self._group, signal.SIGSTOP)
+            time.sleep(STOP_SECONDS)
+        finally:
+            os.killpg(self._group, signal.SIGCONT)
+
+    def close(self) -> None:
+        if self._guardian:
+            self._guardian.communicate()
