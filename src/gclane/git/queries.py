@@ -6,6 +6,7 @@ the commit-graph, which can vouch for a commit that is gone, unless it is told t
 
 import hashlib
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from io import BufferedReader
 from itertools import chain
@@ -15,9 +16,15 @@ from gclane.git.command import NO_GRAPH, Git
 from gclane.git.failures import failure, is_transient
 from gclane.git.formats.ids import ObjectId, as_lines
 from gclane.git.process import Finished
+from gclane.util.bulk import in_batches
 
 # As revisions: leave out all that a ref reaches.
 BEYOND_REFS = ("--not", "--all")
+
+# For so few pairs, a Git for each is quicker than a walk that may take in the whole history.
+FEW_MOVES = 3
+# Following moves takes memory by the square of their number: 12 MB for so many.
+MOVES_AT_ONCE = 10_000
 
 # What a walk does at an object that is not there; see --missing in git-rev-list(1).
 Missing = Literal["error", "allow-any", "allow-promisor", "print"]
@@ -137,6 +144,39 @@ def bytes_reached(git: Git, *revisions: str, tips: Iterable[str] = (), use_bitma
 def is_ancestor(git: Git, old: ObjectId, new: ObjectId) -> bool:
     """Whether `old` is `new` or one of its ancestors. False too if Git cannot tell."""
     return old == new or git.attempt("merge-base", "--is-ancestor", old, new, idle=False).status == 0
+
+
+def fast_forwards(git: Git, moves: Collection[tuple[ObjectId, ObjectId]]) -> set[tuple[ObjectId, ObjectId]]:
+    """Those of the pairs of an old and a new commit for which `is_ancestor` holds, in a walk or two."""
+    found = {(old, new) for old, new in moves if old == new}
+    # What is new nearly always shows it. Only where one ref has moved within another's history does it not.
+    for only_new in (True, False):
+        if len(left := set(moves) - found) <= FEW_MOVES:
+            return found | {move for move in left if is_ancestor(git, *move)}
+        tips = [*{new for _, new in left}, *excluding({old for old, _ in left} if only_new else ())]
+        walk = _walk(
+            git.urgent(), ["--parents", "--topo-order", "--ignore-missing"], (), tips, use_graph=True
+        )
+        for some in in_batches(left, MOVES_AT_ONCE):
+            found.update(_linked(some, walk.rows()))
+    return found
+
+
+def _linked(
+    moves: list[tuple[ObjectId, ObjectId]], rows: Iterable[list[ObjectId]]
+) -> Iterator[tuple[ObjectId, ObjectId]]:
+    """The moves whose new commit leads to its old one, in rows of commits that come before their parents."""
+    # Each move is a bit, which starts at its new commit and is handed from child to parent.
+    arriving, ending, linked = defaultdict[ObjectId, int](int), defaultdict[ObjectId, int](int), 0
+    for number, (old, new) in enumerate(moves):
+        arriving[new] |= 1 << number
+        ending[old] |= 1 << number
+    for commit, *parents in rows:
+        bits = arriving.pop(commit, 0)
+        for parent in parents:
+            arriving[parent] |= bits
+            linked |= bits & ending.get(parent, 0)
+    return (move for number, move in enumerate(moves) if linked >> number & 1)
 
 
 def absent(git: Git, ids: Iterable[ObjectId]) -> set[ObjectId]:

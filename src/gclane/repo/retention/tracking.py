@@ -313,19 +313,23 @@ def _with_changes(
     """The events and losses, with the tips lost since `last`, and without those that are back."""
     seen = now if last.refs is None else last.refs
 
-    def is_reached(name: str, id: str) -> bool:
-        return name in now and (
-            id == now[name]
-            or (not name.startswith("refs/tags/") and queries.is_ancestor(repo.git, id, now[name]))
-        )
-
-    gone = {name: id for name, id in seen.items() if now.get(name) != id and not is_reached(name, id)}
+    changed = [(name, id) for name, id in seen.items() if now.get(name) != id]
+    # A ref that was made again, on or after its lost tip, has it back.
+    remade = [(loss.ref, loss.commit) for loss in losses if loss.ref not in seen]
+    moves = {
+        (name, id): (id, now[name])
+        for name, id in (*changed, *remade)
+        if name in now and not name.startswith("refs/tags/")
+    }
+    forwards = queries.fast_forwards(repo.git, set(moves.values()))
+    reached = {tip for tip, move in moves.items() if move in forwards}
+    gone = {name: id for name, id in changed if (name, id) not in reached}
     kept = [
         loss
         for loss in losses
-        # A ref that was made again, on or after its lost tip, has it back. A repeated loss is dated anew.
+        # A repeated loss is dated anew.
         if loss.commit not in (gone.get(loss.ref), now.get(loss.ref))
-        and (loss.ref in seen or not is_reached(loss.ref, loss.commit))
+        and (loss.ref in seen or (loss.ref, loss.commit) not in reached)
     ]
     if not gone:
         return events, kept
