@@ -3,7 +3,7 @@
 import logging
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 from gclane.auth.tokens import Tokens
 from gclane.db.database import Database
@@ -12,20 +12,25 @@ from gclane.git.program import find_git
 from gclane.hosts.database import HostDatabase, NotConnected
 from gclane.hosts.forge import Forge
 from gclane.hosts.lockouts import Lockouts
-from gclane.maintenance.backup.attention import DeletedRepo, backup_alerts, deleted_repos, deletion_alerts
 from gclane.monitoring.webhook import Webhook
 from gclane.queue.boxlock import BoxLock
 from gclane.queue.job import JobState
 from gclane.repo.root.names import account_of
 from gclane.scheduling.alerts import catalogue_alerts
 from gclane.scheduling.catalogue import Catalogue
+from gclane.scheduling.sizes import Sizes
 from gclane.settings import Settings
 from gclane.state import state_folder
 from gclane.tasks.formatting import outcome
 from gclane.tasks.history import History
-from gclane.tasks.registry import TASKS, box_locked_kinds
-from gclane.tasks.task import AnyJob, Scope, TaskEnv
+from gclane.tasks.registry import TASKS
+from gclane.tasks.task import AnyJob, Scope, Task, TaskEnv
 from gclane.util.errors import ErrorCode, Note, Refused
+from gclane.util.lazy import LazyMapping
+from gclane.util.turns import Reading
+
+if TYPE_CHECKING:
+    from gclane.maintenance.backup.attention import DeletedRepo
 
 log = logging.getLogger("gclane.jobs")
 
@@ -41,6 +46,8 @@ class App:
         self.settings = settings = replace(settings, git=find_git(settings.git)[0])
         self.catalogue = Catalogue(settings, rescanned=not embedded)
         self.catalogue.records_refs = True
+        self.sizes = Sizes(settings, self.catalogue, in_background=not embedded)
+        self.reading = Reading()
         BoxLock(settings.lock).check()
         with ExitStack() as opened:
             self.database = database = open_database(settings)
@@ -59,19 +66,25 @@ class App:
                 history=self.history,
                 lockouts=lockouts,
                 embedded=embedded,
-                refresh=self.catalogue.changed,
+                refresh=self._after_change,
                 host=host,
+                queues=LazyMapping(TASKS, lambda kind: self.tasks[kind].queue),
             )
-            self.tasks = {name: task(self.env) for name, task in TASKS.items()}
-            for task in self.tasks.values():
-                task.peers = box_locked_kinds()
-                task.queue.observe(self._after_job)
-                opened.callback(task.close)
+            self.tasks = LazyMapping(TASKS, self._open_task)
             self._opened = opened.pop_all()
 
-    def start(self) -> None:
-        for task in self.tasks.values():
+    def _open_task(self, kind: str) -> Task[Any, Any]:
+        task = TASKS[kind](self.env)
+        task.queue.observe(self._after_job)
+        self._opened.callback(task.close)
+        if self.env.embedded:  # it runs nothing until this command has asked for a job
             task.queue.start()
+        return task
+
+    def start(self) -> None:
+        if not self.env.embedded:
+            for task in self.tasks.values():
+                task.queue.start()
 
     def alerts(self) -> list[Note]:
         return catalogue_alerts(self.catalogue, self.settings) + self.backup_alerts()
@@ -80,6 +93,8 @@ class App:
         """What the backup's folder shows, and the last backup or verify if that failed."""
         if not self.settings.backup_dir:
             return []
+        from gclane.maintenance.backup.attention import backup_alerts, deletion_alerts
+
         alerts = list(backup_alerts(self.settings))
         if all(each.code != "backup-failed" for each in alerts):
             alerts += filter(None, map(self._last_failure, ("backup", "backup-verify")))
@@ -96,9 +111,11 @@ class App:
                 return Note("backup-failed", f"{job.id} failed: {said}. See gclane status --job {job.id}.")
         return None
 
-    def deleted_repos(self) -> list[DeletedRepo]:
+    def deleted_repos(self) -> list["DeletedRepo"]:
         if not self.settings.backup_dir:
             return []
+        from gclane.maintenance.backup.attention import deleted_repos
+
         return deleted_repos(
             self.settings, {name: entry.git_dir for name, entry in self.catalogue.entries.items()}
         )
@@ -114,6 +131,10 @@ class App:
 
     def __exit__(self, *exception: object) -> None:
         self._opened.close()
+
+    def _after_change(self, name: str) -> None:
+        self.catalogue.changed(name)
+        self.sizes.after_job(name)
 
     def _after_job(self, job: AnyJob) -> None:
         """Log a finished job, send a failure to the webhook, and keep the catalogue and history current."""

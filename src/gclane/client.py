@@ -1,45 +1,46 @@
 """A typed client for the HTTP API. The command line uses it, and scripts can."""
 
+from __future__ import annotations
+
 import math
 import time
-from contextlib import ExitStack
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import quote
 
-import httpx
 from pydantic import TypeAdapter
 
+from gclane import local
 from gclane.auth.tokens import Issued, Token
-from gclane.hosts.forge import PurgeOrder, PurgePreview, PurgeReport
-from gclane.maintenance.backup.choosing import SnapshotSummary
 from gclane.queue.job import Job, JobState, QueueStatus
 from gclane.queue.lanes import LaneStatus
-from gclane.scheduling.space import Space
-from gclane.schemas import NAMED_ROUTES, Page, RepoSort, RepoSummary
-from gclane.state import short_path
-from gclane.tasks.check.task import CheckOrder, CheckReport
-from gclane.tasks.detach.task import DetachOrder, DetachReport
-from gclane.tasks.erase.find import FindReport
-from gclane.tasks.erase.order import FindOrder
-from gclane.tasks.erase.task import EraseOrder, EraseReport
+from gclane.schemas import NAMED_ROUTES, LostPage, Page, RepoSort, RepoSummary
 from gclane.tasks.gc.order import GcOrder, GcReport, RepoPlan
-from gclane.tasks.inspect.task import Breakdown, InspectOrder
 from gclane.tasks.registry import TASKS
-from gclane.tasks.repair.family import RepairReport
-from gclane.tasks.repair.task import RepairOrder
-from gclane.tasks.restore.lost import LostWork
-from gclane.tasks.restore.task import Restored, RestoreOrder
-from gclane.tasks.share.task import ShareOrder, ShareReport
-from gclane.tasks.task import AnyJob
-from gclane.util import errors
-from gclane.util.errors import Note
+from gclane.util.errors import Note, Refused
+
+# What would load much is imported by the methods that need it.
+if TYPE_CHECKING:
+    from gclane.hosts.forge import PurgeOrder, PurgePreview, PurgeReport
+    from gclane.maintenance.backup.choosing import SnapshotSummary
+    from gclane.scheduling.space import Space
+    from gclane.tasks.check.task import CheckOrder, CheckReport
+    from gclane.tasks.detach.task import DetachOrder, DetachReport
+    from gclane.tasks.erase.find import FindReport
+    from gclane.tasks.erase.order import FindOrder
+    from gclane.tasks.erase.task import EraseOrder, EraseReport
+    from gclane.tasks.inspect.task import Breakdown, InspectOrder
+    from gclane.tasks.repair.family import RepairReport
+    from gclane.tasks.repair.task import RepairOrder
+    from gclane.tasks.restore.lost import LostWork
+    from gclane.tasks.restore.task import Restored, RestoreOrder
+    from gclane.tasks.share.task import ShareOrder, ShareReport
 
 Model = TypeVar("Model")
-# The slowest answers, a scan of the root or a purge's preview, read the disk for minutes.
-TIMEOUT = httpx.Timeout(600, connect=10)
-_REFUSALS = {refusal.status: refusal for refusal in errors.Refused.__subclasses__()}
+AnyJob = Job[Any, Any]
+CONNECT_SECONDS = 10
 
 
 class Client:
@@ -49,8 +50,11 @@ class Client:
     """
 
     def __init__(self, url: str, token: str) -> None:
+        import httpx
+
+        timeout = httpx.Timeout(local.ANSWER_SECONDS, connect=CONNECT_SECONDS)
         headers = {"Authorization": f"Bearer {token.strip()}"}
-        self._http = httpx.Client(base_url=url, headers=headers, timeout=TIMEOUT)
+        self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout)
 
     def submit(self, kind: str, **fields: object) -> AnyJob:
         """Ask for a job of any kind."""
@@ -135,6 +139,8 @@ class Client:
         )
 
     def space(self, *, search: str = "") -> Space:
+        from gclane.scheduling.space import Space
+
         return _parse(Space, self._get("space", search=search))
 
     def share(self, *repos: str, dry_run: bool = False) -> Job[ShareOrder, ShareReport]:
@@ -158,10 +164,14 @@ class Client:
 
     def restore(self, repo: str) -> Restored:
         """Put back what is in limbo, and wait for the report."""
+        from gclane.tasks.restore.task import Restored
+
         return _parse(Restored, self._post("repos/restore", repo=repo))
 
-    def lost(self, repo: str | None = None, *, limit: int = 100, offset: int = 0) -> Page[LostWork]:
-        return _parse(Page[LostWork], self._get("lost", repo=repo, limit=limit, offset=offset))
+    def lost(self, repo: str | None = None, *, limit: int = 100, offset: int = 0) -> LostPage[LostWork]:
+        from gclane.tasks.restore.lost import LostWork
+
+        return _parse(LostPage[LostWork], self._get("lost", repo=repo, limit=limit, offset=offset))
 
     def accept_loss(self, repo: str) -> bool:
         """Let what missing refs reached expire. False if there was nothing to accept."""
@@ -207,6 +217,8 @@ class Client:
         return self.submit("erase", ids=ids, path=path, repo=repo, **options)
 
     def purge_preview(self, account: str) -> PurgePreview:
+        from gclane.hosts.forge import PurgePreview
+
         return _parse(PurgePreview, self._get("accounts/purge", account=account))
 
     def purge(
@@ -215,6 +227,8 @@ class Client:
         return self.submit("purge", account=account, confirm=confirm, fingerprint=fingerprint)
 
     def backups(self, repo: str | None = None, *, limit: int = 100, offset: int = 0) -> Page[SnapshotSummary]:
+        from gclane.maintenance.backup.choosing import SnapshotSummary
+
         return _parse(Page[SnapshotSummary], self._get("backups", repo=repo, limit=limit, offset=offset))
 
     def close(self) -> None:
@@ -227,43 +241,32 @@ class Client:
         self.close()
 
     def _get(self, path: str, **query: object) -> Any:
-        return self._call(
-            "GET", path, params={key: value for key, value in query.items() if value is not None}
-        )
+        return self._call("GET", path, _given(query), None)
 
     def _post(self, path: str, /, **body: object) -> Any:
-        """Post a JSON body. What is None is left out, so that the server's default holds."""
-        return self._call("POST", path, json={key: value for key, value in body.items() if value is not None})
+        return self._call("POST", path, {}, _given(body))
 
-    def _call(self, method: str, path: str, **content: Any) -> Any:
+    def _call(self, method: str, path: str, query: Mapping[str, Any], body: object) -> Any:
         """The JSON answer to a request. Raises `Refused` if there is none, or if it is a refusal."""
+        import httpx
+
         try:
-            answer = self._http.request(method, f"v1/{path}", **content)
-            body = answer.json()
+            answer = self._http.request(method, f"v1/{path}", params=query, json=body)
         except (UnicodeError, httpx.InvalidURL):
-            raise errors.Refused(
-                "A name is too long or not valid Unicode; gclane repos lists them."
-            ) from None
+            raise Refused(local.BAD_NAME) from None
         except httpx.HTTPError as error:
-            raise errors.Unavailable(f"The server did not answer ({error}). Queued jobs are kept.") from None
-        except ValueError:
-            raise errors.Unavailable(
-                f"The answer ({answer.status_code}) is not gclane's. Check the URL."
-            ) from None
-        if not answer.is_success:
-            refusal = _REFUSALS.get(answer.status_code, errors.Refused)
-            raise refusal(body.get("detail", answer.reason_phrase), code=body.get("code"))
-        return body
+            raise local.no_answer(error) from None
+        return local.read_answer(answer.status_code, answer.content)
 
 
 class LocalClient(Client):
     """A client on a server's Unix socket, which takes no token. It also has the methods of `Tokens`."""
 
     def __init__(self, socket: Path) -> None:
-        self._opened = ExitStack()
-        # No TLS there, and loading the certificates would slow every command.
-        transport = httpx.HTTPTransport(uds=self._opened.enter_context(short_path(socket)), verify=False)
-        self._http = httpx.Client(base_url="http://localhost", timeout=TIMEOUT, transport=transport)
+        self._socket = socket
+
+    def _call(self, method: str, path: str, query: Mapping[str, Any], body: object) -> Any:
+        return local.ask(self._socket, method, path, query, body)
 
     def sign_in_link(self) -> str:
         return str(self._post("sign-in-link"))
@@ -284,8 +287,12 @@ class LocalClient(Client):
         self._post("tokens/revoke", token_id=token_id)
 
     def close(self) -> None:
-        super().close()
-        self._opened.close()
+        """Each request has a connection of its own."""
+
+
+def _given(values: Mapping[str, object]) -> dict[str, object]:
+    """Without what is None, so that the server's default holds."""
+    return {key: value for key, value in values.items() if value is not None}
 
 
 def _path(*parts: str) -> str:

@@ -29,6 +29,11 @@ class Page(Generic[Item]):
 
 
 @dataclass(frozen=True)
+class LostPage(Page[Item]):
+    needs_search: bool = False  # it is too large to search in a request, and a lost-search job may find more
+
+
+@dataclass(frozen=True)
 class RepoSummary:
     name: str
     size: int  # of its Git folder on the disk, with what it shares
@@ -46,3 +51,4 @@ class RepoSummary:
     refs_missing: bool = False  # it loses no object until they are restored, or the loss is accepted
     borrows: bool = False  # through alternates
     lfs: int | None = 0  # in its own store, and what it may read of Gitea's; None if that is not known
+    measured_at: datetime | None = None  # when these sizes were read

@@ -1,10 +1,8 @@
 """What the process that `forking` forks has done already."""
 
 import gc
-from functools import cache
 
 import rich.cells  # noqa: F401
-import typer.main
 
 import gclane.cli.follow
 import gclane.cli.main
@@ -17,6 +15,5 @@ from gclane.tasks.registry import TASKS
 
 for task in TASKS.values():
     _adapter(task.order_type), _adapter(task.report_type), task.request_type()
-typer.main.get_command = cache(typer.main.get_command)  # it reads the signature of every verb
-typer.main.get_command(gclane.cli.main.app)
+gclane.cli.main.command_with(gclane.cli.main.VERBS)
 gc.freeze()

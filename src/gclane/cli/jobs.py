@@ -35,6 +35,7 @@ from gclane.util.units import parse_duration, show_duration, show_size
 if TYPE_CHECKING:
     from gclane.cli.follow import Follower
 
+PAGE = 1000  # the most that the API gives at once
 Item = TypeVar("Item")
 Kind = Annotated[str, typer.Option(help="Which queue, by the kind of its jobs.")]
 Limit = Annotated[int, typer.Option(min=0, help="How many to show; 0 shows all.")]
@@ -169,9 +170,8 @@ def _plan_sweep(target: Target, everything: bool, dry_run: bool) -> tuple[list[s
 def _show_plan(backend: Backend, follower: "Follower", asked: dict[str, Any], as_json: bool) -> bool:
     """Print what a gc would do. False if planning was refused."""
     try:
-        if (
-            asked["full"] or asked["grace"] is not None
-        ):  # it takes its turn, and may have to say what it waits for
+        # This takes its turn, and may have to say what it waits for.
+        if asked["full"] or asked["grace"] is not None:
             plan = follower.report_of(backend.submit("gc-preview", **asked))
         else:
             plan = backend.plan(asked["repo"])
@@ -196,7 +196,11 @@ def _describe_space(plan: RepoPlan) -> str:
         change = f"frees about {show_size(plan.frees)}"
     else:
         change = f"the disk grows by about {show_size(-plan.frees)}"
-    shortage = "" if plan.fits else f", WHICH IS NOT FREE (a job may use {show_size(plan.room)})"
+    shortage = (
+        ""
+        if plan.fits
+        else f", WHICH IS NOT FREE (a job leaves some for pushes, and may use {show_size(plan.room)})"
+    )
     if not plan.fits and plan.room_needed <= plan.room:
         shortage = "; IT WOULD FAIL, since it may not take space on a nearly full disk"
     return f"{change}; needs {show_size(plan.room_needed)} of room{shortage}"
@@ -213,6 +217,9 @@ def status(
     if repo is not None and job is not None:
         raise Refused("Give a repository or --job, not both.")
     target = Target(root, config, [repo] if repo else ())
+    if repo is None and not (job or as_json):
+        _show_overview(target)
+        return
     with target.backend() as backend:
         if repo is not None:
             for alert in backend.alerts(target.name(repo)):
@@ -220,44 +227,29 @@ def status(
             show_job_or_json(backend.gc_status(target.name(repo)), as_json)
         elif job:
             show_job_or_json(backend.job(job), as_json)
-        elif as_json:
+        else:
             for live in paged(partial(backend.jobs, live=True), 10_000):
                 show_json(live)
-        else:
-            _show_queue(backend, target)
 
 
-def _show_queue(backend: Backend, target: Target) -> None:
-    queue = backend.queue()
-    state = f"{queue.running} running, {queue.queued:,} queued" if queue.running or queue.queued else "idle"
-    alerts = backend.alerts()
-    method = "scanning" if any(alert.code == "scanning" for alert in alerts) else "watching with inotify"
+def _show_overview(target: Target) -> None:
+    box = target.overview()
+    state = f"{box.running} running, {box.queued:,} queued" if box.running or box.queued else "idle"
+    method = "scanning" if any(code == "scanning" for code, _ in box.alerts) else "watching with inotify"
     server = f" ({method if target.server else 'no server is running'})"
-    say(f"{target.settings.root}: {state}{', paused' if queue.paused else ''}{server}")
-    live = backend.jobs(live=True, limit=20)
-    ended = backend.history(limit=5).items
-    if jobs := [*reversed(ended), *live.items]:
+    say(f"{target.settings.root}: {state}{', paused' if box.paused else ''}{server}")
+    if box.jobs:
         say()
-        show_table(("JOB", "SUBJECT", "STATE"), ((job.id, job.subject, outcome(job)) for job in jobs))
-    if live.next_offset:
+        show_table(("JOB", "SUBJECT", "STATE"), box.jobs)
+    if box.has_more_jobs:
         say("... and more; --json lists them.")
-    _show_lanes(backend)
-    for alert in alerts:
-        say(f"warning: {alert.message}")
-    if not (target.settings.backup_dir or backend.backups(limit=1).items):
-        say("There is no backup. Set backup_dir to a folder on another disk.")
-
-
-def _show_lanes(backend: Backend) -> None:
-    """Print each named lane's gc queue, and its other queues that have jobs."""
-    rows = []
-    for lane in backend.lanes():
-        if lane.lane and (lane.kind == "gc" or lane.running or lane.queued):
-            queue = f"{lane.kind}, paused" if lane.paused else lane.kind
-            rows.append((lane.lane, queue, f"{lane.queued:,}", lane.running or ""))
-    if rows:
+    if box.lanes:
         say()
-        show_table(("LANE", "QUEUE", "QUEUED", "RUNNING"), rows, right=[2])
+        show_table(("LANE", "QUEUE", "QUEUED", "RUNNING"), box.lanes, right=[2])
+    for _, message in box.alerts:
+        say(f"warning: {message}")
+    if not box.has_backup:
+        say("There is no backup. Set backup_dir to a folder on another disk.")
 
 
 def cancel(
@@ -349,10 +341,9 @@ def history(
         show_table(("ENDED", "JOB", "SUBJECT", "ASKED BY", "TOOK", "OUTCOME"), rows, right=[4])
 
 
-def paged(read: Callable[..., Page[Item]], limit: int) -> Iterator[Item]:
-    """Yield up to `limit` items, read a page at a time. A limit of 0 yields all."""
-    offset: int | None = 0
+def paged(read: Callable[..., Page[Item]], limit: int, offset: int | None = 0) -> Iterator[Item]:
+    """Yield the items from `offset` up to `limit`, read a page at a time. A limit of 0 yields all."""
     while offset is not None and (not limit or offset < limit):
-        page = read(limit=min(1000, limit - offset) if limit else 1000, offset=offset)
+        page = read(limit=min(PAGE, limit - offset) if limit else PAGE, offset=offset)
         yield from page.items
         offset = page.next_offset

@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gclane.cli.backup import At
-from gclane.cli.jobs import Limit, paged
+from gclane.cli.jobs import PAGE, Limit, paged
 from gclane.cli.repos import Repo
 from gclane.cli.show import complain, say, show_json, show_table, warn, when
 from gclane.cli.target import Backend, Config, Json, Root, Target
 from gclane.repo.root.names import name_of, path_of
-from gclane.util.errors import ErrorCode, Refused
+from gclane.util.errors import Conflict, ErrorCode, Refused
 from gclane.util.units import show_size
 
 if TYPE_CHECKING:
+    from gclane.cli.follow import Follower
     from gclane.tasks.restore.lost import LostWork
 
 # Of a subject, so that a row fits a wide terminal.
@@ -29,6 +30,9 @@ def lost(
     accept: Annotated[
         bool, typer.Option("--accept", help="Its refs are gone on purpose: let their objects expire.")
     ] = False,
+    search: Annotated[
+        bool, typer.Option("--search", help="Search for commits with no name even if that means a wait.")
+    ] = False,
     as_json: Json = False,
     root: Root = None,
     config: Config = None,
@@ -38,10 +42,16 @@ def lost(
     if accept:
         _accept_loss(target, repo, as_json)
         return
-    with target.backend(rootless=repo is not None) as backend:
-        if repo is None:
+    if search and repo is None:
+        raise Refused("--search is for one repository. Give its name.")
+    with target.following(as_json, rootless=repo is not None) as (backend, follower):
+        name = None if repo is None else target.name(repo)
+        if name is None:
             backend.scan()
-        rows = list(paged(partial(backend.lost, None if repo is None else target.name(repo)), limit))
+        first = backend.lost(name, limit=min(limit or PAGE, PAGE))
+        if name and first.needs_search and _search(backend, follower, name, may_wait=search, as_json=as_json):
+            first = backend.lost(name, limit=min(limit or PAGE, PAGE))
+        rows = [*first.items, *paged(partial(backend.lost, name), limit, first.next_offset)]
         is_deleted = repo and rows and not rows[0].commit
         alerts = [] if is_deleted else backend.alerts(repo and target.name(repo))
         alerts = [alert for alert in alerts if alert.code in _ALERTS]
@@ -54,6 +64,22 @@ def lost(
         _show_lost(rows, repo, limit)
     else:
         say("No lost work is known that could be restored.")
+    if repo is None and not as_json:
+        say("gclane lost REPO also lists what only that repository's reflogs know, and commits with no name.")
+
+
+def _search(backend: Backend, follower: "Follower", name: str, *, may_wait: bool, as_json: bool) -> bool:
+    """Have a large repository searched for commits that nothing names. True if there are any."""
+    try:
+        if not may_wait and backend.queue("lost-search").paused:
+            raise Conflict(code="not-idle")
+        return bool(
+            follower.report_of(backend.submit("lost-search", repo=name, only_if_idle=not may_wait)).tips
+        )
+    except Conflict as conflict:
+        why = "Other jobs are running; --search waits for them." if conflict.code == "not-idle" else conflict
+        warn(f"Commits that never had a recorded name were not searched for. {why}", as_json)
+    return False
 
 
 def _show_lost(rows: list["LostWork"], repo: str | None, limit: int) -> None:

@@ -7,7 +7,7 @@ import os
 import pwd
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Annotated, TypeAlias
+from typing import TYPE_CHECKING, Annotated, TypeAlias, cast
 
 import typer
 
@@ -20,6 +20,7 @@ from gclane.util.fs import is_within
 if TYPE_CHECKING:
     from gclane.cli.follow import Follower
     from gclane.client import Client, LocalClient
+    from gclane.local import Overview
     from gclane.service import Service
 
 Backend: TypeAlias = "Client | Service"
@@ -85,6 +86,14 @@ class Target:
         if not self.server:
             raise Refused("No server of yours is running for this root. Start one with gclane serve.")
         return LocalClient(self.server.socket)
+
+    def overview(self) -> "Overview":
+        from gclane.local import Overview, ask
+
+        if self.server:
+            return Overview(*ask(self.server.socket, "GET", "overview"))
+        with self.backend() as service:
+            return cast("Service", service).overview()
 
     @contextmanager
     def following(self, as_json: bool, *, rootless: bool = False) -> Iterator[tuple[Backend, "Follower"]]:

@@ -1,6 +1,7 @@
 """A server's figures for Prometheus. Labels are kinds and outcomes, never repositories or accounts."""
 
 import math
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -14,7 +15,7 @@ from gclane.monitoring.monitor import Monitor
 from gclane.queue.job import Job, JobState, QueueStatus
 from gclane.scheduling.alerts import has_lost_refs
 from gclane.scheduling.catalogue import Catalogue, Entry
-from gclane.scheduling.space import total_space
+from gclane.scheduling.sizes import Sizes
 from gclane.tasks.history import CLOCK_SLACK
 from gclane.tasks.task import TaskEnv
 from gclane.util.errors import Note
@@ -29,9 +30,14 @@ class Metrics(Collector):
     """The server's metrics. Counters follow the jobs that this process ends; gauges are read when scraped."""
 
     def __init__(
-        self, env: TaskEnv, catalogue: Catalogue, monitor: Monitor, backup_alerts: Callable[[], list[Note]]
+        self,
+        env: TaskEnv,
+        catalogue: Catalogue,
+        sizes: Sizes,
+        monitor: Monitor,
+        backup_alerts: Callable[[], list[Note]],
     ) -> None:
-        self._backup_alerts = backup_alerts
+        self._sizes, self._backup_alerts = sizes, backup_alerts
         self._env, self._catalogue, self._monitor = env, catalogue, monitor
         self._registry = CollectorRegistry()
         self._succeeded: dict[str, float] = {}
@@ -128,16 +134,17 @@ class Metrics(Collector):
         )
 
     def _space_gauges(self, entries: Mapping[str, Entry]) -> Iterator[Metric]:
-        sizes = [self._catalogue.size(name, entry) for name, entry in entries.items()]
-        gitea = self._catalogue.gitea_sizes.get()
-        space = total_space(self._env.settings, sizes, self._catalogue.others(), gitea, None)
+        free = shutil.disk_usage(self._env.settings.root or "/").free
+        yield GaugeMetricFamily("gclane_free_bytes", "On the root's file system.", free)
+        if not self._sizes.are_known(entries):  # just after a start; a part would look like a drop
+            return
+        space = self._sizes.total(entries, is_whole_box=True)
         for name, meaning, size in (
             ("size", "All repositories, with a hard-linked file counted once.", space.size),
             ("reclaimable", "An estimate of what a sweep would free now.", space.reclaimable),
             ("freed_later", "Objects that have a date.", space.in_grace + space.in_limbo + space.in_reflogs),
             ("lfs", "LFS files, each counted once.", space.lfs),
             ("not_git", "Large folders of the root that are no repositories.", sum(space.not_git.values())),
-            ("free", "On the root's file system.", space.free),
         ):
             yield GaugeMetricFamily(f"gclane_{name}_bytes", meaning, size)
 

@@ -43,9 +43,13 @@ class JobKind(ABC, Generic[Order, Report]):
     name: str
     order_type: type[Order]
     report_type: type[Report]
-    peers: Collection[str] = ()  # kinds on the same database and box lock, to which background work yields
     # Settings of this process that are stored with each job, for whoever runs it.
     retention: str | None = None
+
+    @property
+    def peers(self) -> Collection[str]:
+        """The kinds on the same database and box lock, to which background work yields."""
+        return ()
 
     @abstractmethod
     def subject(self, order: Order) -> str:

@@ -83,13 +83,14 @@ class JobStore(Generic[Order, Report]):
             raise Refused(f"That is not a valid {self.kind.order_type.__name__}: {error}") from error
         subject = self.kind.subject(order)
         asked_by = _askers.serializer.to_json((asker,)).decode()
+        yields_to = {kind, *self.kind.peers} if only_if_idle else set()
 
         def insert(query: Query) -> tuple[Job[Order, Report], bool]:
             queue = self._lock_queue(query)
             now = self._clock()
             ahead = _count_queued(queue)
             number = max(queue["newest"] or 0, queue["last_number"]) + 1
-            if only_if_idle and (ahead or any(_is_busy(query, each) for each in {kind, *self.kind.peers})):
+            if only_if_idle and (ahead or any(_is_busy(query, each) for each in yields_to)):
                 raise Conflict("Background work is queued only when no job runs or waits.", code="not-idle")
             inserted = query(
                 _INSERT,

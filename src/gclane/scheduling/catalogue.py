@@ -6,14 +6,13 @@ import os
 import re
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import PurePath
 from typing import NamedTuple
 
 from gclane.git.owner import LARGEST_FILE
-from gclane.hosts.gitea.lfs_usage import GiteaSizes
 from gclane.hosts.opening import open_repository
 from gclane.maintenance.integrity.skeleton import DANGLING_ALTERNATES, broken_skeleton
 from gclane.maintenance.lfs import giteas_limbo, has_pointers_to_note, note_pushed_pointers
@@ -29,7 +28,7 @@ from gclane.repo.root.borrowers import lost_lenders
 from gclane.repo.root.names import Repo, matches, name_of, resolve
 from gclane.repo.root.walk import RootWalk
 from gclane.repo.survey import FORK_UNCHECKED, Survey, take_survey
-from gclane.scheduling.space import Others, Size, measure_others, measure_size
+from gclane.scheduling.space import Size, measure_size
 from gclane.scheduling.watcher import Watcher
 from gclane.settings import Settings
 from gclane.tasks.gc.needs import Need, assess, next_need
@@ -78,11 +77,10 @@ class Catalogue:
         self._entries: dict[str, Entry] | None = None
         self._scanning = threading.RLock()
         self._complaints: set[tuple[str, str]] = set()
-        self._sizes: dict[str, tuple[int, Size]] = {}
-        self._others = -math.inf, Others()  # until when it holds, and what was found
         self._errors: list[OSError] = []
         self._giteas_limbo: str | None = None
-        self.gitea_sizes = GiteaSizes(settings)
+        self.on_refresh: Callable[[str], None] = lambda name: None
+        self.size_of: Callable[[str, Entry], Size] = self.measure
         self.records_refs = False  # whether a look also compares the refs with the record
         self.record_seen: dict[str, float] = {}  # when each record was last known to be there
         self.watcher: Watcher | None = None  # is told of each folder before it is read
@@ -100,29 +98,13 @@ class Catalogue:
     def get(self, name: str) -> Entry | None:
         return self._scanned().get(name)
 
-    def size(self, name: str, entry: Entry) -> Size:
-        """A repository's size.
-
-        That reads every file's status, so it is done when somebody asks, and again only after a change.
-        """
-        if (known := self._sizes.get(name)) is None or known[0] != entry.contents:
-            try:
-                state = self._gc_state(Repo(name, entry.git_dir), take_survey(entry.git_dir, time.time()))
-                known = self._sizes[name] = entry.contents, measure_size(entry.git_dir, state)
-            except OSError:
-                return Size()
-        return known[1]
-
-    def others(self) -> Others:
-        """The sizes of what lies beside the repositories.
-
-        They are as of the last full scan, or of an hour ago: an LFS store may have millions of files.
-        """
-        if time.monotonic() > self._others[0]:
-            git_dirs = (entry.git_dir for entry in self.entries.values())
-            found = measure_others(self._settings, git_dirs)
-            self._others = time.monotonic() + RESURVEY_SECONDS, found
-        return self._others[1]
+    def measure(self, name: str, entry: Entry) -> Size:
+        """A repository's size. That reads every file's status, so `Sizes` keeps the result."""
+        try:
+            state = self._gc_state(Repo(name, entry.git_dir), take_survey(entry.git_dir, time.time()))
+            return measure_size(entry.git_dir, state)
+        except OSError:
+            return Size()
 
     def _scanned(self) -> Mapping[str, Entry]:
         """The entries themselves, after a first scan if there has been none."""
@@ -144,13 +126,9 @@ class Catalogue:
             self._entries = {
                 repo.name: self._look_at(repo, known.get(repo.name)) for repo in self._find("", errors)
             }
-            self._sizes = {name: size for name, size in self._sizes.copy().items() if name in self._entries}
             self.record_seen = {
                 name: at for name, at in self.record_seen.copy().items() if name in self._entries
             }
-            if not only_changed:
-                self._others = -math.inf, Others()
-                self.gitea_sizes.forget()
             self._errors = errors
 
     def scan_folder(self, folder: str) -> list[str]:
@@ -202,7 +180,7 @@ class Catalogue:
 
     def refresh(self, name: str) -> Entry | None:
         """Look afresh at one repository. It starts no scan."""
-        self._sizes.pop(name, None)
+        self.on_refresh(name)
         entries = {} if self._entries is None else self._entries
         try:
             repo = resolve(self._settings.root, name)
@@ -244,7 +222,7 @@ class Catalogue:
         }
         names = sorted(chosen, key=lambda name: -chosen[name].need.urgency)
         if len(names) > 1 and is_nearly_full(self._settings.root):
-            names.sort(key=lambda name: (not chosen[name].to_recover, -self.size(name, chosen[name]).gain))
+            names.sort(key=lambda name: (not chosen[name].to_recover, -self.size_of(name, chosen[name]).gain))
         return names
 
     def _look_at(self, repo: Repo, known: Entry | None) -> Entry:

@@ -1,8 +1,9 @@
 """All that a caller can ask for. The API, the console and a command with no server all go through it."""
 
 from gclane.service.admin import AdminService
+from gclane.service.lost import LostService
 from gclane.service.repos import RepoService
 
 
-class Service(RepoService, AdminService):
+class Service(RepoService, LostService, AdminService):
     pass

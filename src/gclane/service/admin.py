@@ -1,22 +1,54 @@
 """What only an admin can ask for, apart from jobs."""
 
 from itertools import islice
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from gclane.hosts.forge import PurgePreview
-from gclane.maintenance.backup.choosing import SnapshotSummary, summaries
-from gclane.maintenance.backup.folder import BackupFolder
+from gclane.local import Overview
 from gclane.queue.job import QueueStatus
 from gclane.queue.lanes import LaneStatus, lanes
 from gclane.scheduling.alerts import alerts_about
 from gclane.schemas import Page
 from gclane.service.jobs import JobService
-from gclane.tasks.purge.task import Purge
+from gclane.tasks.formatting import outcome
 from gclane.tasks.task import AnyJob
 from gclane.util.errors import Note
 
+if TYPE_CHECKING:
+    from gclane.maintenance.backup.choosing import SnapshotSummary
+    from gclane.tasks.purge.task import Purge
+
+# Of the live and of the ended jobs, so many fit on a terminal's screen together.
+LIVE_SHOWN, ENDED_SHOWN = 20, 5
+
 
 class AdminService(JobService):
+    def overview(self) -> Overview:
+        """All that `gclane status` shows, as text, so that the command needs to load no kind of job."""
+        self.caller.require_admin("see the whole box")
+        queue, live = self.queue(), self.jobs(live=True, limit=LIVE_SHOWN)
+        jobs = [*reversed(self.history(limit=ENDED_SHOWN).items), *live.items]
+        named = (each for each in self.lanes() if each.lane)
+        return Overview(
+            running=queue.running,
+            queued=queue.queued,
+            paused=queue.paused,
+            jobs=[(job.id, job.subject, outcome(job)) for job in jobs],
+            has_more_jobs=bool(live.next_offset),
+            lanes=[
+                (
+                    each.lane,
+                    each.kind + (", paused" if each.paused else ""),
+                    f"{each.queued:,}",
+                    each.running or "",
+                )
+                for each in named
+                if each.kind == "gc" or each.running or each.queued
+            ],
+            alerts=[(alert.code, alert.message) for alert in self.alerts()],
+            has_backup=bool(self.app.settings.backup_dir),
+        )
+
     def pause(self, kind: str = "gc") -> QueueStatus:
         self.caller.require_admin("pause a queue")
         self._task(kind).queue.pause()
@@ -46,6 +78,7 @@ class AdminService(JobService):
         self.app.catalogue.scan()
         if recover:
             self.app.catalogue.recover()
+        self.app.sizes.forget_outdated()
         return self.app.catalogue.neediest(everything=everything)
 
     def run_queued(self, job: AnyJob) -> None:
@@ -55,9 +88,14 @@ class AdminService(JobService):
 
     def purge_preview(self, account: str) -> PurgePreview:
         self.caller.require_admin("purge an account")
-        return cast(Purge, self.app.tasks["purge"]).preview(account)
+        return cast("Purge", self.app.tasks["purge"]).preview(account)
 
-    def backups(self, repo: str | None = None, *, limit: int = 100, offset: int = 0) -> Page[SnapshotSummary]:
+    def backups(
+        self, repo: str | None = None, *, limit: int = 100, offset: int = 0
+    ) -> Page["SnapshotSummary"]:
+        from gclane.maintenance.backup.choosing import summaries
+        from gclane.maintenance.backup.folder import BackupFolder
+
         self.caller.require_admin("list snapshots")
         path = self.app.settings.backup_dir
         rows = summaries(folder, repo) if path and (folder := BackupFolder(path)).exists() else ()

@@ -1,43 +1,38 @@
-"""Listing repositories, planning a gc, and restoring."""
+"""Listing repositories, planning a gc, and putting limbo back."""
 
-import logging
 import os
-import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from gclane.doctor.autogc import other_gc
-from gclane.hosts.opening import open_repository
-from gclane.repo.config import NEVER
-from gclane.repo.retention.tracking import accept_loss
-from gclane.repo.root.names import Repo
+from gclane.hosts.gitea.lfs_usage import GiteaUsage
 from gclane.scheduling.catalogue import Entry
-from gclane.scheduling.space import Others, Size, Space, total_space
+from gclane.scheduling.measured import Measured
+from gclane.scheduling.space import Size, Space
 from gclane.schemas import Page, RepoSort, RepoSummary
 from gclane.service.jobs import JobService
 from gclane.tasks.gc.order import GcOrder, RepoPlan
 from gclane.tasks.gc.preview import preview
 from gclane.tasks.gc.task import parse_grace
 from gclane.tasks.history import GcOutcomes
-from gclane.tasks.restore.lost import REPOSITORY_DELETED, LostWork, list_lost, with_lfs_gone, without_routine
-from gclane.tasks.restore.task import Restored
-from gclane.util.errors import Conflict, JobFailure, NotFound
+from gclane.util.errors import Conflict, JobFailure
 from gclane.util.time import moment
 
-log = logging.getLogger("gclane")
+if TYPE_CHECKING:
+    from gclane.tasks.restore.task import Restored
+
 
 # By urgency, damaged repositories come first, and then failing ones.
-_SORT_KEYS: dict[RepoSort, Callable[[Entry, GcOutcomes, Callable[[], Size]], float]] = {
-    "name": lambda entry, record, size: 0,
-    "size": lambda entry, record, size: -size().total,
-    "reclaimable": lambda entry, record, size: -size().reclaimable,
-    "urgency": lambda entry, record, size: (
+_SORT_KEYS: dict[RepoSort, Callable[[Entry, GcOutcomes], float]] = {
+    "name": lambda entry, record: 0,
+    "urgency": lambda entry, record: (
         -(entry.need.urgency + 1e6 * record.failures + (1e12 if entry.health.damage else 0))
     ),
-    "maintained": lambda entry, record, size: -(record.done or 0),
+    "maintained": lambda entry, record: -(record.done or 0),
+}
+_SIZE_KEYS: dict[RepoSort, Callable[[Size], float]] = {
+    "size": lambda size: -size.total,
+    "reclaimable": lambda size: -size.reclaimable,
 }
 
 
@@ -45,20 +40,24 @@ class RepoService(JobService):
     def repos(
         self, *, search: str = "", sort: RepoSort = "name", limit: int = 100, offset: int = 0
     ) -> Page[RepoSummary]:
-        entries = self.app.catalogue.entries
-        records, no_gc_yet = self.app.history.gc_outcomes(), GcOutcomes()
-        words = search.casefold().strip()
-        sort_key = _SORT_KEYS[sort]
+        entries = self._entries(search)
+        if sort in _SIZE_KEYS:
+            ranks = {name: _SIZE_KEYS[sort](size.value) for name, size in self.app.sizes.of(entries).items()}
+        else:
+            records, no_gc_yet = self.app.history.gc_outcomes(), GcOutcomes()
+            ranks = {
+                name: _SORT_KEYS[sort](entry, records.get(name, no_gc_yet)) for name, entry in entries.items()
+            }
+        names = sorted(entries, key=lambda name: (ranks[name], name.casefold()))
+        shown = {name: entries[name] for name in names[offset : offset + limit + 1]}
+        return Page.of(self._summaries(shown), limit, offset, len(names))
 
-        def rank(name: str) -> tuple[float, str]:
-            size = partial(self.app.catalogue.size, name, entries[name])
-            return sort_key(entries[name], records.get(name, no_gc_yet), size), name.casefold()
-
-        names = [name for name in entries if self.caller.may_see(name) and words in name.casefold()]
-        names.sort(key=rank)
-        shown = names[offset : offset + limit + 1]
-        summaries = [self._summary(name, entries[name], records.get(name, no_gc_yet)) for name in shown]
-        return Page.of(summaries, limit, offset, len(names))
+    def _entries(self, search: str) -> dict[str, Entry]:
+        """The caller's repositories whose names contain that text."""
+        entries, words = self.app.catalogue.entries.items(), search.casefold().strip()
+        return {
+            name: entry for name, entry in entries if self.caller.may_see(name) and words in name.casefold()
+        }
 
     def names(self) -> list[str]:
         return sorted(filter(self.caller.may_see, self.app.catalogue.entries))
@@ -66,7 +65,7 @@ class RepoService(JobService):
     def repo(self, name: str) -> RepoSummary | None:
         """One repository's summary, by its resolved name, as of the last scan."""
         entry = self.app.catalogue.get(name) if self.caller.may_see(name) else None
-        return entry and self._summary(name, entry, self.app.history.gc_outcomes().get(name, GcOutcomes()))
+        return self._summaries({name: entry})[0] if entry else None
 
     def plan(self, repo: str, *, full: bool = False, grace: str | int | None = None) -> RepoPlan:
         """What a gc would do now, why, and what it would free.
@@ -78,109 +77,17 @@ class RepoService(JobService):
             found: RepoPlan = self._report_of("gc-preview", repo=repo, full=full, grace=grace)
             return found
         try:
-            return preview(order, self.app.settings)
+            with self.app.reading.turn(self.caller.name):
+                return preview(order, self.app.settings)
         except JobFailure as failure:
             raise Conflict(self._redact(str(failure)), code=failure.code) from None
 
     def space(self, *, search: str = "") -> Space:
         """The total space of the caller's repositories whose names contain `search`."""
-        catalogue, words = self.app.catalogue, search.casefold().strip()
-        entries = ((name, entry) for name, entry in catalogue.entries.items() if self.caller.may_see(name))
-        sizes = {name: catalogue.size(name, entry) for name, entry in entries if words in name.casefold()}
-        is_whole_box = self.caller.is_admin and not words
-        others = catalogue.others() if is_whole_box else Others()
-        names = None if is_whole_box else sizes.keys()
-        return total_space(
-            self.app.settings, list(sizes.values()), others, catalogue.gitea_sizes.get(), names
-        )
+        is_whole_box = self.caller.is_admin and not search.strip()
+        return self.app.sizes.total(self._entries(search), is_whole_box=is_whole_box)
 
-    def lost(self, repo: str | None = None, *, limit: int = 100, offset: int = 0) -> Page[LostWork]:
-        """Lost work, newest first. With no `repo`, what the records of the caller's repositories hold."""
-        end = offset + limit + 1
-        if repo is None:
-            return Page.of([*self._deleted(), *self._lost_anywhere(end)][offset:end], limit, offset)
-        with suppress(NotFound):
-            repo = self._resolve(repo)
-        if deleted := [row for row in self._deleted() if row.repo in (repo, repo + ".git")]:
-            return Page.of(deleted[offset:end], limit, offset, len(deleted))
-        rows = self._lost_in(self._resolve(repo))
-        return Page.of(rows[offset:end], limit, offset, len(rows))
-
-    def accept_loss(self, repo: str) -> bool:
-        """Let what a repository's missing refs reached expire. False if nothing was kept for their sake."""
-        self.caller.require_admin("accept a loss")
-        try:
-            name = self._resolve(repo)
-            with open_repository(name, self.app.settings) as opened:
-                accepted = accept_loss(opened)
-        except JobFailure as failure:
-            raise Conflict(str(failure), code=failure.code) from None
-        log.info("%s accepted the loss of refs in %s", self.caller.name, name)
-        self.app.catalogue.changed(name)
-        return accepted
-
-    def losses_version(self, name: str | None = None) -> int:
-        """A number that changes when `lost` may, and that starts no Git."""
-        entries = self.app.catalogue.entries.items()
-        events = tuple(
-            entry.events
-            for each, entry in entries
-            if entry.events and name in (None, each) and self.caller.may_see(each)
-        )
-        return hash(events)
-
-    def _deleted(self) -> list[LostWork]:
-        """The repositories that only the backup still has. Only an admin can bring one back, or see it."""
-        grace = self.app.settings.grace
-        return [
-            LostWork(
-                repo=each.name,
-                ref=None,
-                commit="",
-                how=REPOSITORY_DELETED,
-                subject=f"in snapshot {each.snapshot}",
-                author="",
-                lost_at=moment(each.noticed_at),
-                restorable_until=moment(max((each.noticed_at or time.time()) + grace, time.time())),
-            )
-            for each in (self.app.deleted_repos() if self.caller.is_admin else ())
-        ]
-
-    def _lost_in(self, name: str, *, recorded_only: bool = False) -> list[LostWork]:
-        """One repository's lost work. It has no dates if another gc could delete it sooner."""
-        try:
-            with open_repository(name, self.app.settings) as opened:
-                rows = list_lost(opened, recorded_only=recorded_only, for_admin=self.caller.is_admin)
-                rows = with_lfs_gone(opened, without_routine(opened, rows))
-                git_keeps_all = opened.config.precious or opened.config.own_grace > NEVER
-        except JobFailure as failure:
-            raise Conflict(self._redact(str(failure)), code=failure.code) from None
-        settings = self.app.settings
-        repo = Repo(opened.name, opened.git_dir)
-        root = settings.root or os.path.dirname(repo.git_dir)
-        if rows and not git_keeps_all and (why := other_gc(replace(settings, root=root), repo)):
-            return [replace(row, restorable_until=None, why_no_date=row.why_no_date or why) for row in rows]
-        return rows
-
-    def _lost_anywhere(self, count: int) -> list[LostWork]:
-        """The caller's recorded losses, newest first. Opens repositories until the first `count` are sure."""
-
-        def age(row: LostWork) -> float:
-            return -row.lost_at.timestamp() if row.lost_at else 0
-
-        entries = self.app.catalogue.entries.items()
-        latest = {
-            name: entry.events[-1].at for name, entry in entries if entry.events and self.caller.may_see(name)
-        }
-        rows: list[LostWork] = []
-        for name in sorted(latest, key=lambda name: -latest[name]):
-            if len(rows) >= count and age(rows[count - 1]) < -latest[name]:
-                break
-            with suppress(Conflict):  # its own list says why
-                rows = sorted(rows + self._lost_in(name, recorded_only=True), key=age)
-        return rows
-
-    def restore(self, repo: str) -> Restored:
+    def restore(self, repo: str) -> "Restored":
         restored: Restored = self._report_of("restore", repo=repo)
         return restored
 
@@ -195,11 +102,23 @@ class RepoService(JobService):
             raise Conflict(job.error or f"{job.id} was cancelled.", code=job.error_code)
         return job.report
 
-    def _summary(self, name: str, entry: Entry, record: GcOutcomes) -> RepoSummary:
+    def _summaries(self, entries: dict[str, Entry]) -> list[RepoSummary]:
+        records, sizes, gitea = (
+            self.app.history.gc_outcomes(),
+            self.app.sizes.of(entries),
+            self.app.sizes.in_gitea(),
+        )
+        return [
+            self._summary(name, entry, records.get(name, GcOutcomes()), sizes[name], gitea)
+            for name, entry in entries.items()
+        ]
+
+    def _summary(
+        self, name: str, entry: Entry, record: GcOutcomes, measured: Measured[Size], gitea: GiteaUsage
+    ) -> RepoSummary:
         if record.ended and record.ended < self._readable_since(name):
             record = GcOutcomes()
-        size = self.app.catalogue.size(name, entry)
-        gitea = self.app.catalogue.gitea_sizes.get()
+        size = measured.value
         need, error = entry.need, entry.error or record.error
         return RepoSummary(
             name=name,
@@ -218,4 +137,5 @@ class RepoService(JobService):
             refs_missing=bool(entry.guard.since),
             checked_at=moment(entry.health.checked_at),
             lfs=None if gitea.why_unknown else size.lfs + gitea.by_repo.get(name, 0),
+            measured_at=moment(measured.at),
         )

@@ -1,41 +1,44 @@
 """Every kind of job. Queues, history, metrics, routes, the client and the pages all follow this table."""
 
-from typing import Any
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
-from gclane.tasks.backup.task import Backup, RestoreFromBackup, VerifyBackup
-from gclane.tasks.check.task import Check
-from gclane.tasks.detach.task import Detach
-from gclane.tasks.erase.find import Find
-from gclane.tasks.erase.task import Erase
-from gclane.tasks.gc.task import GcPreview, GcTask
-from gclane.tasks.inspect.task import Inspect
-from gclane.tasks.lfs_prune.task import LfsPrune
-from gclane.tasks.purge.task import Purge
-from gclane.tasks.repair.task import Repair
-from gclane.tasks.restore.task import Restore
-from gclane.tasks.share.task import Share
-from gclane.tasks.space.task import FreeSpace
-from gclane.tasks.task import Task
+from gclane.git.owner import as_root
+from gclane.util.lazy import LazyMapping
 
-_KINDS: tuple[type[Task[Any, Any]], ...] = (
-    GcTask,
-    GcPreview,
-    Purge,
-    Inspect,
-    Restore,
-    Check,
-    Repair,
-    Share,
-    Detach,
-    Find,
-    Erase,
-    LfsPrune,
-    FreeSpace,
-    Backup,
-    VerifyBackup,
-    RestoreFromBackup,
-)
-TASKS = {task.name: task for task in _KINDS}
+if TYPE_CHECKING:
+    from gclane.tasks.task import Task
+
+# A kind is imported when it is first used. All of them would double the time that a command takes to start.
+_CLASSES = {
+    "gc": "gc.task:GcTask",
+    "gc-preview": "gc.task:GcPreview",
+    "purge": "purge.task:Purge",
+    "inspect": "inspect.task:Inspect",
+    "restore": "restore.task:Restore",
+    "lost-search": "restore.search:LostSearch",
+    "check": "check.task:Check",
+    "repair": "repair.task:Repair",
+    "share": "share.task:Share",
+    "detach": "detach.task:Detach",
+    "find": "erase.find:Find",
+    "erase": "erase.task:Erase",
+    "lfs-prune": "lfs_prune.task:LfsPrune",
+    "space": "space.task:FreeSpace",
+    "backup": "backup.task:Backup",
+    "backup-verify": "backup.task:VerifyBackup",
+    "backup-restore": "backup.task:RestoreFromBackup",
+}
+
+
+def _load(kind: str) -> "type[Task[Any, Any]]":
+    with as_root():  # a repository's owner may not be able to read Python's files
+        task: type[Task[Any, Any]] = resolve_name(f"gclane.tasks.{_CLASSES[kind]}")
+    assert task.name == kind
+    return task
+
+
+TASKS = LazyMapping(_CLASSES, _load)
 
 
 def box_locked_kinds() -> list[str]:

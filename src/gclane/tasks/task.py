@@ -27,6 +27,7 @@ from gclane.repo.root.walk import readable_repositories
 from gclane.settings import Settings
 from gclane.tasks.history import History
 from gclane.tasks.options import option
+from gclane.tasks.registry import box_locked_kinds
 from gclane.tasks.requests import Body, request_model
 from gclane.util.errors import JobFailure, NotFound
 
@@ -47,7 +48,7 @@ class TaskEnv:
     embedded: bool = False  # in a command, and not in a server
     refresh: Callable[[str], None] = lambda repo: None  # called when a job may have changed a repository
     host: HostDatabase = field(default_factory=HostDatabase)
-    queues: dict[str, JobQueue[Any, Any]] = field(default_factory=dict)
+    queues: Mapping[str, JobQueue[Any, Any]] = field(default_factory=dict)
 
 
 class Scope(Enum):
@@ -94,7 +95,10 @@ class Task(JobKind[Order, Report]):
         self.queue = JobQueue(
             self, database=env.database, box_lock=lock, stop_after_own_jobs=env.embedded, started=False
         )
-        env.queues[self.name] = self.queue
+
+    @property
+    def peers(self) -> list[str]:
+        return box_locked_kinds()
 
     # Asking for it
 

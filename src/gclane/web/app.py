@@ -1,5 +1,6 @@
 """The web application: the API, health, metrics and the console."""
 
+import asyncio
 from importlib.metadata import version
 
 from fastapi import FastAPI
@@ -28,9 +29,11 @@ def create_app(gclane: ServerApp) -> FastAPI:
     add_console(app)
 
     @app.get("/healthz", operation_id="Health.Get")
-    def health() -> dict[str, str]:
+    async def health() -> dict[str, str]:
         """503 if no job could be accepted, because the state is gone, damaged or out of reach."""
-        gclane.database.check()
+        await asyncio.to_thread(
+            gclane.database.check
+        )  # not a thread of the other routes, which may all be busy
         return {"status": "ok"}
 
     @app.get(

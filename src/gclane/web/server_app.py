@@ -26,8 +26,8 @@ class ServerApp(App):
         if settings.sign_in == "gitea":
             people = People(settings.gitea_url or "", settings.gitea_token_file, url)
         self.callers = Callers(self.tokens, self.catalogue, people)
-        self.metrics = Metrics(self.env, self.catalogue, self._monitor, self.backup_alerts)
-        self._loops = [updates.loop, self._watcher.loop, schedule.loop]
+        self.metrics = Metrics(self.env, self.catalogue, self.sizes, self._monitor, self.backup_alerts)
+        self._loops = [updates.loop, self._watcher.loop, schedule.loop, *filter(None, [self.sizes.loop])]
         if monitored:
             self._loops.append(self._monitor.loop)
 

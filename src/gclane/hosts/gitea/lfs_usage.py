@@ -1,18 +1,11 @@
 """The size of Gitea's LFS store, by the repositories that may read each file."""
 
-import math
-import threading
-import time
 from collections import Counter
 from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 from gclane.hosts.gitea.lfs import gitea_lfs
 from gclane.repo.policy import GcPolicy
-from gclane.util.units import HOUR
-
-# Of the time, for measuring while a page or a scraper keeps asking.
-MEASURING_SHARE = 0.02
 
 
 class GiteaUsage(NamedTuple):
@@ -44,21 +37,3 @@ def measure_gitea(policy: GcPolicy) -> GiteaUsage:
     for repos, size in by_readers.items():
         by_repo.update(dict.fromkeys(repos, size))
     return GiteaUsage(by_readers, by_repo, str(why) if why else None, in_limbo)
-
-
-class GiteaSizes:
-    """Measures when asked, and the less often the longer that takes."""
-
-    def __init__(self, policy: GcPolicy) -> None:
-        self._policy, self._measuring = policy, threading.Lock()
-        self._usage, self._holds_until = GiteaUsage(), -math.inf
-
-    def forget(self) -> None:
-        self._holds_until = -math.inf
-
-    def get(self) -> GiteaUsage:
-        with self._measuring:
-            if (started := time.monotonic()) > self._holds_until:
-                self._usage = measure_gitea(self._policy)
-                self._holds_until = started + min((time.monotonic() - started) / MEASURING_SHARE, HOUR)
-            return self._usage

@@ -1,9 +1,12 @@
 """Listing a repository's lost work: from the record, from reflogs, and tips that nothing names."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -22,15 +25,18 @@ from gclane.repo.refs.history import whole_tips
 from gclane.repo.refs.reflogs import moves, renames
 from gclane.repo.repository import Repository
 from gclane.repo.retention.forks import may_be_a_copy
+from gclane.repo.retention.missing_refs import all_commits
 from gclane.repo.retention.tracking import try_noting_refs
 from gclane.repo.root.names import name_of
-from gclane.repo.survey import LimboPack, Pack, Survey
+from gclane.repo.survey import Survey
 from gclane.util.errors import JobFailure
 from gclane.util.time import moment
 
-# Listing is no job, so it must be quick. Past this many objects, ordinary packs are not searched for tips.
-MOST_SEARCHED = 300_000
-# Of tips that nothing names, and of reflog entries, which each cost a Git process. The newest are listed.
+# A listing is no job, so it must be quick. It looks for tips among this many objects, in a tenth of a second,
+MOST_SEARCHED = 5000
+# and walks this many lost commits to see what they lack.
+MOST_WALKED = 2000
+# Of tips that nothing names, and of reflog entries. The newest are listed.
 MOST_UNRECORDED = 200
 # A subject or a name is one line of a table.
 TEXT_LENGTH = 200
@@ -64,8 +70,10 @@ class _Tip(NamedTuple):
     event: int | None = None
 
 
-def list_lost(repo: Repository, *, recorded_only: bool = False, for_admin: bool = True) -> list[LostWork]:
-    """All that can still be restored, newest first.
+def list_lost(
+    repo: Repository, *, recorded_only: bool = False, for_admin: bool = True, found: Iterable[ObjectId] = ()
+) -> list[LostWork]:
+    """All that can still be restored, newest first. A large repository needs what a search `found`.
 
     In a fork, tips with no name are for admins only: they may be what its parent deleted.
     """
@@ -79,20 +87,24 @@ def list_lost(repo: Repository, *, recorded_only: bool = False, for_admin: bool 
     with limbo.readable(repo) as git:
         if not recorded_only:
             with suppress(JobFailure):  # damaged garbage must not hide what the record knows
+                commits = [*_commits_at_hand(repo, git, state.survey), *found]
                 unnamed_too = for_admin or not may_be_a_copy(repo)
-                tips += [tip for tip in _unrecorded(repo, git, state.survey, tips) if tip.ref or unnamed_too]
+                tips += [tip for tip in _unrecorded(repo, git, commits, tips) if tip.ref or unnamed_too]
         texts = _describe(git, {tip.commit for tip in tips})
         whole = _whole(repo, git, state.survey, set(texts))
     needing_limbo = whole - _whole(repo, repo.git, state.survey, whole) if state.survey.limbo else set()
     dates = TipDates(repo, state)
     never_expires = bool(state.protections)
 
-    def until(tip: _Tip) -> float | None:
-        if never_expires or tip.commit not in whole:
+    @cache  # a mirror loses thousands of refs at once, many of them with one tip
+    def until(commit: ObjectId, at: float | None, is_recorded: bool) -> float | None:
+        if never_expires or commit not in whole:
             return None
-        if tip.commit in needing_limbo:
-            return dates.needing_limbo(tip.commit)
-        return dates.in_grace(tip.commit, tip.at, is_recorded=tip.event is not None)
+        if commit in needing_limbo:
+            return dates.needing_limbo(commit)
+        return dates.in_grace(commit, at, is_recorded=is_recorded)
+
+    as_date = cache(moment)
 
     return [
         LostWork(
@@ -102,8 +114,8 @@ def list_lost(repo: Repository, *, recorded_only: bool = False, for_admin: bool 
             how=tip.how,
             subject=texts[tip.commit][0],
             author=texts[tip.commit][1],
-            lost_at=moment(tip.at),
-            restorable_until=moment(until(tip)),
+            lost_at=as_date(tip.at),
+            restorable_until=as_date(until(tip.commit, tip.at, tip.event is not None)),
             event=tip.event,
             why_no_date=None if tip.commit in whole else _INCOMPLETE,
         )
@@ -114,24 +126,26 @@ def list_lost(repo: Repository, *, recorded_only: bool = False, for_admin: bool 
 
 def without_routine(repo: Repository, rows: list[LostWork]) -> list[LostWork]:
     """The rows that are worth listing: not the host's own moves of refs/pull, nor renamed branches."""
-    renamed = renames(repo) if any(row.how == "deleted" for row in rows) else []
+    renamed = defaultdict[str | None, list[ObjectId]](list)
+    for name, tip in renames(repo) if any(row.how == "deleted" for row in rows) else ():
+        renamed[name_of(name)].append(tip)
 
     def is_routine(row: LostWork) -> bool:
         if row.how == "force-pushed":
             return (row.ref or "").startswith("refs/pull/")
-        tips = (tip for name, tip in renamed if row.how == "deleted" and name_of(name) == row.ref)
+        tips = renamed.get(row.ref, ()) if row.how == "deleted" else ()
         return any(queries.is_ancestor(repo.git, row.commit, tip) for tip in tips)
 
     return [row for row in rows if not is_routine(row)]
 
 
 def with_lfs_gone(repo: Repository, rows: list[LostWork]) -> list[LostWork]:
-    """The rows, each with the LFS files that it lacks. In a large repository, only a restore says that."""
+    """The rows, each with the LFS files that it lacks. Where much is lost, only a restore says that."""
     tips = [row.commit for row in rows if row.why_no_date != _INCOMPLETE]
     if not tips:
         return rows
     with lfs_of(repo) as lfs:
-        if not (lfs.is_in_use() and _is_small(repo.survey())):
+        if not (lfs.is_in_use() and _are_few(repo.git, tips)):
             return rows
         with limbo.readable(repo) as git:
             if not lfs.gone_from(git, tips):
@@ -140,36 +154,66 @@ def with_lfs_gone(repo: Repository, rows: list[LostWork]) -> list[LostWork]:
     return [replace(row, lfs_gone=gone.get(row.commit, ())) for row in rows]
 
 
-def _unrecorded(repo: Repository, git: Git, survey: Survey, recorded: list[_Tip]) -> list[_Tip]:
-    """The force pushes that only reflogs know, and the unreachable tips that nothing names."""
-    searched: list[Pack | LimboPack] = [pack for pack in survey.packs if _is_small(survey) or pack.cruft]
-    searched += (pack for pack in survey.limbo if limbo.has_index(repo, pack.stem))
-    commits = queries.of_type(git, ObjectSet.loose_and(repo, searched), "commit")
+def search_for_tips(repo: Repository) -> list[ObjectId]:
+    """The newest commits that no ref and no other commit leads to. It reads every object's type."""
+    with limbo.readable(repo) as git:
+        walk = queries.commits_with_parents(git, *BEYOND_REFS, tips=all_commits(repo)).required()
+    recorded = {loss.commit for loss in read_losses(repo.git_dir)[1]}
+    return [tip for tip in queries.childless(walk.rows()) if tip not in recorded][:MOST_UNRECORDED]
+
+
+def needs_search(survey: Survey, searched_at: float) -> bool:
+    """Whether it may have lost work that a listing overlooks, and that a search of that time did not see."""
+    is_large = sum(pack.objects for pack in survey.packs) + survey.loose > MOST_SEARCHED
+    return is_large and survey.refs_changed >= searched_at - limbo.CLOCK_SLACK
+
+
+def _commits_at_hand(repo: Repository, git: Git, survey: Survey) -> Iterator[ObjectId]:
+    """The commits in those files where lost work is likeliest, as far as a listing may read."""
+    in_limbo = [pack.stem for pack in survey.limbo if limbo.has_index(repo, pack.stem)]
+    packs = sorted(survey.packs, key=lambda pack: (not pack.cruft, pack.objects))
+    parts = [ObjectSet.packed(repo, [stem]) for stem in (*in_limbo, *(pack.stem for pack in packs))]
+    if survey.loose <= MOST_SEARCHED:
+        parts.insert(0, ObjectSet.loose(repo))
+    chosen = ObjectSet([])
+    for part in parts:
+        if chosen.count + part.count <= MOST_SEARCHED:
+            chosen |= part
+    return queries.of_type(git.urgent(), chosen, "commit")
+
+
+def _unrecorded(repo: Repository, git: Git, commits: list[ObjectId], recorded: list[_Tip]) -> list[_Tip]:
+    """The force pushes that only reflogs know, and the unreachable tips among these commits."""
     logged = sorted((move for move in moves(repo) if move.ref.startswith("refs/")), key=lambda move: -move.at)
-    walk = queries.commits_with_parents(git, *BEYOND_REFS, tips=[*commits, *(move.old for move in logged)])
+    tips = [*commits, *(move.old for move in logged)]
+    walk = queries.commits_with_parents(git.urgent(), *BEYOND_REFS, tips=tips)
     unreachable = set(walk.required())
 
     found: list[_Tip] = []
     named = {(tip.ref, tip.commit) for tip in recorded}
     forced = (move for move in logged if move.old in unreachable and move.ref != "refs/stash")
-    for move in islice(forced, MOST_UNRECORDED):
-        if (move.ref, move.old) not in named and not queries.is_ancestor(repo.git, move.old, move.new):
+    newest = list(islice(forced, MOST_UNRECORDED))
+    forwards = queries.fast_forwards(repo.git, {(move.old, move.new) for move in newest})
+    for move in newest:
+        if (move.ref, move.old) not in named and (move.old, move.new) not in forwards:
             named.add((move.ref, move.old))
             found.append(_Tip(move.ref, move.old, "force-pushed", move.at))
-    covered = set(queries.resolve_names(git, (f"{id}^{{}}" for _, id in named)))
+    covered = set(queries.resolve_names(git.urgent(), {f"{id}^{{}}" for _, id in named}))
     covered.update(move.old for move in logged if move.ref == "refs/stash")
     unnamed = [tip for tip in queries.childless(walk.rows()) if tip not in covered][:MOST_UNRECORDED]
     return found + [_Tip(None, commit, "unknown", None) for commit in unnamed]
 
 
-def _is_small(survey: Survey) -> bool:
-    return sum(pack.objects for pack in survey.packs) + survey.loose <= MOST_SEARCHED
+def _are_few(git: Git, tips: Iterable[ObjectId]) -> bool:
+    """Whether a listing can afford to walk what only these tips reach."""
+    count = queries.count_commits(git.urgent(), f"--max-count={MOST_WALKED}", *BEYOND_REFS, tips=tips)
+    return (count or 0) < MOST_WALKED
 
 
 def _whole(repo: Repository, git: Git, survey: Survey, tips: set[ObjectId]) -> set[ObjectId]:
-    """The tips that have all their history. In a large repository with no sign of trouble, it is assumed."""
+    """The tips that have all their history. Of a long one with no sign of trouble, it is assumed."""
     is_damaged = bool(survey.health.damage)
-    if _is_small(survey) or survey.limbo or is_damaged:
+    if tips and (survey.limbo or is_damaged or _are_few(git, tips)):
         return set(whole_tips(repo, tips, git, verify=is_damaged, most_walks=MOST_WALKS))
     return tips
 

@@ -1,8 +1,11 @@
 """From what somebody asks to restore, to the refs that are to be made."""
 
+import re
 from typing import NamedTuple
 
+from gclane.git import queries
 from gclane.git.formats.refs import Refs
+from gclane.repo.objects.limbo import readable
 from gclane.repo.refs.listing import list_refs
 from gclane.repo.repository import Repository
 from gclane.repo.root.names import name_of, path_of
@@ -11,6 +14,7 @@ from gclane.util.errors import Conflict, NotFound, Refused
 
 # As Git abbreviates at the shortest.
 SHORTEST_ID = 4
+_SHORT_ID = re.compile(rf"[0-9a-fA-F]{{{SHORTEST_ID},64}}")
 
 
 class Wanted(NamedTuple):
@@ -25,9 +29,11 @@ def one_ref(
     repo: Repository, typed: str, commit: str | None, new_name: str | None, *, for_admin: bool
 ) -> Wanted:
     """The newest loss of that name or id, or its loss of `commit`. Raises `Refused`."""
-    lost = _match(list_lost(repo, recorded_only=True), typed, commit) or _match(
-        list_lost(repo, for_admin=for_admin), typed, commit
-    )
+    if not (lost := _match(list_lost(repo, recorded_only=True), typed, commit)):
+        ids = (f"{text}^{{commit}}" for text in (typed, commit or "") if _SHORT_ID.fullmatch(text))
+        with readable(repo) as git:
+            found = queries.resolve_names(git.urgent(), ids)
+        lost = _match(list_lost(repo, for_admin=for_admin, found=found), typed, commit)
     if not lost:
         raise NotFound(
             f"{repo.name} has lost nothing named {typed[:200]!r} that can be restored. See gclane lost.",

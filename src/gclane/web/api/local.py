@@ -2,11 +2,12 @@
 
 from typing import Annotated, cast
 
-from fastapi import APIRouter, Body, Depends, Request
+from fastapi import APIRouter, Body, Depends, Request, Response
+from pydantic_core import to_json
 
 from gclane.auth.tokens import Issued, Token
 from gclane.util.errors import Forbidden
-from gclane.web.access import LOCAL_CALLER
+from gclane.web.access import LOCAL_CALLER, CallersService
 from gclane.web.server_app import ServerApp
 
 
@@ -19,6 +20,11 @@ def _local(request: Request) -> ServerApp:
 
 LocalApp = Annotated[ServerApp, Depends(_local)]
 router = APIRouter(prefix="/v1", include_in_schema=False)
+
+
+@router.get("/overview")
+def overview(app: LocalApp, service: CallersService) -> Response:
+    return Response(to_json(service.overview()), media_type="application/json")
 
 
 @router.post("/sign-in-link")

@@ -15,7 +15,7 @@ from gclane.maintenance.backup.choosing import SnapshotSummary
 from gclane.queue.job import Job, JobState, QueueStatus
 from gclane.queue.lanes import LaneStatus
 from gclane.scheduling.space import Space
-from gclane.schemas import NAMED_ROUTES, Page, RepoSort, RepoSummary
+from gclane.schemas import NAMED_ROUTES, LostPage, Page, RepoSort, RepoSummary
 from gclane.tasks.gc.order import RepoPlan
 from gclane.tasks.registry import TASKS
 from gclane.tasks.requests import Body, Name, RepoRequest
@@ -116,7 +116,7 @@ def restore(service: CallersService, body: RepoRequest) -> Response:
     return _json(service.restore(body.repo))
 
 
-@_get("/lost", "Lost.List", Page[LostWork])
+@_get("/lost", "Lost.List", LostPage[LostWork])
 def lost(
     service: CallersService, repo: Name | None = None, limit: Limit = 100, offset: Offset = 0
 ) -> Response:
