@@ -18,8 +18,10 @@ from benchmarks.rig import described, finish, git, in_turns, median_ratio, perce
 from tests.support.repos import add_commit
 from tests.support.servers import Site
 
-GCS, PUSHES_BEFORE = 10, 50
+GCS, PUSHES_BEFORE, PUSHES_IN_A_ROW = 10, 50, 25
 PATIENCE, GIVE_UP = 2, 120  # seconds
+# Work gives way to the traffic, and would take many minutes. After this it ends undisturbed.
+LONGEST_SPELL = 15
 
 
 class Latencies(NamedTuple):
@@ -37,13 +39,16 @@ class Traffic:
         git(self._served, "gc", "--quiet")
 
     def during(self, work: Callable[[], object]) -> Latencies:
-        # Fresh each time, so that no measurement pays for the pushes of the one before.
-        mine, theirs = (copy(self._served, self._folder / name) for name in ("mine.git", "theirs.git"))
         clones, pushes = [], []
         os.sync()
         with ThreadPoolExecutor(1) as pool:
             working = pool.submit(timed, work)
-            while not (clones and working.done()):
+            until = time.monotonic() + LONGEST_SPELL
+            while not (clones and (working.done() or time.monotonic() > until)):
+                if len(pushes) % PUSHES_IN_A_ROW == 0:  # or a long spell would pay for its own earlier pushes
+                    mine, theirs = (
+                        copy(self._served, self._folder / name) for name in ("mine.git", "theirs.git")
+                    )
                 clones.append(time_clone(self._served, self._folder / "clone.git"))
                 pushes.append(timed(push, mine, theirs, add_commit(mine, "topic", 5000), "topic"))
         return Latencies(clones, pushes, working.result())

@@ -3,6 +3,7 @@ import itertools
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import psutil
@@ -91,15 +92,22 @@ def state_of(pid):
 
 @pytest.fixture
 def serving(home):
-    """A Git that serves a client who has yet to say what she wants."""
-    if len(os.sched_getaffinity(0)) > giving_way.MOST_CPUS:
-        os.sched_setaffinity(0, list(os.sched_getaffinity(0))[:2])
-    command = [GIT, "upload-pack", make_repo(home / "served.git")]
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ):
-        yield
-    os.sched_setaffinity(0, range(os.cpu_count()))
+    """Clones without a pause, on a box that counts as small."""
+    cpus, repo, stop = os.sched_getaffinity(0), make_repo(home / "served.git"), threading.Event()
+    os.sched_setaffinity(0, sorted(cpus)[: giving_way.MOST_CPUS])
+
+    def clone():
+        while not stop.is_set():
+            with subprocess.Popen(
+                [GIT, "upload-pack", repo], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL
+            ) as each:
+                stop.wait(0.1)
+                each.communicate(b"0000")
+
+    (thread := threading.Thread(target=clone)).start()
+    yield
+    stop.set(), thread.join()
+    os.sched_setaffinity(0, cpus)
 
 
 @pytest.mark.idle_priority

@@ -11,38 +11,54 @@ import subprocess
 import time
 from contextlib import suppress
 
-from gclane.git.running import process_ids, running_git
+from gclane.git.running import cpu_seconds, process_ids, running_git
 
 SERVING_VERBS = ("upload-pack", "receive-pack", "upload-archive")
 # With more CPUs, a job leaves at least half of them to clones, and that is enough.
 MOST_CPUS = 4
-# A child runs a fifth of the time, in turns so short that each clone meets about that share of it.
-RUN_SECONDS, STOP_SECONDS = 0.005, 0.02
+# A child runs a twentieth of the time, in turns so short that each clone meets about that share of it.
+# With a tenth, the slowest clones still took an eighth longer.
+RUN_SECONDS, STOP_SECONDS = 0.003, 0.057
+# A child that ends sooner disturbs less than one clone, and a job on a small repository has only such.
+FIRST_RUN_SECONDS = 0.03
 # A look at the processes takes a third of a millisecond.
 LOOK_SECONDS = 0.02
 # Clones come in bursts, and a short one can fall between two looks.
 LINGER_SECONDS = 1.0
+# Of one CPU. A Git that uses less waits for a slow client or a hook, and gains nothing from a pause of ours.
+WORKING_SHARE = 0.1
 
 
 class _Serving:
-    """Whether Git has served a clone, a fetch or a push in the last moment."""
+    """Whether Git has worked on a clone, a fetch or a push in the last moment."""
 
     def __init__(self) -> None:
         self._looked_at = self._seen_at = -math.inf
         self._listed: set[int] = set()
         self._others: set[int] = set()  # seen twice, so that they have had time to become a Git
+        self._used: dict[int, tuple[float, float]] = {}  # by each serving Git: a time, and its CPU until then
 
-    def is_now(self, own_session: int | None) -> bool:
-        if (now := time.monotonic()) - self._looked_at >= LOOK_SECONDS:
+    def is_now(self, own_session: int) -> bool:
+        now = time.monotonic()
+        if now - self._looked_at >= LOOK_SECONDS and now - self._seen_at >= LINGER_SECONDS / 2:
             self._looked_at, listed = now, process_ids()
-            serving = {pid for pid in listed - self._others if _is_serving(pid, own_session)}
+            known = self._used
+            serving = {pid for pid in listed - self._others if pid in known or _is_serving(pid, own_session)}
             self._others, self._listed = (listed & self._listed) - serving, listed
-            if serving:
-                self._seen_at = now
+            self._used = {pid: self._follow(pid, known.get(pid), now) for pid in serving}
         return now - self._seen_at < LINGER_SECONDS
 
+    def _follow(self, pid: int, last: tuple[float, float] | None, now: float) -> tuple[float, float]:
+        """Note a serving Git that is new, or has worked since the `last` reading of its CPU time."""
+        if last and now - last[0] < LINGER_SECONDS / 2:
+            return last
+        used = cpu_seconds(pid) if last else 0
+        if not last or used - last[1] >= WORKING_SHARE * (now - last[0]):
+            self._seen_at = now
+        return now, used
 
-def _is_serving(pid: int, own_session: int | None) -> bool:
+
+def _is_serving(pid: int, own_session: int) -> bool:
     with suppress(OSError):
         return bool(running_git(pid, SERVING_VERBS)) and os.getsid(pid) != own_session
     return False
@@ -51,7 +67,7 @@ def _is_serving(pid: int, own_session: int | None) -> bool:
 _SERVING = _Serving()
 
 
-def is_wanted(own_session: int | None = None) -> bool:
+def is_wanted(own_session: int) -> bool:
     """Whether a job should give way now. A Git that its own child has started does not count."""
     return len(os.sched_getaffinity(0)) <= MOST_CPUS and _SERVING.is_now(own_session)
 

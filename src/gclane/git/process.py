@@ -14,11 +14,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol, cast
 
-import psutil
-
 from gclane.git import giving_way
 from gclane.git.giving_way import Brake
 from gclane.git.owner import Owner, as_root
+from gclane.git.running import cpu_seconds
 from gclane.util.units import MINUTE
 
 IDLE = ("chrt", "--idle", "0", "ionice", "-c", "3")
@@ -146,18 +145,17 @@ class Launcher:
         stderr = b""
         lowered = not brake
         window_start, window_cpu = time.monotonic(), 0.0
-        brake_at = window_start + giving_way.RUN_SECONDS
+        brake_at = window_start + giving_way.FIRST_RUN_SECONDS
         while True:
             lowered = lowered or _lower_priority(pid)
-            wait = POLL_SECONDS
-            if brake and self._gave_way < self.patience and giving_way.is_wanted(pid):
-                if (now := time.monotonic()) >= brake_at:
+            if (now := time.monotonic()) >= brake_at:
+                brake_at = now + POLL_SECONDS
+                if brake and self._gave_way < self.patience and giving_way.is_wanted(pid):
                     brake.apply()
                     self._gave_way += (stopped := time.monotonic() - now)
                     window_start += stopped  # that is no starving
                     brake_at = now + stopped + giving_way.RUN_SECONDS
-                wait = brake_at - time.monotonic()
-            if _readable(stderr_fd, wait):
+            if _readable(stderr_fd, brake_at - time.monotonic()):
                 if not (chunk := os.read(stderr_fd, STDERR_KEPT)):
                     os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
                     return stderr
@@ -168,7 +166,7 @@ class Launcher:
                 return stderr
             self.check()
             if brake and (elapsed := time.monotonic() - window_start) > self.patience:
-                cpu = _cpu_seconds(pid)
+                cpu = cpu_seconds(pid)
                 if cpu - window_cpu < STARVING_SHARE * elapsed:
                     raise _Starved
                 window_start, window_cpu = time.monotonic(), cpu
@@ -209,13 +207,3 @@ def _signal_group(pid: int, signal_number: int, stderr_fd: int) -> None:
     while _readable(stderr_fd, deadline - time.monotonic()) and os.read(stderr_fd, STDERR_KEPT):
         if time.monotonic() > deadline:
             return
-
-
-def _cpu_seconds(pid: int) -> float:
-    """The CPU time that a process and its descendants have used."""
-    total = 0.0
-    with suppress(psutil.Error):
-        leader = psutil.Process(pid)
-        for process in (leader, *leader.children(recursive=True)):
-            total += sum(process.cpu_times()[:4])
-    return total

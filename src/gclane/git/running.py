@@ -147,3 +147,13 @@ def _verb_and_git_dir(command: Sequence[str]) -> tuple[str, str]:
         if option == "--git-dir":
             git_dir = value
     return "", ""
+
+
+def cpu_seconds(pid: int) -> float:
+    """The CPU time that a process and its descendants have used."""
+    total = 0.0
+    with suppress(psutil.Error):
+        leader = psutil.Process(pid)
+        for process in (leader, *leader.children(recursive=True)):
+            total += sum(process.cpu_times()[:4])
+    return total

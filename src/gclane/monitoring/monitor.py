@@ -35,7 +35,7 @@ LOOK_SECONDS = 1.0
 # Configs are read again when one has changed, but on a large root in no more than this share of the time,
 CHECK_SHARE = 0.001
 # and, for included files and where there is no inotify, after this many times `scan_every`.
-CHECK_EVERY_SCANS, WATCHED_CHECK_EVERY_SCANS = 5, 360
+CHECK_EVERY_SCANS, WATCHED_CHECK_EVERY_SCANS = 5, 1440
 # What git repack names a new pack before it puts it in place.
 _REPACKED = re.compile(r"\.tmp-\d+-pack-.*\.pack")
 # A nightly cron job stays in view until it runs again.

@@ -12,8 +12,8 @@ from gclane.settings import Settings
 from gclane.util.loop import Loop
 from gclane.util.watch import Change
 
-# Beside inotify, a scan finds only what ages over days. This many times `scan_every` is 6 hours by default.
-WATCHED_SCANS = 360
+# Beside inotify, a scan finds only what ages over days. This many times `scan_every` is a day by default.
+WATCHED_SCANS = 1440
 # Of one CPU, for looking at one repository. With 100,000 refs, that is a look every ten seconds or so.
 LOOKING_SHARE = 0.025
 

@@ -114,7 +114,7 @@ def test_a_gc_that_could_not_delete_what_was_asked_fails_and_says_what_it_needs(
     assert "needs 5.0 MB of room, WHICH IS NOT FREE" in site.said("gc", "alice/large", *NOW, "--dry-run")
     assert "ONLY ONCE 10.5 MB ARE FREE" in site.said("space")
     before = du(repo / "objects")
-    assert "It needs about 5.0 MB" in site.said("gc", "alice/large", *NOW, status=1)
+    assert "for which 10.5 MB must be free" in site.said("gc", "alice/large", *NOW, status=1)
     assert is_whole(repo, tip) and du(repo / "objects") == before
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from gclane.git.failures import failure
@@ -10,11 +11,15 @@ from gclane.git.formats.ids import ObjectId
 from gclane.git.formats.packindex import HASHES
 from gclane.git.owner import Owner
 from gclane.git.process import Launcher
+from gclane.repo.objects import verifier
 from gclane.repo.repository import Repository
 from gclane.repo.survey import FAN_OUTS, LOOSE_NAME
 from gclane.util.errors import ErrorCode, JobFailure
 from gclane.util.fs import listing
+from gclane.util.units import MIB
 
+# So little is read here, since that is over before a Python of its own would have started.
+FEW_FILES, FEW_BYTES = 30, MIB
 _CHECKSUMMED = re.compile(r"[^.].*\.(pack|idx|rev|bitmap|mtimes|graph)|multi-pack-index|commit-graph")
 _FOLDERS = ("pack", "pack/multi-pack-index.d", "info", "info/commit-graphs")
 
@@ -41,7 +46,16 @@ def checksummed_files(repo: Repository, objects: str = "objects") -> list[str]:
 
 def mismatched(repo: Repository, files: Sequence[str]) -> list[str]:
     """Those of the files that do not match their checksums."""
-    return [files[int(number)] for number in _run_verifier(repo, "files", files)] if files else []
+    if len(files) <= FEW_FILES:
+        paths = {file: os.path.join(repo.git_dir, file) for file in files}
+        with suppress(OSError):  # the verifier knows what to make of that
+            if sum(map(os.path.getsize, paths.values())) <= FEW_BYTES:
+                return [
+                    file
+                    for file in files
+                    if not verifier.is_sound(paths[file], HASHES[repo.config.id_length])
+                ]
+    return [files[int(number)] for number in _run_verifier(repo, "files", files)]
 
 
 def unreadable_ids(repo: Repository, stem: str) -> tuple[set[ObjectId], int]:
@@ -64,7 +78,7 @@ def run_verifier(launcher: Launcher, algorithm: str, mode: str, paths: Iterable[
     owner = Owner.of(launcher.folder)
     ids = " ".join(map(str, (owner.uid, owner.gid, *owner.groups)))
     lines = (os.fsencode(path) + b"\0" for path in paths)
-    finished = launcher.run_python(Path(__file__).with_name("verifier.py"), ids, algorithm, mode, stdin=lines)
+    finished = launcher.run_python(Path(verifier.__file__), ids, algorithm, mode, stdin=lines)
     if finished.status != 0:  # it could not read, which says nothing of what is there
         error = failure("Reading the files", finished)
         raise JobFailure(ErrorCode.CRASHED, error.cause, "" if error.may_be_damage else error.remedy)

@@ -12,6 +12,7 @@ import mmap
 import os
 import struct
 import sys
+import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,17 +22,19 @@ HEADER_BYTES = 12
 OFFSET_DELTA, ID_DELTA = 6, 7
 
 
-_buffer = mmap.mmap(-1, CHUNK)  # aligned to a page, as O_DIRECT wants
+_buffers = threading.local()
 
 
 def read_from_disk(fd: int) -> Iterator[bytes]:
     """A file's bytes, past the page cache, which would hide rot. What clones have cached stays cached."""
     with suppress(OSError):  # a file system without O_DIRECT, such as tmpfs, is read as usual
         fcntl.fcntl(fd, fcntl.F_SETFL, os.O_NONBLOCK | os.O_DIRECT)
+    if not hasattr(_buffers, "own"):
+        _buffers.own = mmap.mmap(-1, CHUNK)  # aligned to a page, as O_DIRECT wants
     left = os.fstat(fd).st_size
-    while left > 0 and (size := os.readv(fd, [_buffer])):
+    while left > 0 and (size := os.readv(fd, [_buffers.own])):
         left -= size
-        yield _buffer[:size]
+        yield _buffers.own[:size]
 
 
 def matches_trailer(fd: int, algorithm: str) -> bool:

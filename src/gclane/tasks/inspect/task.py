@@ -253,7 +253,7 @@ def _file_parts(repo: Repository, state: RepoState) -> Iterator[Part]:
         "shared",
         "Shared with forks",
         shared,
-        "hard-linked, so deleting them here frees nothing; gclane space says what the forks can free together",
+        "hard-linked, so deleting them here frees nothing; gclane space says what all forks can free",
     )
     if survey.limbo:
         until = f"can be restored until it leaves the disk {limbo_date(state).when}"
