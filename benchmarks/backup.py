@@ -8,8 +8,18 @@ from pathlib import Path
 
 from benchmarks.figures import Figure
 from benchmarks.histories import generate, tidy_repositories
-from benchmarks.rig import described, gclane, git, in_turns, median_ratio, peak_megabytes, scratch, timed
-from benchmarks.traffic import Traffic, p95_pair
+from benchmarks.rig import (
+    Pairs,
+    described,
+    gclane,
+    git,
+    in_turns,
+    median_ratio,
+    peak_megabytes,
+    scratch,
+    timed,
+)
+from benchmarks.traffic import Traffic
 from gclane.maintenance.backup.trees import FRESH_SECONDS
 from tests.support.gitea import Gitea
 from tests.support.repos import add_commit, du
@@ -27,10 +37,11 @@ def run(quick: bool = False) -> list[Figure]:
         rows += _family(site, 400 if quick else 20_000, 2 if quick else FORKS, rounds)
     with scratch() as site:
         rows += _many_snapshots(site, (3, 6) if quick else (30, 365), rounds)
-    return [
-        Figure(work, peer, median_ratio(pairs), "x", must, aim, described(pairs, unit))
-        for work, peer, pairs, unit, must, aim in rows
-    ]
+    return [row if isinstance(row, Figure) else _figure(*row) for row in rows]
+
+
+def _figure(work: str, peer: str, pairs: Pairs, unit: str, must: float, aim: float) -> Figure:
+    return Figure(work, peer, median_ratio(pairs), "x", must, aim, described(pairs, unit))
 
 
 def _restic(site: Site, root: Path) -> None:
@@ -105,18 +116,13 @@ def _family(site: Site, commits: int, forks: int, rounds: int) -> list[tuple]:
     _back_up(site), _restic(site, gitea.root)
     added = [((du(backup) - before[0]) / 1e6, (du(site.home / "restic") - before[1]) / 1e6)]
 
-    traffic, seconds = Traffic(site.home / "traffic"), 8 if rounds > 1 else 1
-    spells, clones = [traffic.idle(seconds)], []
-    for _ in range(rounds):
-        busy = traffic.during(first_backup)
-        spells.append(traffic.idle(seconds))
-        clones.append(tuple(1000 * each for each in p95_pair("clones", busy, *spells[-2:])))
+    traffic = Traffic(site.home / "traffic").figures("that backup", first_backup, rounds == 1)
     return [
         ("Added after a full repack of a family", "restic on the root", added, "MB", 0.05, 0.01),
         (f"Size of a first backup of a parent and {forks} forks", "gitea dump", sizes, "MB", 0.15, 0.06),
         ("Time of that backup", "gitea dump", first, "s", 1.0, 0.3),
         ("Restoring the parent", "git clone --mirror --no-local", back, "s", 1.5, 0.5),
-        ("p95 of clones during that backup", "the idle box", clones, "ms", 1.25, 1.05),
+        *traffic,
     ]
 
 

@@ -7,14 +7,14 @@ from pathlib import Path
 from benchmarks.figures import Figure
 from benchmarks.histories import copy, generate, push, rewound
 from benchmarks.rig import described, finish, git, in_turns, median_ratio, scratch, timed
-from benchmarks.traffic import Traffic, p95_pair
+from benchmarks.traffic import Traffic
 from tests.support.repos import try_git
 
 PUSHES, FORKS = 200, 20
 
 
 def run(quick: bool = False, repo: str | None = None) -> list[Figure]:
-    commits, rounds, idle_seconds = (400, 1, 1) if quick else (20_000, 3, 8)
+    commits, rounds = (400, 1) if quick else (20_000, 3)
     with scratch() as site:
         source = Path(repo).resolve() if repo else generate(site.home / "source.git", commits)
         parent, server = site.root / "alice/large.git", site.serve()
@@ -38,7 +38,7 @@ def run(quick: bool = False, repo: str | None = None) -> list[Figure]:
             return timed(check, parent)
 
         rows = [
-            ("A first check", in_turns(rounds, lambda: with_record(None), lambda: fsck(parent)), 1.2, 0.7)
+            ("A first check", in_turns(rounds, lambda: with_record(None), lambda: fsck(parent)), 1.0, 0.6)
         ]
         record = copy(parent / "gclane", site.home / "record")
         again = (lambda: with_record(record), lambda: fsck(parent))
@@ -63,12 +63,7 @@ def run(quick: bool = False, repo: str | None = None) -> list[Figure]:
             Figure(work, "git fsck", median_ratio(pairs), "x", must, aim, described(pairs))
             for work, pairs, must, aim in rows
         ]
-
         traffic = Traffic(site.home / "traffic")
-        spells, pairs = [traffic.idle(idle_seconds)], []
-        for _ in range(rounds):
-            busy = traffic.during(lambda: (check(parent, full=True), check(*family)))
-            spells.append(traffic.idle(idle_seconds))
-            pairs.append(p95_pair("clones", busy, *spells[-2:]))
-        work, detail = "p95 of clones during a full check and a round", described(pairs, "ms", 1000)
-        return [*figures, Figure(work, "the idle box", median_ratio(pairs), "x", 1.25, 1.05, detail)]
+        return figures + traffic.figures(
+            "a full check and a round", lambda: (check(parent, full=True), check(*family)), quick
+        )

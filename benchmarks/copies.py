@@ -7,7 +7,16 @@ from collections.abc import Callable
 
 from benchmarks.figures import Figure
 from benchmarks.histories import commit_header, copy, file_entry, init
-from benchmarks.rig import described, finish, git, in_turns, maintenance_peer, median_ratio, scratch, timed
+from benchmarks.rig import (
+    described,
+    gclane,
+    git,
+    in_turns,
+    maintenance_peer,
+    median_ratio,
+    scratch,
+    timed,
+)
 from tests.support.repos import count_loose
 
 
@@ -26,7 +35,7 @@ def measure(count: int, rounds: int) -> Figure:
         files = (file_entry(f"{number // 500}/{number}", text) for number, text in enumerate(contents))
         git(packed, "fast-import", "--quiet", stdin=commit_header(0) + b"".join(files))
         git(packed, "gc", "--quiet")
-        server, repo = site.serve(), site.root / name
+        repo = site.root / name
 
         def afresh(work: Callable[[], object]) -> float:
             objects = copy(packed, repo) / "objects"
@@ -44,12 +53,12 @@ def measure(count: int, rounds: int) -> Figure:
 
         pairs = in_turns(
             rounds,
-            lambda: afresh(lambda: finish(server, server.press(name))),
+            lambda: afresh(lambda: gclane(site, "gc", name)),
             lambda: afresh(lambda: git(repo, "maintenance", "run", "--quiet")),
         )
-    work = f"{count:,} loose copies of packed objects, request to done"
+    work = f"{count:,} loose copies of packed objects, the whole command"
     detail = f"{described(pairs)}; both removed them all"
-    return Figure(work, maintenance_peer(), median_ratio(pairs), "x", 0.7, 0.35, detail)
+    return Figure(work, maintenance_peer(), median_ratio(pairs), "x", 0.6, 0.35, detail)
 
 
 def run(quick: bool = False) -> list[Figure]:

@@ -4,6 +4,8 @@ import hashlib
 import os
 import re
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -33,7 +35,7 @@ def server_memory(site: Site, repos: list[Path]) -> Figure:
     peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1])
     server.stop()
     detail = "the peak resident size, after scans, a listing of them all, /openapi.json and a gc"
-    return Figure(f"The server with {listed:,} repositories", "", peak * 1024 / 1e6, "MB", 120, None, detail)
+    return Figure(f"The server with {listed:,} repositories", "", peak * 1024 / 1e6, "MB", 90, 70, detail)
 
 
 def tenfold(what: str, count: int, make: Callable[[int], Callable[[], object]]) -> Figure:
@@ -82,6 +84,13 @@ def start_up(site: Site, argument: str, when: str = "") -> Figure:
     )
 
 
+def status(site: Site) -> Figure:
+    peer = [sys.executable, "-c", "import json, socket, sqlite3"]
+    pairs = in_turns(3 * ROUNDS, lambda: timed(gclane, site, "status"), lambda: timed(subprocess.run, peer))
+    what, detail = "Python importing json, socket and sqlite3", described(pairs, "ms", 1000)
+    return Figure("gclane status through a server", what, median_ratio(pairs), "x", 8, 4, detail)
+
+
 def run(quick: bool = False) -> list[Figure]:
     count, files = (200, 2000) if quick else (10_000, 30_000)
     with scratch() as site:
@@ -89,4 +98,4 @@ def run(quick: bool = False) -> list[Figure]:
         figures = [server_memory(site, repos), *scaling(site, repos, files)]
         figures += [start_up(site, "--help"), start_up(site, "status", ", with no server")]
         site.serve().http.get("/v1/repos").raise_for_status()  # answers once the first scan is over
-        return [*figures, start_up(site, "status", ", through a server")]
+        return [*figures, start_up(site, "status", ", through a server"), status(site)]

@@ -63,8 +63,8 @@ def run(quick: bool = False, repo: str | None = None) -> list[Figure]:
     served, command = [(one, peer) for one, peer, _ in times], [(one, peer) for _, peer, one in times]
     size = f"{sizes[0] / 1e6:.1f} against {sizes[1] / 1e6:.1f} MB, from {before / 1e6:.1f}; {objects} objects"
     rows = (
-        ("request to done", maintenance_peer(), served, 1.2, 0.7, described(served)),
-        ("the whole command, with no server", maintenance_peer(), command, None, None, described(command)),
+        ("request to done", maintenance_peer(), served, 0.9, 0.6, described(served)),
+        ("the whole command, with no server", maintenance_peer(), command, 1.2, 0.9, described(command)),
         ("size afterwards", "git gc", [sizes], 1.1, 1.0, size),
         ("time to serve a clone afterwards", "git gc", serving, 1.2, 1.0, described(serving, "ms", 1000)),
     )

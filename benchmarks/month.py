@@ -148,7 +148,7 @@ def run(quick: bool = False) -> list[Figure]:
     written = f"{ours.written / 1e6:,.0f} against {peer.written / 1e6:,.0f} MB, with the queue's own writes"
     rows = (
         ("total CPU of a nightly gclane gc", (ours.cpu + sweeps) / peer.cpu, 0.1, 0.02, nightly),
-        ("total CPU of a server", (ours.cpu + watch + looks.cpu) / peer.cpu, 0.25, 0.05, serving),
+        ("total CPU of a server", (ours.cpu + watch + looks.cpu) / peer.cpu, 0.1, 0.05, serving),
         ("CPU of the gcs alone", ours.cpu / peer.cpu, None, None, "; ".join(parts)),
         ("bytes written", ours.written / peer.written, 0.1, 0.02, written),
     )

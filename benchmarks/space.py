@@ -1,6 +1,5 @@
-"""Disk: forks that share, fresh deltas, how true the estimate is, and a sweep that expires everywhere."""
+"""Disk: forks that share, fresh deltas, and how true the estimate is."""
 
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from benchmarks.histories import copy, generate, push, rewound
 from benchmarks.rig import described, gclane, git, in_turns, median_ratio, scratch, timed
 from benchmarks.traffic import time_clone
 from tests.scheduling.test_space import loose_copies, loose_versions, old_garbage, repeated_packs
-from tests.support.repos import GIT, GIT_ENV, add_commit, backdate, du
+from tests.support.repos import GIT, GIT_ENV, add_commit, du
 
 FORKS, MB = 20, 1_000_000
 
@@ -89,27 +88,8 @@ def estimates(source: Path, pushes: int) -> Figure:
     return Figure("The worst estimate over 1 MB", "what the gc then freed", worst, "x", 1.33, 1.2, detail)
 
 
-def expiring_sweep(count: int) -> float:
-    with scratch() as site:
-        add_commit(model := site.repo("../model.git"), "doomed")
-        git(model, "update-ref", "-d", "refs/heads/doomed")
-        backdate(model, 30)
-        git(model, "gc", "-q", "--cruft", "--prune=never")
-        backdate(model, 30)
-        for number in range(count):
-            shutil.copytree(model, site.root / f"account{number // 20}/{number}.git")
-        command = site.start("gc")
-        seconds = timed(command.communicate)
-        if len(list(site.root.glob("*/*/gclane-limbo"))) != count:
-            raise RuntimeError("The sweep did not expire everywhere.")
-        return seconds
-
-
 def run(quick: bool = False, repo: str | None = None) -> list[Figure]:
-    commits, rounds, count = (300, 1, 5) if quick else (3000, 9, 200)
+    commits, rounds = (300, 1) if quick else (3000, 9)
     with scratch() as site:
         source = Path(repo).resolve() if repo else generate(site.home / "source.git", commits)
-        figures = [*sharing(source, rounds), recompressing(source), estimates(source, 200)]
-    few, many = expiring_sweep(count), expiring_sweep(10 * count)
-    work, detail = f"A sweep that expires in {10 * count:,} repositories", f"{many:.0f} against {few:.0f} s"
-    return [*figures, Figure(work, f"in {count}", many / few, "x", 12, 10, detail)]
+        return [*sharing(source, rounds), recompressing(source), estimates(source, 200)]

@@ -35,5 +35,5 @@ def run(quick: bool = False) -> list[Figure]:
         pairs = in_turns(rounds, ours, peer)
     work = f"Finding that {count:,} repositories need nothing, whole command, fresh state"
     return [
-        Figure(work, "git for-each-repo gc --auto", median_ratio(pairs), "x", 0.15, 0.03, described(pairs))
+        Figure(work, "git for-each-repo gc --auto", median_ratio(pairs), "x", 0.05, 0.02, described(pairs))
     ]

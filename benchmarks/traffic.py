@@ -14,14 +14,15 @@ from typing import NamedTuple
 
 from benchmarks.figures import Figure
 from benchmarks.histories import copy, generate, push, rewound
-from benchmarks.rig import described, finish, git, in_turns, median_ratio, percentile, scratch, timed
+from benchmarks.rig import described, finish, git, median_ratio, percentile, scratch, timed
 from tests.support.repos import add_commit
 from tests.support.servers import Site
 
 GCS, PUSHES_BEFORE, PUSHES_IN_A_ROW = 10, 50, 25
 PATIENCE, GIVE_UP = 2, 120  # seconds
 # Work gives way to the traffic, and would take many minutes. After this it ends undisturbed.
-LONGEST_SPELL = 15
+LONGEST_SPELL = 10
+ROUNDS, IDLE_SECONDS = 6, 7
 
 
 class Latencies(NamedTuple):
@@ -38,12 +39,12 @@ class Traffic:
         self._served = generate(folder / "served.git", 300)
         git(self._served, "gc", "--quiet")
 
-    def during(self, work: Callable[[], object]) -> Latencies:
+    def during(self, work: Callable[[], object], longest: float = LONGEST_SPELL) -> Latencies:
         clones, pushes = [], []
         os.sync()
         with ThreadPoolExecutor(1) as pool:
             working = pool.submit(timed, work)
-            until = time.monotonic() + LONGEST_SPELL
+            until = time.monotonic() + longest
             while not (clones and (working.done() or time.monotonic() > until)):
                 if len(pushes) % PUSHES_IN_A_ROW == 0:  # or a long spell would pay for its own earlier pushes
                     mine, theirs = (
@@ -56,6 +57,39 @@ class Traffic:
     def idle(self, seconds: float) -> Latencies:
         return self.during(lambda: time.sleep(seconds))
 
+    def figures(
+        self,
+        what: str,
+        work: Callable[[], object],
+        quick: bool,
+        *,
+        prepare: Callable[[], object] = lambda: None,
+        must: float | None = 1.15,
+    ) -> list[Figure]:
+        """The p95 of clones and of pushes over all rounds of some work, against the idle spells between."""
+        rounds, idle_seconds = (1, 0.5) if quick else (ROUNDS, IDLE_SECONDS)
+        busy, idle = [], []
+        for _ in range(rounds):
+            prepare()
+            idle.append(self.idle(idle_seconds))
+            busy.append(self.during(work))
+        figures = []
+        for kind in ("clones", "pushes"):
+            ours, quiet = p95_of(kind, busy), p95_of(kind, idle)
+            halves = [p95_of(kind, busy[at::2] or busy) / p95_of(kind, idle[at::2] or idle) for at in (0, 1)]
+            count = sum(len(spell.clones) for spell in busy)
+            detail = (
+                f"{ours * 1000:.0f} against {quiet * 1000:.0f} ms, in {count:,} {kind}; "
+                f"{halves[0]:.2f}x in the odd rounds and {halves[1]:.2f}x in the even"
+            )
+            title = f"p95 of {kind} during {what}"
+            figures.append(Figure(title, "the idle box", ours / quiet, "x", must, must and 1.03, detail))
+        return figures
+
+
+def p95_of(kind: str, spells: list[Latencies]) -> float:
+    return percentile([seconds for spell in spells for seconds in getattr(spell, kind)], 95)
+
 
 def time_clone(repo: Path, target: Path) -> float:
     seconds = timed(git, target.parent, "clone", "--quiet", "--bare", "--no-local", repo, target)
@@ -63,51 +97,49 @@ def time_clone(repo: Path, target: Path) -> float:
     return seconds
 
 
-def p95_pair(kind: str, busy: Latencies, *idle: Latencies) -> tuple[float, float]:
-    """The p95 of "clones" or "pushes" when busy, and over all the idle spells together."""
-    quiet = [seconds for spell in idle for seconds in getattr(spell, kind)]
-    return percentile(getattr(busy, kind), 95), percentile(quiet, 95)
-
-
-def ten_at_once(site: Site, untidy: Path, rounds: int, idle_seconds: float) -> list[Figure]:
+def ten_at_once(site: Site, untidy: Path, quick: bool) -> list[Figure]:
     traffic, server = Traffic(site.home / "traffic"), site.serve()
     names = [f"alice/repo{number}.git" for number in range(GCS)]
-    spells = [traffic.idle(idle_seconds)]
+
+    def make_untidy() -> None:
+        for name in names:
+            copy(untidy, site.root / name)
 
     def through_gclane() -> None:
-        for job in [server.press(name, full=True) for name in names]:
-            finish(server, job)
+        """Only the storm's first seconds are measured, so the rest of it is cancelled."""
+        jobs = [server.press(name, full=True) for name in names]
+        server.http.get(f"/v1/jobs/{jobs[-1]['id']}", params={"wait": LONGEST_SPELL})
+        for job in reversed(jobs):
+            server.http.post(f"/v1/jobs/{job['id']}/cancel")
+        if failed := [ended for job in jobs if (ended := server.wait(job))["state"] == "failed"]:
+            raise RuntimeError(failed[0]["error"])
 
     def through_git() -> None:
         with ThreadPoolExecutor(GCS) as pool:
             list(pool.map(lambda name: git(site.root / name, "gc", "--quiet"), names))
 
-    def between_idle_spells(work: Callable[[], None]) -> tuple[Latencies, ...]:
-        for name in names:
-            copy(untidy, site.root / name)
-        busy = traffic.during(work)
-        spells.append(traffic.idle(idle_seconds))
-        return busy, *spells[-2:]
+    def one() -> None:
+        finish(server, server.press(names[0], full=True))
 
-    results = in_turns(
-        rounds, lambda: between_idle_spells(through_gclane), lambda: between_idle_spells(through_git)
+    def share() -> None:
+        finish(server, server.http.post("/v1/queues/share/jobs", json={}).json())
+
+    def make_family() -> None:
+        shutil.rmtree(site.root / "alice")
+        for name in names[:3]:
+            copy(untidy, site.root / name)
+
+    figures = traffic.figures(
+        "a storm of ten full gcs", through_gclane, quick, prepare=make_untidy, must=1.12
     )
+    figures += traffic.figures("ten git gc at once", through_git, quick, prepare=make_untidy, must=None)
+    make_untidy()
+    pairs = [(traffic.during(one, longest=math.inf).seconds, (make_untidy(), timed(one))[1])]
+    work = "Time of one full gc under traffic that never pauses"
+    figures.append(Figure(work, "on the idle box", median_ratio(pairs), "x", None, None, described(pairs)))
+    figures += traffic.figures("a share", share, quick, prepare=make_family)
     server.stop()
-    figures = []
-    sides = (("ten full gcs are asked for", 1.25, 1.05), ("ten git gc run", None, None))
-    for side, (work, must, aim) in enumerate(sides):
-        for kind in ("clones", "pushes"):
-            pairs = [p95_pair(kind, *result[side]) for result in results]
-            fewest = min(len(result[side][0].clones) for result in results)
-            detail = f"{described(pairs, 'ms', 1000)}; {fewest} or more {kind} a round"
-            title = f"p95 of {kind} while {work} at once"
-            figures.append(Figure(title, "the idle box", median_ratio(pairs), "x", must, aim, detail))
-    pairs = [(ours[0].seconds, peer[0].seconds) for ours, peer in results]
-    title = "Time until all ten are done, under that traffic"
-    return [
-        *figures,
-        Figure(title, "ten git gc at once", median_ratio(pairs), "x", None, None, described(pairs)),
-    ]
+    return figures
 
 
 def never_idle(site: Site, untidy: Path) -> Figure:
@@ -137,9 +169,10 @@ def never_idle(site: Site, untidy: Path) -> Figure:
 
 
 def run(quick: bool = False) -> list[Figure]:
-    commits, rounds, idle_seconds = (300, 1, 1) if quick else (15_000, 7, 8)
     with scratch() as site:
-        source, untidy = generate(site.home / "source.git", commits), site.home / "untidy.git"
-        for commit in rewound(source, untidy, PUSHES_BEFORE):
+        source, untidy = generate(site.home / "source.git", 300 if quick else 3000), site.home / "untidy.git"
+        later = rewound(source, untidy, PUSHES_BEFORE)
+        git(untidy, "repack", "-adfq", "--window=2", "--depth=2")  # so that --full computes fresh deltas
+        for commit in later:
             push(source, untidy, commit)
-        return [*ten_at_once(site, untidy, rounds, idle_seconds), never_idle(site, untidy)]
+        return [*ten_at_once(site, untidy, quick), never_idle(site, untidy)]

@@ -124,7 +124,7 @@ def test_a_child_is_stopped_now_and_then_while_git_serves_but_only_within_patien
 def test_a_child_that_was_stopped_goes_on_when_gclane_is_killed(home, serving):
     script = (
         "import sys; from gclane.git import giving_way, process; giving_way.STOP_SECONDS = 600; "
-        "process.Launcher(sys.argv[1]).run(['sh', '-c', 'until [ -e done ]; do sleep 0.01; done'])"
+        "process.Launcher(sys.argv[1]).run(['sh', '-c', 'until [ -e done ]; do :; done'])"
     )
     with subprocess.Popen([sys.executable, "-c", script, home]) as gclane:
         try:

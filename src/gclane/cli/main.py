@@ -96,6 +96,8 @@ def main() -> None:
             signal.signal(signal_number, signal.default_int_handler)
     logging.basicConfig(handlers=[_Complaints()])
     sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
+    # httpx would load its own command line, for 0.1 s and 3 MB. It does without if that import fails.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     try:
         command_with(VERBS.keys() & sys.argv[1:2] or VERBS)(prog_name="gclane")

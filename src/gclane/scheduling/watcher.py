@@ -8,6 +8,7 @@ import errno
 import logging
 import math
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -43,8 +44,16 @@ _OUR_FILES = (RECORD, "gc.pid", "maintenance.lock")
 class Folder(NamedTuple):
     """A folder that is watched."""
 
-    path: str
+    below: str  # its path after that of the Git folder. Repositories share these, which saves 1 kB for each.
     repo: Repo | None = None  # whose Git folder it is in
+
+    @classmethod
+    def at(cls, path: str, repo: Repo) -> "Folder":
+        return cls(sys.intern(path.removeprefix(repo.git_dir)), repo)
+
+    @property
+    def path(self) -> str:
+        return self.repo.git_dir + self.below if self.repo else self.below
 
 
 class Changed(NamedTuple):
@@ -105,7 +114,7 @@ class Watcher:
 
     def add_repo(self, repo: Repo) -> None:
         for below in WATCHED:
-            self._add(Folder(f"{repo.git_dir}/{below}".rstrip("/"), repo))
+            self._add(Folder.at(f"{repo.git_dir}/{below}".rstrip("/"), repo))
         self._add_tree(repo.git_dir + "/refs", repo)
 
     def mark(self, name: str) -> None:
@@ -134,7 +143,7 @@ class Watcher:
         pending = [path]
         while pending and self._watch:
             path = pending.pop()
-            self._add(Folder(path, repo))
+            self._add(Folder.at(path, repo))
             with suppress(OSError):  # its survey reports that
                 pending += (
                     entry.path for entry in listing(path).values() if entry.is_dir(follow_symlinks=False)
@@ -180,7 +189,7 @@ class Watcher:
 
     def _note(self, change: Change[Folder]) -> None:
         """Pass one event to the observers, and mark the repository or the folder that it changes."""
-        folder, repo = change.tag
+        folder, repo = change.tag.path, change.tag.repo
         name = change.name
         path = f"{folder}/{name}".rstrip("/")
         for observer in self.observers:

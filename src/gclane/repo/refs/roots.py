@@ -15,7 +15,7 @@ from gclane.repo.record.tidying import note_tidying
 from gclane.repo.refs.cited import cited_tips
 from gclane.repo.repository import Repository
 from gclane.repo.survey import Survey, take_survey
-from gclane.util.fs import listing, read_or_empty
+from gclane.util.fs import listing, read_or_empty, read_start
 
 ROOTS = ("--all", "--reflog", "--indexed-objects")
 # Where a stopped rebase, merge, cherry-pick or revert notes commits that it will need.
@@ -57,7 +57,10 @@ def unfit_tips(git: Git, refs: Refs) -> dict[str, str]:
     }
 
 
-def head_leads_somewhere(repo: Repository) -> bool:
+def head_leads_somewhere(repo: Repository, refs: Refs | None = None) -> bool:
+    """With `refs` that have just been listed, the usual case takes no Git."""
+    if refs and refs.get(os.fsdecode(read_start(repo.git_dir + "/HEAD", 4096)).removeprefix("ref: ").strip()):
+        return True
     return repo.git.attempt("rev-parse", "--quiet", "--verify", "HEAD", idle=False).status == 0
 
 

@@ -33,7 +33,7 @@ def updated_guard(
     deleted = _deleted_tips(losses, [event] if event else [])
     if not (deleted or thorough or guard.since or guard.excuses_head):
         return guard
-    has_head = bool(refs) and head_leads_somewhere(repo)
+    has_head = bool(refs) and head_leads_somewhere(repo, refs)
     guard = guard._replace(excuses_head=guard.excuses_head and not has_head)
     if event and deleted and not has_head and (not refs or are_most_of_history(repo, deleted)):
         events = (*guard.events, event)
