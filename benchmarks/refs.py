@@ -42,9 +42,7 @@ def lost(count: int) -> list[Figure]:
         git(repo := generate(site.root / "alice/mirror.git", 2000), "gc", "--quiet")
         history = git(repo, "rev-list", "main").split()
         main = {"refs/heads/main": history[0]}
-        pack_refs(
-            repo, main | {f"refs/pull/{number}/head": history[number % 2000] for number in range(count)}
-        )
+        pack_refs(repo, main | {f"refs/tags/v{number}": history[number % 2000] for number in range(count)})
         gclane(site, "gc"), pack_refs(repo, main), gclane(site, "gc")
         listing = timed(gclane, site, "lost", "alice/mirror", "--limit", "0")
         restoring = timed(gclane, site, "restore", "alice/mirror", "--event", "1")

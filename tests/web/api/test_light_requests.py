@@ -45,15 +45,20 @@ def test_the_command_searches_unless_it_would_have_to_wait_and_an_id_needs_no_se
     assert other[:10] in site.said("lost", "alice/app")
 
 
-def test_a_long_list_of_lost_refs_comes_whole_and_in_order(site):
+def test_thousands_of_lost_refs_are_listed_whole_and_restored_with_no_file_each(site):
     tip = git(repo := site.repo(), "rev-parse", "main")
     names = {f"refs/tags/v{number}" for number in range(2500)}
     (repo / "packed-refs").write_text("".join(f"{tip} {name}\n" for name in sorted(names)))
+    git(repo, "tag", "-am", "Kept", "kept"), git(repo, "pack-refs", "--all")
+    before = git(repo, "show-ref", "--dereference")
     site.said("gc")
     git(repo, "update-ref", "--stdin", stdin="".join(f"delete {name}\n" for name in names).encode())
     site.serve()
     listed = [row["ref"] for row in site.json("lost", "alice/app", "--limit", "0")]
     assert len(listed) == 2500 and set(listed) == names
+    site.said("restore", "alice/app", "--event", "1")
+    assert git(repo, "show-ref", "--dereference") == before and not any(repo.glob("refs/tags/*"))
+    assert "sound" in site.said("check", "alice/app") and not site.json("lost", "alice/app")
 
 
 def test_one_caller_cannot_take_all_threads():
