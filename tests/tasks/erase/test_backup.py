@@ -183,7 +183,7 @@ def test_an_off_site_copy_that_is_away_is_not_taken_for_erased(site):
     off_site.rename(away := site.home / "away")
     assert "is not the one there is now" in site.said("erase", "--path", ".env", "--yes", status=1)
     shutil.rmtree(off_site), away.rename(off_site)
-    assert "erase-4  /path .env  nowhere" in site.said("erase", "--path", ".env", "--yes")
+    assert "erase-4  Path .env  nowhere" in site.said("erase", "--path", ".env", "--yes")
     assert len(list(off_site.glob("snapshots/*"))) == 1
     wipe(site), shutil.rmtree(site.home / "backup")
     site.said("backup", "restore", "--all")

@@ -7,6 +7,7 @@ import pytest
 
 from gclane.tasks.erase.pattern import PathPattern
 from tests.support import repos
+from tests.support.lfs import pointer_to, upload
 from tests.support.programs import need
 from tests.support.repos import GIT_ENV, backdate, git, is_whole
 from tests.tasks.damage.harm import complaint, loose_file
@@ -175,3 +176,31 @@ def test_after_a_rename_find_names_the_new_path_and_prints_no_rewrite_that_would
     subprocess.run(found["rewrite"], shell=True, check=True, env=GIT_ENV, capture_output=True)
     said = site.said("find", "--path", ".env")
     assert "SAME BYTES AT prod.cfg" in said and "to rewrite" not in said
+
+
+def test_find_names_the_path_to_which_it_was_renamed_with_changes(site):
+    text = b"".join(b"LINE_%d=value\n" % number for number in range(40)) + KEYS[0]
+    put(repo := site.repo(), text, path=".env")
+    stream = (
+        b"commit refs/heads/oops\ncommitter T <t@example.invalid> 1 +0000\ndata 0\nfrom refs/heads/oops^0\n"
+    )
+    stream += b"D .env\nM 644 inline app.env\ndata %d\n%bmore\n" % (len(text) + 4, text)
+    git(repo, "fast-import", "--quiet", stdin=stream)
+    assert "RENAMED AND CHANGED, AT app.env" in site.said("find", "--path", ".env")
+
+
+@pytest.mark.parametrize("in_lfs", ["other.bin", ".env"])
+def test_content_that_is_in_lfs_at_one_path_and_a_blob_at_another_stays_and_says_where(site, in_lfs):
+    upload(repo := site.repo(), KEYS[0])
+    for path, ref in ((".env", "refs/heads/oops"), ("other.bin", "refs/heads/main")):
+        put(repo, pointer_to(KEYS[0]) if path == in_lfs else KEYS[0], ref, path)
+    git(repo, "branch", "-D", "oops")
+    assert "SAME BYTES AT other.bin" in site.said("find", "--path", ".env")
+    assert "STAYS, since alice/app.git has the same bytes at other.bin" in site.said(
+        "erase", "--path", ".env", "--yes"
+    )
+
+
+def test_a_repositorys_wiki_counts_as_its_own(site):
+    site.repo(), put(site.repo("alice/app.wiki.git"), KEYS[0])
+    assert "alice/app.wiki.git: held by" in site.said("find", "--path", ".env", "--repo", "alice/app")

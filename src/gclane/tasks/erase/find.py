@@ -15,7 +15,14 @@ from gclane.repo.retention.tracking import compare_refs
 from gclane.repo.root.names import name_of
 from gclane.tasks.erase.advice import rewrite_commands
 from gclane.tasks.erase.forgetting import forget_ids
-from gclane.tasks.erase.holders import Compared, Holders, holders_of, is_branch_or_tag, paths_in_history
+from gclane.tasks.erase.holders import (
+    Compared,
+    Holders,
+    holders_of,
+    is_branch_or_tag,
+    paths_in_history,
+    renamed_to,
+)
 from gclane.tasks.erase.order import FindOrder, find_order
 from gclane.tasks.erase.search import Hit, Search
 from gclane.tasks.erase.versions import Version
@@ -41,14 +48,19 @@ class Found:
     lost: tuple[str, ...] = ()  # deleted and force-pushed refs that could be restored, and go with it
     rewrite: str | None = None  # the commands that take the path out of its branches and tags
     also_at: tuple[str, ...] = ()  # other paths at which those have the same bytes, as after a rename
+    changed_at: tuple[str, ...] = ()  # those to which it was renamed with changes
 
-    @property
-    def other_paths(self) -> str:
-        command = f"gclane find --path {shlex.quote(self.also_at[0])}"
-        return (
-            f"{self.repo} HAS THE SAME BYTES AT {some_of(list(self.also_at))}, where they stay. "
-            f"If that is the secret too, also run the rewrite that {command} prints."
-        )
+    def other_paths(self) -> Iterator[str]:
+        for how, paths in (
+            ("HAS THE SAME BYTES AT", self.also_at),
+            ("HAS IT, RENAMED AND CHANGED, AT", self.changed_at),
+        ):
+            if paths:
+                command = f"gclane find --path {shlex.quote(paths[0])} --repo {shlex.quote(self.repo)}"
+                yield (
+                    f"{self.repo} {how} {some_of(list(paths))}, where it stays. If that has the secret too: "
+                    f"first run any rewrites above, then {command}, and then its rewrites."
+                )
 
     def __str__(self) -> str:
         holders = [some_of(list(self.refs))] if self.refs else []
@@ -101,7 +113,7 @@ class FindReport:
             *([f"and {plural(more, 'older version')}"] if more else []),
             *map(str, self.found),
             *(f"to rewrite {each.repo}: {each.rewrite}" for each in self.found if each.rewrite),
-            *(each.other_paths for each in self.found if each.also_at),
+            *(line for each in self.found for line in each.other_paths()),
             *in_lfs,
             *in_backup,
             *(f"could not be read: {place}" for place in self.unread),
@@ -110,12 +122,17 @@ class FindReport:
 
 
 class Find(Task[FindOrder, FindReport]):
+    noun = "file search"
     name, title, order_type, report_type = "find", "Searches", FindOrder, FindReport
     scope, admin_only = Scope.BOX, "search for an object"
 
     @staticmethod
     def summary(report: FindReport) -> str:
         return report.summary
+
+    @staticmethod
+    def is_good_news(report: FindReport) -> bool:
+        return report.answer == "nowhere"
 
     @staticmethod
     def details(report: FindReport) -> list[str]:
@@ -165,16 +182,13 @@ def described(repo: Repository, hit: Hit, holders: Holders, wanted: Wanted) -> F
     others = {"reflog": holders.logged, "checkout": holders.checkout, "pull request": holders.cited}
     shown = tuple(map(name_of, names[:MOST_NAMED]))
     rewrite, branches = None, list(filter(is_branch_or_tag, names))
-    also_at: list[str] = []
+    also_at, changed_at = list[str](), list[str]()
     if (pattern := wanted.pattern) and branches and not wanted.is_stranger(hit.repo):
         tips = [*(holders.refs[name] for name in branches), *queries.excluding(holders.last_clean)]
-        blobs = {
-            each.id
-            for each in wanted.versions
-            if not each.stays and len(each.id) == 2 * repo.config.id_length
-        }
-        paths = {path for _, path in paths_in_history(repo.git, tips, blobs)}
+        paths = {path for _, path in paths_in_history(repo.git, tips, holders.blobs)}
         also_at = sorted(name_of(path) for path in paths if not pattern.matches(path))
+        moved = renamed_to(repo.git, tips, holders.blobs) - paths
+        changed_at = sorted(name_of(path) for path in moved if not pattern.matches(path))
         if len(also_at) < len(paths) or not paths:  # or it would change nothing
             rewrite = rewrite_commands(hit.repo, branches, holders.last_clean, pattern, wanted.settings)
     return Found(
@@ -186,6 +200,7 @@ def described(repo: Repository, hit: Hit, holders: Holders, wanted: Wanted) -> F
         lost=tuple(holders.lost[:MOST_NAMED]),
         rewrite=rewrite and printable(rewrite),
         also_at=tuple(also_at[:MOST_NAMED]),
+        changed_at=tuple(changed_at[:MOST_NAMED]),
     )
 
 

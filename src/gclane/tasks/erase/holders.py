@@ -31,8 +31,12 @@ class Holders(NamedTuple):
     logged: set[ObjectId]  # all that reflogs name of it, also where no entry shows that
     checkout: bool  # a detached HEAD, an index, or a stopped rebase
     cited: bool
-    kinds: set[str]  # the types of those objects that Git sees here
+    kinds: dict[ObjectId, str]  # the types of those objects that Git sees here
     lost: list[str]  # the names of deleted and force-pushed refs that could be restored
+
+    @property
+    def blobs(self) -> set[ObjectId]:
+        return {id for id, kind in self.kinds.items() if kind == "blob"}
 
 
 @dataclass
@@ -40,9 +44,8 @@ class Compared:
     """What is known of commits, for one set of objects. Forks share most of their commits."""
 
     tips: set[ObjectId] = field(default_factory=set)  # their whole history has been compared
-    leading: dict[ObjectId, list[ObjectId]] = field(
-        default_factory=dict
-    )  # those that lead to any, with parents
+    # Those that lead to any of the objects, with their parents.
+    leading: dict[ObjectId, list[ObjectId]] = field(default_factory=dict)
 
 
 def holders_of(repo: Repository, ids: Collection[ObjectId], compared: Compared) -> Holders:
@@ -86,7 +89,7 @@ def holders_of(repo: Repository, ids: Collection[ObjectId], compared: Compared) 
         logged=logged_ids(repo) & leading,
         checkout=checkout,
         cited=bool(cited & leading),
-        kinds=set(kinds.values()),
+        kinds=kinds,
         lost=_lost_work_holding(repo, wanted, compared),
     )
 
@@ -172,6 +175,16 @@ def paths_in_history(git: Git, tips: Iterable[ObjectId], blobs: set[ObjectId]) -
     changes = zip(fields[::2], fields[1::2], strict=False)
     pairs = ((change.split()[3].decode(), os.fsdecode(path)) for change, path in changes)
     return {pair for pair in pairs if pair[0] in blobs}
+
+
+def renamed_to(git: Git, tips: Iterable[ObjectId], blobs: set[ObjectId]) -> set[str]:
+    """The paths to which commits have moved any of the blobs, changed or not, as far as Git can tell."""
+    if not blobs:
+        return set()
+    options = ("-r", "-z", "--no-commit-id", "--find-renames", "--diff-filter=R")
+    fields = _compare(git, queries.commits(git, tips=tips).required(), blobs, *options).read().split(b"\0")
+    moves = zip(fields[::3], fields[2::3], strict=False)
+    return {os.fsdecode(path) for change, path in moves if change.split()[2].decode() in blobs}
 
 
 def _compare(git: Git, commits: Iterable[ObjectId], ids: Iterable[ObjectId], *options: str) -> BinaryIO:

@@ -1,12 +1,13 @@
 """The LFS side of a search. One content can be a blob, an LFS file, and the pointers that name that file."""
 
 import os
-from collections.abc import Iterator, Set
+from collections.abc import Collection, Iterator, Set
 from contextlib import contextmanager
 from itertools import chain
 from typing import NamedTuple
 
 from gclane.git import queries
+from gclane.git.command import Git
 from gclane.git.formats.ids import ObjectId
 from gclane.git.formats.pointer import LfsId, is_lfs_id
 from gclane.git.owner import as_root
@@ -35,6 +36,12 @@ class LfsCopy(NamedTuple):
     id: LfsId
 
 
+def content_ids(git: Git, blobs: Collection[ObjectId]) -> dict[ObjectId, LfsId]:
+    """For each blob, the LFS id of what a checkout has for it: the file that it points to, or itself."""
+    named = dict(pointers_among(git, blobs))
+    return {id: named.get(id) or queries.sha256_of_content(git, id) for id in blobs}
+
+
 class LfsSearch:
     """Finds the LFS files that have some content, and all the ids by which the box knows it."""
 
@@ -45,6 +52,7 @@ class LfsSearch:
         self.stores = stores_of_box(repos, gitea)
         self.copies: list[LfsCopy] = []
         self.ids: set[ObjectId] = set()
+        self.contents: dict[ObjectId, LfsId] = {}  # see `content_ids`; for the blobs that were asked for
         self.unread = (
             [f"Gitea's LFS store ({gitea.why_unseen.message})"] if gitea and gitea.why_unseen else []
         )
@@ -97,10 +105,9 @@ class LfsSearch:
         with open_found(found, self._policy, self._context) as repo, limbo.readable(repo) as git:
             wanted = (id for id in ids if len(id) == 2 * repo.config.id_length)
             types = {id: type for id, type in queries.types_of(git, wanted) if type != "missing"}
-            named = dict(pointers_among(git, types))
-            blobs = (id for id, type in types.items() if type == "blob" and id not in named)
-            hashed = (queries.sha256_of_content(git, id) for id in blobs)
-            return set(types), {*named.values(), *hashed}
+            contents = content_ids(git, [id for id, type in types.items() if type == "blob"])
+            self.contents |= contents
+            return set(types), set(contents.values())
 
     def _read_store(self, store: Store, files: Set[LfsId], unexplained: Set[ObjectId]) -> None:
         """Add the store's files that have a wanted name or content. Temporary and damaged ones count too."""

@@ -12,6 +12,7 @@ from gclane.repo.retention.deletion_guard import reason_not_to_erase
 from gclane.repo.root.names import TRASH_PREFIX, name_of
 from gclane.tasks.erase.find import Found, described
 from gclane.tasks.erase.holders import Compared, Holders, holders_of, is_branch_or_tag, paths_in_history
+from gclane.tasks.erase.lfs import content_ids
 from gclane.tasks.erase.search import Hit, Search
 from gclane.tasks.erase.snapshots import saved_refs_holding
 from gclane.tasks.erase.wanted import Wanted
@@ -42,7 +43,7 @@ class Plan:
     @property
     def leaves_files(self) -> bool:
         """Whether any of the objects is no blob. A commit, a tree or a tag goes without what it leads to."""
-        return any(each.kinds - {"blob"} for each in self.holders.values())
+        return any(each.kinds.keys() - each.blobs for each in self.holders.values())
 
 
 def make_plan(wanted: Wanted) -> Plan:
@@ -59,7 +60,8 @@ def make_plan(wanted: Wanted) -> Plan:
 def _needed_elsewhere(wanted: Wanted, plan: Plan) -> dict[ObjectId, str]:
     """The versions that a branch would still hold once the path was rewritten away, each with the reason."""
     reasons: dict[ObjectId, str] = {}
-    blobs = {each.id for each in wanted.versions if not each.stays}
+    versions = {each.id for each in wanted.versions if not each.stays}
+    contents = plan.search.contents | wanted.lfs_ids
     for hit in plan.search.hits:
         holders, name = plan.holders.get(hit.repo.name), hit.repo.name
         is_stranger = wanted.is_stranger(hit.repo)
@@ -67,10 +69,15 @@ def _needed_elsewhere(wanted: Wanted, plan: Plan) -> dict[ObjectId, str]:
             continue
         if tips := [tip for ref, tip in holders.refs.items() if is_stranger or is_branch_or_tag(ref)]:
             with open_repository(name, wanted.settings, wanted.context) as repo:
-                own = {id for id in blobs if len(id) == 2 * repo.config.id_length}
-                for id, path in sorted(paths_in_history(repo.git, tips, own)):
+                # The same content may be a blob at one path, and in LFS at another.
+                twins = content_ids(repo.git, holders.blobs - versions)
+                for id, path in sorted(paths_in_history(repo.git, tips, holders.blobs)):
                     if is_stranger or not wanted.pattern.matches(path):
-                        reasons.setdefault(id, f"{name} has the same bytes at {name_of(path)}")
+                        content = twins.get(id) or contents.get(id)
+                        for version in (
+                            each for each in versions if each == id or contents.get(each, "") == content
+                        ):
+                            reasons.setdefault(version, f"{name} has the same bytes at {name_of(path)}")
     return reasons
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from gclane.git.formats.ids import ObjectId
 from gclane.git.formats.packindex import PackIndex
+from gclane.git.formats.pointer import LfsId
 from gclane.git.process import Supervisor
 from gclane.hosts.gitea.lfs import gitea_lfs
 from gclane.hosts.opening import open_found
@@ -61,6 +62,7 @@ class Search:
     in_backup: list[str] = field(default_factory=list)  # the paths of its files that hold any
     found_in_backup: set[ObjectId] = field(default_factory=set)
     backup_families: set[str] = field(default_factory=set)
+    contents: dict[ObjectId, LfsId] = field(default_factory=dict)  # of those blobs, on a box with LFS
     lfs_obstacles: list[str] = field(default_factory=list)  # to an erase
 
 
@@ -82,6 +84,7 @@ def search(ids: set[ObjectId], policy: Settings, context: Supervisor, *, from_fi
     if not lfs.ids <= ids:
         result = search_git(ids | lfs.ids, repos, policy, context)
     result.in_lfs, result.lfs_obstacles = lfs.copies, list(lfs.obstacles())
+    result.contents = lfs.contents
     result.found.update(copy.id for copy in lfs.copies)
     backup = BackupSearch(policy.backup_dir)
     backup.run(result.ids, set() if from_files else ids - result.found - lfs.ids, context)

@@ -68,6 +68,7 @@ class EraseReport:
 
 
 class Erase(Task[EraseOrder, EraseReport]):
+    noun = "erase"
     name, title, order_type, report_type = "erase", "Erasures", EraseOrder, EraseReport
     scope, admin_only = Scope.BOX, "erase an object"
     request_only: ClassVar = {
@@ -87,6 +88,11 @@ class Erase(Task[EraseOrder, EraseReport]):
             )
         again = "STILL THERE, or pushed again: " if report.after.answer == "found" else ""
         return f"erased {plural(report.objects_erased, 'object')} from {repos}; {again}{report.after.summary}"
+
+    @staticmethod
+    def is_good_news(report: EraseReport) -> bool:
+        last = report.after or report.before
+        return not (report.obstacles or last.what_stays or last.answer == "unknown")
 
     @staticmethod
     def details(report: EraseReport) -> list[str]:

@@ -112,11 +112,15 @@ class Wanted:
         repos = self.family or every
         if self.order.repo and not self.family:
             named = resolve(self.settings.root, self.order.repo)
-            self._read_repos(reader, [named])
+            own = [
+                named,
+                *(each for each in every if each.name == named.name.removesuffix(".git") + ".wiki.git"),
+            ]
+            self._read_repos(reader, own)
             # Also by unreachable first commits, since a rewrite may have replaced the one that forks share.
             hits = search_git(reader.first_commits, repos, self.settings, self.context).hits
             self.family = repos = list(
-                {each.git_dir: each for each in (named, *(hit.repo for hit in hits))}.values()
+                {each.git_dir: each for each in (*own, *(hit.repo for hit in hits))}.values()
             )
             self.notes.append(
                 Note("family", f"searched for versions: {some_of([each.name for each in repos])}")
@@ -137,7 +141,7 @@ class Wanted:
 
     def _suggest_others(self, pattern: PathPattern, repos: list[Repo]) -> None:
         """Name the files that she may have meant: those of that name in another folder, or another case."""
-        name = os.path.basename(pattern.text).lower()
+        name = os.path.basename(pattern.text.replace("\\", "/")).strip().lower()
         reader = VersionSearch(lambda path, _: os.path.basename(path).lower() == name)
         self._read_repos(reader, repos)
         if others := sorted({each.path for each in reader.versions()}):
