@@ -12,12 +12,15 @@ from gclane.git.program import find_git
 from gclane.hosts.database import HostDatabase, NotConnected
 from gclane.hosts.forge import Forge
 from gclane.hosts.lockouts import Lockouts
+from gclane.monitoring.attention import disk_alerts, failure_alerts, pause_alerts
 from gclane.monitoring.webhook import Webhook
 from gclane.queue.boxlock import BoxLock
 from gclane.queue.job import JobState
+from gclane.queue.lanes import LaneStatus, lanes
 from gclane.repo.root.names import account_of
 from gclane.scheduling.alerts import catalogue_alerts
 from gclane.scheduling.catalogue import Catalogue
+from gclane.scheduling.growth import Growth
 from gclane.scheduling.sizes import Sizes
 from gclane.settings import Settings
 from gclane.state import state_folder
@@ -52,10 +55,10 @@ class App:
         with ExitStack() as opened:
             self.database = database = open_database(settings)
             opened.callback(database.close)
-            self._webhook = Webhook(settings.webhook) if settings.webhook else None
-            if self._webhook:
-                opened.callback(self._webhook.close)
-            self.tokens = Tokens(database)
+            self.webhook = Webhook(settings.webhook) if settings.webhook else None
+            if self.webhook:
+                opened.callback(self.webhook.close)
+            self.tokens, self.growth = Tokens(database), Growth(database)
             self.history = History(database, TASKS, settings.history)
             lockouts = Lockouts(_forge(settings), database)
             host = _host_database(settings)
@@ -87,7 +90,17 @@ class App:
                 task.queue.start()
 
     def alerts(self) -> list[Note]:
-        return catalogue_alerts(self.catalogue, self.settings) + self.backup_alerts()
+        """All that needs attention, the worst first. Every place that shows such a list shows this one."""
+        return [
+            *catalogue_alerts(self.catalogue, self.settings),
+            *disk_alerts(self.settings.root or "/", self.growth),
+            *self.backup_alerts(),
+            *failure_alerts(self.catalogue.entries, self.history.gc_outcomes()),
+            *pause_alerts(self.own_queues()),
+        ]
+
+    def own_queues(self) -> list[LaneStatus]:
+        return [each for each in lanes(self.database) if each.lane == self.database.lane]
 
     def backup_alerts(self) -> list[Note]:
         """What the backup's folder shows, and the last backup or verify if that failed."""
@@ -140,10 +153,13 @@ class App:
         """Log a finished job, send a failure to the webhook, and keep the catalogue and history current."""
         level = logging.ERROR if job.state is JobState.FAILED else logging.INFO
         log.log(level, "%s %s: %s", job.id, job.subject, outcome(job))
-        if self._webhook and job.state is JobState.FAILED:
-            self._webhook.notify(job)
-        if self.tasks[job.kind].scope is Scope.ACCOUNT and not self.env.embedded:
-            self.catalogue.scan(only_changed=True)
+        if self.webhook and job.state is JobState.FAILED:
+            self.webhook.notify(job)
+        if self.tasks[job.kind].scope is Scope.ACCOUNT:
+            if job.state is JobState.DONE:
+                self.growth.forget_account(job.subject)
+            if not self.env.embedded:
+                self.catalogue.scan(only_changed=True)
         self.history.trim_hourly()
 
 

@@ -16,7 +16,7 @@ from gclane import local
 from gclane.auth.tokens import Issued, Token
 from gclane.queue.job import Job, JobState, QueueStatus
 from gclane.queue.lanes import LaneStatus
-from gclane.schemas import NAMED_ROUTES, LostPage, Page, RepoSort, RepoSummary
+from gclane.schemas import NAMED_ROUTES, BoxReport, LostPage, Page, RepoSort, RepoSummary
 from gclane.tasks.gc.order import GcOrder, GcReport, RepoPlan
 from gclane.tasks.registry import TASKS
 from gclane.util.errors import Note, Refused
@@ -106,11 +106,12 @@ class Client:
         repo: str | None = None,
         kind: str | None = None,
         state: JobState | None = None,
+        since: str | None = None,
         limit: int = 100,
         offset: int = 0,
     ) -> Page[AnyJob]:
         return _parse_jobs(
-            self._get("history", repo=repo, kind=kind, state=state, limit=limit, offset=offset)
+            self._get("history", repo=repo, kind=kind, state=state, since=since, limit=limit, offset=offset)
         )
 
     def cancel(self, job_id: str) -> AnyJob:
@@ -128,14 +129,24 @@ class Client:
     def lanes(self, kind: str | None = None) -> list[LaneStatus]:
         return _parse(list[LaneStatus], self._get("lanes", kind=kind))
 
+    def report(self, since: str = "7d") -> BoxReport:
+        return _parse(BoxReport, self._get("report", since=since))
+
     def alerts(self, repo: str | None = None) -> list[Note]:
         return _parse(list[Note], self._get("alerts", repo=repo))
 
     def repos(
-        self, *, search: str = "", sort: RepoSort = "name", limit: int = 100, offset: int = 0
+        self,
+        *,
+        search: str = "",
+        sort: RepoSort = "name",
+        reverse: bool = False,
+        limit: int = 100,
+        offset: int = 0,
     ) -> Page[RepoSummary]:
         return _parse(
-            Page[RepoSummary], self._get("repos", search=search, sort=sort, limit=limit, offset=offset)
+            Page[RepoSummary],
+            self._get("repos", search=search, sort=sort, reverse=reverse, limit=limit, offset=offset),
         )
 
     def space(self, *, search: str = "") -> Space:

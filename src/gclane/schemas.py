@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Generic, Literal, TypeVar
 
+from gclane.queue.job import Work
 from gclane.repo.record.health import Damage
+from gclane.util.errors import Note
 
 Item = TypeVar("Item")
 # Kinds with a second route, beside POST /v1/queues/KIND/jobs: its path, and its operation.
@@ -13,7 +15,7 @@ NAMED_ROUTES = {
     "inspect": ("repos/inspect", "Repos.Inspect"),
     "purge": ("accounts/purge", "Accounts.Purge"),
 }
-RepoSort = Literal["name", "size", "reclaimable", "urgency", "maintained"]
+RepoSort = Literal["name", "size", "reclaimable", "later", "urgency", "maintained"]
 
 
 @dataclass(frozen=True)
@@ -52,3 +54,38 @@ class RepoSummary:
     borrows: bool = False  # through alternates
     lfs: int | None = 0  # in its own store, and what it may read of Gitea's; None if that is not known
     measured_at: datetime | None = None  # when these sizes were read
+    changed_at: datetime | None = None  # when its refs or its objects last changed
+
+
+@dataclass(frozen=True)
+class Named:
+    name: str
+    bytes: int
+
+
+@dataclass(frozen=True)
+class DiskUse:
+    at: datetime
+    used: int
+
+
+@dataclass(frozen=True)
+class BoxReport:
+    """The box in one look."""
+
+    since: datetime
+    attention: tuple[Note, ...]
+    free: int  # on the root's file system
+    used: int  # there, by all that is on it
+    full_on: datetime | None  # if it goes on filling as in the last 30 days
+    disk: tuple[DiskUse, ...]  # oldest first; the last is the present
+    last_backup_at: datetime | None
+    has_backup: bool  # whether one is set up
+    repositories: int
+    size: int  # of those, with a hard-linked file counted once
+    accounts: tuple[
+        Named, ...
+    ]  # with their LFS files; largest first. Repositories in the root itself are "/".
+    growth: tuple[Named, ...]  # the repositories that have grown, fastest first
+    growth_since: datetime | None  # the measurement that they are compared with; None if this is the first
+    work: tuple[Work, ...]

@@ -11,7 +11,7 @@ def test_hold_waits_for_the_running_job_and_keeps_the_next_out(site):
     holding = site.start(
         "hold", "sh", "-c", f"touch {inside}; while [ -e {inside} ]; do sleep 0.02; done; exit 7"
     )
-    assert "Waiting for the box lock" in holding.stderr.readline() and not inside.exists()
+    assert "Waiting for another gclane" in holding.stderr.readline() and not inside.exists()
     second = server.press("a/second")
     gate.open()
     eventually(inside.exists)

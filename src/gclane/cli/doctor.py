@@ -8,11 +8,14 @@ import typer
 
 from gclane.cli.show import say, show_json
 from gclane.cli.target import Config, Json, Root, RootArgument, Target
+from gclane.state import state_path
 from gclane.util.errors import Refused
 from gclane.util.text import plural
 
 # Enough to recognise the pattern. --json has them all.
 EXAMPLES = 5
+# Of the list of what needs attention, doctor looks into these itself, and more closely.
+_DOCTORS_OWN = {"unreadable", "damaged", "auto-gc", "foreign-gc", "scanning"}
 
 
 def doctor(
@@ -47,6 +50,13 @@ def doctor(
         findings += Finding.about(troubles, "unchanged", "Some files could not be changed.", remedy)
     if not undo:  # after which Git's own gc is on, as was asked
         findings += doctor.findings()
+        said = {finding.code.replace("refs-missing", "refs-lost") for finding in findings} | _DOCTORS_OWN
+        for code, message in _attention(target):
+            cause, _, remedy = message.rstrip(".").rpartition(". ")
+            if code not in said:
+                findings.append(
+                    Finding(code, f"{cause or remedy}.", f"{remedy}." if cause else "See gclane report.")
+                )
         message = "The server still runs with the old values of some settings."
         remedy = "Restart it: systemctl restart gclane, or docker restart gclane."
         findings += Finding.about(_changed_settings(target), "restart", message, remedy)
@@ -63,6 +73,20 @@ def doctor(
         say(f"{count} in {plural(len(doctor.repos), 'repository')}.")
     if findings:
         raise typer.Exit(1)
+
+
+def _attention(target: Target) -> Sequence[Sequence[str]]:
+    """The code and the message of each thing that needs attention. With no server, it records nothing."""
+    from gclane.app import App
+
+    with suppress(Refused, OSError):  # a finding of doctor's own says why
+        if target.server:
+            return target.overview().alerts
+        if state_path(target.settings.state, target.require_root()).joinpath("state.db").exists():
+            with App(target.settings, embedded=True) as app:
+                app.catalogue.records_refs = False
+                return [(alert.code, alert.message) for alert in app.alerts()]
+    return []
 
 
 def _changed_settings(target: Target) -> list[str]:

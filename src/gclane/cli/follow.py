@@ -13,7 +13,7 @@ import typer
 from gclane.cli.show import complain, say, show_job_or_json
 from gclane.cli.target import Backend
 from gclane.queue.job import JobState
-from gclane.tasks.formatting import outcome
+from gclane.tasks.formatting import about, outcome
 from gclane.tasks.registry import box_locked_kinds
 from gclane.tasks.task import AnyJob
 from gclane.util.errors import Conflict, ErrorCode, NotFound
@@ -136,7 +136,7 @@ class Follower:
                     from rich.text import Text
 
                     spinner = spinner or stack.enter_context(Console(stderr=True).status(""))
-                    spinner.update(Text(printable(f"{job.id}  {job.subject}  {state}"), no_wrap=True))
+                    spinner.update(Text(printable(f"{job.id}  {about(job)}  {state}"), no_wrap=True))
                 elif job.waiting_for:
                     self._tell_once(f"{job.id} is {state}.")
         return job

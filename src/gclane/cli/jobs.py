@@ -305,6 +305,9 @@ def resume(kind: Kind = "gc", as_json: Json = False, root: Root = None, config: 
 def history(
     repo: Annotated[str | None, typer.Argument(metavar="REPO")] = None,
     kind: Annotated[str | None, typer.Option(help="Only jobs of this kind, such as gc.")] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="Only jobs that ended since, such as 7d or 2026-01-31.")
+    ] = None,
     failed: Annotated[bool, typer.Option("--failed", help="Only jobs that failed.")] = False,
     limit: Limit = 50,
     as_json: Json = False,
@@ -317,6 +320,7 @@ def history(
         read = partial(
             backend.history,
             kind=kind,
+            since=since,
             repo=repo and target.name(repo),
             state=JobState.FAILED if failed else None,
         )
@@ -325,13 +329,21 @@ def history(
         for job in jobs:
             show_json(job)
     elif not jobs:
-        say("No job has failed." if failed else "No job has run yet.")
+        say(
+            "No such job has ended."
+            if since or kind
+            else "No job has failed."
+            if failed
+            else "No job has run yet."
+        )
     else:
+        from gclane.tasks.formatting import about
+
         rows = (
             (
                 when(job.finished_at),
                 job.id,
-                job.subject,
+                about(job),
                 ", ".join(job.asked_by),
                 "" if job.seconds is None else show_duration(job.seconds),
                 outcome(job),

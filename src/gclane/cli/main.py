@@ -16,6 +16,7 @@ from gclane.util.errors import Refused
 VERBS = {
     "serve": "serve:serve",
     "gc": "jobs:gc",
+    "report": "report:report",
     "status": "jobs:status",
     "cancel": "jobs:cancel",
     "pause": "jobs:pause",

@@ -25,6 +25,7 @@ Repo = Annotated[str, typer.Argument(metavar="REPO")]
 def repos(
     search: Annotated[str, typer.Argument(metavar="TEXT", help="Only names that contain this.")] = "",
     sort: RepoSort = "reclaimable",
+    reverse: Annotated[bool, typer.Option("--reverse", help="Turn the order round.")] = False,
     limit: Limit = 0,
     as_json: Json = False,
     root: Root = None,
@@ -35,7 +36,7 @@ def repos(
     with target.backend() as backend:
         if target.server:
             backend.scan()
-        found = list(paged(partial(backend.repos, search=search, sort=sort), limit))
+        found = list(paged(partial(backend.repos, search=search, sort=sort, reverse=reverse), limit))
         space = None if as_json else backend.space(search=search)
     if not space:
         for repo in found:

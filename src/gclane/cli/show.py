@@ -43,10 +43,10 @@ def outcome(job: Job[Any, Any]) -> str:
 
 
 def show_job(job: Job[Any, Any]) -> None:
-    from gclane.tasks.formatting import details
+    from gclane.tasks.formatting import about, details
 
     steps = getattr(job.report, "steps", ())
-    line = f"{job.id}  {job.subject}  {outcome(job)}"
+    line = f"{job.id}  {about(job)}  {outcome(job)}"
     if job.seconds is not None and job.state is JobState.DONE:
         line += f" in {show_duration(job.seconds)}"
     if steps:

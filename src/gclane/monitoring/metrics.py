@@ -35,9 +35,9 @@ class Metrics(Collector):
         catalogue: Catalogue,
         sizes: Sizes,
         monitor: Monitor,
-        backup_alerts: Callable[[], list[Note]],
+        alerts: Callable[[], list[Note]],
     ) -> None:
-        self._sizes, self._backup_alerts = sizes, backup_alerts
+        self._sizes, self._alerts = sizes, alerts
         self._env, self._catalogue, self._monitor = env, catalogue, monitor
         self._registry = CollectorRegistry()
         self._succeeded: dict[str, float] = {}
@@ -66,7 +66,7 @@ class Metrics(Collector):
         entries = self._catalogue.entries
         yield from self._repository_gauges(entries)
         yield from self._space_gauges(entries)
-        yield from self._backup_gauges()
+        yield from self._attention_gauges()
         monitor = self._monitor
         yield GaugeMetricFamily("gclane_auto_gc_on", "1 while Git's own gc is on.", monitor.auto_gc_on)
         yield CounterMetricFamily("gclane_foreign_gcs", "Gcs that gclane did not start.", monitor.foreign_gcs)
@@ -106,7 +106,8 @@ class Metrics(Collector):
         records = env.history.gc_outcomes()
         needy = sum(bool(entry.need.reasons) and not entry.excluded for entry in entries.values())
         failing = sum(
-            bool(entry.error or (name in records and records[name].failures)) and not entry.excluded
+            bool(entry.error or (name in records and records[name].beside(entry.health).failures))
+            and not entry.excluded
             for name, entry in entries.items()
         )
         yield GaugeMetricFamily("gclane_repositories", "Repositories in the root.", len(entries))
@@ -148,10 +149,16 @@ class Metrics(Collector):
         ):
             yield GaugeMetricFamily(f"gclane_{name}_bytes", meaning, size)
 
-    def _backup_gauges(self) -> Iterator[Metric]:
-        codes = {alert.code for alert in self._backup_alerts()}
+    def _attention_gauges(self) -> Iterator[Metric]:
+        alerts = self._alerts()
+        yield GaugeMetricFamily(
+            "gclane_attention", "Things that need attention; see gclane report.", len(alerts)
+        )
+        codes = {alert.code for alert in alerts}
         meaning = "1 while the backup is overdue, failed or on the root's own disk."
-        yield GaugeMetricFamily("gclane_backup_needs_attention", meaning, bool(codes - {"repo-deleted"}))
+        yield GaugeMetricFamily(
+            "gclane_backup_needs_attention", meaning, any(code.startswith("backup-") for code in codes)
+        )
         meaning = "1 for a week after a repository that the backup has was deleted."
         yield GaugeMetricFamily("gclane_repository_deleted", meaning, "repo-deleted" in codes)
 

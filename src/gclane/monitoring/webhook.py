@@ -1,4 +1,7 @@
-"""Telling a URL of a job, from a thread of its own. The URL may hold a secret, so no message quotes it."""
+"""Telling a URL of a failed job or of other news, from a thread of its own.
+
+The URL may hold a secret, so no message quotes it.
+"""
 
 import logging
 import queue
@@ -27,18 +30,22 @@ CLOSING_SECONDS = 8.0
 class Webhook:
     def __init__(self, url: str, timeout: float = TIMEOUT_SECONDS, pauses: Sequence[float] = PAUSES) -> None:
         self._url, self._timeout, self._pauses = url, timeout, pauses
-        self._backlog = queue.SimpleQueue[Job[Any, Any] | None]()
+        self._backlog = queue.SimpleQueue[tuple[str, object, str] | None]()
         self._closing = threading.Event()
         logging.getLogger("httpx").setLevel(logging.WARNING)  # below that it logs every URL
         self._thread = threading.Thread(target=self._serve, name="webhook", daemon=True)
         self._thread.start()
 
     def notify(self, job: Job[Any, Any]) -> None:
-        """Have the URL told of a job, without waiting. With a full backlog, the message is dropped."""
+        """Have the URL told of a job, without waiting."""
+        self.send(job.id, job, printable(f"gclane: {job.id} of {job.subject} {outcome(job)}"))
+
+    def send(self, what: str, fields: object, text: str) -> None:
+        """Post these fields and the text, without waiting. With a full backlog, the message is dropped."""
         if self._backlog.qsize() < BACKLOG:
-            self._backlog.put(job)
+            self._backlog.put((what, fields, text))
         else:
-            log.warning("the webhook was not told of %s: %d messages are waiting", job.id, BACKLOG)
+            log.warning("the webhook was not told of %s: %d messages are waiting", what, BACKLOG)
 
     def close(self, patience: float = CLOSING_SECONDS) -> None:
         """Send what is waiting, with no pauses between attempts, for `patience` seconds at most."""
@@ -50,22 +57,22 @@ class Webhook:
 
     def _serve(self) -> None:
         """Send each message of the backlog, with retries, until `close`."""
-        while job := self._backlog.get():
-            text = printable(f"gclane: {job.id} of {job.subject} {outcome(job)}")
+        while message := self._backlog.get():
+            what, fields, text = message
             for pause in (0, *self._pauses):
                 self._closing.wait(pause)
-                trouble, is_transient = self._post(job, text)
+                trouble, is_transient = self._post(fields, text)
                 if not is_transient:
                     break
             if trouble:
-                log.warning("the webhook was not told of %s: %s", job.id, trouble)
+                log.warning("the webhook was not told of %s: %s", what, trouble)
 
-    def _post(self, job: Job[Any, Any], text: str) -> tuple[str | None, bool]:
+    def _post(self, fields: object, text: str) -> tuple[str | None, bool]:
         """Send one message. Returns what went wrong, and whether another attempt could go better."""
         try:
             import httpx  # most commands have no failure to tell of
 
-            body = {**to_jsonable_python(job), "text": text}
+            body = {**to_jsonable_python(fields), "text": text}
             with httpx.stream("POST", self._url, json=body, timeout=self._timeout) as answer:
                 status = answer.status_code  # the body is left unread, however large
         except Exception as error:  # nothing may end the thread; an error's text may quote the URL

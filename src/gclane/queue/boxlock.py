@@ -107,7 +107,9 @@ def _holder(fd: int) -> str:
     for line in Path("/proc/locks").read_text().splitlines():
         _, lock_type, _, _, pid, file, *_ = line.split()
         if lock_type == "FLOCK" and file.endswith(f":{inode}") and int(pid) > 0:
+            if int(pid) == os.getpid():
+                return "the running job to end"
             if Path("/proc", pid).exists():
-                return f"the box lock, held by process {pid}"
-            return f"the box lock, held by what process {pid} left running"
-    return "the box lock, held by another process"
+                return f"another gclane on this machine to end its job (process {pid})"
+            return f"a Git to end that an earlier gclane left running (process {pid} started it)"
+    return "another gclane on this machine to end its job"

@@ -80,3 +80,13 @@ def parse_job_id(id: str) -> tuple[str, int]:
 
 def number_of(id: str) -> int:
     return parse_job_id(id)[1]
+
+
+@dataclass(frozen=True)
+class Work:
+    """The jobs of one kind that ended in some time."""
+
+    kind: str
+    done: int
+    failed: int
+    bytes_reclaimed: int

@@ -238,7 +238,7 @@ class Worker(Generic[Order, Report]):
                 _, _, aftermath = _describe(error)
         state, code, message = _describe(outcome)
         if state is not JobState.DONE:
-            message = printable(" ".join(filter(None, (message, aftermath)))[:ERROR_LENGTH]) or None
+            message = printable(_shortened(" ".join(filter(None, (message, aftermath))))) or None
         while True:
             try:
                 report = outcome.report_json if isinstance(outcome, _Result) else None
@@ -254,6 +254,12 @@ class Worker(Generic[Order, Report]):
                 observer(ended)
             except Exception:
                 log.exception("an observer of %s failed", job.id)
+
+
+def _shortened(message: str) -> str:
+    """Cut from the middle, since the remedy comes last."""
+    half = (ERROR_LENGTH - len(" ... ")) // 2
+    return message if len(message) <= ERROR_LENGTH else f"{message[:half]} ... {message[-half:]}"
 
 
 def _describe(outcome: _Result | BaseException) -> tuple[JobState, ErrorCode | None, str | None]:

@@ -125,8 +125,13 @@ def live_holder(git_dir: str) -> str | None:
 
 
 @contextmanager
-def holding(git_dir: str, check: Callable[[], None], *, brief: bool = False) -> Iterator[Locks]:
-    """Take both locks, or fail as busy. A `brief` holder waits for nobody, and others wait for it."""
+def holding(
+    git_dir: str, check: Callable[[], None], *, brief: bool = False, on_wait: Callable[[], None] | None = None
+) -> Iterator[Locks]:
+    """Take both locks, or fail as busy. A `brief` holder waits for nobody, and others wait for it.
+
+    Given `on_wait`, it waits for as long as another gclane has them, and calls that meanwhile.
+    """
     pid_file, maintenance = git_dir + "/gc.pid", git_dir + "/objects/maintenance.lock"
     gate = pid_file + ".lock"
     give_up = time.monotonic() + BRIEF_SECONDS
@@ -145,6 +150,9 @@ def holding(git_dir: str, check: Callable[[], None], *, brief: bool = False) -> 
             except JobFailure:
                 stack.close()
                 if not brief and _is_held_briefly(pid_file):
+                    give_up = time.monotonic() + BRIEF_SECONDS
+                elif on_wait and _is_flocked(pid_file):
+                    on_wait()
                     give_up = time.monotonic() + BRIEF_SECONDS
                 elif waited or brief:
                     raise

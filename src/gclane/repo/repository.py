@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from gclane.git.command import Git
@@ -105,10 +105,14 @@ class Repository:
         return survey
 
     @contextmanager
-    def locked(self) -> Iterator[Locks]:
-        """Hold Git's two gc locks, and pass them on to every child."""
+    def locked(self, *, waits: bool = False) -> Iterator[Locks]:
+        """Hold Git's two gc locks, and pass them on to every child.
+
+        A job that does not take the box lock `waits` for another of gclane's that has them.
+        """
         before = self.launcher.held_fds, self.launcher.after_starving
-        with holding(self.git_dir, self.check) as held:
+        on_wait = partial(self.begin, "wait-for-job") if waits else None
+        with holding(self.git_dir, self.check, on_wait=on_wait) as held:
             self.launcher.held_fds += held.fds
             self.launcher.after_starving = held.clean_up
             try:

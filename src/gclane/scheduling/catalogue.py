@@ -34,7 +34,7 @@ from gclane.settings import Settings
 from gclane.tasks.gc.needs import Need, assess, next_need
 from gclane.tasks.gc.state import GcState
 from gclane.util.errors import JobFailure, NotFound
-from gclane.util.fs import is_nearly_full, is_within, listing, read_start
+from gclane.util.fs import is_nearly_full, is_within, listing, modified, read_start
 from gclane.util.units import HOUR, MINUTE
 
 log = logging.getLogger("gclane")
@@ -66,6 +66,7 @@ class Entry(NamedTuple):
     guard: Guard = Guard()
     why_unrecorded: str | None = None
     has_pointers_to_note: bool = False
+    changed: float = 0  # when its refs or its packs last did
 
 
 class Catalogue:
@@ -302,6 +303,9 @@ class Catalogue:
             guard=survey.guard,
             why_unrecorded=unrecorded,
             has_pointers_to_note=has_pointers_to_note(survey, self._giteas_limbo),
+            changed=max(
+                survey.refs_changed, modified(repo.git_dir + "/objects/pack") if self._rescanned else 0
+            ),
         )
 
     def _record_refs(self, repo: Repo, survey: Survey) -> str | None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 from gclane.hosts.gitea.lfs_usage import GiteaUsage, measure_gitea
@@ -9,6 +10,7 @@ from gclane.scheduling.catalogue import Catalogue, Entry
 from gclane.scheduling.measured import Measured, Measurements
 from gclane.scheduling.space import Others, Size, Space, measure_others, total_space
 from gclane.settings import Settings
+from gclane.util.time import moment
 
 # No repository's name begins with a slash.
 _OTHERS, _GITEA = "/others", "/gitea"
@@ -32,16 +34,27 @@ class Sizes:
         }
 
     def in_gitea(self) -> GiteaUsage:
+        return self._in_gitea().value
+
+    def _in_gitea(self) -> Measured[GiteaUsage]:
         measure = partial(measure_gitea, self._settings)
-        return self._measurements.get(_GITEA, None, measure, self._measurements.deadline()).value
+        return self._measurements.get(_GITEA, None, measure, self._measurements.deadline())
 
     def total(self, entries: Mapping[str, Entry], *, is_whole_box: bool) -> Space:
-        sizes, others = self.of(entries).values(), Others()
+        sizes, others, in_gitea = self.of(entries), Others(), self._in_gitea()
+        times = [
+            in_gitea.at,
+            *(size.at for name, size in sizes.items() if size.version != entries[name].contents),
+        ]
         if is_whole_box:
             measure = partial(measure_others, self._settings, [entry.git_dir for entry in entries.values()])
-            others = self._measurements.get(_OTHERS, None, measure, self._measurements.deadline()).value
+            others, _, at, _ = self._measurements.get(_OTHERS, None, measure, self._measurements.deadline())
+            times.append(at)
         names = None if is_whole_box else entries.keys()
-        return total_space(self._settings, [each.value for each in sizes], others, self.in_gitea(), names)
+        space = total_space(
+            self._settings, [each.value for each in sizes.values()], others, in_gitea.value, names
+        )
+        return replace(space, measured_at=moment(min(times)))
 
     def are_known(self, entries: Mapping[str, Entry]) -> bool:
         """Whether each has been measured before, or can be in a moment. If not, that is set going."""

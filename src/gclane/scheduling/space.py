@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -38,6 +39,10 @@ class Size(NamedTuple):
     lfs_in_limbo: int = 0
 
     @property
+    def freed_later(self) -> int:
+        return self.in_limbo + self.in_grace + self.in_reflogs
+
+    @property
     def gain(self) -> float:
         """What a gc frees for each byte of room that it needs. Any gc needs a megabyte or so."""
         return self.reclaimable / (self.room + MIB)
@@ -67,6 +72,7 @@ class Space:
     lfs: int = 0  # in their own stores and in Gitea's, each file counted once
     lfs_in_limbo: int = 0  # which the next prunes free
     lfs_unknown: str | None = None  # why Gitea's store is not counted
+    measured_at: datetime | None = None  # of the oldest figure that may have changed since
 
 
 def measure_size(git_dir: str, state: GcState) -> Size:
@@ -95,6 +101,12 @@ def measure_size(git_dir: str, state: GcState) -> Size:
     )
 
 
+def size_together(sizes: list[Size]) -> int:
+    """With a hard-linked file counted once."""
+    linked = {inode: size for each in sizes for inode, size in each.linked.items()}
+    return sum(each.total - sum(each.linked.values()) for each in sizes) + sum(linked.values())
+
+
 def total_space(
     settings: GcPolicy, sizes: list[Size], others: Others, gitea: GiteaUsage, names: Set[str] | None
 ) -> Space:
@@ -102,11 +114,9 @@ def total_space(
     lfs_linked = {inode: size for each in sizes for inode, size in each.lfs_linked.items()}
     lfs = sum(each.lfs - sum(each.lfs_linked.values()) for each in sizes) + sum(lfs_linked.values())
     lfs += gitea.of(names)
-    linked = {inode: size for each in sizes for inode, size in each.linked.items()}
-    size = sum(each.total - sum(each.linked.values()) for each in sizes) + sum(linked.values())
     return Space(
         repos=len(sizes),
-        size=size,
+        size=size_together(sizes),
         reclaimable=sum(each.reclaimable for each in sizes),
         in_limbo=sum(each.in_limbo for each in sizes),
         in_grace=sum(each.in_grace for each in sizes),

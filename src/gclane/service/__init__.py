@@ -2,8 +2,9 @@
 
 from gclane.service.admin import AdminService
 from gclane.service.lost import LostService
+from gclane.service.report import ReportService
 from gclane.service.repos import RepoService
 
 
-class Service(RepoService, LostService, AdminService):
+class Service(RepoService, LostService, ReportService, AdminService):
     pass

@@ -10,7 +10,7 @@ from gclane.queue.lanes import LaneStatus, lanes
 from gclane.scheduling.alerts import alerts_about
 from gclane.schemas import Page
 from gclane.service.jobs import JobService
-from gclane.tasks.formatting import outcome
+from gclane.tasks.formatting import about, outcome
 from gclane.tasks.task import AnyJob
 from gclane.util.errors import Note
 
@@ -26,14 +26,14 @@ class AdminService(JobService):
     def overview(self) -> Overview:
         """All that `gclane status` shows, as text, so that the command needs to load no kind of job."""
         self.caller.require_admin("see the whole box")
-        queue, live = self.queue(), self.jobs(live=True, limit=LIVE_SHOWN)
+        queues, live = self.app.own_queues(), self.jobs(live=True, limit=LIVE_SHOWN)
         jobs = [*reversed(self.history(limit=ENDED_SHOWN).items), *live.items]
         named = (each for each in self.lanes() if each.lane)
         return Overview(
-            running=queue.running,
-            queued=queue.queued,
-            paused=queue.paused,
-            jobs=[(job.id, job.subject, outcome(job)) for job in jobs],
+            running=sum(bool(each.running) for each in queues),
+            queued=sum(each.queued for each in queues),
+            paused=any(each.paused and each.kind == "gc" for each in queues),
+            jobs=[(job.id, about(job), outcome(job)) for job in jobs],
             has_more_jobs=bool(live.next_offset),
             lanes=[
                 (

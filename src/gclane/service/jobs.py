@@ -1,6 +1,7 @@
 """Asking for jobs, reading them and cancelling them."""
 
 import math
+import time
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -17,6 +18,7 @@ from gclane.tasks.registry import TASKS
 from gclane.tasks.requests import Body, validated
 from gclane.tasks.task import AnyJob, Scope, Task
 from gclane.util.errors import Conflict, NotFound, Refused
+from gclane.util.time import parse_since
 
 # Mixing the kinds reads every job before the page.
 MIXED_OFFSET = 10_000
@@ -115,6 +117,7 @@ class JobService:
         repo: str | None = None,
         kind: str | None = None,
         state: JobState | None = None,
+        since: str | None = None,
         limit: int = 100,
         offset: int = 0,
     ) -> Page[AnyJob]:
@@ -130,6 +133,7 @@ class JobService:
             prefix=self.caller.prefix,
             subjects=self.caller.repos,
             kinds=[self._task(kind).name] if kind else (),
+            since=0 if since is None else parse_since(since, time.time()),
             subject=repo,
             state=state and state.value,
         )

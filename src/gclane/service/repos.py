@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from gclane.hosts.gitea.lfs_usage import GiteaUsage
+from gclane.monitoring.attention import failing_repos
 from gclane.scheduling.catalogue import Entry
 from gclane.scheduling.measured import Measured
 from gclane.scheduling.space import Size, Space
@@ -33,12 +34,19 @@ _SORT_KEYS: dict[RepoSort, Callable[[Entry, GcOutcomes], float]] = {
 _SIZE_KEYS: dict[RepoSort, Callable[[Size], float]] = {
     "size": lambda size: -size.total,
     "reclaimable": lambda size: -size.reclaimable,
+    "later": lambda size: -size.freed_later,
 }
 
 
 class RepoService(JobService):
     def repos(
-        self, *, search: str = "", sort: RepoSort = "name", limit: int = 100, offset: int = 0
+        self,
+        *,
+        search: str = "",
+        sort: RepoSort = "name",
+        reverse: bool = False,
+        limit: int = 100,
+        offset: int = 0,
     ) -> Page[RepoSummary]:
         entries = self._entries(search)
         if sort in _SIZE_KEYS:
@@ -46,9 +54,10 @@ class RepoService(JobService):
         else:
             records, no_gc_yet = self.app.history.gc_outcomes(), GcOutcomes()
             ranks = {
-                name: _SORT_KEYS[sort](entry, records.get(name, no_gc_yet)) for name, entry in entries.items()
+                name: _SORT_KEYS[sort](entry, records.get(name, no_gc_yet).beside(entry.health))
+                for name, entry in entries.items()
             }
-        names = sorted(entries, key=lambda name: (ranks[name], name.casefold()))
+        names = sorted(entries, key=lambda name: (ranks[name], name.casefold()), reverse=reverse)
         shown = {name: entries[name] for name in names[offset : offset + limit + 1]}
         return Page.of(self._summaries(shown), limit, offset, len(names))
 
@@ -58,6 +67,17 @@ class RepoService(JobService):
         return {
             name: entry for name, entry in entries if self.caller.may_see(name) and words in name.casefold()
         }
+
+    def in_trouble(self) -> tuple[list[str], list[str]]:
+        """The caller's damaged repositories, and those whose last gc failed for another reason."""
+        entries = self._entries("")
+        records = self.app.history.gc_outcomes()
+        failing = (
+            name
+            for name in failing_repos(entries, records)
+            if records[name].ended >= self._readable_since(name)
+        )
+        return sorted(name for name, entry in entries.items() if entry.health.damage), list(failing)
 
     def names(self) -> list[str]:
         return sorted(filter(self.caller.may_see, self.app.catalogue.entries))
@@ -109,7 +129,9 @@ class RepoService(JobService):
             self.app.sizes.in_gitea(),
         )
         return [
-            self._summary(name, entry, records.get(name, GcOutcomes()), sizes[name], gitea)
+            self._summary(
+                name, entry, records.get(name, GcOutcomes()).beside(entry.health), sizes[name], gitea
+            )
             for name, entry in entries.items()
         ]
 
@@ -124,7 +146,7 @@ class RepoService(JobService):
             name=name,
             size=size.total,
             shared=sum(size.linked.values()),
-            freed_later=size.in_limbo + size.in_grace + size.in_reflogs,
+            freed_later=size.freed_later,
             reclaimable=size.reclaimable,
             need=need.reasons,
             urgency=need.urgency,
@@ -138,4 +160,5 @@ class RepoService(JobService):
             checked_at=moment(entry.health.checked_at),
             lfs=None if gitea.why_unknown else size.lfs + gitea.by_repo.get(name, 0),
             measured_at=moment(measured.at),
+            changed_at=moment(entry.changed or None),
         )

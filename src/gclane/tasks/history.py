@@ -1,17 +1,20 @@
 """The history of finished jobs. The queue writes it; this reads and trims it."""
 
+import json
 import math
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from gclane.db.conditions import subject_among
 from gclane.db.database import Database
-from gclane.queue.job import Job, JobState, parse_job_id
+from gclane.queue.job import Job, JobState, Work, parse_job_id
 from gclane.queue.kind import JobKind
 from gclane.queue.store import decode
+from gclane.repo.record.health import Health
 from gclane.util.errors import ErrorCode, Unavailable
 from gclane.util.units import HOUR
 
@@ -33,6 +36,12 @@ class GcOutcomes(NamedTuple):
     error: str | None = None
     interrupted: bool = False
     number: int = 0  # of the last gc
+    met_damage: bool = False
+
+    def beside(self, health: Health) -> "GcOutcomes":
+        """Without the failures that came of damage, if a check or a repair has since found none."""
+        is_healed = self.met_damage and not health.damage and (health.checked_at or 0) > self.ended
+        return self._replace(failures=0, error=None) if is_healed else self
 
 
 class History:
@@ -61,6 +70,7 @@ class History:
         prefix: str = "",
         subjects: Collection[str] | None = None,
         kinds: Iterable[str] = (),
+        since: float = 0,
         **equal: str | int | None,
     ) -> list[Job[Any, Any]]:
         """A page of finished jobs, newest first.
@@ -86,7 +96,7 @@ class History:
             "AND substr(subject, 1, length(CAST(:prefix AS TEXT))) = :prefix "
             + "".join(f"AND {column} = :{column} " for column in wanted)
             + f"ORDER BY {order} DESC LIMIT :limit OFFSET :offset",
-            horizon=self._clock() - self._kept_seconds,
+            horizon=max(since, self._clock() - self._kept_seconds),
             now=now,
             prefix=prefix,
             limit=limit,
@@ -96,6 +106,22 @@ class History:
             **allowed,
         )
         return [decode(self._kinds[row["kind"]], row) for row in rows]
+
+    def work_since(self, since: float) -> list[Work]:
+        """For each kind that has had jobs since then, how they ended. Dry runs are left out."""
+        counts, freed, after = Counter[tuple[str, str]](), Counter[str](), since
+        while rows := self._database.read(
+            "SELECT kind, state, order_json, report_json, finished_at FROM history "
+            f"WHERE lane = :lane AND finished_at > :after ORDER BY finished_at LIMIT {BATCH}",
+            after=after,
+        ):
+            after = rows[-1]["finished_at"]
+            for row in rows:
+                if not json.loads(row["order_json"]).get("dry_run"):
+                    counts[row["kind"], row["state"]] += 1
+                    freed[row["kind"]] += json.loads(row["report_json"] or "{}").get("bytes_reclaimed", 0)
+        work = (Work(kind, counts[kind, "done"], counts[kind, "failed"], freed[kind]) for kind in self._kinds)
+        return [each for each in work if each.done or each.failed]
 
     def started_between(self, kind: str, subject: str, start: float, end: float) -> list[Job[Any, Any]]:
         rows = self._database.read(
@@ -160,7 +186,10 @@ class History:
                 if state is JobState.DONE:
                     record = record._replace(done=ended, failures=0, error=None)
                 elif state is JobState.FAILED:
-                    record = record._replace(failures=record.failures + 1, error=row["error"])
+                    met_damage = row["error_code"] == ErrorCode.DAMAGED
+                    record = record._replace(
+                        failures=record.failures + 1, error=row["error"], met_damage=met_damage
+                    )
                 self._records[row["subject"]] = record
 
     def trim_hourly(self) -> None:

@@ -70,6 +70,7 @@ class Task(JobKind[Order, Report]):
     """
 
     title: ClassVar[str]  # heads its queue in the console
+    noun: ClassVar[str | None] = None  # one of its jobs, as in "3 checks"; by default "NAME job"
     scope: ClassVar[Scope] = Scope.REPOSITORY
     admin_only: ClassVar[str | None] = None  # completes "Only an admin can ..."
     takes_box_lock: ClassVar[bool] = True
@@ -215,6 +216,11 @@ class Task(JobKind[Order, Report]):
     def summary(report: Any) -> str:
         """A finished job in a few words."""
         return "done"
+
+    @staticmethod
+    def is_good_news(report: Any) -> bool:
+        """False for a job that ended well, but whose answer is a no or has a catch."""
+        return True
 
     @staticmethod
     def details(report: Any) -> list[str]:

@@ -8,7 +8,9 @@ def plural(count: int, noun: str) -> str:
     """A count with its noun, such as "1 pack" or "2 repositories"."""
     if count == 1:
         return f"1 {noun}"
-    return f"{count:,} {noun[:-1]}ies" if noun.endswith(("ry", "ly")) else f"{count:,} {noun}s"
+    if noun.endswith(("ry", "ly")):
+        return f"{count:,} {noun[:-1]}ies"
+    return f"{count:,} {noun}es" if noun.endswith("ch") else f"{count:,} {noun}s"
 
 
 def ordinal(number: int) -> str:
@@ -18,7 +20,11 @@ def ordinal(number: int) -> str:
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a name cannot steer a terminal or forge a log line."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return (
+        text
+        if text.isprintable()
+        else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    )
 
 
 def some_of(names: list[str]) -> str:

@@ -1,7 +1,11 @@
 """Moments in time, as the API and people read them."""
 
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
+
+from gclane.util.errors import Refused
+from gclane.util.units import parse_duration
 
 
 def moment(seconds: float | None) -> datetime | None:
@@ -14,3 +18,13 @@ def show_day(moment: float) -> str:
 
 def show_minute(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
+
+
+def parse_since(text: str, now: float) -> float:
+    """The moment that `7d` or `2027-01-31` means. A day means its start. Raises `Refused`."""
+    with suppress(ValueError):
+        return max(0, now - parse_duration(text))
+    with suppress(ValueError, OverflowError, OSError):
+        if (at := datetime.fromisoformat(text.strip().upper()).timestamp()) <= now:
+            return max(0, at)
+    raise Refused(f"{text[:80]!r} is no time in the past.", "Write it like 7d, 12h or 2026-01-31.")

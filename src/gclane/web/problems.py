@@ -1,5 +1,6 @@
 """Every error as an RFC 9457 problem document, and the limit on a request's size."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -11,8 +12,10 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gclane.tasks.requests import describe_faults
-from gclane.util.errors import Refused
+from gclane.util.errors import JobFailure, Refused
 from gclane.util.text import printable
+
+log = logging.getLogger("gclane")
 
 MEDIA_TYPE = "application/problem+json"
 # The largest honest body holds two names of PATH_MAX bytes, every character escaped.
@@ -49,6 +52,16 @@ def answer_with_problems(app: FastAPI) -> None:
     @app.exception_handler(Refused)
     async def refused(request: Request, error: Refused) -> Response:
         return problem(error.status, str(error), code=error.code)
+
+    @app.exception_handler(FileNotFoundError)
+    async def moved(request: Request, error: FileNotFoundError) -> Response:
+        log.info("%s: %s", request.url.path, printable(str(error)))
+        return problem(409, "A repository was renamed or deleted just now. Try again.", code="moved")
+
+    @app.exception_handler(JobFailure)
+    async def failed(request: Request, error: JobFailure) -> Response:
+        log.info("%s: %s", request.url.path, printable(str(error)))  # it may name what is not the caller's
+        return problem(409, "A repository changed while it was being read. Try again.", code=error.code)
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:

@@ -6,6 +6,7 @@ from gclane.monitoring.metrics import Metrics
 from gclane.monitoring.monitor import Monitor
 from gclane.scheduling.schedule import Schedule
 from gclane.scheduling.updates import Updates
+from gclane.service.digest import Digest
 from gclane.settings import Settings
 from gclane.tasks.registry import box_locked_kinds
 from gclane.util.errors import Note
@@ -26,8 +27,14 @@ class ServerApp(App):
         if settings.sign_in == "gitea":
             people = People(settings.gitea_url or "", settings.gitea_token_file, url)
         self.callers = Callers(self.tokens, self.catalogue, people)
-        self.metrics = Metrics(self.env, self.catalogue, self.sizes, self._monitor, self.backup_alerts)
-        self._loops = [updates.loop, self._watcher.loop, schedule.loop, *filter(None, [self.sizes.loop])]
+        self.metrics = Metrics(self.env, self.catalogue, self.sizes, self._monitor, self.alerts)
+        self._loops = [
+            updates.loop,
+            self._watcher.loop,
+            schedule.loop,
+            Digest(self).loop,
+            *filter(None, [self.sizes.loop]),
+        ]
         if monitored:
             self._loops.append(self._monitor.loop)
 

@@ -67,6 +67,8 @@ class GiteaForge(Forge):
                 "Check the root and GCLANE_GITEA_URL."
             )
         obstacles += self._dependents([os.path.realpath(folder)], check)
+        what = "user, who can then no longer sign in" if is_user else "organisation, with its teams"
+        notes.insert(0, Note("account", f"The account itself goes too: Gitea deletes the {what}."))
         if is_user:
             notes.append(_FORGEJO_USER_NOTE if is_forgejo else _USER_NOTE)
         adopted = {*repos, *(repo.removesuffix(".git") + ".wiki.git" for repo in repos)}

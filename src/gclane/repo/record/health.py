@@ -16,6 +16,7 @@ MOST_LISTED = 10
 MOST_REFS, REFS_TEXT_LENGTH = 300, 400
 # Ten findings with their lists take less. A scan reads this file for every repository.
 HEALTH_BYTES = MIB
+_MAIN = ("HEAD", "refs/heads/main", "refs/heads/master")
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,9 @@ class Damage:
     def of_refs(
         cls, code: str, file: str, message: str, remedy: str, refs: Sequence[str], paths: Sequence[str] = ()
     ) -> "Damage":
-        """A finding whose refs are cut to the number and length that are stored."""
-        listed = tuple(ref[-200:] for ref in refs[:MOST_REFS])
+        """A finding whose refs are cut to the number and length that are stored. The main branch is first."""
+        ordered = sorted(refs, key=lambda ref: (ref not in _MAIN, not ref.startswith("refs/heads/")))
+        listed = tuple(ref[-200:] for ref in ordered[:MOST_REFS])
         return cls(
             code, file, message, remedy, refs=listed, paths=tuple(paths), more_refs=len(refs) - len(listed)
         )
@@ -49,7 +51,7 @@ class Damage:
             rest = f" and {more:,} more (see gclane repos --json)" if more else ""
             affects.append(f"refs: {', '.join(shown)}{rest}")
         if self.paths:
-            affects.append(f"paths: {', '.join(self.paths[:3])}" + (", ..." if self.paths[3:] else ""))
+            affects.append(f"paths: {', '.join(self.paths)}")
         return f"{self.message} It affects {'; '.join(affects)}." if affects else self.message
 
 

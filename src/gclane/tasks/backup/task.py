@@ -81,6 +81,7 @@ class _BackupTask(Task[Order, Report]):
 
 
 class Backup(_BackupTask[BoxOrder, BackedUp]):
+    noun = "backup"
     name, title, order_type, report_type = "backup", "Backups", BoxOrder, BackedUp
 
     @staticmethod
@@ -161,6 +162,7 @@ def _make_room(folder: BackupFolder, settings: Settings, job: Turns) -> bool:
 
 
 class VerifyBackup(_BackupTask[BoxOrder, Verified]):
+    noun = "backup verification"
     name, title, order_type, report_type = "backup-verify", "Verifying the backup", BoxOrder, Verified
 
     @staticmethod
@@ -249,6 +251,7 @@ class BringBackOrder:
 
 
 class RestoreFromBackup(_BackupTask[BringBackOrder, BackupRestored]):
+    noun = "repository restore"
     name, title = "backup-restore", "Restores from the backup"
     order_type, report_type = BringBackOrder, BackupRestored
 

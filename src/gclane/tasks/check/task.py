@@ -57,6 +57,7 @@ class CheckReport:
 
 
 class Check(Task[CheckOrder, CheckReport]):
+    noun = "check"
     name, title, order_type, report_type = "check", "Checks", CheckOrder, CheckReport
     button = "Check"
 
@@ -73,8 +74,13 @@ class Check(Task[CheckOrder, CheckReport]):
     def summary(report: CheckReport) -> str:
         if not report.is_complete:
             return "unknown: its Git objects are sound, but its LFS files could not all be checked"
-        words = f"sound{caveat(report.notes)}, {show_size(report.bytes_read)} read"
+        read = f" in {show_size(report.bytes_read)}" if report.bytes_read else ""
+        words = f"sound{caveat(report.notes)}: no damage found{read}"
         return f"{words}, with git fsck" if report.full else words
+
+    @staticmethod
+    def is_good_news(report: CheckReport) -> bool:
+        return not caveat(report.notes)
 
     @staticmethod
     def tags(order: CheckOrder) -> list[str]:

@@ -43,6 +43,7 @@ class DetachReport:
 
 
 class Detach(Task[DetachOrder, DetachReport]):
+    noun = "detach"
     name, title, order_type, report_type = "detach", "Detaching", DetachOrder, DetachReport
     admin_only = "detach a repository"
 

@@ -70,11 +70,11 @@ def assess(state: GcState) -> Need:
     if survey.loose_refs >= SWEEP_REFS and state.config.pack_refs:
         pressing[plural(survey.loose_refs, "loose ref")] = survey.loose_refs / SWEEP_REFS
     if survey.debris or survey.unindexed or survey.gc_locked:
-        pressing["debris"] = 1
+        pressing["leftovers of interrupted Git commands"] = 1
     if survey.fork_unchecked:
         pressing[FORK_TO_CHECK] = 1000  # its clones may fail until then
     if survey.limbo_unchecked:
-        pressing["limbo to check"] = 1000  # it may lack an object until it is checked
+        pressing["expired objects to check"] = 1000  # it may lack an object until it is checked
     if state.is_measuring_due and state.in_full_hours and state.repackable:
         pressing["a search for unreachable objects"] = 0.1  # routine, so it yields to everything else
     if (state.cruft or survey.limbo) and not state.protections:
@@ -83,7 +83,7 @@ def assess(state: GcState) -> Need:
         if any(age + state.grace > since for age in state.expired_ages):
             pressing["expired objects"] = 1
         if any(pack.since + state.policy.limbo > since for pack in state.expired_limbo):
-            pressing["limbo to empty"] = 1
+            pressing["expired objects to delete for good"] = 1
     return Need(tuple(pressing), sum(pressing.values()))
 
 

@@ -73,7 +73,7 @@ def _why_check_fork(state: GcState) -> str | None:
 
 def _why_clear_debris(state: GcState) -> str | None:
     count = len(state.survey.debris) + len(state.survey.empty_ref_folders) + len(state.survey.unindexed)
-    return f"{plural(count, 'leftover')} that no live process can own" if count else None
+    return f"{plural(count, 'file')} left by Git commands that were interrupted" if count else None
 
 
 def _why_check_limbo(state: GcState) -> str | None:
@@ -107,11 +107,11 @@ def _why_drop_spare_packs(state: GcState) -> str | None:
 def _why_measure(state: GcState) -> str | None:
     due = state.repackable and state.in_full_hours and state.is_measuring_due
     if worthwhile_losses(state.survey, state.now):
-        why = "refs were lost"
+        why = "branches or tags were deleted or force-pushed"
     elif state.are_reflogs_due or state.survey.garbage_seen_at > state.survey.garbage_measured_at:
         why = "many objects are unreachable"
     else:
-        why = "nobody has looked for 5 days"
+        why = "the last search was over 5 days ago"
     reason = f"{why}; a full repack follows if it would free a tenth"
     return reason if due and not _why_full(state) else None
 

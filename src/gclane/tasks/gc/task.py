@@ -27,6 +27,7 @@ OWNER_FULL_EVERY = HOUR
 
 
 class GcTask(Task[GcOrder, GcReport]):
+    noun = "gc"
     name, title, order_type, report_type = "gc", "Garbage collections", GcOrder, GcReport
     request_only: ClassVar = {"force": (bool, option(False, "Allow a grace under an hour."))}
 
@@ -38,8 +39,11 @@ class GcTask(Task[GcOrder, GcReport]):
     def summary(report: GcReport) -> str:
         if report.steps or report.bytes_reclaimed:
             return reclaimed(report.bytes_reclaimed)
-        skipped = any(note.code in ("no-space", "locked") for note in report.notes)
-        return "nothing could be done" if skipped else "nothing to do"
+        return "nothing to do" if GcTask.is_good_news(report) else "nothing could be done"
+
+    @staticmethod
+    def is_good_news(report: GcReport) -> bool:
+        return all(note.code not in ("no-space", "locked") for note in report.notes)
 
     @staticmethod
     def tags(order: GcOrder) -> list[str]:
@@ -94,6 +98,7 @@ class GcTask(Task[GcOrder, GcReport]):
 class GcPreview(Task[GcOrder, RepoPlan]):
     """The dry run of a gc whose figures take a walk of the history."""
 
+    noun = "gc preview"
     name, title, order_type, report_type = "gc-preview", "Previews of gcs", GcOrder, RepoPlan
     admin_only = "have a gc previewed as a job"
     tags = staticmethod(GcTask.tags)
@@ -101,6 +106,10 @@ class GcPreview(Task[GcOrder, RepoPlan]):
     @staticmethod
     def summary(report: RepoPlan) -> str:
         return f"would free about {show_size(max(0, report.frees))}" if report.fits else "would not fit"
+
+    @staticmethod
+    def is_good_news(report: RepoPlan) -> bool:
+        return report.fits
 
     def order_for(self, request: dict[str, Any], caller: Caller) -> GcOrder:
         return _order_for(request, caller)

@@ -90,11 +90,12 @@ class InspectOrder:
 
 
 class Inspect(Task[InspectOrder, Breakdown]):
-    name, title, order_type, report_type = "inspect", "Measurements", InspectOrder, Breakdown
+    noun = "inspection"
+    name, title, order_type, report_type = "inspect", "Inspections", InspectOrder, Breakdown
 
     @staticmethod
     def summary(report: Breakdown) -> str:
-        return f"measured {show_size(report.total)}"
+        return f"{show_size(report.total)} in all"
 
     @staticmethod
     def report_for_owner(report: Breakdown) -> Breakdown:
@@ -257,7 +258,7 @@ def _file_parts(repo: Repository, state: RepoState) -> Iterator[Part]:
     )
     if survey.limbo:
         until = f"can be restored until it leaves the disk {limbo_date(state).when}"
-        yield Part("limbo", "Limbo", Usage.of(repo.limbo).total, until)
+        yield Part("limbo", "Expired objects, in limbo", Usage.of(repo.limbo).total, until)
     yield Part("not-git", "LFS files", Usage.of(repo.git_dir + "/lfs").total, "no gc touches them")
     later = Usage.of(*_young_leftovers(repo, state)).total
     yield Part(
@@ -275,4 +276,4 @@ def _file_parts(repo: Repository, state: RepoState) -> Iterator[Part]:
                 "not-git", name_of(path), size_there, "no gc touches it; delete it if nothing needs it"
             )
     debris = Usage.of(*survey.debris, *(stem + ".pack" for stem in survey.unindexed)).total
-    yield Part("debris", "Debris", debris, "the next gc clears it")
+    yield Part("debris", "Leftovers of interrupted Git commands", debris, "the next gc removes them")

@@ -56,6 +56,7 @@ class PruneReport:
 
 
 class LfsPrune(Task[PruneOrder, PruneReport]):
+    noun = "LFS prune"
     name, title, order_type, report_type = "lfs-prune", "LFS prunes", PruneOrder, PruneReport
     scope, admin_only = Scope.BOX, "prune LFS files"
 

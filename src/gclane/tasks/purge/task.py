@@ -47,6 +47,7 @@ PurgeJob = Job[PurgeOrder, PurgeReport]
 
 
 class Purge(Task[PurgeOrder, PurgeReport]):
+    noun = "purge"
     name, title, order_type, report_type = "purge", "Purges", PurgeOrder, PurgeReport
     scope, admin_only = Scope.ACCOUNT, "purge an account"
     request_only: ClassVar = {

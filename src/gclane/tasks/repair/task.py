@@ -32,6 +32,7 @@ class RepairOrder:
 
 
 class Repair(Task[RepairOrder, RepairReport]):
+    noun = "repair"
     name, title, order_type, report_type = "repair", "Repairs", RepairOrder, RepairReport
     admin_only = "repair a repository"
 
@@ -48,6 +49,10 @@ class Repair(Task[RepairOrder, RepairReport]):
         if report.forks_healed:
             words += f", and healed {plural(report.forks_healed, 'fork')}"
         return words if report.is_complete else f"{words}, but forks are still damaged"
+
+    @staticmethod
+    def is_good_news(report: RepairReport) -> bool:
+        return not caveat(report.notes)
 
     def count_ways(self, tally: Tally, context: Context) -> None:
         set_aside.count(self.settings, tally)

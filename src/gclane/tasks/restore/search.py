@@ -19,6 +19,7 @@ class LostSearchReport:
 
 
 class LostSearch(Task[LostSearchOrder, LostSearchReport]):
+    noun = "lost-commit search"
     name, title = "lost-search", "Searches for lost commits"
     order_type, report_type = LostSearchOrder, LostSearchReport
 

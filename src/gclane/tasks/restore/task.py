@@ -67,6 +67,7 @@ class Restored:
 
 
 class Restore(Task[RestoreOrder, Restored]):
+    noun = "restore"
     name, title, order_type, report_type = "restore", "Restores", RestoreOrder, Restored
     takes_box_lock = False  # it only links files, and somebody is waiting for them
 
@@ -79,6 +80,12 @@ class Restore(Task[RestoreOrder, Restored]):
             return words if report.is_complete else f"{words}, but not all"
         return (
             f"restored {show_size(report.bytes_restored)}" if report.bytes_restored else "nothing to restore"
+        )
+
+    @staticmethod
+    def is_good_news(report: Restored) -> bool:
+        return bool(report.refs or report.bytes_restored) and all(
+            note.code != LFS_GONE for note in report.notes
         )
 
     @staticmethod
@@ -158,7 +165,8 @@ def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase, us
     size = 0
     tips = [each.lost.commit for each in wanted]
     # With the gc's locks, nothing can expire between the walk and the new refs.
-    with repo.locked() as held:
+    with repo.locked(waits=True) as held:
+        repo.begin("restore-refs")
         # Their content is read too, since a ref to a rotten file breaks every clone.
         if not _are_whole(repo, tips, verify=True):
             if not _are_whole(repo, tips):
@@ -236,15 +244,12 @@ def _are_whole(repo: Repository, tips: list[ObjectId], *, verify: bool = False) 
 
 
 def restore(name: str, policy: GcPolicy, context: Context | None = None) -> Restored:
-    """Put back all that is in limbo.
-
-    An empty limbo is no error; a gc that is running in the repository is.
-    """
+    """Put back all that is in limbo. An empty limbo is no error."""
     with open_repository(name, policy, context) as repo:
         try_noting_refs(repo)
         if not listing(repo.limbo):
             return Restored(0, ())
-        with repo.locked():
+        with repo.locked(waits=True):
             stems = [pack.stem for pack in repo.survey().limbo if limbo.has_index(repo, pack.stem)]
             returning = queries.absent(repo.git, ObjectSet.packed(repo, stems))
             size = limbo.put_back(repo)

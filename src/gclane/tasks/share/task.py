@@ -67,6 +67,7 @@ class ShareReport:
 
 
 class Share(Task[ShareOrder, ShareReport]):
+    noun = "share"
     name, title, order_type, report_type = "share", "Sharing", ShareOrder, ShareReport
     scope, admin_only = Scope.BOX, "have forks share"
 
@@ -80,6 +81,10 @@ class Share(Task[ShareOrder, ShareReport]):
         if waiting := sum(family.saving for family in report.families if not family.fits):
             saved += f" now, and {show_size(waiting)} more if there were room"
         return f"{count}: {saved}" if report.is_complete else f"{count}: {saved}, but some were left out"
+
+    @staticmethod
+    def is_good_news(report: ShareReport) -> bool:
+        return bool(report.families) and all(family.fits for family in report.families)
 
     @staticmethod
     def details(report: ShareReport) -> list[str]:

@@ -15,7 +15,7 @@ from gclane.maintenance.backup.choosing import SnapshotSummary
 from gclane.queue.job import Job, JobState, QueueStatus
 from gclane.queue.lanes import LaneStatus
 from gclane.scheduling.space import Space
-from gclane.schemas import NAMED_ROUTES, LostPage, Page, RepoSort, RepoSummary
+from gclane.schemas import NAMED_ROUTES, BoxReport, LostPage, Page, RepoSort, RepoSummary
 from gclane.tasks.gc.order import RepoPlan
 from gclane.tasks.registry import TASKS
 from gclane.tasks.requests import Body, Name, RepoRequest
@@ -87,9 +87,14 @@ def gc_status(service: CallersService, repo: Name) -> Response:
 
 @_get("/repos", "Repos.List", Page[RepoSummary])
 def repos(
-    service: CallersService, search: str = "", sort: RepoSort = "name", limit: Limit = 100, offset: Offset = 0
+    service: CallersService,
+    search: str = "",
+    sort: RepoSort = "name",
+    reverse: bool = False,
+    limit: Limit = 100,
+    offset: Offset = 0,
 ) -> Response:
-    return _json(service.repos(search=search, sort=sort, limit=limit, offset=offset))
+    return _json(service.repos(search=search, sort=sort, reverse=reverse, limit=limit, offset=offset))
 
 
 @_get("/space", "Space.Get", Space)
@@ -163,10 +168,11 @@ def history(
     repo: str | None = None,
     kind: str | None = None,
     state: JobState | None = None,
+    since: Annotated[str | None, Query(max_length=100, description="Such as 7d or 2026-01-31.")] = None,
     limit: Limit = 100,
     offset: Offset = 0,
 ) -> Response:
-    return _json(service.history(repo=repo, kind=kind, state=state, limit=limit, offset=offset))
+    return _json(service.history(repo=repo, kind=kind, state=state, since=since, limit=limit, offset=offset))
 
 
 @_get("/queues/{kind}", "Queues.Get", QueueStatus)
@@ -187,6 +193,12 @@ def resume(service: CallersService, kind: str) -> Response:
 @_get("/lanes", "Lanes.List", list[LaneStatus])
 def lanes(service: CallersService, kind: str | None = None) -> Response:
     return _json(service.lanes(kind))
+
+
+@_get("/report", "Report.Get", BoxReport)
+def report(service: CallersService, since: Annotated[str, Query(max_length=100)] = "7d") -> Response:
+    """What needs attention, the disk, what has grown and what was done."""
+    return _json(service.report(since))
 
 
 @_get("/alerts", "Alerts.List", list[Note])

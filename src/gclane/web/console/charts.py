@@ -1,11 +1,14 @@
-"""Data for drawing: an owner's view of a queue, and a chart of size over time."""
+"""Data for drawing: an owner's view of a queue, and charts of size over time."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from gclane.queue.job import JobState, QueueStatus
-from gclane.schemas import Page
+from gclane.schemas import BoxReport, Page
 from gclane.tasks.task import AnyJob
+
+# A year shows the seasons, and under half a day shows nothing.
+CHARTED_PAST, SHORTEST_CHART = timedelta(days=366), timedelta(hours=12)
 
 
 @dataclass(frozen=True)
@@ -56,3 +59,31 @@ def size_chart(newest_first: list[AnyJob]) -> list[Point]:
         )
         for size, at, job_id in readings
     ]
+
+
+@dataclass(frozen=True)
+class DiskChart:
+    """Coordinates are in hundredths of the chart, from its top left. The top is a full disk."""
+
+    past: list[tuple[float, float]]
+    end_y: float | None  # of the trend, at the right edge
+    end: datetime
+
+
+def disk_chart(report: BoxReport) -> DiskChart | None:
+    """The disk's use over the last year, and its trend for at most as long again."""
+    now = report.disk[-1].at
+    shown = [point for point in report.disk if now - point.at <= CHARTED_PAST]
+    if (past := now - shown[0].at) < SHORTEST_CHART:
+        return None
+    ahead = min(report.full_on - now, past) if report.full_on else timedelta(0)
+    capacity = max(report.used + report.free, *(point.used for point in shown)) or 1
+    points = [
+        (
+            round(100 * ((point.at - shown[0].at) / (past + ahead)), 2),
+            round(100 - 100 * point.used / capacity, 2),
+        )
+        for point in shown
+    ]
+    share = ahead / (report.full_on - now) if report.full_on and report.full_on > now else None
+    return DiskChart(points, None if share is None else round(points[-1][1] * (1 - share), 2), now + ahead)

@@ -1,6 +1,7 @@
 """The console's pages. They only read; every button posts to the API."""
 
 import json
+import time
 from collections import defaultdict
 from typing import Annotated, Any, Literal, cast
 
@@ -15,9 +16,10 @@ from gclane.schemas import RepoSort
 from gclane.service import Service
 from gclane.tasks.registry import TASKS
 from gclane.tasks.requests import Name
+from gclane.util.units import MINUTE
 from gclane.web.access import SESSION_COOKIE, CallersService, Offset, csrf_token
 from gclane.web.console import sessions
-from gclane.web.console.charts import size_chart, with_gaps
+from gclane.web.console.charts import disk_chart, size_chart, with_gaps
 from gclane.web.console.render import STATIC, ErrorHandler, as_pages, render
 
 # A screenful or two, which is cheap to draw again every second.
@@ -30,8 +32,13 @@ CHARTED = 100
 # Names that a field offers. Any other can be typed.
 SUGGESTED = 500
 
-# These pages tell of damage themselves.
-_SHOW_DAMAGE = ("repositories", "repository")
+# The alerts that a page gives itself, with links or a button.
+_SAID_BY = {
+    "repositories": ("damaged", "gc-failed"),
+    "repository": ("damaged", "gc-failed"),
+    "queue": ("paused",),
+    "space": ("disk-full",),
+}
 
 Pin = Annotated[str, Field(pattern=r"^[0-9]{1,3}:")]
 router = APIRouter()
@@ -53,6 +60,7 @@ def repositories(
     service: CallersService,
     search: str = "",
     sort: RepoSort = "name",
+    reverse: bool = False,
     offset: Offset = 0,
     pin: Annotated[list[Pin] | None, Query(max_length=ROWS)] = None,
 ) -> Response:
@@ -60,27 +68,36 @@ def repositories(
 
     A `pin` is ROW:NAME. It holds a pressed row in view when its gc has changed how it sorts.
     """
-    page = service.repos(search=search, sort=sort, limit=ROWS, offset=offset)
+    page = service.repos(search=search, sort=sort, reverse=reverse, limit=ROWS, offset=offset)
     shown = {repo.name: repo for repo in page.items}
     pinned = {name: int(row) for row, _, name in (p.partition(":") for p in pin or ())}
     repos = [repo for repo in page.items if repo.name not in pinned]
     for name in sorted(pinned, key=pinned.__getitem__):
         if repo := shown.get(name) or service.repo(name):
             repos.insert(pinned[name], repo)
-    urgent = service.repos(sort="urgency", limit=FEW).items
+    damaged, failing = service.in_trouble()
     return _page(
         request,
         service,
         "repositories",
         page=page,
         rows=[(repo, *service.newest_and_result("gc", repo.name)) for repo in repos],
-        damaged=[repo for repo in urgent if repo.damage],
-        failing=[repo for repo in urgent if repo.failures and not repo.damage],
-        few=FEW,
+        damaged=damaged,
+        failing=failing,
+        reverse=reverse,
+        minute=int(time.time() // MINUTE),
+        last_job=next((job.id for job in service.history(limit=1).items), ""),
         search=search,
         sort=sort,
         offset=offset,
     )
+
+
+@router.get("/report")
+def report(request: Request, service: CallersService) -> Response:
+    """The top of the front page. Apart from it, because it adds up every repository."""
+    found = service.report()
+    return render(request, "report", report=found, chart=disk_chart(found))
 
 
 @router.get("/repo")
@@ -104,6 +121,8 @@ def repository(request: Request, service: CallersService, name: Name) -> Respons
         ],
         repair=service.newest("repair", name),
         detach=service.newest("detach", name),
+        share=service.newest("share", f"/forks of {name[:200]}") if service.caller.is_admin else None,
+        search=service.newest("lost-search", name),
         restore=service.newest("restore", name),
         as_of=service.losses_version(name),
         runs=runs,
@@ -119,20 +138,24 @@ def repository_plan(request: Request, service: CallersService, name: Name) -> Re
 
 
 @router.get("/lost")
-def lost(request: Request, service: CallersService) -> Response:
+def lost(request: Request, service: CallersService, name: Name | None = None, offset: Offset = 0) -> Response:
     restore = next(iter(service.jobs(kind="restore", limit=1).items), None)
-    return _page(request, service, "lost", restore=restore, as_of=service.losses_version())
+    search = service.newest("lost-search", name) if name else None
+    values = {"name": name, "offset": offset, "as_of": service.losses_version(name)}
+    return _page(request, service, "lost", restore=restore, search=search, **values)
 
 
 @router.get("/lost-list")
-def lost_list(request: Request, service: CallersService, name: Name | None = None) -> Response:
+def lost_list(
+    request: Request, service: CallersService, name: Name | None = None, offset: Offset = 0
+) -> Response:
     """The list of lost work. Apart from its pages, because listing starts Git."""
-    page = service.lost(name, limit=ROWS)
+    page = service.lost(name, limit=ROWS, offset=offset)
     events = defaultdict(list)
     for row in page.items:
         if row.event and row.how == "deleted":
             events[row.repo, row.event].append(row)
-    return render(request, "lost-list", page=page, events=events, name=name)
+    return render(request, "lost-list", page=page, events=events, name=name, offset=offset, page_rows=ROWS)
 
 
 @router.get("/queue")
@@ -164,7 +187,13 @@ def queue(request: Request, service: CallersService, offset: Offset = 0) -> Resp
 def job(request: Request, service: CallersService, id: Name) -> Response:
     found = service.job(id)
     report = json.dumps(to_jsonable_python(found.report), indent=2).splitlines() if found.report else []
-    return _page(request, service, "job", job=found, report=report, paused=service.queue(found.kind).paused)
+    return _page(request, service, "job", job=found, report=report)
+
+
+@router.get("/job-result")
+def job_result(request: Request, service: CallersService, id: Name) -> Response:
+    """One line on a job, for the notice that follows a press wherever the page is scrolled to."""
+    return render(request, "job-result", job=service.job(id))
 
 
 @router.get("/space")
@@ -206,13 +235,31 @@ def history(
     service: CallersService,
     repo: str = "",
     state: Literal["", "done", "failed", "cancelled"] = "",
+    kind: str = "",
+    since: str = "",
     offset: Offset = 0,
 ) -> Response:
     page = service.history(
-        repo=repo or None, state=JobState(state) if state else None, limit=ROWS, offset=offset
+        repo=repo or None,
+        kind=kind or None,
+        since=since or None,
+        state=JobState(state) if state else None,
+        limit=ROWS,
+        offset=offset,
     )
     kept = service.app.settings.history
-    return _page(request, service, "history", page=page, repo=repo, state=state, offset=offset, kept=kept)
+    return _page(
+        request,
+        service,
+        "history",
+        page=page,
+        repo=repo,
+        state=state,
+        kind=kind,
+        since=since,
+        offset=offset,
+        kept=kept,
+    )
 
 
 @router.get("/erase")
@@ -246,15 +293,19 @@ def purge_preview(request: Request, service: CallersService, account: Name) -> R
 
 
 def _page(request: Request, service: Service, template: str, **values: Any) -> Response:
-    """Render a whole page, with what all pages need: the caller, the CSRF token, the gc queue and alerts."""
+    """Render a whole page, with what all pages need: the caller, the CSRF token, the queues and alerts."""
     alerts = service.alerts() if service.caller.is_admin else []
+    queues = service.app.own_queues()
     return render(
         request,
         template,
         caller=service.caller,
         csrf=csrf_token(request.cookies.get(SESSION_COOKIE, "")),
-        gcs=service.queue(),
-        alerts=[alert for alert in alerts if alert.code != "damaged" or template not in _SHOW_DAMAGE],
+        running=[queue.kind for queue in queues if queue.running],
+        waiting=sum(queue.queued for queue in queues),
+        is_starting=any(queue.queued and not queue.paused for queue in queues),
+        paused=[queue.kind for queue in queues if queue.paused],
+        alerts=[alert for alert in alerts if alert.code not in _SAID_BY.get(template, ())],
         page_rows=ROWS,
         **values,
     )

@@ -14,12 +14,14 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from gclane.tasks.formatting import details, outcome, tags
+from gclane import reporting
+from gclane.tasks.formatting import about, details, is_good_news, outcome, tags
 from gclane.tasks.registry import TASKS
+from gclane.tasks.steps import doing
 from gclane.util.text import plural, printable
 from gclane.util.units import DAY, HOUR, MINUTE, show_duration, show_size
 from gclane.web.access import CSRF_HEADER, SESSION_COOKIE, csrf_token
-from gclane.web.console.wording import for_a_page
+from gclane.web.console.wording import for_a_page, heading_for, plain
 from gclane.web.problems import problem
 
 STATIC = Path(__file__).with_name("static")
@@ -103,15 +105,23 @@ _templates.filters.update(
     clock=lambda moment: f"{moment.astimezone():%-d %b %H:%M:%S}",
     duration=show_duration,
     number="{:,}".format,
-    outcome=outcome,
-    details=details,
+    about=about,
+    outcome=lambda job: plain(outcome(job)),
+    details=lambda job: list(map(plain, details(job))),
+    doing=doing,
+    plain=plain,
+    tone=lambda job: "warn" if job.state == "done" and not is_good_news(job) else job.state,
     tags=tags,
     plural=plural,
     size=show_size,
 )
+_templates.tests["startswith"] = str.startswith
 _templates.globals.update(
     link=link,
     tasks=TASKS,
+    heading_for=heading_for,
+    reporting=reporting,
+    paused=(),
     # In the address of each static file, so that no browser keeps the old one after an upgrade.
     edition=hashlib.sha256(b"".join(file.read_bytes() for file in sorted(STATIC.iterdir()))).hexdigest()[:8],
 )

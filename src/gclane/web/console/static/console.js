@@ -1,6 +1,8 @@
 // Keeps a page up to date, and posts its buttons to the API. The templates steer it with attributes:
 //   data-post, data-body  a button or form posts this JSON there; data-then is the page to open afterwards,
 //                         with a form's fields in its address, or after a final = with the job's id
+//   data-tell             its job's result is shown in a notice, wherever the page is scrolled to
+//   data-confirm          a question that is asked before it posts
 //   data-while            a form is refused once the form with this id has been edited
 //   data-load             an element is filled from there: at first, and when its data-as-of changes
 //   data-busy             something is under way, so poll more often
@@ -17,7 +19,7 @@ const byId = (id) => document.getElementById(id);
 const posting = new WeakSet();
 const loaded = new WeakMap();
 const pins = new Map();
-let timer, latest = 0, pointerIsDown = false, pressWentUnanswered = false, heardAt = new Date();
+let timer, followed, latest = 0, pointerIsDown = false, pressWentUnanswered = false, heardAt = new Date();
 
 class Trouble extends Error {
   constructor(message, status) {
@@ -100,12 +102,13 @@ function showContact(trouble) {
 function showNotice(words, tone) {
   const banner = byId("notice");
   pressWentUnanswered = false;
+  followed = undefined;
   banner.firstElementChild.textContent = words;
   banner.className = `banner ${tone}`;
   banner.hidden = !words;
 }
 
-function pollIn(delay = document.querySelector("[data-busy]") ? BUSY_MS : IDLE_MS) {
+function pollIn(delay = followed || document.querySelector("[data-busy]") ? BUSY_MS : IDLE_MS) {
   clearTimeout(timer);
   timer = setTimeout(() => document.hidden || refresh(), delay);
 }
@@ -125,11 +128,21 @@ async function refresh() {
     showContact(null);
     if (pressWentUnanswered) showNotice("The server is back. Press again if nothing has happened.", "warn");
     loadParts();
+    await tellOfFollowed();
   } catch (trouble) {
     if (turn !== latest) return;
     showContact(trouble);
   }
   pollIn();
+}
+
+async function tellOfFollowed() {
+  const id = followed;
+  if (!id) return;
+  const line = (await fetchFragment(`job-result?${new URLSearchParams({ id })}`)).firstElementChild;
+  if (id !== followed) return;
+  showNotice(line.textContent, line.dataset.tone);
+  if (!("finished" in line.dataset)) followed = id;
 }
 
 function tellOf(result) {
@@ -141,6 +154,7 @@ function tellOf(result) {
 
 async function post(source, fields) {
   if (posting.has(source) || source.getAttribute("aria-disabled")) return;
+  if (source.dataset.confirm && !confirm(source.dataset.confirm)) return;
   posting.add(source);
   const row = source.closest("[data-pin]");
   if (row) pins.set(JSON.parse(row.dataset.pin), row.sectionRowIndex);
@@ -154,6 +168,7 @@ async function post(source, fields) {
     if (source.dataset.then?.endsWith("=")) return location.assign(source.dataset.then + JSON.parse(text).id);
     if (source.dataset.then) return location.assign(source.dataset.then + (fields ? `?${new URLSearchParams(fields)}` : ""));
     tellOf(JSON.parse(text));
+    if ("tell" in source.dataset) followed = JSON.parse(text).id;
     loaded.delete(source.closest("[data-load]"));
   } catch (trouble) {
     if (trouble.status !== 401) showNotice(trouble.message, "bad");
@@ -188,7 +203,7 @@ addEventListener("input", ({ target: { form } }) => {
 addEventListener("keydown", (event) => {
   const search = document.querySelector("input[type=search]");
   if (event.key === "Escape") showNotice("");
-  if (event.key !== "/" || !search || event.target.matches("input")) return;
+  if (event.key !== "/" || !search || event.target.matches("input, select")) return;
   event.preventDefault();
   search.select();
   search.focus();
