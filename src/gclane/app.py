@@ -51,6 +51,7 @@ class App:
         self.catalogue.records_refs = True
         self.sizes = Sizes(settings, self.catalogue, in_background=not embedded)
         self.reading = Reading()
+        self._open_tasks: list[Task[Any, Any]] = []
         BoxLock(settings.lock).check()
         with ExitStack() as opened:
             self.database = database = open_database(settings)
@@ -80,6 +81,7 @@ class App:
         task = TASKS[kind](self.env)
         task.queue.observe(self._after_job)
         self._opened.callback(task.close)
+        self._open_tasks.append(task)
         if self.env.embedded:  # it runs nothing until this command has asked for a job
             task.queue.start()
         return task
@@ -92,12 +94,18 @@ class App:
     def alerts(self) -> list[Note]:
         """All that needs attention, the worst first. Every place that shows such a list shows this one."""
         return [
+            *self.stuck_alerts(),
             *catalogue_alerts(self.catalogue, self.settings),
             *disk_alerts(self.settings.root or "/", self.growth),
             *self.backup_alerts(),
             *failure_alerts(self.catalogue.entries, self.history.gc_outcomes()),
             *pause_alerts(self.own_queues()),
         ]
+
+    def stuck_alerts(self) -> list[Note]:
+        """An alert if a queue of this process cannot record that a job starts or ends."""
+        why = next(filter(None, (task.queue._stuck for task in list(self._open_tasks))), None)
+        return [Note("state-unwritable", f"No job can start or end. {why}")] if why else []
 
     def own_queues(self) -> list[LaneStatus]:
         return [each for each in lanes(self.database) if each.lane == self.database.lane]

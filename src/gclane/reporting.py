@@ -40,9 +40,9 @@ def backup_sentence(report: BoxReport) -> str:
 
 def work_sentence(report: BoxReport) -> str:
     if not report.work:
-        return "No job has run."
+        return f"No job has run since {day_of(report.since)}."
     freed = sum(each.bytes_reclaimed for each in report.work)
-    jobs = ", ".join(map(counted, report.work))
+    jobs = f"{', '.join(map(counted, report.work))} since {day_of(report.since)}"
     return f"{jobs}. Together they freed {show_size(freed)}." if freed > 0 else f"{jobs}."
 
 
@@ -59,17 +59,13 @@ def why_no_growth(report: BoxReport) -> str:
 
 
 def report_lines(report: BoxReport) -> Iterator[str]:
-    yield (
-        f"{plural(len(report.attention), 'thing')} to see to:"
-        if report.attention
-        else "Nothing needs attention."
-    )
+    yield "Needs attention:" if report.attention else "Nothing needs attention."
     yield from (f"  - {note.message}" for note in report.attention)
     yield ""
     yield f"Disk:    {disk_sentence(report)}"
     yield f"Size:    {show_size(report.size)} in {plural(report.repositories, 'repository')}."
     yield f"Backup:  {backup_sentence(report)}"
-    yield f"Work:    Since {day_of(report.since)}: {work_sentence(report)}"
+    yield f"Work:    {work_sentence(report)}"
     yield ""
     if report.growth and report.growth_since:
         yield f"Grew most since {day_of(report.growth_since)}:"

@@ -45,7 +45,10 @@ def find(
     root: Root = None,
     config: Config = None,
 ) -> None:
-    """Name every repository that has a file, and what keeps it. Exits 0 found, 1 nowhere, 3 unknown."""
+    """Name every repository that has a file, and what keeps it.
+
+    Exits with 0 if it is found, 1 if it is nowhere, and 3 if some place could not be read.
+    """
     wanted, files = _request_for(ids or [], path, repo)
     with Target(root, config).following(as_json) as (backend, follower):
         submit = partial(backend.submit, "find", **wanted)

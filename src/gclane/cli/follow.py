@@ -91,7 +91,7 @@ class Follower:
         """Print how many jobs were done and what they reclaimed, if more than one has ended."""
         if len(self._ended) > 1 and not self._as_json:
             done = [job for job in self._ended if job.state is JobState.DONE and job.report]
-            size = sum(job.report.bytes_reclaimed for job in done if job.report)
+            size = sum(job.report.bytes_reclaimed for job in self._ended if job.report)
             unfinished = len(self._ended) - len(done)
             missed = f"; {unfinished} did not finish" if unfinished else ""
             if any(job.error_code is ErrorCode.NO_SPACE for job in self._ended):

@@ -25,7 +25,7 @@ def prune(
     root: Root = None,
     config: Config = None,
 ) -> None:
-    """Free the LFS files that no pointer of the box names, through limbo."""
+    """Free the LFS files that no commit on this box uses. They first wait some days in limbo."""
     if not (dry_run or yes) and (as_json or not sys.stdin.isatty()):
         raise Refused("A prune must be confirmed. Run it on a terminal, or add --yes; --dry-run only looks.")
     with Target(root, config).following(as_json) as (backend, follower):

@@ -140,7 +140,12 @@ def restore(
     ref: Annotated[
         str | None, typer.Option(metavar="NAME", help="A lost branch or tag, or a commit's id.")
     ] = None,
-    event: Annotated[int | None, typer.Option(metavar="NUMBER", help="All that this event took.")] = None,
+    event: Annotated[
+        int | None,
+        typer.Option(
+            metavar="NUMBER", help="All the refs that were lost together. gclane lost shows the number."
+        ),
+    ] = None,
     new_name: Annotated[
         str | None, typer.Option("--as", metavar="NEW", help="Another name; for an event, a prefix.")
     ] = None,

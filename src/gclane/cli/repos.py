@@ -31,7 +31,7 @@ def repos(
     root: Root = None,
     config: Config = None,
 ) -> None:
-    """Rank repositories by what a gc would give back."""
+    """Rank repositories by what a gc would free."""
     target = Target(root, config)
     with target.backend() as backend:
         if target.server:
@@ -46,7 +46,7 @@ def repos(
         _show_repos(found)
     say(
         f"{plural(space.repos, 'repository')}, {show_size(space.size)} with shared files counted once; "
-        f"gc would give back about {show_size(space.reclaimable)}."
+        f"a gc would free about {show_size(space.reclaimable)}."
     )
     if space.lfs:
         say(f"LFS: {show_size(space.lfs)} with shared files counted once.")
@@ -67,8 +67,8 @@ def _show_repos(found: list[RepoSummary]) -> None:
     sizes = {
         "SIZE": "size",
         "SHARED": "shared",
-        "GIVES BACK (ESTIMATE)": "reclaimable",
-        "LATER": "freed_later",
+        "A GC WOULD FREE": "reclaimable",
+        "FREED LATER": "freed_later",
     }
     if any(repo.lfs for repo in found):
         sizes["LFS"] = "lfs"
@@ -76,7 +76,7 @@ def _show_repos(found: list[RepoSummary]) -> None:
         (
             repo.name,
             *(show_size(getattr(repo, field) or 0) for field in sizes.values()),
-            when(repo.maintained_at),
+            when(repo.maintained_at) if repo.maintained_at else "none yet",
             _need(repo),
         )
         for repo in found
@@ -138,7 +138,7 @@ def share(
 
 
 def detach(repo: Repo, as_json: Json = False, root: Root = None, config: Config = None) -> None:
-    """Give a fork its own copy of what it borrows through alternates, and end the loan."""
+    """Give a fork its own copy of what it borrows from another repository through alternates."""
     target = Target(root, config, [repo])
     with target.following(as_json) as (backend, follower):
         submit = partial(backend.submit, "detach", repo=target.name(repo))

@@ -48,8 +48,8 @@ def show_job(job: Job[Any, Any]) -> None:
     steps = getattr(job.report, "steps", ())
     line = f"{job.id}  {about(job)}  {outcome(job)}"
     if job.seconds is not None and job.state is JobState.DONE:
-        line += f" in {show_duration(job.seconds)}"
-    if steps:
+        line += f" (took {show_duration(job.seconds)}{': ' if steps else ''}{', '.join(steps)})"
+    elif steps:
         line += f" ({', '.join(steps)})"
     say(line)
     for detail in details(job):

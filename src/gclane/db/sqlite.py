@@ -173,7 +173,7 @@ class SqliteDatabase(Database):
                 return self._with_reserve(action)
             raise Unavailable(
                 f"The state cannot be read or written ({error}). "
-                "Check the free space and the permissions of the state folder. "
+                "Check the free space and the permissions of the state folder; a few MB are enough. "
                 "To make room meanwhile, run gclane with GCLANE_STATE set to a folder on another disk."
             ) from error
 

@@ -189,7 +189,7 @@ class Doctor:
                     "space",
                     f"The disk of {_printable(folder)} has {show_size(free)} free, which is less than "
                     f"min_free ({show_size(settings.min_free)}). A repack that does not fit is skipped.",
-                    "Free some space. gclane repos shows where a gc would give back most.",
+                    "Free some space. gclane space lists the ways.",
                 )
 
     def _watches(self) -> Iterator[Finding]:
@@ -211,7 +211,7 @@ class Doctor:
         if is_serving:
             return "A server watches this root with inotify."
         how = f"scan it, since {why}" if why else "watch it with inotify"
-        return f"No server of yours runs for this root. One would {how}."
+        return f"No gclane server runs for this root under your user. If one did, it would {how}."
 
     def _ownership(self) -> Iterator[Finding]:
         """Findings on files with the wrong owner, and on folders that cannot be written or read."""
@@ -322,7 +322,9 @@ def _auto_gc_later(pushers: Sequence[Pusher]) -> Iterator[Finding]:
         elif pusher.by_default:
             homeless.append(_user_name(pusher.owner.uid))
     message = "Git's own gc will be on in repositories that are made later"
-    yield from Finding.about(later, "auto-gc-later", f"{message}, since these do not turn it off.", _RUN_FIX)
+    yield from Finding.about(
+        later, "auto-gc-later", f"{message}, because the Git settings named below leave it on.", _RUN_FIX
+    )
     yield from Finding.about(
         homeless,
         "auto-gc-later",

@@ -29,7 +29,7 @@ WAYS = {
     "recompress": _Wording("Compress badly packed repositories again", None, "gclane space --free"),
     "archives": _Wording(
         "Delete the archives that Gitea made for downloads",
-        "time, since Gitea makes them again",
+        "only time: Gitea makes them again when they are asked for",
         "In Gitea's Site Administration: Delete all repositories' archives",
     ),
     "set-aside": _Wording(
@@ -37,15 +37,19 @@ WAYS = {
         "what an expert could still read from them",
         "gclane space --delete set-aside",
     ),
-    "lfs-limbo": _Wording("Delete the LFS files in limbo", "the undoing of a prune", f"{_LFS} --empty-limbo"),
+    "lfs-limbo": _Wording(
+        "Delete the LFS files that a prune moved to limbo",
+        "the chance to get them back",
+        f"{_LFS} --empty-limbo",
+    ),
     "limbo": _Wording(
-        "Delete the objects in limbo",
-        f"{_LOST}, where they are past their grace",
+        "Delete the expired objects that wait in limbo",
+        f"{_LOST}, if they are older than the grace period",
         "gclane space --delete limbo",
     ),
     "lfs": _Wording(
-        "Delete the LFS files that no pointer names",
-        "files that only a repository elsewhere names",
+        "Delete the LFS files that no commit on this box uses",
+        "files that only a repository on another machine uses",
         f"{_LFS}, and then {_LFS} --empty-limbo",
     ),
     "unreachable": _Wording(

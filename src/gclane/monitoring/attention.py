@@ -55,9 +55,10 @@ def disk_alerts(root: str, growth: Growth) -> Iterator[Note]:
 
 
 def pause_alerts(queues: Iterable[LaneStatus]) -> Iterator[Note]:
-    """A pause with nothing behind it harms nobody yet."""
-    for queue in queues:
-        if queue.paused and queue.queued:
-            flag = "" if queue.kind == "gc" else f" --kind {queue.kind}"
-            waiting = f"The {queue.kind} queue is paused, with {plural(queue.queued, 'job')} waiting."
-            yield Note("paused", f"{waiting} gclane resume{flag} starts it again.")
+    for queue in (each for each in queues if each.paused):
+        paused = f"The {queue.kind} queue is paused, with {plural(queue.queued, 'job')} waiting."
+        if queue.kind == "gc":
+            stopped = "No gc, check or backup is scheduled meanwhile."
+            yield Note("paused", f"{paused} {stopped} gclane resume starts it again.")
+        elif queue.queued:
+            yield Note("paused", f"{paused} gclane resume --kind {queue.kind} starts it again.")

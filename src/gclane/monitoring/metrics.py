@@ -111,7 +111,7 @@ class Metrics(Collector):
             for name, entry in entries.items()
         )
         yield GaugeMetricFamily("gclane_repositories", "Repositories in the root.", len(entries))
-        yield GaugeMetricFamily("gclane_repositories_needing_work", "Those that a sweep takes.", needy)
+        yield GaugeMetricFamily("gclane_repositories_needing_work", "Those that need a gc.", needy)
         yield GaugeMetricFamily("gclane_repositories_failing", "Those whose last gc failed.", failing)
         every = env.settings.check_every or math.inf
         damaged = sum(bool(entry.health.damage) for entry in entries.values())

@@ -61,6 +61,10 @@ class JobQueue(Generic[Order, Report]):
     def peak_in_flight(self) -> int:
         return self._worker.instruments.peak_in_flight
 
+    @property
+    def _stuck(self) -> str | None:
+        return self._worker.stuck
+
     def _running_here(self) -> str | None:
         """The id of the job that this very process is running."""
         instruments = self._worker.instruments

@@ -24,6 +24,8 @@ log = logging.getLogger("gclane")
 TICK_SECONDS = 0.25
 # Whoever cancels a queued job settles it. One that has not done so by now is taken to have died.
 CANCELLER_SECONDS = 5.0
+# A database that fails for less than this has had a hiccup, which nobody needs to hear of.
+STUCK_SECONDS = 3.0
 # An error is a sentence or two; a runaway message must not fill the state.
 ERROR_LENGTH = 2000
 
@@ -72,7 +74,17 @@ class Worker(Generic[Order, Report]):
         self._changes = store.database.changes
         self._settling = threading.RLock()
         self._extending = threading.Lock()
+        self._refused: tuple[float, str] | None = None  # since when the database fails, and its last words
         self._changes.listeners.append(self.loop.wake)
+
+    @property
+    def stuck(self) -> str | None:
+        """Why no job can start or end. It cannot be read from the database, which is what fails."""
+        refused = self._refused
+        return refused[1] if refused and time.monotonic() - refused[0] >= STUCK_SECONDS else None
+
+    def _note_refusal(self, error: Unavailable) -> None:
+        self._refused = self._refused[0] if self._refused else time.monotonic(), str(error)
 
     def run_through(self, number: float) -> None:
         """Let this worker run the jobs up to this number."""
@@ -95,6 +107,15 @@ class Worker(Generic[Order, Report]):
                 self._end(job, Cancelled(), patient=False)
 
     def _work(self) -> float | None:
+        try:
+            pause = self._run_what_waits()
+        except Unavailable as error:
+            self._note_refusal(error)
+            raise
+        self._refused = None
+        return pause
+
+    def _run_what_waits(self) -> float | None:
         """Run what can be run. Returns how long to sleep if nothing changes."""
         store = self._store
         if not store.has_work(self._last_number):
@@ -180,6 +201,7 @@ class Worker(Generic[Order, Report]):
         try:
             if (started := self._store.start(job.id)) is None:
                 return
+            self._refused = None
             context = Context(lock_fds + lease.held_fds, raise_if_stopped)
             job, context.retentions = started
             outcome = self._run(job, context)
@@ -244,9 +266,13 @@ class Worker(Generic[Order, Report]):
                 report = outcome.report_json if isinstance(outcome, _Result) else None
                 ended = self._store.finish(job.id, state, report, message, code)
                 break
-            except Unavailable:
-                if not patient or self.stopping.wait(RETRY_SECONDS):
+            except Unavailable as error:
+                if not patient:
                     raise
+                self._note_refusal(error)
+                if self.stopping.wait(RETRY_SECONDS):
+                    raise
+        self._refused = None
         if ended is None:
             return
         for observer in self.observers:

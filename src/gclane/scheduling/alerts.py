@@ -50,8 +50,9 @@ def _repo_alerts(name: str, entry: Entry, policy: GcPolicy) -> Iterator[Note]:
     if losses := _mass_losses(entry, policy):
         event = losses[-1]
         sentences.append(
-            f"{name} lost {event.lost:,} of its {plural(event.refs_before, 'ref')} on {show_day(event.at)}. "
-            f"gclane restore {quoted} --event {event.number} brings them back."
+            f"{name} had {event.lost:,} of its {plural(event.refs_before, 'ref')} deleted or force-pushed "
+            f"on {show_day(event.at)}. gclane restore {quoted} --event {event.number} brings back the "
+            f"deleted ones, and gclane lost {quoted} lists all."
         )
     if entry.guard.since:
         if entry.guard.awaited or not sentences:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 
 from gclane.app import App
@@ -9,6 +10,7 @@ from gclane.auth.caller import Caller
 from gclane.db.database import Query
 from gclane.reporting import report_lines
 from gclane.service.report import ReportService
+from gclane.util.errors import Unavailable
 from gclane.util.loop import Loop
 from gclane.util.text import printable
 from gclane.util.units import DAY, HOUR, MINUTE
@@ -23,6 +25,7 @@ FIRST_LOOK_AFTER = MINUTE
 class Digest:
     def __init__(self, app: App) -> None:
         self._app, self._service = app, ReportService(app, Caller("digest", is_admin=True))
+        self._told = ""  # the codes of the alerts at the last look
         self.loop = Loop("digest", self.step, delay=FIRST_LOOK_AFTER)
 
     def step(self) -> float:
@@ -36,10 +39,11 @@ class Digest:
         """Each sort of trouble is told of once, until it has ended."""
         assert self._app.webhook
         alerts = self._app.alerts()
-        known = self._exchange(
-            "attention", lambda _: " ".join(sorted({alert.code for alert in alerts}))
-        ).split()
-        if new := [alert for alert in alerts if alert.code not in known]:
+        codes = " ".join(sorted({alert.code for alert in alerts}))
+        known, self._told = self._told, codes
+        with suppress(Unavailable):  # a state that cannot be written is news too
+            known += " " + self._exchange("attention", lambda _: codes)
+        if new := [alert for alert in alerts if alert.code not in known.split()]:
             text = "\n".join(printable(f"gclane: {alert.message}") for alert in new)
             self._app.webhook.send("what needs attention", {"kind": "attention", "attention": alerts}, text)
 

@@ -17,7 +17,7 @@ from gclane.tasks.gc.library import GcJob
 from gclane.tasks.registry import TASKS
 from gclane.tasks.requests import Body, validated
 from gclane.tasks.task import AnyJob, Scope, Task
-from gclane.util.errors import Conflict, NotFound, Refused
+from gclane.util.errors import Conflict, NotFound, Refused, Unavailable
 from gclane.util.time import parse_since
 
 # Mixing the kinds reads every job before the page.
@@ -81,8 +81,14 @@ class JobService:
         if wait and not job.finished:
             with suppress(TimeoutError):
                 queue.wait(job_id, wait)
-            return self.job(job_id)
+            return self.job_after_waiting(job_id)
         return self._shown(job)
+
+    def job_after_waiting(self, job_id: str) -> AnyJob:
+        """A job for somebody who waits for its end. Raises `Unavailable` if waiting is in vain."""
+        if not (job := self.job(job_id)).finished and (why := self._task(job.kind).queue._stuck):
+            raise Unavailable(self._redact(f"{job.id} is held up, and goes on once this is mended: {why}"))
+        return job
 
     def jobs(
         self,

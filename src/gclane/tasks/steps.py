@@ -13,7 +13,7 @@ _DOING = {
     "measure-garbage": "searching for unreachable objects",
     "expire-in-place": "taking out expired objects",
     "repack-full": "repacking everything",
-    "expire-cruft": "setting expired objects aside",
+    "expire-cruft": "moving expired objects to limbo",
     "pack-loose": "packing loose objects",
     "merge-packs": "merging small packs",
     "pack-refs": "packing branches and tags",

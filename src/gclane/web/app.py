@@ -7,6 +7,7 @@ from fastapi import FastAPI
 from fastapi.responses import PlainTextResponse
 
 from gclane.monitoring.metrics import CONTENT_TYPE
+from gclane.util.errors import Unavailable
 from gclane.web.access import CallersService
 from gclane.web.api import local
 from gclane.web.api.routes import router
@@ -31,9 +32,10 @@ def create_app(gclane: ServerApp) -> FastAPI:
     @app.get("/healthz", operation_id="Health.Get")
     async def health() -> dict[str, str]:
         """503 if no job could be accepted, because the state is gone, damaged or out of reach."""
-        await asyncio.to_thread(
-            gclane.database.check
-        )  # not a thread of the other routes, which may all be busy
+        # Not on a thread of the other routes, which may all be busy.
+        await asyncio.to_thread(gclane.database.check)
+        if stuck := gclane.stuck_alerts():
+            raise Unavailable(stuck[0].message)
         return {"status": "ok"}
 
     @app.get(

@@ -221,7 +221,7 @@ def test_a_copy_that_is_pushed_meanwhile_shows_in_the_last_search(site, leak):
     assert (
         answer.returncode == 1
         and "STILL THERE" in answer.stdout
-        and "bob/other.git: held by" in answer.stdout
+        and "bob/other.git: kept by" in answer.stdout
     )
 
 

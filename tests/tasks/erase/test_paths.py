@@ -203,4 +203,4 @@ def test_content_that_is_in_lfs_at_one_path_and_a_blob_at_another_stays_and_says
 
 def test_a_repositorys_wiki_counts_as_its_own(site):
     site.repo(), put(site.repo("alice/app.wiki.git"), KEYS[0])
-    assert "alice/app.wiki.git: held by" in site.said("find", "--path", ".env", "--repo", "alice/app")
+    assert "alice/app.wiki.git: kept by" in site.said("find", "--path", ".env", "--repo", "alice/app")

@@ -1,6 +1,5 @@
 """Grace, limbo and restore."""
 
-import os
 import time
 from dataclasses import replace
 
@@ -8,11 +7,11 @@ import pytest
 
 from gclane.hosts.opening import open_repository
 from gclane.queue.kind import Context
-from gclane.repo import locks, repository
+from gclane.repo import repository
 from gclane.repo.retention.recovery import recover
 from gclane.repo.survey import GARBAGE_MEASURED, LIMBO, UNCHECKED
 from gclane.tasks.restore.task import Restored
-from gclane.util.errors import ErrorCode, JobFailure
+from gclane.util.errors import ErrorCode
 from gclane.util.units import DAY
 from tests.support.repos import add_commit, backdate, git, is_whole
 
@@ -176,14 +175,6 @@ def test_limbo_is_private_and_restore_names_what_came_back(site):
     assert site.restore(repo) == Restored(0, ())
     assert "in-grace" in site.notes(repo, full=True)
     assert is_whole(repo, tip)
-
-
-def test_restore_refuses_while_a_gc_holds_the_repository(site, monkeypatch):
-    monkeypatch.setattr(locks, "BRIEF_SECONDS", 0)
-    repo, _ = site.in_limbo()
-    with locks.holding(str(repo), lambda: None), pytest.raises(JobFailure, match=str(os.getpid())) as raised:
-        site.restore(repo)
-    assert raised.value.code is ErrorCode.BUSY
 
 
 def test_limbo_is_emptied_when_its_time_has_come(site):

@@ -32,7 +32,7 @@ def test_the_content_is_found_and_then_nowhere(site, by):
     site.said("check")
     name = names_for(site, repo)[by]
     said = site.said("find", name)
-    assert "alice/app.git: held by refs/heads/leak" in said and "bob/fork.git: unreachable" in said
+    assert "alice/app.git: kept by refs/heads/leak" in said and "bob/fork.git: no ref leads to it" in said
     assert said.count("LFS file: ") == 5
     assert "history of refs/heads/leak" in site.said("erase", name, "--yes", status=2)
     git(repo, "branch", "-D", "leak")

@@ -120,7 +120,7 @@ def test_an_erased_file_is_no_longer_served(site):
         data, stored = push(site, gitea, "leak")
         (local := site.home / "key").write_bytes(data)
         site.said("find", "1" * 40, status=1)
-        assert "alice/app.git: held by refs/heads/leak" in site.said("find", local)
+        assert "alice/app.git: kept by refs/heads/leak" in site.said("find", local)
         git_lfs(site.home / "work", "push", "-q", "--no-verify", "origin", ":leak")
         (store := stored.parents[2]).rename(away := store.with_name("away"))
         assert "Is its disk mounted?" in site.said("find", "1" * 40, status=3) + prune(site, status=1)

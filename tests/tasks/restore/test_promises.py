@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.programs import need_root
 from tests.support.repos import add_commit, backdate, git, is_whole, turn_gits_gc_off
+from tests.support.waiting import eventually
 from tests.tasks.damage.harm import loose_file
 
 APP = "alice/app.git"
@@ -107,3 +108,16 @@ def test_a_nameless_commit_is_completed_from_a_given_clone_and_from_no_neighbour
     site.said("repair", APP, "--from", neighbour)
     site.said("restore", APP, "--ref", tip, "--as", "back")
     assert git(repo, "rev-parse", "back") == tip and is_whole(repo, tip)
+
+
+def test_a_restore_waits_for_the_gc_that_runs_in_its_repository(site):
+    tip = lose_a_branch(site, repo := site.repo())
+    site.constants["gclane.repo.locks.BRIEF_SECONDS"] = 0
+    gate, server = site.gate(), site.serve()
+    gc = server.press(APP)
+    eventually(gate.entered)
+    restore = server.http.post("/v1/queues/restore/jobs", json={"repo": APP, "ref": "topic"}).json()
+    eventually(lambda: (server.job(restore)["progress"] or {}).get("step") == "wait-for-job")
+    gate.open()
+    assert [server.wait(job)["state"] for job in (gc, restore)] == ["done", "done"]
+    assert git(repo, "rev-parse", "topic") == tip and is_whole(repo, tip)

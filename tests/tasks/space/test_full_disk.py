@@ -1,5 +1,6 @@
 """A disk that is really full: what is freed, what is left out, and what is taken back."""
 
+import itertools
 import os
 import random
 import re
@@ -14,6 +15,7 @@ from gclane.util.units import DAY
 from tests.support.disks import small_disk
 from tests.support.gitea import Gitea, Project
 from tests.support.repos import GIT, add_commit, backdate, du, git, gits_files, is_whole, make_needy
+from tests.support.waiting import eventually
 from tests.tasks.erase.rig import put
 from tests.tasks.space.rig import MB, new_repo
 
@@ -387,3 +389,27 @@ def test_what_reflogs_hold_in_a_shared_pack_has_commands_that_free_it(site, disk
         git(repo, *first.split())
     site.said(*second.split(), "--yes")
     assert disk.free > 11.5 * MB
+
+
+def test_jobs_that_a_full_state_disk_holds_up_are_told_of_everywhere_and_go_on_later(site):
+    make_needy(site.repo()), (folder := site.home / "disk").mkdir()
+    site.constants["gclane.queue.worker.STUCK_SECONDS"] = 0
+    gate = site.gate()
+    with small_disk(folder, 12) as disk:
+        site.env["GCLANE_STATE"] = str(folder / "state")
+        server = site.serve()
+        owner, waiting = server.owner("alice"), site.start("gc", "alice/app")
+        eventually(gate.entered)
+        with pytest.raises(AssertionError, match="free space"):
+            for number in itertools.count():
+                site.repo(name := f"bob/{number}.git"), disk.leave(0), server.press(name)
+        gate.open()
+        assert waiting.wait(60) != 0 and "GCLANE_STATE" in waiting.communicate()[1]
+        assert "No job can start or end" in site.said("status")
+        assert "No job can start or end" in site.said("report", status=1)
+        assert "No job can start or end" in owner.get("/queue").text
+        assert server.http.get("/healthz").status_code == 503
+        disk.filler.unlink()
+        eventually(lambda: server.job({"id": "gc-1"})["state"] == "done")
+        eventually(lambda: "No job can" not in site.said("status"))
+        site.close()

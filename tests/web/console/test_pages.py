@@ -60,10 +60,13 @@ def test_a_failing_repository_is_named_on_every_page_of_the_list(site):
     error = server.wait(server.press("zoo/broken"))["error"]
 
     first = words(server.http.get("/"))
-    assert "The last gc failed in zoo/broken.git" in first and f"1 to {ROWS} of {ROWS + 1}" in first
+    assert (
+        "The last gc failed in 1 repository: zoo/broken.git" in first
+        and f"1 to {ROWS} of {ROWS + 1}" in first
+    )
     for path in (f"/?offset={ROWS}", "/repo?name=zoo/broken.git", "/history?state=failed"):
         assert error[:30] in words(server.http.get(path))
-    assert "zoo" not in server.http.get("/history?state=done").text
+    assert "gc-1" not in server.http.get("/history?state=done").text
     assert "zoo" not in server.owner("alice").get("/").text
 
 
@@ -86,7 +89,7 @@ def test_admins_see_every_lane_once_there_are_several(site):
     with closing(sqlite3.connect(next(site.home.rglob("state.db")))) as database, database:
         database.execute("INSERT INTO lines (lane, kind, paused) VALUES ('disk-two', 'gc', 1)")
     page = words(server.http.get("/queue"))
-    assert "disk-two paused" in page and "this one" in page
+    assert "disk-two Garbage collections: paused" in page and "this one" in page
     assert "disk-two" not in server.owner("alice").get("/queue").text
 
 

@@ -36,10 +36,10 @@ def test_the_button_shows_the_place_then_the_step_then_the_bytes(site, visit):
     button = button_of(tab, "alice/app.git")
 
     button.press("Enter")
-    expect(button).to_have_text("2nd in the queue")
+    expect(button).to_have_text("paused, 2nd in the queue")
     server.http.post(f"/v1/jobs/{first['id']}/cancel")
     server.http.post("/v1/queues/gc/resume")
-    expect(button).to_contain_text("pack-loose")
+    expect(button).to_contain_text("packing loose objects")
     gate.open()
 
     freed = server.wait(all_jobs(server)[0])["report"]["bytes_reclaimed"]
@@ -57,7 +57,7 @@ def test_a_double_click_a_reload_and_a_second_tab_show_one_job(site, visit):
     expect(tab.get_by_role("button", name="Resume")).to_be_visible()
     tab.get_by_role("link", name="Repositories").click()
     button_of(tab, "alice/app.git").dblclick()
-    expect(button_of(tab, "alice/app.git")).to_have_text("1st in the queue")
+    expect(button_of(tab, "alice/app.git")).to_have_text("paused, 1st in the queue")
 
     tab.reload()
     second = tab.context.new_page()

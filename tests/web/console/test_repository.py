@@ -23,12 +23,12 @@ def test_bytes_are_measured_only_on_a_press_and_a_gc_updates_plan_and_chart(site
     expect(tab.locator("#plan")).to_contain_text("9 loose objects")
     assert server.http.get("/v1/jobs").json()["items"] == []
 
-    tab.get_by_role("button", name="Measure").click()
+    tab.get_by_role("button", name="Inspect").click()
     expect(tab.locator(".legend li", has_text="refs/pull")).to_contain_text("500.")
     tab.get_by_role("button", name="Run gc").click()
     expect(tab.locator("#plan")).to_contain_text("It is tidy")
     expect(tab.locator(".chart circle")).to_have_count(2)
-    expect(tab.locator("#bytes")).to_contain_text("A gc has run since")
+    expect(tab.locator("#bytes")).to_contain_text("has changed since this inspection")
 
 
 def test_a_refused_press_says_why(site, visit):
@@ -128,7 +128,7 @@ def test_an_owner_restores_a_deleted_and_a_force_pushed_branch(site, visit):
     git(repo, "update-ref", "-d", "refs/heads/<b>gone")
     git(repo, "update-ref", "refs/heads/topic", "main")
     tab.locator("#lost tr", has_text="<b>gone").get_by_role("button", name="Restore").click()
-    expect(tab.locator("#restore")).to_contain_text("restored refs/heads/<b>gone")
+    expect(tab.locator("#restore")).to_contain_text("restored <b>gone")
 
     tab.get_by_role("link", name="Lost work").click()
     tab.get_by_label("Restore as").fill("topic")
@@ -177,7 +177,7 @@ def test_the_console_works_on_postgresql(site, visit, postgres):
     tab = visit(server.url, server.token, PAGE)
     tab.get_by_role("button", name="Run gc").click()
     tab.locator("#runs").get_by_role("link", name="gc-1").click()
-    expect(tab.locator("#result")).to_contain_text("pack-loose")
+    expect(tab.locator("#result")).to_contain_text("packing loose objects")
     for page, words in (
         ("Queue", "gc-1"),
         ("History", "reclaimed"),
@@ -205,7 +205,7 @@ def test_an_admin_goes_from_the_largest_file_to_its_erasure(site, visit):
     tip = add_commit(repo := site.repo(), "refs/pull/1/head", 500_000)
     blob, server = git(repo, "rev-parse", f"{tip}:data"), site.serve()
     tab = visit(server.url, server.token, PAGE)
-    tab.get_by_role("button", name="Measure").click()
+    tab.get_by_role("button", name="Inspect").click()
     tab.locator("#largest").get_by_role("link", name=blob).click()
     tab.get_by_role("button", name="Find").click()
     expect(tab.locator("#latest")).to_contain_text("to be dropped: alice/app.git: refs/pull/1/head")
@@ -258,7 +258,7 @@ def test_an_admin_accepts_a_loss_and_an_owner_cannot(site, visit):
     git(repo, "update-ref", "-d", "refs/heads/main")
     server = site.serve()
     owners = visit(server.url, site.token("alice"), PAGE)
-    expect(owners.locator("#refs-missing")).to_contain_text("No object expires")
+    expect(owners.locator("#refs-missing")).to_contain_text("Nothing is deleted here")
     expect(owners.locator("#lost")).to_contain_text("Git's own gc is on here")
     expect(owners.get_by_role("button", name="Accept the loss")).to_have_count(0)
     assert server.owner("alice").post("/v1/lost/accept", json={"repo": "alice/app"}).status_code == 403
@@ -275,7 +275,7 @@ def test_an_admin_previews_a_prune_on_the_space_page_and_confirms_it(site, visit
     expect(tab.locator("#lfs")).to_contain_text(dead.name)
     assert dead.exists()
     tab.get_by_role("button", name="Prune these").click()
-    expect(tab.locator("#facts")).to_contain_text("In LFS limbo")
+    expect(tab.locator("#facts")).to_contain_text("Unused LFS files")
     assert live.exists() and not dead.exists()
 
 
@@ -289,6 +289,7 @@ def test_an_admin_frees_space_with_one_button_and_then_empties_limbo(site, visit
     expect(tab.locator("#way-gc")).to_contain_text("It loses nothing")
     tab.get_by_role("button", name="Free what loses nothing").click()
     expect(tab.locator("#way-limbo")).to_contain_text("2.0 MB")
+    tab.once("dialog", lambda question: question.accept())
     tab.locator("#way-limbo").get_by_role("button", name="Delete for good").click()
     expect(tab.locator("#ways")).to_contain_text("no way to get more")
     assert du(repo) < 1_300_000
@@ -314,5 +315,5 @@ def test_an_admin_brings_back_a_repository_and_an_owner_a_branch_on_the_backups_
     ):
         tab.get_by_label(label, exact=True).fill(text)
     tab.get_by_role("button", name="Restore").click()
-    expect(tab.locator("#branch")).to_contain_text("restored refs/heads/topic")
+    expect(tab.locator("#branch")).to_contain_text("restored topic")
     assert git(repo, "rev-parse", "topic") == tip

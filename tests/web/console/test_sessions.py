@@ -149,7 +149,7 @@ def test_it_works_behind_tls_under_a_sub_path(site, visit, proxy, told):
     else:
         tab = visit(public, server.token, ignore_https_errors=True)
     tab.get_by_role("link", name="alice/app.git").click()
-    expect(tab.locator("#plan")).to_contain_text("pack-loose")
+    expect(tab.locator("#plan")).to_contain_text("Packing loose objects")
     tab.get_by_role("button", name="Run gc").click()
     expect(tab.locator("#runs")).to_contain_text("gc-1")
     (cookie,) = tab.context.cookies()

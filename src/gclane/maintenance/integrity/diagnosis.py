@@ -40,7 +40,7 @@ _NAMING = ("--name-objects", "--connectivity-only")
 _NO_INDEXES = {"core.commitGraph": "false", "core.multiPackIndex": "false"}
 
 _REBUILD = "Nothing is lost: gclane repair makes it again."
-_FIND = "gclane repair keeps what is readable and seeks the rest on this box, or --from a clone."
+_FIND = "gclane repair keeps what is readable and looks for the rest; add --from CLONE if you have one."
 _REFS = "gclane repair restores refs from reflogs and from the last check; add --from CLONE if you have one."
 # It names no lender, because the owner reads it.
 DAMAGED_LENDER = Damage(

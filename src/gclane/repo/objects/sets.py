@@ -30,6 +30,12 @@ class ObjectSet:
         """The loose objects together with those of these packs."""
         return cls.loose(repo) | cls.packed(repo, (pack.stem for pack in packs))
 
+    @classmethod
+    def own(cls, repo: Repository) -> "ObjectSet":
+        """All that is in its own folders, limbo included. What it borrows may be another account's."""
+        survey = repo.survey()
+        return cls.loose_and(repo, [*survey.packs, *(pack for pack in survey.limbo if pack.has_index)])
+
     def __or__(self, other: "ObjectSet") -> "ObjectSet":
         return ObjectSet([*self._parts, *other._parts])
 

@@ -49,10 +49,10 @@ class Damage:
             shown = self.refs[: sum(end <= REFS_TEXT_LENGTH for end in ends)]
             more = len(self.refs) - len(shown) + self.more_refs
             rest = f" and {more:,} more (see gclane repos --json)" if more else ""
-            affects.append(f"refs: {', '.join(shown)}{rest}")
+            affects.append(f"It affects {', '.join(shown)}{rest}.")
         if self.paths:
-            affects.append(f"paths: {', '.join(self.paths)}")
-        return f"{self.message} It affects {'; '.join(affects)}." if affects else self.message
+            affects.append(f"Files that it affects include {', '.join(self.paths)}.")
+        return " ".join((self.message, *affects))
 
 
 class Health(NamedTuple):

@@ -82,10 +82,8 @@ def _are_most_unreachable(repo: Repository) -> bool:
 
 def all_commits(repo: Repository) -> set[ObjectId]:
     """Its own commits, reachable or not, and those in limbo."""
-    survey = repo.survey()
-    objects = ObjectSet.loose_and(repo, [*survey.packs, *(pack for pack in survey.limbo if pack.has_index)])
     with readable(repo) as git:
-        return set(queries.of_type(git, objects, "commit"))
+        return set(queries.of_type(git, ObjectSet.own(repo), "commit"))
 
 
 def nameless_tips(repo: Repository, losses: Sequence[Loss]) -> list[ObjectId]:

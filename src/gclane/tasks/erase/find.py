@@ -35,6 +35,15 @@ from gclane.util.text import plural, printable, some_of
 MOST_NAMED = 100
 # Finds and erases are rare, so a live one or a preview is among this many of the newest.
 RECENT_JOBS = 100
+_STORED = {
+    "loose": "as a loose object",
+    "cruft": "in a pack of unreachable objects",
+    "shared pack": "in a pack that forks share",
+    "borrowed": "in the repository that it borrows from",
+    "limbo": "in limbo, with the expired objects",
+    "set aside": "among the damaged files that a repair set aside",
+    "quarantine": "in the folder of an unfinished push",
+}
 
 
 @dataclass(frozen=True)
@@ -66,11 +75,14 @@ class Found:
         holders = [some_of(list(self.refs))] if self.refs else []
         if self.ref_count > len(self.refs):
             holders.append(f"{self.ref_count - len(self.refs):,} more refs")
-        holders += self.others
+        holders += (f"a {other}" for other in self.others)
         if self.lost:
             holders.append(f"lost work that an erase takes too ({', '.join(self.lost)})")
-        held = f"held by {', '.join(holders)}" if holders else "unreachable"
-        return f"{self.repo}: {self.error or held}; in {', '.join(self.places)}"
+        held = (
+            f"kept by {', '.join(holders)}" if holders else "no ref leads to it, but it is still on the disk"
+        )
+        stored = " and ".join(_STORED.get(place, f"in a {place}") for place in self.places)
+        return f"{self.repo}: {self.error or held} (stored {stored})"
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ class Erase(Task[EraseOrder, EraseReport]):
             return (
                 f"cannot be erased yet from {repos}" if report.obstacles else f"would be erased from {repos}"
             )
-        again = "STILL THERE, or pushed again: " if report.after.answer == "found" else ""
+        again = "STILL THERE, or pushed again: " if report.after.answer == "found" else "a new search says: "
         return f"erased {plural(report.objects_erased, 'object')} from {repos}; {again}{report.after.summary}"
 
     @staticmethod

@@ -123,7 +123,7 @@ class Wanted:
                 {each.git_dir: each for each in (*own, *(hit.repo for hit in hits))}.values()
             )
             self.notes.append(
-                Note("family", f"searched for versions: {some_of([each.name for each in repos])}")
+                Note("family", f"the path was looked up in {some_of([each.name for each in repos])}")
             )
         strangers = {each.name for each in every if self.is_stranger(each)}
         self.unnamed.recall(reader, lambda name: name not in strangers, but=self.given)

@@ -158,14 +158,10 @@ class _Prune:
             if plan.stores() and not order.dry_run:
                 self._carry_out(plan)
             if any(store.action == TO_LIMBO for store in plan.stores()):
-                later = (
-                    f"that runs {show_duration(limbo)} later, or one "
-                    if (limbo := self._policy.limbo)
-                    else ""
-                )
-                self._notes.append(
-                    Note("limbo", f"a prune {later}with --empty-limbo frees what enters limbo")
-                )
+                wait = show_duration(self._policy.limbo)
+                later = f"at the first prune after {wait}, or " if self._policy.limbo else ""
+                freed_when = f"Their space is freed {later}by gclane lfs prune --empty-limbo"
+                self._notes.append(Note("limbo", f"Files in limbo can still come back. {freed_when}"))
             freed = 0 if order.dry_run else plan.bytes_freed
             notes = (*self._notes, *plan.kept())
             return PruneReport(order.dry_run, freed, plan.stores(), tuple(plan.largest()), notes, fingerprint)

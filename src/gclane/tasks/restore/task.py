@@ -46,7 +46,9 @@ class RestoreOrder:
     repo: str
     ref: str | None = option(None, "A lost ref's name, or a lost commit's id.")
     commit: str | None = option(None, "Which of that ref's losses. Default: the newest.")
-    event: int | None = option(None, "In place of ref: all that this event took.")
+    event: int | None = option(
+        None, "In place of ref: all the refs that were lost together under this number."
+    )
     new_name: str | None = option(None, "A name for the ref, or a prefix for an event's.")
     at: str | None = option(None, "Take ref from the backup: a snapshot's id, or a time.")
     user: str | None = derived(None)  # as whom the host makes the refs

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gclane.git import queries
 from gclane.git.formats.refs import Refs
 from gclane.repo.objects.limbo import readable
+from gclane.repo.objects.sets import ObjectSet
 from gclane.repo.refs.listing import list_refs
 from gclane.repo.repository import Repository
 from gclane.repo.root.names import name_of, path_of
@@ -32,7 +33,7 @@ def one_ref(
     if not (lost := _match(list_lost(repo, recorded_only=True), typed, commit)):
         ids = (f"{text}^{{commit}}" for text in (typed, commit or "") if _SHORT_ID.fullmatch(text))
         with readable(repo) as git:
-            found = queries.resolve_names(git.urgent(), ids)
+            found = ObjectSet.own(repo).among(queries.resolve_names(git.urgent(), ids))
         lost = _match(list_lost(repo, for_admin=for_admin, found=found), typed, commit)
     if not lost:
         raise NotFound(

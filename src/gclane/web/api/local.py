@@ -14,7 +14,7 @@ from gclane.web.server_app import ServerApp
 def _local(request: Request) -> ServerApp:
     """The server's app, for a request that came through the Unix socket. Any other is refused."""
     if LOCAL_CALLER not in request.scope:
-        raise Forbidden("Tokens and sign-in links are made on the box, with gclane token and gclane sign-in.")
+        raise Forbidden("Only commands on the box can ask for that, such as gclane token or gclane sign-in.")
     return cast(ServerApp, request.app.state.gclane)
 
 

@@ -41,7 +41,7 @@ class Waiters:
                     await ended.wait()
         finally:
             del self._waiting[ended]
-        return await run_in_threadpool(service.job, job_id)
+        return await run_in_threadpool(service.job_after_waiting, job_id)
 
     def release(self) -> None:
         """Answer everybody now, because the server is stopping."""

@@ -3,6 +3,7 @@
 import json
 import time
 from collections import defaultdict
+from dataclasses import replace
 from typing import Annotated, Any, Literal, cast
 
 from fastapi import APIRouter, FastAPI, Query, Request, Response
@@ -31,6 +32,8 @@ CHARTED = 100
 
 # Names that a field offers. Any other can be typed.
 SUGGESTED = 500
+
+STUCK = "No job can start or end just now, because the server cannot write its records. Tell an admin."
 
 # The alerts that a page gives itself, with links or a button.
 _SAID_BY = {
@@ -294,12 +297,15 @@ def purge_preview(request: Request, service: CallersService, account: Name) -> R
 
 def _page(request: Request, service: Service, template: str, **values: Any) -> Response:
     """Render a whole page, with what all pages need: the caller, the CSRF token, the queues and alerts."""
-    alerts = service.alerts() if service.caller.is_admin else []
+    if service.caller.is_admin:
+        alerts = service.alerts()
+    else:
+        alerts = [replace(alert, message=STUCK) for alert in service.app.stuck_alerts()]
     queues = service.app.own_queues()
     return render(
         request,
         template,
-        caller=service.caller,
+        viewer=service.caller,  # in a macro, `caller` is Jinja's own
         csrf=csrf_token(request.cookies.get(SESSION_COOKIE, "")),
         running=[queue.kind for queue in queues if queue.running],
         waiting=sum(queue.queued for queue in queues),
