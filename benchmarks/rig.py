@@ -28,6 +28,7 @@ def scratch() -> Iterator[Site]:
         tempfile.TemporaryDirectory(prefix="gclane-bench-", dir=os.getenv("TMPDIR", "/var/tmp")) as folder,
         closing(Site(Path(folder).resolve())) as site,
     ):
+        site.forks = False
         yield site
 
 
@@ -55,10 +56,11 @@ def git(folder: Path, *arguments: str | Path, stdin: bytes = b"", discard: bool 
 
 
 def gclane(site: Site, *arguments: str, **env: str) -> subprocess.CompletedProcess[str]:
-    result = site.run(*arguments, **env)
-    if result.returncode:
-        raise RuntimeError(f"gclane {arguments[0]} failed: {result.stdout}{result.stderr}")
-    return result
+    process = site.start(*arguments, **env)
+    stdout, stderr = process.communicate()
+    if process.returncode:
+        raise RuntimeError(f"gclane {arguments[0]} failed: {stdout}{stderr}")
+    return subprocess.CompletedProcess(arguments, 0, stdout, stderr)
 
 
 def finish(server: Server, job: dict) -> dict:

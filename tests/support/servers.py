@@ -29,6 +29,7 @@ class Site:
     def __init__(self, home):
         self.home, self.root, self.servers = home, home / "root", []
         self.constants = {}  # of gclane's, by dotted name, so that a test need not wait out a real timeout
+        self.forks = True  # which saves the start of Python, and so is no way to time a command
         self.root.mkdir()
         (home / "config.toml").touch()
         self.env = {
@@ -66,7 +67,8 @@ class Site:
     def spawn(self, arguments, stdout, stderr, cwd=None, **env):
         """Start gclane with its output in files. It is a fork, unless the test needs a new Python."""
         command, cwd = [GCLANE, *arguments], cwd or self.home
-        if GCLANE == _INSTALLED and not any(key.startswith(("PYTHON", "LC_", "LANG", "TZ")) for key in env):
+        needs_new_python = any(key.startswith(("PYTHON", "LC_", "LANG", "TZ")) for key in env)
+        if self.forks and GCLANE == _INSTALLED and not needs_new_python:
             return Forked(command, self.env | env, cwd, stdout, stderr, self.constants)
         with open(stdout, "a") as out, open(stderr, "a") as err:
             streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err}
