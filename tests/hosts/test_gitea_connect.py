@@ -77,7 +77,7 @@ def test_a_server_follows_a_new_public_url(site):
     with Gitea(site.home / "gitea") as gitea:
         site.env["GCLANE_ROOT"] = str(gitea.root)
         gitea.create_repo(ADMIN, "app")
-        site.said("connect"), site.said("doctor", "--fix")
+        site.said("connect", GCLANE_FORGE="gitea"), site.said("doctor", "--fix")
         site.env["GCLANE_GIT"] = "git"  # which the server resolves
         server = site.serve()
         assert "restarts" not in site.said("connect")

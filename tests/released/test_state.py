@@ -55,6 +55,6 @@ def test_the_record_that_commit_e60a352_wrote(site):
     git(repo, "branch", "-D", "one", "two", "three")
     shutil.copytree(stored, repo / "gclane", ignore=shutil.ignore_patterns("history.*"))
     said = site.said("status", GCLANE_GRACE="10y")
-    assert "A ref is empty or garbled" in said and "lost 3 of its 4 refs" in said
+    assert "A ref is empty or garbled" in said and "had 3 of its 4 refs" in said
     site.said("restore", "alice/app", "--event", "1")
     assert git(repo, "branch", "--format=%(subject)").split() == ["First", "One", "Three", "Two"]

@@ -127,7 +127,8 @@ def test_on_a_full_disk_what_frees_most_goes_first_and_makes_room_for_the_rest(s
     full_disk()
     assert "gclane space" in site.run("gc").stdout
     assert re.search(
-        r"3.0 MB  Delete the objects in limbo.*\n *gclane space --delete limbo", site.said("space")
+        r"3.0 MB  Delete the expired objects that wait in limbo.*\n *gclane space --delete limbo",
+        site.said("space"),
     )
     free = shutil.disk_usage(site.root).free
     site.said("space", "--delete", "limbo", "--yes")

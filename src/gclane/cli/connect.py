@@ -33,7 +33,8 @@ def connect(
         say(f"{lack} Paste this where you run Docker, with the containers' names if yours differ:")
         print(f"{lack.line} | {_this_command(target, config)}")
         raise typer.Exit(1) from None
-    with target.backend():  # the state takes its reserve for a full disk while there is room
+    # The state takes its reserve for a full disk while there is room. The settings now have the connection.
+    with Target(target.require_root(), config).backend():
         pass
     say(f"Connected to Gitea at {connected.url}, as {connected.login}.")
     say(connected.why_no_sign_in or f"Its people can sign in at {target.settings.console_url}.")

@@ -84,6 +84,9 @@ class Database(ABC):
     def drop_old_values(self) -> None:  # noqa: B027 (PostgreSQL's own vacuum sees to it)
         """Clear from the disk what rows held before they were changed."""
 
+    def keep_reserve(self, *, even_if_tight: bool = False) -> None:  # noqa: B027 (PostgreSQL has its own disk)
+        """Set space aside for a full disk, which is when a gc is needed most."""
+
     def check(self) -> None:
         """Raise `Unavailable` unless the state can be used."""
         self.read("SELECT 1 FROM migrations LIMIT 1")

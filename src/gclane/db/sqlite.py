@@ -16,7 +16,7 @@ from pathlib import Path
 from gclane.db.database import UNSTORABLE, Database, Lease, Query, Result, Row, migrate
 from gclane.db.sqlite_files import BUSY_SECONDS, SqliteFiles, is_damage
 from gclane.util.errors import Refused, Unavailable
-from gclane.util.fs import is_nearly_full
+from gclane.util.fs import is_nearly_full, status_of
 from gclane.util.loop import Loop
 from gclane.util.units import MIB, MINUTE
 from gclane.util.watch import Watch
@@ -27,6 +27,8 @@ OLDEST_SQLITE = (3, 35)
 RESERVE_BYTES = 4 * MIB
 # Unless half the disk is free, it takes no more than this share of what is. A job may need the rest.
 RESERVE_SHARE = 0.02
+# A smaller one would not record a dozen jobs.
+SMALLEST_RESERVE = MIB // 4
 # SQLite cannot tell one process of another's commit. Asking costs microseconds.
 WATCH_SECONDS = 0.25
 # Waking costs more than asking. When all has been quiet for longer than a commit takes, it waits for inotify,
@@ -69,7 +71,7 @@ class SqliteDatabase(Database):
             # With a connection of their own, readers never wait for a commit's fsync.
             self._reading = threading.Lock()
             self._reader = self._with_reserve(self._connect)
-            self._keep_reserve()
+            self.keep_reserve()
             self._seen_version = self._data_version()
             self._watcher.start()
 
@@ -114,12 +116,11 @@ class SqliteDatabase(Database):
             else:
                 yield _LocalLease()
 
-    def _keep_reserve(self) -> None:
-        """Set space aside for a full disk, which is when a gc is needed most; but not from one that is."""
+    def keep_reserve(self, *, even_if_tight: bool = False) -> None:
         with suppress(OSError):
-            if self._path and _can_spare_reserve(str(self._path.parent)):
+            if self._path and (size := _reserve_size(str(self._path.parent), even_if_tight)):
                 with open(f"{self._path}.reserve", "ab") as reserve:
-                    os.posix_fallocate(reserve.fileno(), 0, RESERVE_BYTES)
+                    os.posix_fallocate(reserve.fileno(), 0, size)
 
     def close(self) -> None:
         self._watcher.stop(wait=False)
@@ -184,8 +185,8 @@ class SqliteDatabase(Database):
 
     def _watch(self) -> float:
         """Announce other processes' commits, and check the files. Returns the seconds until the next look."""
-        if not os.path.exists(f"{self._path}.reserve"):
-            self._keep_reserve()
+        if not (reserve := status_of(f"{self._path}.reserve")) or reserve.st_size < RESERVE_BYTES:
+            self.keep_reserve()
         with suppress(sqlite3.Error, OSError, Unavailable):
             if (version := self._data_version()) != self._seen_version:
                 self._seen_version = version
@@ -218,7 +219,9 @@ class SqliteDatabase(Database):
             self._quiet_at = time.monotonic() + QUIET_AFTER
 
 
-def _can_spare_reserve(folder: str) -> bool:
+def _reserve_size(folder: str, even_if_tight: bool) -> int:
+    """What the disk can spare. A command that is to free space takes none from a tight one."""
     disk = shutil.disk_usage(folder)
-    is_small_share = RESERVE_SHARE * disk.free >= RESERVE_BYTES or disk.free >= disk.used
-    return is_small_share and not is_nearly_full(folder, after_taking=RESERVE_BYTES)
+    size = RESERVE_BYTES if disk.free >= disk.used else min(RESERVE_BYTES, int(RESERVE_SHARE * disk.free))
+    is_spare = even_if_tight or not is_nearly_full(folder, after_taking=size)
+    return size if is_spare and size >= SMALLEST_RESERVE else 0

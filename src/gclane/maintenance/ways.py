@@ -34,7 +34,7 @@ WAYS = {
     ),
     "set-aside": _Wording(
         "Delete the damaged files that were set aside",
-        "what an expert could still read from them",
+        "the chance to recover more from them by hand",
         "gclane space --delete set-aside",
     ),
     "lfs-limbo": _Wording(
@@ -56,7 +56,7 @@ WAYS = {
         "Delete unreachable objects", f"all {_LOST}, also those in limbo", f"{_GC} --grace 1h"
     ),
     "just-lost": _Wording(
-        "Delete objects that became unreachable within the last hour",
+        "Delete all unreachable objects now, including the last hour's",
         f"all {_LOST}, also those in limbo. It can break a push in flight",
         f"{_GC} --grace 0s --force",
     ),

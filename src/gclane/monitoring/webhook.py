@@ -12,7 +12,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from gclane.queue.job import Job
-from gclane.tasks.formatting import outcome
+from gclane.tasks.formatting import about, outcome
 from gclane.util.text import printable
 
 log = logging.getLogger("gclane")
@@ -38,7 +38,7 @@ class Webhook:
 
     def notify(self, job: Job[Any, Any]) -> None:
         """Have the URL told of a job, without waiting."""
-        self.send(job.id, job, printable(f"gclane: {job.id} of {job.subject} {outcome(job)}"))
+        self.send(job.id, job, printable(f"gclane: {job.id} of {about(job)} {outcome(job)}"))
 
     def send(self, what: str, fields: object, text: str) -> None:
         """Post these fields and the text, without waiting. With a full backlog, the message is dropped."""

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from typing import Generic, NamedTuple
+from typing import Generic, NamedTuple, cast
 
 from gclane.db.database import Lease
 from gclane.queue.boxlock import BoxLock
@@ -261,9 +261,11 @@ class Worker(Generic[Order, Report]):
         state, code, message = _describe(outcome)
         if state is not JobState.DONE:
             message = printable(_shortened(" ".join(filter(None, (message, aftermath))))) or None
+        report = outcome.report_json if isinstance(outcome, _Result) else None
+        if isinstance(outcome, JobFailure) and outcome.report:
+            report = self._store.encode_report(cast(Report, outcome.report))
         while True:
             try:
-                report = outcome.report_json if isinstance(outcome, _Result) else None
                 ended = self._store.finish(job.id, state, report, message, code)
                 break
             except Unavailable as error:

@@ -41,7 +41,7 @@ class Moved(JobFailure):
     """The repository was renamed or deleted during the job."""
 
     def __init__(self, git_dir: str) -> None:
-        super().__init__(ErrorCode.INTERRUPTED, "The repository was renamed or deleted during this job.")
+        super().__init__(ErrorCode.INTERRUPTED, "The repository was renamed or deleted meanwhile.")
         self.git_dir = git_dir  # where it is now, unless it was deleted
 
 

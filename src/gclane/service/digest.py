@@ -1,4 +1,4 @@
-"""What a server does unasked for the report: a measurement a day, and news for the webhook."""
+"""What a server does every hour: it renews the state's reserve, measures sizes, and tells the webhook."""
 
 import time
 from collections.abc import Callable
@@ -29,6 +29,7 @@ class Digest:
         self.loop = Loop("digest", self.step, delay=FIRST_LOOK_AFTER)
 
     def step(self) -> float:
+        self._app.database.keep_reserve(even_if_tight=True)
         self._service.record_sizes()
         if self._app.webhook:
             self._tell_of_new_alerts()

@@ -131,7 +131,8 @@ class JobService:
             try:
                 repo = self._resolve(repo)
             except NotFound:  # it may have been removed since
-                if not (repo.isprintable() and self.newest("gc", repo)):
+                names = (repo, repo + ".git") if repo.isprintable() else ()
+                if not (repo := next((name for name in names if self.newest("gc", name)), None)):
                     raise
         found = self.app.history.page(
             limit + 1,

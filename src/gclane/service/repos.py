@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from gclane.hosts.gitea.lfs_usage import GiteaUsage
 from gclane.monitoring.attention import failing_repos
+from gclane.repo.record.naming import renamed_at
 from gclane.scheduling.catalogue import Entry
 from gclane.scheduling.measured import Measured
 from gclane.scheduling.space import Size, Space
@@ -78,6 +80,12 @@ class RepoService(JobService):
             if records[name].ended >= self._readable_since(name)
         )
         return sorted(name for name, entry in entries.items() if entry.health.damage), list(failing)
+
+    def was_renamed(self, name: str) -> bool:
+        """Whether it had another name before. The history keeps its earlier jobs under that."""
+        with suppress(OSError):
+            return bool((entry := self.app.catalogue.get(name)) and renamed_at(entry.git_dir, name))
+        return False
 
     def names(self) -> list[str]:
         return sorted(filter(self.caller.may_see, self.app.catalogue.entries))

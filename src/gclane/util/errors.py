@@ -61,6 +61,7 @@ class JobFailure(Exception):
     def __init__(self, code: ErrorCode, message: str, remedy: str = "") -> None:
         super().__init__(message)
         self.code, self.cause, self.remedy = code, message, remedy
+        self.report: object = None  # of what it did all the same
 
     def __str__(self) -> str:
         return f"{self.cause} {self.remedy}".strip()

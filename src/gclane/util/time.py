@@ -27,4 +27,4 @@ def parse_since(text: str, now: float) -> float:
     with suppress(ValueError, OverflowError, OSError):
         if (at := datetime.fromisoformat(text.strip().upper()).timestamp()) <= now:
             return max(0, at)
-    raise Refused(f"{text[:80]!r} is no time in the past.", "Write it like 7d, 12h or 2026-01-31.")
+    raise Refused(f"{text[:80]!r} is not a period or a past date.", "Write it like 7d, 12h or 2026-01-31.")

@@ -39,6 +39,7 @@ class ServerApp(App):
             self._loops.append(self._monitor.loop)
 
     def start(self) -> None:
+        self.database.keep_reserve(even_if_tight=True)
         super().start()
         for task in self.tasks.values():
             task.recover()

@@ -31,7 +31,7 @@ def test_no_backup_an_overdue_one_and_one_on_the_same_disk_are_each_said(site):
     server = site.serve()
     assert alerts(server) == {"backup-overdue", "backup-same-disk"}
     assert "gclane_backup_needs_attention 1" in server.http.get("/metrics").text
-    assert "root's own disk" in site.said("doctor", status=1)
+    assert "same disk as the repositories" in site.said("doctor", status=1)
 
 
 def test_an_owner_gets_her_own_branch_and_only_an_admin_the_rest(site):

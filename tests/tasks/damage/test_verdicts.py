@@ -111,7 +111,7 @@ def test_a_repair_takes_objects_from_a_preserved_pack(site, tools):
 
 def test_doctor_claims_no_server_where_none_runs(site):
     site.repo()
-    assert "No server of yours runs" in site.run("doctor").stdout
+    assert "No gclane server runs" in site.run("doctor").stdout
     site.serve()
     assert "A server watches" in site.run("doctor").stdout
 

@@ -188,3 +188,16 @@ def test_an_off_site_copy_that_is_away_is_not_taken_for_erased(site):
     wipe(site), shutil.rmtree(site.home / "backup")
     site.said("backup", "restore", "--all")
     assert not files_with(site.home / "backup", SECRET)
+
+
+@pytest.mark.parametrize("gone", ["made again", "wiki", "deleted"])
+def test_a_name_covers_all_that_the_backup_has_under_it(site, gone):
+    git(site.root, "init", "-q", "--bare", "bob/other.git")
+    name = "alice/app.wiki.git" if gone == "wiki" else APP
+    put(site.repo(name), SECRET, "refs/heads/main")
+    back_up(site), shutil.rmtree(site.root / name)
+    if gone != "deleted":
+        git(site.root, "init", "-q", "--bare", APP)
+    assert "found only in the backup" in site.said("find", "--path", ".env", "--repo", "alice/app")
+    site.said("erase", "--path", ".env", "--repo", "alice/app", "--yes")
+    assert not files_with(site.home, SECRET)

@@ -40,7 +40,7 @@ def test_every_version_goes_wherever_it_is_and_no_id_stays_behind(site):
 
     options = "erase", "--path", ".env", "--repo", "alice/app", "--drop-refs"
     preview = site.said(*options, "--dry-run")
-    assert ".env, 6 B, of 2023-11-1" in preview and "takes too (refs/heads/oops)" in preview
+    assert ".env, 6 B, of 2023-11-1" in preview and "refs/heads/oops, which an erase takes too" in preview
     assert "nowhere in 2 repositories" in site.said(*options, "--yes")
     assert site.run("find", ids[2]).returncode == 1
     assert not files_with(site.home, *KEYS[:4]) and ids[1][:8] not in server.http.get("/v1/history").text

@@ -36,7 +36,7 @@ def test_the_content_is_found_and_then_nowhere(site, by):
     assert said.count("LFS file: ") == 5
     assert "history of refs/heads/leak" in site.said("erase", name, "--yes", status=2)
     git(repo, "branch", "-D", "leak")
-    assert "and from LFS; nowhere" in site.said("erase", name, "--yes")
+    assert "and from LFS; a new search says: nowhere" in site.said("erase", name, "--yes")
     for file in filter(os.path.isfile, site.root.rglob("*")):
         assert SECRET not in file.read_bytes() and lfs_id(SECRET).encode() not in file.read_bytes(), file
     assert SECRET not in git(fork, "cat-file", "--batch-all-objects", "--batch").encode(errors="replace")
@@ -46,7 +46,7 @@ def test_the_content_is_found_and_then_nowhere(site, by):
 
 def test_a_file_that_no_pointer_names_is_erased_too(site):
     file = upload(site.repo(), SECRET)
-    assert "and in LFS" in site.said("find", file.name)
+    assert "found only in LFS" in site.said("find", file.name)
     site.said("erase", file.name, "--yes")
     assert not file.exists()
 

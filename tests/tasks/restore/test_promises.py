@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from gclane.util.units import DAY
+from tests.support.clock import pass_days
 from tests.support.programs import need_root
 from tests.support.repos import add_commit, backdate, git, is_whole, turn_gits_gc_off
 from tests.support.waiting import eventually
@@ -121,3 +123,35 @@ def test_a_restore_waits_for_the_gc_that_runs_in_its_repository(site):
     gate.open()
     assert [server.wait(job)["state"] for job in (gc, restore)] == ["done", "done"]
     assert git(repo, "rev-parse", "topic") == tip and is_whole(repo, tip)
+
+
+def test_a_long_push_that_deletes_many_branches_is_one_event(site):
+    repo, names = site.repo(), [f"topic-{number}" for number in range(18)]
+    for name in names:
+        git(repo, "branch", name, "main")
+    site.said("lost")
+    for start in (0, 6, 12):
+        git(repo, "branch", "-D", *names[start : start + 6])
+        site.said("lost"), pass_days(repo, 5 / DAY)
+    assert "18 of its 19 refs" in site.said("status")
+    site.said("restore", APP, "--event", "1")
+    assert len(git(repo, "branch").splitlines()) == 19
+
+
+def test_what_a_restore_has_brought_back_is_no_longer_said_to_leave_the_disk(site):
+    git(repo := site.repo(), "config", "core.logAllRefUpdates", "true")
+    add_commit(repo, size=2_000_000), site.said("lost")
+    git(repo, "update-ref", "refs/heads/main", "main~")
+    assert site.json("repos")[0]["freed_later"] > 1_900_000
+    site.said("restore", APP, "--ref", "main", "--as", "before")
+    assert site.json("repos")[0]["freed_later"] == 0
+
+
+def test_after_a_rename_the_old_name_has_the_history_and_an_owner_learns_who_can_restore(site):
+    repo, site.env["GCLANE_BACKUP_DIR"] = site.repo(), str(site.home / "backup")
+    site.said("gc", APP), site.said("backup"), repo.rename(repo.with_name("new.git"))
+    assert "gc-1" in site.said("history", "alice/app")
+    owner = site.serve().owner("alice")
+    asked = {"repo": "alice/new", "ref": "main", "at": "1", "new_name": "old"}
+    assert "Only an admin" in owner.post("/v1/queues/restore/jobs", json=asked).json()["detail"]
+    assert "since it was renamed" in owner.get("/repo?name=alice/new").text

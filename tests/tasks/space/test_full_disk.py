@@ -114,7 +114,7 @@ def test_a_gc_that_could_not_delete_what_was_asked_fails_and_says_what_it_needs(
     git(repo, "repack", "-adq"), git(repo, "branch", "-D", "dump")
     disk.leave(4 * MB)
     assert "needs 5.0 MB of room, WHICH IS NOT FREE" in site.said("gc", "alice/large", *NOW, "--dry-run")
-    assert "ONLY ONCE 10.5 MB ARE FREE" in site.said("space")
+    assert "10.5 MB must be free first" in site.said("space")
     before = du(repo / "objects")
     assert "for which 10.5 MB must be free" in site.said("gc", "alice/large", *NOW, status=1)
     assert is_whole(repo, tip) and du(repo / "objects") == before
@@ -259,6 +259,27 @@ def test_the_states_reserve_is_not_taken_from_a_disk_with_little_room(site, free
         disk.leave(free)
         site.said("space", GCLANE_STATE=str(folder / "state"))
         assert disk.free > free - MB // 2
+
+
+def test_a_server_takes_a_small_reserve_from_a_tight_disk_and_works_when_it_is_full(site):
+    make_needy(site.repo()), (folder := site.home / "disk").mkdir()
+    with small_disk(folder, 600) as disk:
+        disk.leave(55 * MB)
+        site.env["GCLANE_STATE"] = str(folder / "state")
+        site.serve()
+        assert disk.free > 50 * MB and next(folder.rglob("*.reserve")).stat().st_size > MB
+        disk.leave(0)
+        site.said("space", "--free"), site.close()
+
+
+def test_the_total_counts_what_a_gc_freed_before_it_failed(site, disk):
+    repo, _ = with_garbage(site, "packed", 20 * MB)
+    add_commit(repo, size=20 * MB), git(repo, "repack", "-adkq")
+    git(repo, "hash-object", "-w", "--stdin", stdin=random.randbytes(6 * MB))
+    site.repo("bob/other.git"), disk.leave(MB)
+    said = site.said("gc", "alice/app", "bob/other", *NOW, status=1)
+    total = float(re.search(r"Total: .* reclaimed ([\d.]+) MB", said)[1])
+    assert total * MB == pytest.approx(disk.free - MB, rel=0.1) and total > 5
 
 
 def test_under_gitea_a_full_disk_keeps_what_pull_requests_cite_and_frees_the_rest(site):

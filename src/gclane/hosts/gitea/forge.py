@@ -21,9 +21,13 @@ _NOTES = (
     Note("not-counted", "Attachments and packages lie outside the root and are not counted."),
 )
 _USER_NOTE = Note(
-    "ghost", "Gitea deletes the user's comments and packages too. Their issues elsewhere stay, as Ghost's."
+    "ghost",
+    "Gitea deletes the user's comments and packages too. "
+    "Their issues elsewhere stay, under the placeholder user Ghost.",
 )
-_FORGEJO_USER_NOTE = Note("ghost", "The user's issues and comments elsewhere stay, as Ghost's.")
+_FORGEJO_USER_NOTE = Note(
+    "ghost", "The user's issues and comments elsewhere stay, under the placeholder user Ghost."
+)
 
 
 class GiteaForge(Forge):
@@ -56,7 +60,9 @@ class GiteaForge(Forge):
             notes = [*_NOTES, *_pull_request_notes(api, known)]
             obstacles = []
             if owner["id"] == caller["id"]:
-                obstacles.append(f"The token is {account}'s own. Use another admin's.")
+                obstacles.append(
+                    f"gclane reaches Gitea as {account}. To purge it, connect with another admin's token."
+                )
             is_user = not _is_organisation(api, account)
             obstacles += _deletion_obstacles(
                 api, account, owner["id"], is_user=is_user, is_forgejo=is_forgejo

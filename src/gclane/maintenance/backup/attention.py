@@ -83,7 +83,7 @@ def deletion_alerts(deleted: list[DeletedRepo]) -> Iterator[Note]:
     since = time.time() - DELETED_ALERT_SECONDS
     if names := [each.name for each in deleted if (each.noticed_at or time.time()) > since]:
         command = f"gclane backup restore {shlex.quote(names[0]) if len(names) == 1 else 'REPO'}"
-        yield Note("repo-deleted", f"Gone from the root: {some_of(names)}. {command} brings it back.")
+        yield Note("repo-deleted", f"Deleted: {some_of(names)}. {command} brings it back.")
 
 
 def backup_alerts(settings: Settings) -> Iterator[Note]:
@@ -114,10 +114,8 @@ def backup_alerts(settings: Settings) -> Iterator[Note]:
     if modified(f"{path}/{NEEDS_MENDING}"):
         yield Note("backup-failed", "The backup is damaged. gclane backup mends what the box still has.")
     if is_on_roots_disk(settings):
-        remedy = "Move backup_dir to another, or set restic_repository to a place elsewhere."
-        yield Note(
-            "backup-same-disk", f"The backup is on the root's own disk, and would die with it. {remedy}"
-        )
+        remedy = "Set backup_dir to a folder on another disk, or restic_repository to a place off the box."
+        yield Note("backup-same-disk", f"The backup is on the same disk as the repositories. {remedy}")
 
 
 def is_on_roots_disk(settings: Settings) -> bool:

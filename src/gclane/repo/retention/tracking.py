@@ -64,6 +64,8 @@ _VANISHED_REMEDY = (
 )
 # One push or fetch can span two looks. Losses of different refs this close together are one event.
 EVENT_SECONDS = 2.0
+# A push that has deleted this many is a long one, and the looks at a busy repository come seconds apart.
+BULK_REFS, BULK_TIMES_AS_LONG = 5, 15
 # Another look takes milliseconds, or seconds when a mirror has moved thousands of refs.
 TURN_SECONDS = 60
 # A record is worth some blocks of any disk, and this share of what a nearly full one has left.
@@ -349,7 +351,8 @@ def _with_changes(
     deleted = sum(loss.deleted and loss.event == event.number - 1 for loss in losses)
     # With new refs in between it is no longer one push, and could lose more refs than there were.
     goes_on = events and not again and len(seen) + deleted <= events[-1].refs_before
-    if goes_on and 0 <= at - (latest := events[-1]).at < EVENT_SECONDS:
+    gap = EVENT_SECONDS * (BULK_TIMES_AS_LONG if deleted >= BULK_REFS else 1)
+    if goes_on and 0 <= at - (latest := events[-1]).at < gap:
         events = events[:-1]
         event = latest._replace(at=at, noted=noted, only_refs=latest.only_refs and event.only_refs)
     new = [Loss(name, id, deleted=name not in now, at=at, event=event.number) for name, id in gone.items()]

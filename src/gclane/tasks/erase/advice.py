@@ -12,9 +12,10 @@ from gclane.tasks.erase.wanted import Wanted
 from gclane.util.errors import Note, Refused
 
 _ARCHIVES = (
-    "repository archives and the code search's index can still show it, and so can dumps of the database"
+    "attachments, repository archives and the code search's index can still show it, "
+    "and so can dumps of the database"
 )
-_DELETE_ARCHIVES = "Run Delete all repositories' archives, under Site Administration, Maintenance."
+_DELETE_ARCHIVES = 'Under Site Administration, Maintenance, run "Delete all repositories\' archives".'
 _PAGES_BREAK = Note(
     "pull-pages",
     "Gitea CANNOT SHOW the changes of a pull request whose ref is dropped, nor THE PAGE of a merged one. "

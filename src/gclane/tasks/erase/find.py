@@ -77,7 +77,7 @@ class Found:
             holders.append(f"{self.ref_count - len(self.refs):,} more refs")
         holders += (f"a {other}" for other in self.others)
         if self.lost:
-            holders.append(f"lost work that an erase takes too ({', '.join(self.lost)})")
+            holders.append(f"the lost work of {', '.join(self.lost)}, which an erase takes too")
         held = (
             f"kept by {', '.join(holders)}" if holders else "no ref leads to it, but it is still on the disk"
         )
@@ -112,6 +112,8 @@ class FindReport:
         if self.answer == "nowhere":
             return f"nowhere in {searched}{self.what_stays}"
         places = {"LFS": self.lfs_files, "the backup": self.backup_files}
+        if not self.found:
+            return f"found only in {' and '.join(place for place, files in places.items() if files)}"
         others = "".join(f", and in {place}" for place, files in places.items() if files)
         return f"found in {len(self.found):,} of {searched}{others}"
 
@@ -135,7 +137,7 @@ class FindReport:
 
 class Find(Task[FindOrder, FindReport]):
     noun = "file search"
-    name, title, order_type, report_type = "find", "Searches", FindOrder, FindReport
+    name, title, order_type, report_type = "find", "Searches for files", FindOrder, FindReport
     scope, admin_only = Scope.BOX, "search for an object"
 
     @staticmethod

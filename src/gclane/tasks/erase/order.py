@@ -9,12 +9,14 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from gclane.hosts.opening import resolve_typed
+from gclane.maintenance.backup.choosing import by_name, newest_state
+from gclane.maintenance.backup.folder import BackupFolder
 from gclane.repo.root.names import name_of, path_of
 from gclane.settings import Settings
 from gclane.tasks.erase.pattern import PathPattern
 from gclane.tasks.options import derived, option
 from gclane.tasks.requests import Name
-from gclane.util.errors import Refused
+from gclane.util.errors import NotFound, Refused
 
 # All fit a request.
 MOST_IDS = 500
@@ -52,11 +54,23 @@ def find_order(request: dict[str, Any], settings: Settings, live: Iterable[FindO
         raise Refused("Give either a path, or the ids of objects.")
     if path:
         pattern = PathPattern.parse(path_of(path))
-        return FindOrder(path=name_of(pattern.text), repo=repo and resolve_typed(settings, repo).name)
+        return FindOrder(path=name_of(pattern.text), repo=repo and _name_for(repo, settings))
     if repo:
         raise Refused("A repository narrows a search by path. Ids are always sought in the whole root.")
     label = next((order.label for order in live if order.ids == ids), os.urandom(3).hex())
     return FindOrder(ids, request["from_files"], label=label)
+
+
+def _name_for(typed: str, settings: Settings) -> str:
+    """The name of a repository, which may be one that only the backup still has."""
+    try:
+        return resolve_typed(settings, typed).name
+    except NotFound:
+        folder = BackupFolder(settings.backup_dir or "")
+        has_backup = settings.backup_dir and folder.exists()
+        if has_backup and (saved := newest_state(folder, None, lambda rows: by_name(typed, rows))):
+            return saved[1].name
+        raise
 
 
 def _parse_ids(typed: list[str] | str) -> tuple[str, ...]:

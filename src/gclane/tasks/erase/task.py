@@ -83,9 +83,8 @@ class Erase(Task[EraseOrder, EraseReport]):
         places = {"LFS": report.before.lfs_files, "the backup": report.before.backup_files}
         repos += "".join(f" and from {place}" for place, files in places.items() if files)
         if not report.after:
-            return (
-                f"cannot be erased yet from {repos}" if report.obstacles else f"would be erased from {repos}"
-            )
+            would = "cannot be erased yet" if report.obstacles else "would be erased"
+            return f"the file {would} from {repos}"
         again = "STILL THERE, or pushed again: " if report.after.answer == "found" else "a new search says: "
         return f"erased {plural(report.objects_erased, 'object')} from {repos}; {again}{report.after.summary}"
 

@@ -1,7 +1,7 @@
 """What a find or an erase is about: the objects that its path, or its ids, stand for."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
@@ -11,6 +11,7 @@ from gclane.git.formats.pointer import LfsId
 from gclane.hosts.opening import open_found
 from gclane.maintenance.backup.family import Family
 from gclane.maintenance.backup.folder import ERASED, BackupFolder
+from gclane.maintenance.backup.snapshots import identity_of, read_rows, read_snapshot, snapshot_names
 from gclane.queue.kind import Context
 from gclane.repo.objects.sets import loose_ids, packs_by_checksum
 from gclane.repo.repository import as_failure
@@ -23,7 +24,7 @@ from gclane.tasks.erase.search import Search, search, search_git
 from gclane.tasks.erase.unnamed import UnnamedFiles
 from gclane.tasks.erase.versions import Version, VersionSearch
 from gclane.tasks.task import TaskEnv
-from gclane.util.errors import ErrorCode, JobFailure, Note, Refused
+from gclane.util.errors import ErrorCode, JobFailure, Note, NotFound, Refused
 from gclane.util.fs import listing
 from gclane.util.text import some_of
 
@@ -109,26 +110,13 @@ class Wanted:
     def _find_versions(self, pattern: PathPattern) -> None:
         reader = VersionSearch(lambda path, _: pattern.matches(path), pattern.may_match_in)
         every = self._repos()
-        repos = self.family or every
-        if self.order.repo and not self.family:
-            named = resolve(self.settings.root, self.order.repo)
-            own = [
-                named,
-                *(each for each in every if each.name == named.name.removesuffix(".git") + ".wiki.git"),
-            ]
-            self._read_repos(reader, own)
-            # Also by unreachable first commits, since a rewrite may have replaced the one that forks share.
-            hits = search_git(reader.first_commits, repos, self.settings, self.context).hits
-            self.family = repos = list(
-                {each.git_dir: each for each in (*own, *(hit.repo for hit in hits))}.values()
-            )
-            self.notes.append(
-                Note("family", f"the path was looked up in {some_of([each.name for each in repos])}")
-            )
+        if self.order.repo:
+            self._find_family(reader, self.order.repo, every)
+        repos = every if self.family is None else self.family
         strangers = {each.name for each in every if self.is_stranger(each)}
         self.unnamed.recall(reader, lambda name: name not in strangers, but=self.given)
         self._read_repos(reader, repos)
-        self._read_backup(reader)
+        self._read_backup(reader, self._saved_families(reader.first_commits))
         self.versions, self.lfs_ids, self.paths = reader.versions(), reader.lfs_ids, reader.paths
         if len(self.versions) > MOST_VERSIONS:
             cause = f"It has {len(self.versions):,} versions, and one job takes {MOST_VERSIONS:,}."
@@ -138,6 +126,21 @@ class Wanted:
         is_unfinished = self.settings.backup_dir and os.path.exists(f"{self.settings.backup_dir}/{ERASED}")
         if not (self.versions or is_unfinished or self.is_second_search):
             self._suggest_others(pattern, repos)
+
+    def _find_family(self, reader: VersionSearch, name: str, every: list[Repo]) -> None:
+        """Read all that has or had this name, on the disk and in the backup, and find its forks."""
+        names = (name, name.removesuffix(".git") + ".wiki.git")
+        own = [each for each in every if each.name in names]
+        with suppress(NotFound):
+            own.append(resolve(self.settings.root, name))
+        self._read_repos(reader, own)
+        self._read_backup(reader, self._saved_under(names, own))
+        if self.family is None:
+            # Also by unreachable first commits, since a rewrite may have replaced the one that forks share.
+            hits = search_git(reader.first_commits, every, self.settings, self.context).hits
+            self.family = list({each.git_dir: each for each in (*own, *(hit.repo for hit in hits))}.values())
+            places = some_of([each.name for each in self.family]) if self.family else "the backup"
+            self.notes.append(Note("family", f"the path was looked up in {places}"))
 
     def _suggest_others(self, pattern: PathPattern, repos: list[Repo]) -> None:
         """Name the files that she may have meant: those of that name in another folder, or another case."""
@@ -155,16 +158,34 @@ class Wanted:
             with self._noting(found.name), open_found(found, self.settings, self.context) as repo:
                 reader.read_repository(repo)
 
-    def _read_backup(self, reader: VersionSearch) -> None:
-        if not self.settings.backup_dir:
-            return
-        folder, first_commits = BackupFolder(self.settings.backup_dir), set(reader.first_commits)
+    def _saved_under(self, names: Collection[str], own: list[Repo]) -> Iterator[Family]:
+        """The families in which any snapshot has these names. Deleting a repository leaves those."""
+        folder, identities = (
+            BackupFolder(self.settings.backup_dir or ""),
+            {identity_of(each.git_dir) for each in own},
+        )
+        families = {
+            row.family
+            for name in snapshot_names(folder)
+            for row in read_rows(folder, read_snapshot(folder, name)).values()
+            if row.name in names or row.identity in identities
+        }
+        yield from (Family(folder, name) for name in sorted(families))
+
+    def _saved_families(self, first_commits: set[ObjectId]) -> Iterator[Family]:
+        """All of the backup's, or with --repo those that have one of these commits."""
+        folder, first_commits = BackupFolder(self.settings.backup_dir or ""), set(first_commits)
+        for name in listing(folder.path + "/families"):
+            family = Family(folder, name.removesuffix(".git"))
+            indexes = [PackIndex(stem, family.id_length) for stem in family.stems()]
+            own = [id for id in first_commits if len(id) == 2 * family.id_length]
+            if self.family is None or any(id in index for index in indexes for id in own):
+                yield family
+
+    def _read_backup(self, reader: VersionSearch, families: Iterator[Family]) -> None:
         with self._noting("the backup"):
-            for name in listing(folder.path + "/families"):
-                family = Family(folder, name.removesuffix(".git"))
-                packs = {stem: PackIndex(stem, family.id_length) for stem in family.stems()}
-                own = [id for id in first_commits if len(id) == 2 * family.id_length]
-                if self.family is None or any(id in index for index in packs.values() for id in own):
+            for family in families if self.settings.backup_dir else ():
+                if packs := {stem: PackIndex(stem, family.id_length) for stem in family.stems()}:
                     with self._noting("the backup"), family.git(self.settings, self.context) as git:
                         reader.read(git, family.id_length, packs, ())
 

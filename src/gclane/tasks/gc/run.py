@@ -1,6 +1,7 @@
 """Running a gc: survey, plan, take a step, and survey again."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 
 from gclane.git.process import Supervisor
@@ -106,6 +107,7 @@ class _Run:
         if self._undone:
             if (freed := before.freed_by(after)) > WORTH_SAYING:
                 self._undone.cause += f" The other steps freed {show_size(freed)}."
+            self._undone.report = self._report_of(before, after, ())
             raise self._undone
         note_reflog_hold(
             repo, self._state.survey, just_expired=EXPIRE_REFLOGS.name in self._state.so_far.tried
@@ -114,12 +116,15 @@ class _Run:
             with suppress(JobFailure):  # a check says what is wrong
                 note_pushed_pointers(repo)
         notes = explain(with_doubts(repo, self._state))
+        return self._report_of(before, after, (*repo.notes, *notes))
+
+    def _report_of(self, before: Usage, after: Usage, notes: Iterable[Note]) -> GcReport:
         return GcReport(
             bytes_reclaimed=before.freed_by(after),
             bytes_before=before.total,
             bytes_after=after.total,
             steps=tuple(dict.fromkeys(step.name for step in self._done)),
-            notes=tuple(dict.fromkeys((*repo.notes, *notes))),
+            notes=tuple(dict.fromkeys(notes)),
         )
 
     def _take_steps(self, held: Locks) -> None:

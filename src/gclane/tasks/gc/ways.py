@@ -107,7 +107,7 @@ class GcWays:
         if room > self._policy.spare_of(free):
             needed = show_size(self._policy.free_needed_for(room))
             self._tally.notes.append(
-                Note("no-room", f"The garbage of {place} CAN ALL GO ONLY ONCE {needed} ARE FREE")
+                Note("no-room", f"To delete all that is unreachable in {place}, {needed} must be free first")
             )
 
     def delete_shared_garbage(self, before: float) -> None:

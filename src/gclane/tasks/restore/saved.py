@@ -6,7 +6,7 @@ from gclane.git import queries
 from gclane.git.queries import BEYOND_REFS
 from gclane.maintenance.backup.family import Family
 from gclane.maintenance.backup.folder import BackupFolder
-from gclane.maintenance.backup.snapshots import Saved, read_state
+from gclane.maintenance.backup.snapshots import Saved, identity_of, read_state
 from gclane.maintenance.backup.source import SavedFamily, saved_copies, saved_state_of
 from gclane.maintenance.backup.trees import read_tree
 from gclane.maintenance.lfs import lfs_of
@@ -50,6 +50,11 @@ def saved_ref(
     if not backup_dir:
         raise Refused("--at takes a branch from the backup, and backups are not set up.", code="no-backup")
     found = saved_state_of(repo, folder := BackupFolder(backup_dir), at)
+    if found and found[0].taken_at < readable_since and found[1].identity == identity_of(repo.git_dir):
+        raise NotFound(
+            "That snapshot is from before the repository had this name. Only an admin can restore from it.",
+            code="earlier-name",
+        )
     if not found or found[0].taken_at < readable_since:
         raise NotFound(
             f"The backup has no state of {repo.name} from {at[:40]} or before.", code="no-snapshot"
@@ -60,7 +65,8 @@ def saved_ref(
     if not (ref := next((name for name in names if name in refs and name != "HEAD"), None)):
         moment = show_minute(snapshot.taken_at)
         raise NotFound(
-            f"At {moment}, {repo.name} had nothing named {typed[:200]!r}. Try an earlier day.",
+            f"At {moment}, {repo.name} had nothing named {typed[:200]!r}, or an erase has taken it. "
+            "Try an earlier day.",
             code="not-saved",
         )
     work = LostWork(repo.name, name_of(ref), refs[ref], "saved", "", "", None, None)

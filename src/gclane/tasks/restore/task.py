@@ -13,6 +13,7 @@ from gclane.hosts.database import HostDatabase
 from gclane.hosts.opening import open_repository
 from gclane.maintenance.backup.turns import Turns
 from gclane.maintenance.lfs import lfs_of
+from gclane.maintenance.reflogs import note_reflog_hold
 from gclane.queue.job import Job
 from gclane.queue.kind import Context
 from gclane.repo.locks import Locking
@@ -192,6 +193,8 @@ def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase, us
         note_refs(repo)
         back = {(path_of(each.lost.ref or ""), each.lost.commit) for each in wanted}
         forget(repo, lambda loss: (loss.ref, loss.commit) in back)
+        if (survey := repo.survey()).reflog_hold.size:
+            note_reflog_hold(repo, survey)
     notes = (
         [Note("exists", f"these exist, are in the way, and were not moved: {some_of(skipped)}")]
         if skipped

@@ -74,7 +74,7 @@ class Share(Task[ShareOrder, ShareReport]):
     @staticmethod
     def summary(report: ShareReport) -> str:
         if not report.families:
-            return "no family has anything to save" if report.is_complete else "nothing was shared"
+            return "there is nothing to share" if report.is_complete else "nothing was shared"
         size = sum(family.saving for family in report.families if family.fits)
         count = plural(len(report.families), "family")
         saved = f"would save about {show_size(size)}" if report.dry_run else reclaimed(size)
@@ -202,7 +202,7 @@ class _Sharing:
             if any(holders[root] > 1 for root in member.roots):
                 self._stays_out(member.name, "its relatives have another owner, mode, disk or bitmap setting")
             elif member.name in self._order.repos:
-                self._stays_out(member.name, "no repository that can share has any of its history")
+                self._stays_out(member.name, "it has no fork here that could share")
 
     def _stays_out(self, name: str, why: str, *, is_related: bool = False) -> None:
         if is_related or not self._order.repos or name in self._order.repos:

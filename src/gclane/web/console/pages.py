@@ -17,6 +17,8 @@ from gclane.schemas import RepoSort
 from gclane.service import Service
 from gclane.tasks.registry import TASKS
 from gclane.tasks.requests import Name
+from gclane.util.errors import Refused
+from gclane.util.time import parse_since
 from gclane.util.units import MINUTE
 from gclane.web.access import SESSION_COOKIE, CallersService, Offset, csrf_token
 from gclane.web.console import sessions
@@ -131,6 +133,7 @@ def repository(request: Request, service: CallersService, name: Name) -> Respons
         runs=runs,
         chart=size_chart(runs),
         few=FEW,
+        was_renamed=service.was_renamed(name),
     )
 
 
@@ -142,7 +145,11 @@ def repository_plan(request: Request, service: CallersService, name: Name) -> Re
 
 @router.get("/lost")
 def lost(request: Request, service: CallersService, name: Name | None = None, offset: Offset = 0) -> Response:
-    restore = next(iter(service.jobs(kind="restore", limit=1).items), None)
+    restore = (
+        service.newest("restore", name)
+        if name
+        else next(iter(service.jobs(kind="restore", limit=1).items), None)
+    )
     search = service.newest("lost-search", name) if name else None
     values = {"name": name, "offset": offset, "as_of": service.losses_version(name)}
     return _page(request, service, "lost", restore=restore, search=search, **values)
@@ -158,7 +165,16 @@ def lost_list(
     for row in page.items:
         if row.event and row.how == "deleted":
             events[row.repo, row.event].append(row)
-    return render(request, "lost-list", page=page, events=events, name=name, offset=offset, page_rows=ROWS)
+    return render(
+        request,
+        "lost-list",
+        page=page,
+        events=events,
+        name=name,
+        offset=offset,
+        page_rows=ROWS,
+        is_admin=service.caller.is_admin,
+    )
 
 
 @router.get("/queue")
@@ -228,7 +244,7 @@ def backups(request: Request, service: CallersService, offset: Offset = 0) -> Re
         ],
         deleted=service.app.deleted_repos() if is_admin else [],
         names=service.names()[:SUGGESTED],
-        restore=next(iter(service.jobs(kind="restore", limit=1).items), None),
+        restore=next((job for job in service.jobs(kind="restore", limit=1).items if job.order.at), None),
     )
 
 
@@ -242,10 +258,15 @@ def history(
     since: str = "",
     offset: Offset = 0,
 ) -> Response:
+    bad_since = ""
+    try:
+        parse_since(since or "0s", time.time())
+    except Refused as refusal:
+        bad_since = str(refusal)
     page = service.history(
         repo=repo or None,
         kind=kind or None,
-        since=since or None,
+        since=since if since and not bad_since else None,
         state=JobState(state) if state else None,
         limit=ROWS,
         offset=offset,
@@ -262,6 +283,7 @@ def history(
         since=since,
         offset=offset,
         kept=kept,
+        bad_since=bad_since,
     )
 
 
@@ -273,7 +295,10 @@ def erase(request: Request, service: CallersService, ids: str = "", job: str = "
     earlier = [
         each for each in service.jobs(kind="erase", limit=FEW).items if each.finished and each != shown
     ]
-    return _page(request, service, "erase", ids=ids, job=shown, earlier=earlier)
+    is_outdated = shown and any(
+        each.enqueued_at > shown.enqueued_at and not each.order.dry_run for each in earlier
+    )
+    return _page(request, service, "erase", ids=ids, job=shown, earlier=earlier, is_outdated=is_outdated)
 
 
 @router.get("/purge")

@@ -3,7 +3,7 @@
 import re
 
 _BY_CODE = {
-    "malformed": "Something that was entered, or a part of the address, is missing or too long. "
+    "malformed": "Something that was entered, or a part of the address, is missing or not valid. "
     "Correct it and try again.",
     "no-repository": "There is no such repository here. Pick one from the list of repositories.",
     "no-job": "There is no such job here. History lists those that have run.",
@@ -45,9 +45,12 @@ _CONTROLS = [
         (rf"gclane check{_REPO}", "“Check”"),
         (rf"gclane gc{_REPO} --full", "“Full gc”"),
         (rf"gclane inspect{_REPO}", "“Inspect” on its page"),
+        (
+            rf"gclane restore{_REPO} --event \d+ brings back .*? lists all",
+            "Open “Lost work” to see and restore them",
+        ),
         (rf"gclane lost{_REPO} --accept", "“Accept the loss” on its page"),
         (rf"gclane lost(?! for){_REPO}", "“Lost work”"),
-        (rf"gclane restore{_REPO} --event \d+", "“Restore them all” under Lost work"),
         (r"gclane space --delete [a-z-]+", "“Delete for good” on the Space page"),
         (r"gclane space(?! --)", "“Space”"),
         (r"gclane resume(?: --kind [a-z-]+)?", "“Resume” on the Queue page"),
@@ -56,6 +59,10 @@ _CONTROLS = [
         (r"gclane backup verify", "“Verify” on the Backups page"),
         (rf"gclane backup restore{_REPO} brings", "“Bring back” on the Backups page brings"),
         (r"gclane backup(?! restore| list)", "“Back up now” on the Backups page"),
+        (
+            r"to delete them(?: now)?, run git reflog expire .* --force",
+            "an admin can delete them sooner, with the commands that gclane inspect prints on the box",
+        ),
         (r"\bRun “", "Press “"),
         (r"\brun “", "press “"),
         (r"\bruns “", "presses “"),

@@ -91,7 +91,7 @@ function loadParts() {
 function showContact(trouble) {
   const banner = byId("contact");
   const ended = trouble?.status === 401;
-  const stale = ended ? "" : ` This page is from ${heardAt.toLocaleTimeString()}; trying again.`;
+  const stale = ended ? "" : ` This page is from ${heardAt.toLocaleTimeString("en-GB")}; trying again.`;
   const words = trouble ? trouble.message + stale : "";
   if (banner.firstElementChild.textContent !== words) banner.firstElementChild.textContent = words;
   banner.hidden = !trouble;
