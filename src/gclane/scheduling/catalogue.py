@@ -121,12 +121,16 @@ class Catalogue:
         With `only_changed`, a repository whose fingerprint is the same is not surveyed again.
         """
         with self._scanning:
-            known = self._entries if only_changed and self._entries else {}
+            # In place, or a large root would be in memory twice.
+            entries, gone = self._entries or {}, set(self._entries or ())
             errors: list[OSError] = []
             self._giteas_limbo = giteas_limbo(self._settings)
-            self._entries = {
-                repo.name: self._look_at(repo, known.get(repo.name)) for repo in self._find("", errors)
-            }
+            for repo in self._find("", errors):
+                entries[repo.name] = self._look_at(repo, entries.get(repo.name) if only_changed else None)
+                gone.discard(repo.name)
+            for name in gone:
+                entries.pop(name, None)
+            self._entries = entries
             self.record_seen = {
                 name: at for name, at in self.record_seen.copy().items() if name in self._entries
             }

@@ -65,7 +65,8 @@ class Watch(Generic[Tag]):
         if touches:
             mask |= flags.ATTRIB
         try:
-            self._tags[self._inotify.add_watch(folder, mask)] = tag
+            if self._tags.get(number := self._inotify.add_watch(folder, mask)) != tag:
+                self._tags[number] = tag  # an equal one stays, so that a scan does not scatter the memory
         except (FileNotFoundError, NotADirectoryError):
             pass
         except OSError as error:
