@@ -199,7 +199,8 @@ def _describe_space(plan: RepoPlan) -> str:
     shortage = (
         ""
         if plan.fits
-        else f", WHICH IS NOT FREE (a job leaves some for pushes, and may use {show_size(plan.room)})"
+        else f", WHICH IS NOT FREE (a job leaves some for pushes, and may use {show_size(plan.room)}). "
+        "It would take the steps that fit, and then fail"
     )
     if not plan.fits and plan.room_needed <= plan.room:
         shortage = "; IT WOULD FAIL, since it may not take space on a nearly full disk"

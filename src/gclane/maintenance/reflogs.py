@@ -12,7 +12,7 @@ from gclane.maintenance.space import WORTH_SAYING, WORTHWHILE_SHARE, bytes_leane
 from gclane.maintenance.state import RepoState
 from gclane.repo.config import reflog_lifetime
 from gclane.repo.objects.sets import ObjectSet
-from gclane.repo.record.reflogs import ReflogHold, write_reflog_hold
+from gclane.repo.record.reflogs import ReflogHold, read_reflog_hold, write_reflog_hold
 from gclane.repo.refs.cited import cited_tips
 from gclane.repo.refs.reflogs import moves
 from gclane.repo.repository import Repository
@@ -33,8 +33,8 @@ def note_reflog_hold(repo: Repository, survey: Survey, *, just_expired: bool = F
         hold = _measure(repo, survey) if survey.reflog_bytes or survey.reftable else ReflogHold()
         if just_expired and hold.expires <= time.time():
             hold = hold._replace(expires=math.inf)
-        if hold != survey.reflog_hold:
-            survey.reflog_hold = hold
+        survey.reflog_hold = hold
+        if hold != read_reflog_hold(repo.git_dir):
             write_reflog_hold(repo.git_dir, hold)
 
 
@@ -61,7 +61,7 @@ def _measure(repo: Repository, survey: Survey) -> ReflogHold:
         return ReflogHold()
     lifetime = reflog_lifetime(git, repo.config, time.time())
     # Git counts in whole seconds, and only what is older expires.
-    return ReflogHold(size, max(move.at for move in holding) + lifetime + MINUTE)
+    return ReflogHold(size, max(move.at for move in holding) + lifetime + MINUTE, survey.reflog_bytes)
 
 
 def reflogs_leave_at(state: RepoState) -> float | None:

@@ -159,6 +159,8 @@ def take_survey(git_dir: str, now: float, *, thorough: bool = True) -> Survey:
     )
     if RECORD in top:
         _survey_record(survey, git_dir, top, now)
+        if thorough and survey.reflog_bytes < survey.reflog_hold.log_bytes:
+            survey.reflog_hold = ReflogHold()
     if LIMBO in top:
         _survey_limbo(survey, listing(top[LIMBO].path), now)
     if thorough:

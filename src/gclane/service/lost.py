@@ -4,6 +4,8 @@ import logging
 import os
 import sys
 import time
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,8 +13,10 @@ from gclane import schemas
 from gclane.hosts.opening import open_repository
 from gclane.queue.job import JobState
 from gclane.repo.config import NEVER
+from gclane.repo.record.losses import read_losses
 from gclane.repo.retention.tracking import accept_loss
 from gclane.repo.root.names import Repo
+from gclane.scheduling.alerts import has_lost_refs
 from gclane.service.jobs import JobService
 from gclane.tasks.restore.lost import (
     REPOSITORY_DELETED,
@@ -76,6 +80,19 @@ class LostService(JobService):
             if entry.events and name in (None, each) and self.caller.may_see(each)
         )
         return hash(events)
+
+    def has_lost_refs(self, name: str) -> bool:
+        """Whether a repository has lost most of its refs, and nobody has accepted that."""
+        entry = self.app.catalogue.get(name)
+        return bool(entry and has_lost_refs(entry, self.app.settings))
+
+    def event_sizes(self, events: Iterable[tuple[str, int]]) -> dict[tuple[str, int], int]:
+        """How many deleted refs each of these events of a listing still has, on whatever page."""
+        sizes = Counter[tuple[str, int]]()
+        for name in {name for name, _ in events}:
+            if entry := self.app.catalogue.get(name):
+                sizes.update((name, loss.event) for loss in read_losses(entry.git_dir)[1] if loss.deleted)
+        return sizes
 
     def _deleted(self) -> list[LostWork]:
         """The repositories that only the backup still has. Only an admin can bring one back, or see it."""

@@ -37,7 +37,7 @@ def test_what_only_the_backup_still_has_goes_and_the_rest_comes_back(site):
     git(repo, "branch", "-D", "oops"), git(repo, "gc", "-q", "--prune=now"), file.unlink()
     shutil.rmtree(repo / "gclane")
     said = site.said("erase", "--path", ".env", "--yes")
-    assert "no longer in the snapshots in which they held it: alice/app.git: refs/heads/oops" in said
+    assert "taken out of the snapshots in which they had the file: alice/app.git: refs/heads/oops" in said
     assert not files_with(site.home, SECRET, large) and then in snapshots(site)
     site.said("backup", "verify")
     assert (
@@ -47,11 +47,13 @@ def test_what_only_the_backup_still_has_goes_and_the_rest_comes_back(site):
 
 
 def test_a_rewritten_main_branch_is_saved_before_the_old_one_goes(site):
-    blob = put(repo := site.repo(), SECRET, "refs/heads/main")
-    back_up(site)
+    git(repo := site.repo(), "branch", "clean", "main")
+    blob, then = put(repo, SECRET, "refs/heads/main"), back_up(site)
     git(repo, "update-ref", "refs/heads/main", "main~")
     tip = add_commit(repo)
     site.said("erase", blob, "--yes")
+    said = site.said("backup", "restore", APP, "--at", then, "--to", str(site.home / "then"))
+    assert "lacks its default branch refs/heads/main" in said
     assert git(restored(site), "rev-parse", "main") == tip and not files_with(site.home, SECRET)
 
 
@@ -190,14 +192,29 @@ def test_an_off_site_copy_that_is_away_is_not_taken_for_erased(site):
     assert not files_with(site.home / "backup", SECRET)
 
 
-@pytest.mark.parametrize("gone", ["made again", "wiki", "deleted"])
+@pytest.mark.parametrize("gone", ["made again", "wiki", "wiki, then renamed", "deleted"])
 def test_a_name_covers_all_that_the_backup_has_under_it(site, gone):
     git(site.root, "init", "-q", "--bare", "bob/other.git")
-    name = "alice/app.wiki.git" if gone == "wiki" else APP
+    name = "alice/app.wiki.git" if "wiki" in gone else APP
+    if "renamed" in gone:
+        git(site.root, "init", "-q", "--bare", "alice/old.git")
+        name = "alice/old.wiki.git"
     put(site.repo(name), SECRET, "refs/heads/main")
     back_up(site), shutil.rmtree(site.root / name)
-    if gone != "deleted":
+    if "renamed" in gone:
+        (site.root / "alice/old.git").rename(site.root / APP)
+    elif gone != "deleted":
         git(site.root, "init", "-q", "--bare", APP)
     assert "found only in the backup" in site.said("find", "--path", ".env", "--repo", "alice/app")
     site.said("erase", "--path", ".env", "--repo", "alice/app", "--yes")
     assert not files_with(site.home, SECRET)
+
+
+def test_the_preview_names_the_saved_refs_of_every_fork_though_they_are_alike(site):
+    put(repo := site.repo(), SECRET)
+    git(site.root, "clone", "-q", "--bare", "--no-local", repo, "bob/app.git")
+    back_up(site)
+    for each in (repo, site.root / "bob/app.git"):
+        git(each, "branch", "-D", "oops")
+    (job,) = site.json("erase", "--path", ".env", "--dry-run")
+    assert job["report"]["saved_refs"] == [f"{who}/app.git: refs/heads/oops" for who in ("alice", "bob")]

@@ -155,3 +155,12 @@ def test_after_a_rename_the_old_name_has_the_history_and_an_owner_learns_who_can
     asked = {"repo": "alice/new", "ref": "main", "at": "1", "new_name": "old"}
     assert "Only an admin" in owner.post("/v1/queues/restore/jobs", json=asked).json()["detail"]
     assert "since it was renamed" in owner.get("/repo?name=alice/new").text
+
+
+def test_reflogs_that_were_expired_by_hand_are_no_longer_said_to_hold_anything(site):
+    git(repo := site.repo(), "config", "core.logAllRefUpdates", "true")
+    add_commit(repo, size=2_000_000), site.said("lost")
+    git(repo, "update-ref", "refs/heads/main", "main~"), site.said("lost")
+    assert "only by reflogs" in site.said("gc", APP, "--dry-run")
+    git(repo, "reflog", "expire", "--expire-unreachable=now", "--all")
+    assert "only by reflogs" not in site.said("gc", APP, "--dry-run")

@@ -99,6 +99,8 @@ def test_an_owner_pages_through_lost_work_and_sees_a_restores_result_where_she_i
     git(repo, "branch", "-D", "first", *(name.removeprefix("refs/heads/") for name in names))
     tab = look(site.serve().url, site.token("alice"), PAGE)
     expect(tab.locator("#lost tbody tr")).to_have_count(50)
+    expect(tab.locator("#lost")).to_contain_text("61 branches and tags were deleted together")
+    expect(tab.locator("#mass-loss")).to_be_visible()
     tab.locator("#lost tbody tr").last.get_by_role("button", name="Restore").click()
     expect(tab.locator("#notice")).to_contain_text("Restored")
     expect(tab.locator("#notice")).to_be_in_viewport()

@@ -46,7 +46,10 @@ class GiteaDatabase(HostDatabase):
 
     def sizes_changed(self) -> Note | None:
         if remedy := self._obstacle():
-            return Note("host-size", f"Gitea shows the old size until the next push. To refresh it, {remedy}")
+            return Note(
+                "host-size",
+                f"Gitea shows the old size until the next push. For an admin: to refresh it, {remedy}",
+            )
         self._changed_at = time.monotonic()
         self._loop.wake()
         return None

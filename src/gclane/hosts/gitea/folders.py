@@ -50,7 +50,7 @@ def giteas_folders(policy: GcPolicy) -> tuple[HostFolder, ...]:
             layout.here(layout.data + "/indexers"),
         ),
         ("Temporary files", "Deleting them while Gitea is stopped", layout.here(layout.data + "/tmp")),
-        ("Database", "Not possible; Gitea needs all of it", layout.sqlite_file),
+        ("Database", "nothing can be done, since Gitea needs all of it", layout.sqlite_file),
     )
     sized = (
         HostFolder(label, name_of(path), Usage.of(os.path.realpath(path), account=True).total, freed_by)

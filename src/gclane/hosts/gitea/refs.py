@@ -28,7 +28,7 @@ def make_refs(
     pending = {ref: _commit_of(repo, id) for ref, id in refs.items() if ref.startswith(BRANCHES_AND_TAGS)}
     if not (pending and (path := repo_path(repo.name))):
         return {}
-    refused = {}
+    refused, total = {}, len(pending)
     try:
         with as_root(), GiteaApi(url, token_file, repo.check) as api:
             api.call("GET", "/user")  # below, a 404 must mean what Gitea means
@@ -41,6 +41,7 @@ def make_refs(
                 if why := _make_ref(api, path, sudo, ref, commit):
                     refused[ref] = why
                 del pending[ref]
+                repo.count(total - len(pending), total)
     except Refused as trouble:  # its message has addresses, which are for admins
         log.warning("%s", trouble)
         refused |= dict.fromkeys(

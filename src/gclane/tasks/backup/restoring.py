@@ -12,6 +12,7 @@ from gclane.maintenance.backup.folder import BackupFolder
 from gclane.maintenance.backup.snapshots import (
     Saved,
     Snapshot,
+    State,
     read_rows,
     read_state,
     snapshot_names,
@@ -157,11 +158,8 @@ class Restoring:
                     if self._to and snapshot.gitea and not everything:
                         placer.giteas_lfs_files(row, f"{target}/{path_of(row.name)}")
                 self._restored.append(row)
-                if not (everything or read_state(self._folder, row.refs).refs):
-                    why = "It was empty, or an erase has taken out all that held the file"
-                    self._notes.append(
-                        Note("no-refs", f"{row.name} HAS NO BRANCH OR TAG in that snapshot. {why}.")
-                    )
+                if not everything:
+                    self._notes += _lacking_branches(row.name, read_state(self._folder, row.refs))
                 if row.name in snapshot.failed and not everything:
                     self._notes.append(_older(row, snapshot))
         os.sync()
@@ -256,3 +254,12 @@ def _refuse_existing(names: list[str]) -> None:
             "For one branch: gclane restore REPO --ref NAME --at TIME",
             code="exists",
         )
+
+
+def _lacking_branches(name: str, state: State) -> Iterator[Note]:
+    if not state.refs:
+        why = "It was empty, or an erase has taken out all that held the file"
+        yield Note("no-refs", f"{name} HAS NO BRANCH OR TAG in that snapshot. {why}.")
+    elif (head := state.symbolic.get("HEAD")) and head not in state.refs:
+        why = "It was missing then, or an erase has taken it out"
+        yield Note("no-refs", f"{name} lacks its default branch {name_of(head)} in that snapshot. {why}.")

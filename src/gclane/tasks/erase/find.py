@@ -106,7 +106,7 @@ class FindReport:
 
     @property
     def summary(self) -> str:
-        searched = plural(self.searched, "repository")
+        searched = plural(self.searched, "repository") if self.searched else "what was searched"
         if self.answer == "unknown":
             return f"unknown: not seen in {searched}, but some places could not be read"
         if self.answer == "nowhere":

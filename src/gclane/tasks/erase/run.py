@@ -9,6 +9,7 @@ from gclane.git import queries
 from gclane.git.formats.ids import ObjectId
 from gclane.git.owner import Owner, acting_as, as_root
 from gclane.hosts.opening import open_found, open_repository
+from gclane.maintenance.reflogs import note_reflog_hold
 from gclane.queue.kind import Context
 from gclane.repo.lfs.pointers import State, find_pointers, recorded_ids
 from gclane.repo.locks import Locking, Locks
@@ -67,6 +68,7 @@ def erase(plan: Plan, policy: GcPolicy, context: Context, unnamed: UnnamedFiles)
                 removal.delete(ids)
                 try_noting_refs(removal.repo)
                 trim_losses(removal.repo)
+                note_reflog_hold(removal.repo, removal.repo.survey())
     _renew_pointer_records(erased, policy, context)
     return len(erased - (ids - plan.search.found))
 

@@ -51,16 +51,18 @@ class SnapshotsHolding:
         self._snapshots = [read_snapshot(folder, name) for name in snapshot_names(folder)]
         self._held = defaultdict[str, set[ObjectId]](set)  # the tips that lead to them, by family
         self.refs: set[str] = set()  # each with its repository
-        states = defaultdict[str, dict[FileId, str]](dict)
+        states = defaultdict[str, dict[FileId, set[str]]](dict)  # untouched forks have one state
         for snapshot in self._snapshots:
             context.check()
             for row in read_rows(folder, snapshot).values():
                 if row.family in search.backup_families:
-                    states[row.family].setdefault(row.refs, row.name)
+                    states[row.family].setdefault(row.refs, set()).add(row.name)
         for name, whose in states.items():
             self._find(Family(folder, name), whose, settings, context)
 
-    def _find(self, family: Family, whose: dict[FileId, str], settings: Settings, context: Context) -> None:
+    def _find(
+        self, family: Family, whose: dict[FileId, set[str]], settings: Settings, context: Context
+    ) -> None:
         states = {id: read_state(self._folder, id) for id in whose}
         ids = {id for id in self._ids if len(id) == 2 * family.id_length}
         tips = defaultdict[tuple[str, ...], set[ObjectId]](set)  # by where their history is cut off
@@ -72,11 +74,11 @@ class SnapshotsHolding:
                 if self._unnamed and held:
                     going = queries.commits(git, tips=[*held, *queries.excluding(some - held)]).required()
                     staying = queries.objects(git, tips=some - held, missing="allow-any").required()
-                    name = next(whose[id] for id, state in states.items() if state.tips & held)
+                    name = next(min(whose[id]) for id, state in states.items() if state.tips & held)
                     self._unnamed.note(name, git, family.id_length, {*going, *ids}, staying)
         for id, state in states.items():
             names = (name for name, tip in state.refs.items() if tip in self._held[family.name])
-            self.refs.update(f"{whose[id]}: {name_of(name)}" for name in names)
+            self.refs.update(f"{repo}: {name_of(name)}" for name in names for repo in whose[id])
 
     def rewrite(self) -> None:
         """Write each snapshot again without those refs and files. The folder must be locked."""

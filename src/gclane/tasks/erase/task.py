@@ -77,16 +77,18 @@ class Erase(Task[EraseOrder, EraseReport]):
 
     @staticmethod
     def summary(report: EraseReport) -> str:
-        repos = plural(len(report.before.found), "repository")
+        count = len(report.before.found)
         if report.before.answer != "found":
             return (report.after or report.before).summary
         places = {"LFS": report.before.lfs_files, "the backup": report.before.backup_files}
-        repos += "".join(f" and from {place}" for place, files in places.items() if files)
+        names = [plural(count, "repository")] if count else []
+        repos = " and from ".join(names + [place for place, files in places.items() if files])
         if not report.after:
             would = "cannot be erased yet" if report.obstacles else "would be erased"
             return f"the file {would} from {repos}"
         again = "STILL THERE, or pushed again: " if report.after.answer == "found" else "a new search says: "
-        return f"erased {plural(report.objects_erased, 'object')} from {repos}; {again}{report.after.summary}"
+        what = plural(report.objects_erased, "object") if report.objects_erased else "the file"
+        return f"erased {what} from {repos}; {again}{report.after.summary}"
 
     @staticmethod
     def is_good_news(report: EraseReport) -> bool:
@@ -100,8 +102,10 @@ class Erase(Task[EraseOrder, EraseReport]):
             fate = "dropped" if report.after else "to be dropped"
             lines.append(f"{fate}: {some_of(list(report.other_refs))}")
         if report.saved_refs and not report.obstacles:
-            fate = "no longer in" if report.after and not report.after.backup_files else "to be taken out of"
-            lines.append(f"{fate} the snapshots in which they held it: {', '.join(report.saved_refs)}")
+            fate = "taken" if report.after and not report.after.backup_files else "to be taken"
+            lines.append(
+                f"{fate} out of the snapshots in which they had the file: {', '.join(report.saved_refs)}"
+            )
         return [*lines, *report.obstacles, *(note.message for note in report.notes)]
 
     def topic(self, order: EraseOrder) -> str:

@@ -129,7 +129,7 @@ class Wanted:
 
     def _find_family(self, reader: VersionSearch, name: str, every: list[Repo]) -> None:
         """Read all that has or had this name, on the disk and in the backup, and find its forks."""
-        names = (name, name.removesuffix(".git") + ".wiki.git")
+        names = (name, _wiki_of(name))
         own = [each for each in every if each.name in names]
         with suppress(NotFound):
             own.append(resolve(self.settings.root, name))
@@ -159,17 +159,15 @@ class Wanted:
                 reader.read_repository(repo)
 
     def _saved_under(self, names: Collection[str], own: list[Repo]) -> Iterator[Family]:
-        """The families in which any snapshot has these names. Deleting a repository leaves those."""
-        folder, identities = (
-            BackupFolder(self.settings.backup_dir or ""),
-            {identity_of(each.git_dir) for each in own},
-        )
-        families = {
-            row.family
-            for name in snapshot_names(folder)
-            for row in read_rows(folder, read_snapshot(folder, name)).values()
-            if row.name in names or row.identity in identities
-        }
+        """The families in which any snapshot has these names, or these repositories and their wikis."""
+        folder = BackupFolder(self.settings.backup_dir or "")
+        identities, families = {identity_of(each.git_dir) for each in own}, set[str]()
+        for snapshot in snapshot_names(folder):
+            rows = read_rows(folder, read_snapshot(folder, snapshot))
+            then = [row.name for row in rows.values() if row.identity in identities]
+            families.update(
+                rows[name].family for name in (*names, *then, *map(_wiki_of, then)) if name in rows
+            )
         yield from (Family(folder, name) for name in sorted(families))
 
     def _saved_families(self, first_commits: set[ObjectId]) -> Iterator[Family]:
@@ -215,3 +213,7 @@ class Wanted:
             self.context.check()
             why = error.cause if isinstance(error, Refused) else as_failure(error).cause
             self.unread.append(f"{place} ({why.rstrip('.')})")
+
+
+def _wiki_of(name: str) -> str:
+    return name.removesuffix(".git") + ".wiki.git"

@@ -252,7 +252,7 @@ def _file_parts(repo: Repository, state: RepoState) -> Iterator[Part]:
     shared = size(pack for pack in survey.packs if pack.shared and not pack.kept)
     yield Part(
         "shared",
-        "Shared with forks",
+        "History shared with forks",
         shared,
         "hard-linked, so deleting them here frees nothing; gclane space says what all forks can free",
     )
@@ -269,7 +269,12 @@ def _file_parts(repo: Repository, state: RepoState) -> Iterator[Part]:
     )
     aside = f"{repo.git_dir}/{RECORD}/damaged"
     how = "gclane space --delete set-aside deletes them"
-    yield Part("debris", "Damaged files that were set aside", Usage.of(aside).total, how)
+    yield Part(
+        "debris",
+        "Damaged files that were set aside",
+        Usage.of(*(each.path for each in listing(aside).values())).total,
+        how,
+    )
     for path in _other_entries(repo):
         if (size_there := Usage.of(f"{repo.git_dir}/{path}").total) >= LARGE:
             yield Part(

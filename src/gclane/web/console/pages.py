@@ -133,6 +133,7 @@ def repository(request: Request, service: CallersService, name: Name) -> Respons
         runs=runs,
         chart=size_chart(runs),
         few=FEW,
+        lost_at_once=service.has_lost_refs(name),
         was_renamed=service.was_renamed(name),
     )
 
@@ -168,6 +169,7 @@ def lost_list(
     return render(
         request,
         "lost-list",
+        sizes=service.event_sizes(events),
         page=page,
         events=events,
         name=name,

@@ -115,7 +115,6 @@ _templates.filters.update(
     plural=plural,
     size=show_size,
 )
-_templates.tests["startswith"] = str.startswith
 _templates.globals.update(
     link=link,
     tasks=TASKS,
