@@ -149,6 +149,22 @@ def test_annotated_tags_come_back_as_they_were_and_gitea_lists_them(site, projec
     assert project.api("GET", "/tags/v0")["message"].strip() == "Release"
 
 
+def test_a_tag_whose_name_gitea_still_has_comes_back_and_so_does_its_release(site, project):
+    tip = project.push("topic")
+    release = project.api("POST", "/releases", tag_name="released", target_commitish=tip, name="One")
+    project.api("POST", "/tags", tag_name="plain", target=tip)
+    objects = git(project.folder, "rev-parse", "released", "plain")
+    site.run("lost", project.name)
+    git(project.clone, "push", "-q", "origin", ":refs/tags/released")
+    eventually(lambda: project.api("GET", f"/releases/{release['id']}")["draft"])
+    git(project.folder, "tag", "-d", "plain")  # as a push that was cut off leaves it
+    for tag in ("released", "plain"):
+        site.said("restore", project.name, "--ref", tag)
+    assert git(project.folder, "rev-parse", "released", "plain") == objects
+    assert not project.api("GET", "/releases/tags/released")["draft"]
+    assert project.api("GET", "/tags/plain")["commit"]["sha"] == tip
+
+
 def test_people_and_their_tokens_have_the_rights_that_gitea_gives_them(site, gitea, project):
     gitea.create_repo("bob", own := f"own{next(serial)}")
     server = site.serve(GCLANE_SIGN_IN="gitea")

@@ -71,6 +71,8 @@ def test_a_time_that_is_none_is_refused_with_an_example(site, verb):
 
 def test_history_is_narrowed_by_time_and_kind(site):
     site.repo(), site.said("gc", "alice/app"), site.said("check"), site.said("gc", "alice/app")
+    assert "no damage found" in site.said("status", "check-1")
+    assert "no repository" in site.said("status", "check-9", status=2)
     with state_of(site) as database:
         database.execute(
             "UPDATE history SET finished_at = finished_at - 9e5 WHERE kind = 'gc' AND number = 1"

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -34,6 +35,7 @@ from gclane.util.units import parse_duration, show_duration, show_size
 
 if TYPE_CHECKING:
     from gclane.cli.follow import Follower
+    from gclane.tasks.task import AnyJob
 
 PAGE = 1000  # the most that the API gives at once
 Item = TypeVar("Item")
@@ -223,14 +225,25 @@ def status(
         return
     with target.backend() as backend:
         if repo is not None:
-            for alert in backend.alerts(target.name(repo)):
-                warn(alert.message, as_json)
-            show_job_or_json(backend.gc_status(target.name(repo)), as_json)
+            show_job_or_json(_newest_gc_or_job(backend, target.name(repo), as_json), as_json)
         elif job:
             show_job_or_json(backend.job(job), as_json)
         else:
             for live in paged(partial(backend.jobs, live=True), 10_000):
                 show_json(live)
+
+
+def _newest_gc_or_job(backend: Backend, name: str, as_json: bool) -> "AnyJob":
+    """A repository's newest gc, after its alerts. A name that is no repository's may be a job's id."""
+    try:
+        alerts = backend.alerts(name)
+    except NotFound as missing:
+        with suppress(NotFound):
+            return backend.job(name)
+        raise missing from None
+    for alert in alerts:
+        warn(alert.message, as_json)
+    return backend.gc_status(name)
 
 
 def _show_overview(target: Target) -> None:

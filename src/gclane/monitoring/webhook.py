@@ -38,7 +38,8 @@ class Webhook:
 
     def notify(self, job: Job[Any, Any]) -> None:
         """Have the URL told of a job, without waiting."""
-        self.send(job.id, job, printable(f"gclane: {job.id} of {about(job)} {outcome(job)}"))
+        subject = f"({about(job)})" if job.subject.startswith("/") else f"of {job.subject}"
+        self.send(job.id, job, printable(f"gclane: {job.id} {subject} {outcome(job)}"))
 
     def send(self, what: str, fields: object, text: str) -> None:
         """Post these fields and the text, without waiting. With a full backlog, the message is dropped."""

@@ -80,10 +80,22 @@ def _make_ref(api: GiteaApi, path: str, sudo: str, ref: str, commit: ObjectId) -
         )
     else:
         status, said = api.attempt("POST", f"{path}/tags{sudo}", tag_name=name, target=commit)
-    if status == 201:
+        if status == 409:  # its database still has the name
+            if draft := _draft_of(api, path, name):
+                release = f"{path}/releases/{draft}{sudo}"
+                status, said = api.attempt("PATCH", release, draft=False, target_commitish=commit)
+            elif not (sudo and api.call("GET", f"{path}/tag_protections", optional=True)):
+                return None  # Gitea lists it already, so only the ref is lacking
+    if status in (200, 201):
         return None
     log.info("Gitea refused %s in %s with %d: %s", name_of(ref), path, status, said)
     if status in (403, 404):
         return "Gitea does not let this user write to the repository. Ask one who may."
     # A refusal by its hook is a 500, whose text has the server's paths for an admin, and is empty for others.
     return f"Gitea refused it with {status}, as it does a protected name. {_ANOTHER_NAME}"
+
+
+def _draft_of(api: GiteaApi, path: str, tag: str) -> int | None:
+    """The release that became a draft when its tag was deleted. A push of the tag would publish it too."""
+    drafts = api.pages(f"{path}/releases?draft=true")
+    return next((each["id"] for each in drafts if each["tag_name"] == tag and each["draft"]), None)

@@ -110,7 +110,9 @@ def backup_alerts(settings: Settings) -> Iterator[Note]:
         )
     if snapshot.failed:
         names = some_of(list(snapshot.failed))
-        yield Note("backup-failed", f"The last backup could not save {names}. gclane backup says why.")
+        yield Note(
+            "backup-failed", f"The last backup could not save {names}. gclane history --kind backup says why."
+        )
     if modified(f"{path}/{NEEDS_MENDING}"):
         yield Note("backup-failed", "The backup is damaged. gclane backup mends what the box still has.")
     if is_on_roots_disk(settings):

@@ -9,7 +9,8 @@ _BY_CODE = {
     "no-job": "There is no such job here. History lists those that have run.",
     "ref-exists": "A branch or tag of that name exists, and a restore never moves one. Enter another name.",
     "not-lost": "That has been restored already, or is gone for good.",
-    "not-saved": "The last snapshot until that time has no branch or tag of that name. Try an earlier time.",
+    "not-saved": "The last snapshot until that time has no branch or tag of that name, "
+    "or an erase has removed it. Try an earlier time.",
     "no-snapshot": "The backup has nothing of that repository from that time or before.",
     "paused": "Restores are paused. An admin can resume them on the Queue page.",
     "bad-source": "That is not a clone or a bundle that can be read. Enter its whole path on this box.",
@@ -56,6 +57,7 @@ _CONTROLS = [
         (r"gclane resume(?: --kind [a-z-]+)?", "“Resume” on the Queue page"),
         (r"See gclane status --job \S+\.", "History has the details."),
         (rf"gclane status{_REPO} says why", "A repository's page says why"),
+        (r"gclane history --kind backup", "The Backups page"),
         (r"gclane backup verify", "“Verify” on the Backups page"),
         (rf"gclane backup restore{_REPO} brings", "“Bring back” on the Backups page brings"),
         (r"gclane backup(?! restore| list)", "“Back up now” on the Backups page"),
