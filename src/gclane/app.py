@@ -1,7 +1,7 @@
 """The parts of gclane, put together for one root. Nothing runs until an App is entered."""
 
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -114,17 +114,21 @@ class App:
         """What the backup's folder shows, and the last backup or verify if that failed."""
         if not self.settings.backup_dir:
             return []
-        from gclane.maintenance.backup.attention import backup_alerts, deletion_alerts
+        from gclane.maintenance.backup.attention import backup_alerts, deletion_alerts, newest
 
         alerts = list(backup_alerts(self.settings))
         if all(each.code != "backup-failed" for each in alerts):
-            alerts += filter(None, map(self._last_failure, ("backup", "backup-verify")))
+            saved_at = 0.0  # an erase takes a snapshot too, which makes up for a backup that failed
+            with suppress(Refused, OSError):
+                saved_at = found[0].taken_at if (found := newest(self.settings)) else 0
+            failures = self._last_failure("backup", saved_at), self._last_failure("backup-verify", 0)
+            alerts += filter(None, failures)
         deleted = [each for each in self.deleted_repos() if not self._was_purged(each.name)]
         return [*alerts, *deletion_alerts(deleted)]
 
-    def _last_failure(self, kind: str) -> Note | None:
+    def _last_failure(self, kind: str, since: float) -> Note | None:
         """An alert if the last job of a kind failed. One that was cancelled or interrupted does not count."""
-        for job in self.history.page(5, kinds=[kind]):
+        for job in self.history.page(5, kinds=[kind], since=since):
             if job.state is JobState.DONE:
                 break
             if job.state is JobState.FAILED and job.error_code is not ErrorCode.INTERRUPTED:

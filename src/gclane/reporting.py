@@ -74,7 +74,7 @@ def report_lines(report: BoxReport) -> Iterator[str]:
         yield why_no_growth(report)
     if report.accounts:
         yield ""
-        yield "Largest accounts:"
+        yield "Largest accounts (a file that forks share counts for each):"
         yield from _ranked(report.accounts, "")
 
 

@@ -149,6 +149,22 @@ def test_annotated_tags_come_back_as_they_were_and_gitea_lists_them(site, projec
     assert project.api("GET", "/tags/v0")["message"].strip() == "Release"
 
 
+def test_restoring_an_annotated_tag_is_not_recorded_as_a_force_push(site, project):
+    project.api("POST", "/tags", tag_name="v1", target=project.push("topic"), message="Release")
+    site.run("lost", project.name), project.api("DELETE", "/tags/v1")
+    (wrapper := site.home / "git").write_text(
+        '#!/bin/sh\n[ "$1" = update-ref ] && '
+        f"while [ -e {wrapper}.shut ]; do touch {wrapper}.in; sleep 0.02; done\n"
+        f'exec {GIT} "$@"\n'
+    )
+    wrapper.chmod(0o755), wrapper.with_suffix(".shut").touch(), site.home.chmod(0o777)
+    restoring = site.start("restore", project.name, "--ref", "v1", GCLANE_GIT=str(wrapper))
+    eventually(wrapper.with_suffix(".in").exists)
+    site.said("lost"), wrapper.with_suffix(".shut").unlink()
+    assert restoring.communicate() and restoring.returncode == 0
+    assert site.json("lost", project.name) == []
+
+
 def test_a_tag_whose_name_gitea_still_has_comes_back_and_so_does_its_release(site, project):
     tip = project.push("topic")
     release = project.api("POST", "/releases", tag_name="released", target_commitish=tip, name="One")

@@ -218,3 +218,17 @@ def test_the_preview_names_the_saved_refs_of_every_fork_though_they_are_alike(si
         git(each, "branch", "-D", "oops")
     (job,) = site.json("erase", "--path", ".env", "--dry-run")
     assert job["report"]["saved_refs"] == [f"{who}/app.git: refs/heads/oops" for who in ("alice", "bob")]
+
+
+def test_the_snapshot_that_an_erase_takes_ends_the_alert_of_a_backup_that_failed(site):
+    blob, other = put(repo := site.repo(), SECRET), site.repo("bob/other.git")
+    git(repo, "branch", "-m", "oops", "leak"), back_up(site), git(repo, "branch", "-D", "leak")
+    (broken := other / "refs/heads/broken").write_text("1" * 40 + "\n")
+    site.said("backup", status=1), broken.unlink(), site.run("repair", "bob/other", "--accept-loss")
+    assert "bob/other.git" in str(alerts_of_backups(site))
+    site.said("erase", blob, "--yes")
+    assert not alerts_of_backups(site)
+
+
+def alerts_of_backups(site):
+    return [each for each in site.json("report")[0]["attention"] if each["code"] == "backup-failed"]

@@ -313,7 +313,7 @@ def test_an_admin_brings_back_a_repository_and_an_owner_a_branch_on_the_backups_
         ("Branch or tag", "topic"),
         ("As it was at", "2099-01-01T12:00"),
     ):
-        tab.get_by_label(label, exact=True).fill(text)
+        tab.get_by_label(label).fill(text)
     tab.get_by_role("button", name="Restore").click()
     expect(tab.locator("#branch")).to_contain_text("restored topic")
     assert git(repo, "rev-parse", "topic") == tip

@@ -192,6 +192,8 @@ def _restore_refs(repo: Repository, wanted: list[Wanted], host: HostDatabase, us
     with suppress(OSError, JobFailure):  # the refs are back, whatever becomes of the record
         note_refs(repo)
         back = {(path_of(each.lost.ref or ""), each.lost.commit) for each in wanted}
+        # Gitea makes an annotated tag at its commit first, and a look may have taken our move for a push.
+        back |= {(each.ref, made[each.ref]) for each in wanted if each.ref in made}
         forget(repo, lambda loss: (loss.ref, loss.commit) in back)
         if (survey := repo.survey()).reflog_hold.size:
             note_reflog_hold(repo, survey)

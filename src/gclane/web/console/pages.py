@@ -238,6 +238,7 @@ def backups(request: Request, service: CallersService, offset: Offset = 0) -> Re
         "backups",
         settings=service.app.settings,
         page=service.backups(limit=ROWS, offset=offset) if is_admin else None,
+        newest=next(iter(service.backups(limit=1).items), None) if is_admin else None,
         offset=offset,
         jobs=[
             job
