@@ -134,6 +134,8 @@ def test_one_family_is_shared_the_header_says_so_and_nothing_shared_is_not_green
     gate.open()
     expect(tab.locator("#notice")).to_have_class(re.compile("done"))
     assert "other" not in gate.entered()
+    site.said("space"), site.said("share"), tab.goto(f"{server.url}/space")
+    expect(tab.locator("#outdated")).to_be_visible()
     tab.goto(f"{server.url}/repo?name=dave/alone"), press(tab, "Share with forks")
     expect(tab.locator("#notice")).to_have_class(re.compile("warn"))
 
