@@ -175,7 +175,7 @@ class Wanted:
         folder, first_commits = BackupFolder(self.settings.backup_dir or ""), set(first_commits)
         for name in listing(folder.path + "/families"):
             family = Family(folder, name.removesuffix(".git"))
-            indexes = [PackIndex(stem, family.id_length) for stem in family.stems()]
+            indexes = (PackIndex(stem, family.id_length) for stem in family.stems())
             own = [id for id in first_commits if len(id) == 2 * family.id_length]
             if self.family is None or any(id in index for index in indexes for id in own):
                 yield family

@@ -33,7 +33,8 @@ def one_ref(
     if not (lost := _match(list_lost(repo, recorded_only=True), typed, commit)):
         ids = (f"{text}^{{commit}}" for text in (typed, commit or "") if _SHORT_ID.fullmatch(text))
         with readable(repo) as git:
-            found = ObjectSet.own(repo).among(queries.resolve_names(git.urgent(), ids))
+            resolved = list(queries.resolve_names(git.urgent(), ids))
+        found = ObjectSet.own(repo).among(resolved) if resolved else set()
         lost = _match(list_lost(repo, for_admin=for_admin, found=found), typed, commit)
     if not lost:
         raise NotFound(

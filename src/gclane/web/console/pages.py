@@ -232,13 +232,15 @@ def backups(request: Request, service: CallersService, offset: Offset = 0) -> Re
     """For everybody, a branch as of a day. For an admin, also the snapshots and the deleted repositories."""
     is_admin = service.caller.is_admin
     kinds = ("backup", "backup-verify", "backup-restore") if is_admin else ()
+    page = service.backups(limit=ROWS, offset=offset) if is_admin else None
+    first_page = service.backups(limit=1) if page and offset else page
     return _page(
         request,
         service,
         "backups",
         settings=service.app.settings,
-        page=service.backups(limit=ROWS, offset=offset) if is_admin else None,
-        newest=next(iter(service.backups(limit=1).items), None) if is_admin else None,
+        page=page,
+        newest=first_page.items[0] if first_page and first_page.items else None,
         offset=offset,
         jobs=[
             job
