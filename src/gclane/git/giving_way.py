@@ -20,6 +20,7 @@ MOST_CPUS = 4
 # With a tenth, the slowest clones still took an eighth longer.
 RUN_SECONDS, STOP_SECONDS = 0.003, 0.057
 # A child that ends sooner disturbs less than one clone, and a job on a small repository has only such.
+# A job that has once given way gets no such start again.
 FIRST_RUN_SECONDS = 0.03
 # A look at the processes takes a third of a millisecond.
 LOOK_SECONDS = 0.02
@@ -38,7 +39,7 @@ class _Serving:
         self._others: set[int] = set()  # seen twice, so that they have had time to become a Git
         self._used: dict[int, tuple[float, float]] = {}  # by each serving Git: a time, and its CPU until then
 
-    def is_now(self, own_session: int) -> bool:
+    def is_now(self, own_session: int | None) -> bool:
         now = time.monotonic()
         if now - self._looked_at >= LOOK_SECONDS and now - self._seen_at >= LINGER_SECONDS / 2:
             self._looked_at, listed = now, process_ids()
@@ -58,7 +59,7 @@ class _Serving:
         return now, used
 
 
-def _is_serving(pid: int, own_session: int) -> bool:
+def _is_serving(pid: int, own_session: int | None) -> bool:
     with suppress(OSError):
         return bool(running_git(pid, SERVING_VERBS)) and os.getsid(pid) != own_session
     return False
@@ -67,7 +68,7 @@ def _is_serving(pid: int, own_session: int) -> bool:
 _SERVING = _Serving()
 
 
-def is_wanted(own_session: int) -> bool:
+def is_wanted(own_session: int | None) -> bool:
     """Whether a job should give way now. A Git that its own child has started does not count."""
     return len(os.sched_getaffinity(0)) <= MOST_CPUS and _SERVING.is_now(own_session)
 

@@ -108,6 +108,9 @@ class Launcher:
         self, command: Sequence[str], stdin: BinaryIO, stdout: BinaryIO, idle: bool, env: Mapping[str, str]
     ) -> Finished:
         """Run a command once. However that ends, its whole process group is ended too."""
+        if idle and self._gave_way and self._should_give_way():  # or short children would follow each other
+            time.sleep(giving_way.STOP_SECONDS)
+            self._gave_way += giving_way.STOP_SECONDS
         self.check()
         owner = self.owner or Owner.of(self.folder)
         switching = os.geteuid() == 0 and (owner.uid, owner.gid) != (0, os.getegid())
@@ -137,6 +140,9 @@ class Launcher:
         stdout.seek(0)
         return Finished(child.returncode, stdout, stderr.decode(errors="backslashreplace"))
 
+    def _should_give_way(self, child: int | None = None) -> bool:
+        return self._gave_way < self.patience and giving_way.is_wanted(child)
+
     def _watch(self, pid: int, stderr_fd: int, brake: Brake | None) -> bytes:
         """Follow a child until it exits. It is left unreaped, so that its group id stays its own.
 
@@ -145,12 +151,12 @@ class Launcher:
         stderr = b""
         lowered = not brake
         window_start, window_cpu = time.monotonic(), 0.0
-        brake_at = window_start + giving_way.FIRST_RUN_SECONDS
+        brake_at = window_start + (giving_way.RUN_SECONDS if self._gave_way else giving_way.FIRST_RUN_SECONDS)
         while True:
             lowered = lowered or _lower_priority(pid)
             if (now := time.monotonic()) >= brake_at:
                 brake_at = now + POLL_SECONDS
-                if brake and self._gave_way < self.patience and giving_way.is_wanted(pid):
+                if brake and self._should_give_way(pid):
                     brake.apply()
                     self._gave_way += (stopped := time.monotonic() - now)
                     window_start += stopped  # that is no starving

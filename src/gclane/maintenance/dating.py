@@ -15,7 +15,7 @@ from itertools import chain
 from typing import NamedTuple, TypeVar
 
 from gclane.git import queries
-from gclane.git.formats.ids import FIRST_BYTES, ObjectId, fan_out_of
+from gclane.git.formats.ids import ObjectId, fan_out_of
 from gclane.git.formats.packindex import PackIndex, read_ages
 from gclane.git.queries import BEYOND_REFS
 from gclane.maintenance.space import WORTH_SAYING, WORTHWHILE_SHARE
@@ -102,12 +102,9 @@ class Unreachable:
         now = time.time()
         indexes = [PackIndex(pack.stem, self._repo.config.id_length) for pack in self._sources]
         tables = {pack.stem: read_ages(pack.stem) for pack in self._sources if pack.cruft}
-        for fan_out in FIRST_BYTES:
+        for fan_out in self._repo.checking((ObjectSet(indexes) | self._loose).fan_outs()):
             contents = [index.ids(fan_out) for index in indexes]
             loose = self._loose.ids(fan_out)
-            if not (loose or any(contents)):
-                continue
-            self._repo.check()
             ages = dict.fromkeys(holders.unheld(fan_out, chain(loose, *contents)), 1.0)
             for id in filter(ages.__contains__, loose):
                 self._loose_mtimes[id] = self._loose_mtime(id)

@@ -3,16 +3,19 @@
 import errno
 import os
 import shutil
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from gclane.git.command import Git
 from gclane.git.owner import Owner, acting_as, as_root
-from gclane.git.process import Launcher, Supervisor
+from gclane.git.process import POLL_SECONDS, Launcher, Supervisor
 from gclane.git.running import PUSHES_HIDDEN, SHARE_PROCESSES, outlasting, pushes_are_hidden, ref_writers
 from gclane.repo.config import RepoConfig, read_repo_config
 from gclane.repo.locks import Locks, holding
@@ -26,6 +29,10 @@ from gclane.util.units import show_duration, show_size
 
 # Longer than nearly any hook, and short enough that a stalled push does not hold up the queue.
 PUSH_WAIT_SECONDS = 30.0
+
+Item = TypeVar("Item")
+# In a thread of `Repository.meanwhile`: whether it is to stop.
+_DISMISSED = ContextVar[threading.Event | None]("dismissed", default=None)
 
 
 class Host(NamedTuple):
@@ -158,6 +165,8 @@ class Repository:
 
     def check(self) -> None:
         """Raise if the job must stop: cancelled, timed out, short of space, or the repository has moved."""
+        if (dismissed := _DISMISSED.get()) and dismissed.is_set():
+            raise JobFailure(ErrorCode.INTERRUPTED, "The job no longer needs this.")
         if self._context:
             with as_root():
                 self._context.check()
@@ -169,6 +178,27 @@ class Repository:
             )
         if self._floor and self.free() < self._floor:
             raise JobFailure(ErrorCode.NO_SPACE, f"Free space fell below {show_size(self._floor)}.")
+
+    def checking(self, items: Iterable[Item]) -> Iterator[Item]:
+        """The items, with a `check` now and then. One for each item would cost more than most items do."""
+        due = 0.0
+        for item in items:
+            if time.monotonic() >= due:
+                self.check()
+                due = time.monotonic() + POLL_SECONDS
+            yield item
+
+    @contextmanager
+    def meanwhile(self, reading: Callable[[], Item]) -> Iterator[Future[Item]]:
+        """Have a second thread read while this one works. Leaving stops it, if it has not finished."""
+
+        dismissed = threading.Event()
+        # A new thread has the rights of the one that starts it.
+        with ThreadPoolExecutor(1, initializer=_DISMISSED.set, initargs=(dismissed,)) as pool:
+            try:
+                yield pool.submit(reading)
+            finally:
+                dismissed.set()
 
     def require_room(self, size: int) -> None:
         if size > self.policy.spare_of(free := self.free()):

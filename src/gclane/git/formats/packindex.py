@@ -7,9 +7,9 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from gclane.git.formats.ids import FIRST_BYTES, ObjectId, fan_out_of, split_ids
+from gclane.git.formats.ids import ObjectId, fan_out_of, split_ids
 from gclane.util.errors import ErrorCode, JobFailure
-from gclane.util.fs import read_start, reading
+from gclane.util.fs import read_at, read_start, reading
 from gclane.util.units import MIB
 
 _VERSION_2 = b"\xfftOc\0\0\0\2"
@@ -78,6 +78,10 @@ class PackIndex:
         ordered = [*sorted(zip(self.offsets(), self, strict=True)), (end, "")]
         return ((id, start, after - start) for (start, id), (after, _) in pairwise(ordered))
 
+    def fan_outs(self) -> list[int]:
+        """The first bytes that its ids have."""
+        return [fan_out for fan_out, (start, end) in enumerate(pairwise(self._bounds)) if start < end]
+
     def span(self, fan_out: int) -> range:
         """The positions in the index of the ids with this first byte."""
         return range(self._bounds[fan_out], self._bounds[fan_out + 1])
@@ -89,7 +93,7 @@ class PackIndex:
         return split_ids(table, self.id_length)
 
     def __iter__(self) -> Iterator[ObjectId]:
-        return (id for fan_out in FIRST_BYTES for id in self.ids(fan_out))
+        return (id for fan_out in self.fan_outs() for id in self.ids(fan_out))
 
     def __contains__(self, id: ObjectId) -> bool:
         return bool(self.holding(fan_out_of(id), {id}))
@@ -110,8 +114,7 @@ class PackIndex:
         if not (span := self.span(fan_out)):
             return b"", span
         stride = self._gap + self.id_length
-        with reading(self.stem + ".idx") as file:
-            table = os.pread(file.fileno(), len(span) * stride, self._ids_at + span.start * stride)
+        table = read_at(self.stem + ".idx", self._ids_at + span.start * stride, len(span) * stride)
         return table, range(self._gap, len(table), stride)
 
 

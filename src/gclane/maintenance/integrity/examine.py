@@ -21,7 +21,7 @@ from gclane.git.owner import LARGEST_FILE
 from gclane.git.process import Finished
 from gclane.git.queries import Missing
 from gclane.maintenance.integrity import diagnosis
-from gclane.maintenance.integrity.fsck import run_fsck
+from gclane.maintenance.integrity.fsck import Fsck, run_fsck
 from gclane.maintenance.integrity.lfs import LfsFaults, SoundFiles, check_lfs
 from gclane.repo.objects.checksums import checksummed_files, mismatched
 from gclane.repo.record import files as record
@@ -113,8 +113,19 @@ def _examine_contents(
     lenders = lenders_of(repo.objects)
     borrowed = [file for lender in lenders for file in checksummed_files(repo, lender)]
     in_limbo = [f"{LIMBO}/{name}" for name in listing(repo.limbo) if name.startswith("pack-")]
-    _check_files(repo, found, files, to_read(files + borrowed + in_limbo))
-    _check_ref_listing(repo, found, listed)
+    basis = hashlib.sha256(
+        repr([read_or_empty(f"{repo.git_dir}/{name}") for name in _UNCHANGED]).encode()
+    ).hexdigest()
+    covered = record.read_json(repo.git_dir, "covered.json")
+    is_in_doubt = full or listed.status or listed.stderr or read_health(repo.git_dir).damage
+    needs_fsck = is_in_doubt or covered.get("basis") != basis
+    # fsck waits for a CPU and the reading for the disk, so together they take as long as fsck.
+    with repo.meanwhile(lambda: run_fsck(repo) if needs_fsck else None) as early_fsck:
+        _check_files(repo, found, files, to_read(files + borrowed + in_limbo))
+        _check_ref_listing(repo, found, listed)
+        if not found.damage:
+            repo.begin("fsck" if needs_fsck else "check-new-objects")
+        fsck = None if found.damage else early_fsck.result()
     if found.damage:
         if {"lender", "alternates"}.isdisjoint(damage.code for damage in found.damage):
             found.damage += diagnosis.missing_besides(repo, found.bad_files)
@@ -126,13 +137,11 @@ def _examine_contents(
     files += (
         f"objects/pack/{name}" for name in listing(repo.objects + "/pack") if name.endswith(".promisor")
     )
-    basis = hashlib.sha256(
-        repr([read_or_empty(f"{repo.git_dir}/{name}") for name in _UNCHANGED]).encode()
-    ).hexdigest()
-    covered = record.read_json(repo.git_dir, "covered.json")
-    trusted = not (full or listed.status or listed.stderr or read_health(repo.git_dir).damage)
-    if not (trusted and covered.get("basis") == basis and _is_sound_since(repo, covered, files, lenders)):
-        _check_with_fsck(repo, found)
+    if not (fsck or _is_sound_since(repo, covered, files, lenders)):
+        repo.begin("fsck")
+        fsck = run_fsck(repo)
+    if fsck:
+        _add_findings_of(fsck, repo, found)
     if not found.damage and listed.status == 0:
         _record_sound_state(repo, basis, files, refs, lenders)
 
@@ -162,10 +171,8 @@ def _check_ref_listing(repo: Repository, found: Examination, listed: Finished) -
         found.damage += (each for each in unreadable if not (each.refs and named.issuperset(each.refs)))
 
 
-def _check_with_fsck(repo: Repository, found: Examination) -> None:
-    """Add the damage that `git fsck` finds, and note what it reports that clones accept."""
-    repo.begin("fsck")
-    result = run_fsck(repo)
+def _add_findings_of(result: Fsck, repo: Repository, found: Examination) -> None:
+    """Add the damage that `git fsck` found, and note what it reported that clones accept."""
     found.full = True
     if not result.is_clean:
         found.damage += diagnosis.reported_by_fsck(repo, result)
@@ -223,7 +230,6 @@ def _is_sound_since(
         finished = repo.git.attempt(*arguments)
         return finished.status == 0 and not finished.stderr
 
-    repo.begin("check-new-objects")
     try:
         known = set(covered["files"])
         tips = list(filter(is_id, covered["tips"]))

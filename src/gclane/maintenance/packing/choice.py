@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import accumulate
 
-from gclane.git.formats.ids import FIRST_BYTES
 from gclane.git.formats.packindex import PackIndex
 from gclane.maintenance.state import RepoState
 from gclane.repo.survey import BLOCK, LimboPack, Pack, Survey
@@ -91,8 +90,8 @@ def spare_packs(state: RepoState) -> list[Pack]:
 
 
 def _has_all(holder: PackIndex, index: PackIndex) -> bool:
-    wanted = ((fan_out, set(index.ids(fan_out))) for fan_out in FIRST_BYTES)
-    return all(holder.holding(fan_out, ids) == ids for fan_out, ids in wanted if ids)
+    wanted = ((fan_out, set(index.ids(fan_out))) for fan_out in index.fan_outs())
+    return all(holder.holding(fan_out, ids) == ids for fan_out, ids in wanted)
 
 
 def packs_to_sort_out(state: RepoState) -> list[Pack]:

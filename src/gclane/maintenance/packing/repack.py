@@ -10,8 +10,8 @@ from contextlib import suppress
 from itertools import chain
 
 from gclane.git import queries
-from gclane.git.formats.ids import FIRST_BYTES, ObjectId, as_lines
-from gclane.git.formats.packindex import PackIndex, damaged_pack, write_ages
+from gclane.git.formats.ids import ObjectId, as_lines
+from gclane.git.formats.packindex import PackIndex, damaged_pack, read_ages, write_ages
 from gclane.maintenance.dating import Unreachable
 from gclane.maintenance.packing.deltas import smaller_pack
 from gclane.maintenance.space import pack_files, require_no_growth
@@ -22,6 +22,7 @@ from gclane.repo.objects.packs import (
     installed_name,
     pack_objects,
     pack_within_limit,
+    require_sound,
     retire,
     staging,
     unlink_loose,
@@ -73,7 +74,7 @@ def _holders_of_copies(
         if not pack.cruft and pack.stem not in leaving
     }
     copies = dict.fromkeys(indexes, 0)
-    for fan_out in FIRST_BYTES:
+    for fan_out in objects.fan_outs():
         undecided = [pack for pack in indexes if copies[pack] * VERIFIED_PER_COPY < pack.size]
         if undecided and (ids := set(objects.ids(fan_out))):
             for pack in undecided:
@@ -96,7 +97,7 @@ def pack_together(repo: Repository, state: RepoState, packs: Sequence[Pack], *, 
     # A push completes its thin pack with copies of the objects that its deltas lean on.
     staying = _holders_of_copies(repo, state, objects, stems) if packs else []
     options: list[str] = []
-    ids = VerifiedPacks(repo, staying).lacking(objects)
+    ids = objects.without(ObjectSet.packed(repo, staying))
     if objects.count <= MOST_NAMED:
         lines = _with_names(repo, state, ids)
     elif with_loose:
@@ -104,8 +105,9 @@ def pack_together(repo: Repository, state: RepoState, packs: Sequence[Pack], *, 
     else:
         options = ["--stdin-packs"]
         lines = as_lines(pack.name for pack in packs)
-    with staging(repo) as prefix:
+    with staging(repo) as prefix, repo.meanwhile(lambda: require_sound(repo, staying)) as verifying:
         written = pack_within_limit(repo, prefix, options, lines)
+        verifying.result()
         _require_no_growth(repo, state, written, stems, loose)
         holders = VerifiedPacks(repo, [install(repo, staged) for staged in written] + staying)
     retire(repo, stems, holders)
@@ -162,7 +164,10 @@ def split_off_cruft(
         leftovers = Unreachable(repo, sources, loose)
         lines = io.BytesIO()
         lines.writelines(as_lines(leftovers.find(VerifiedPacks(repo, written + others))))
-        if ages := leftovers.ages:
+        ages = leftovers.ages
+        if not written and _is_same_cruft(sources, loose, ages):
+            return True
+        if ages:
             cruft = pack_objects(repo, cruft_prefix, (), [lines.getvalue()], size=0)
             if not cruft or PackIndex(cruft, repo.config.id_length).count != len(ages):
                 raise damaged_pack(cruft_prefix, "lacks objects that Git was told to put in it")
@@ -177,6 +182,12 @@ def split_off_cruft(
     retire(repo, [pack.stem for pack in sources if pack.stem not in freshened], held)
     unlink_loose(repo, loose, held, spared)
     return not spared and all(stem in held for stem in freshened)
+
+
+def _is_same_cruft(sources: Sequence[Pack], loose: ObjectSet, ages: Sequence[int]) -> bool:
+    """Whether the leftovers with these ages are just the one cruft pack that they came from."""
+    is_one_pack = len(sources) == 1 and sources[0].cruft and not loose.count
+    return is_one_pack and bool(ages) and tuple(ages) == read_ages(sources[0].stem)
 
 
 def _require_no_growth(

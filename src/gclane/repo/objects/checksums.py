@@ -19,7 +19,7 @@ from gclane.util.fs import listing
 from gclane.util.units import MIB
 
 # So little is read here, since that is over before a Python of its own would have started.
-FEW_FILES, FEW_BYTES = 30, MIB
+FEW_FILES, FEW_BYTES = 30, 8 * MIB
 _CHECKSUMMED = re.compile(r"[^.].*\.(pack|idx|rev|bitmap|mtimes|graph)|multi-pack-index|commit-graph")
 _FOLDERS = ("pack", "pack/multi-pack-index.d", "info", "info/commit-graphs")
 

@@ -11,7 +11,7 @@ from itertools import chain
 
 from gclane.git.command import NO_GRAPH, Git
 from gclane.git.failures import failure
-from gclane.git.formats.ids import FIRST_BYTES, ObjectId, as_lines
+from gclane.git.formats.ids import ObjectId, as_lines
 from gclane.git.formats.midx import midx_packs
 from gclane.git.formats.packindex import PackIndex, damaged_pack, is_index_of_pack, tail
 from gclane.repo.debris import SIDECARS, STAGED
@@ -25,7 +25,7 @@ from gclane.util.fs import listing, remove, sync_folder
 # Unlinking waits on the file system more than on a CPU, so it gains from more workers than cores.
 UNLINKERS = 16
 # Fewer paths are removed sooner than a process is started.
-FEWEST_PER_UNLINKER = 150
+FEWEST_PER_UNLINKER = 100
 # Files between two reports of progress.
 UNLINK_BATCH = 40_000
 
@@ -47,17 +47,23 @@ class VerifiedPacks:
 
     def lacking(self, objects: ObjectSet) -> Iterator[ObjectId]:
         """Those of the objects that none of these packs holds, sorted."""
-        return (id for fan_out in FIRST_BYTES for id in sorted(self.unheld(fan_out, objects.ids(fan_out))))
+        for fan_out in objects.fan_outs():
+            yield from sorted(self.unheld(fan_out, objects.ids(fan_out)))
 
     def unheld(self, fan_out: int, ids: Iterable[ObjectId]) -> set[ObjectId]:
         """Those of the ids, all of one fan-out, that none of these packs holds."""
         rest = set(ids)
         for index in self._indexes:
             if rest and (held := index.holding(fan_out, rest)):
-                if not is_sound(self._repo, index.stem):
-                    raise damaged_pack(index.stem, "does not match its checksum")
+                require_sound(self._repo, [index.stem])
                 rest -= held
         return rest
+
+
+def require_sound(repo: Repository, stems: Iterable[str]) -> None:
+    for stem in stems:
+        if not is_sound(repo, stem):
+            raise damaged_pack(stem, "does not match its checksum")
 
 
 def is_sound(repo: Repository, stem: str) -> bool:
@@ -213,10 +219,8 @@ def install(repo: Repository, staged: str) -> str:
 def _redundant(repo: Repository, stems: Iterable[str], holders: VerifiedPacks) -> list[str]:
     """Those of the packs that hold nothing which the holders lack."""
     indexes = [PackIndex(stem, repo.config.id_length) for stem in stems if stem not in holders]
-    for fan_out in FIRST_BYTES:
-        if not any(contents := [index.ids(fan_out) for index in indexes]):
-            continue
-        repo.check()
+    for fan_out in repo.checking(ObjectSet(indexes).fan_outs()):
+        contents = [index.ids(fan_out) for index in indexes]
         if unheld := holders.unheld(fan_out, chain(*contents)):
             indexes = [index for index, ids in zip(indexes, contents, strict=True) if unheld.isdisjoint(ids)]
     return [index.stem for index in indexes]
@@ -262,12 +266,12 @@ def unlink_loose(
     """Delete the loose objects that the holders have, except the `spared`, and then empty fan-outs."""
     paths: list[bytes] = []
     done = 0
-    for fan_out in FIRST_BYTES:
+    for fan_out in (fan_outs := loose.fan_outs()):
         ids = loose.ids(fan_out)
         staying = holders.unheld(fan_out, ids)
         paths += as_lines(loose_path(id) for id in ids if id not in staying and id not in spared)
         done += len(ids)
-        if paths and (len(paths) >= UNLINK_BATCH or fan_out == 255):
+        if paths and (len(paths) >= UNLINK_BATCH or fan_out == fan_outs[-1]):
             share = max(FEWEST_PER_UNLINKER, len(paths) // UNLINKERS + 1)
             finished = repo.launcher.run(["xargs", f"-P{UNLINKERS}", f"-n{share}", "rm", "-f"], paths)
             if finished.status != 0:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from gclane.git.formats.ids import FIRST_BYTES, ObjectId, fan_out_of, split_ids
+from gclane.git.formats.ids import ObjectId, fan_out_of, split_ids
 from gclane.git.formats.packindex import PackIndex, tail
 from gclane.repo.repository import Repository
 from gclane.repo.survey import FAN_OUTS, LOOSE_NAME, LimboPack, Pack
@@ -40,11 +40,23 @@ class ObjectSet:
         return ObjectSet([*self._parts, *other._parts])
 
     def __iter__(self) -> Iterator[ObjectId]:
-        return (id for fan_out in FIRST_BYTES for id in self.ids(fan_out))
+        return (id for fan_out in self.fan_outs() for id in self.ids(fan_out))
+
+    def fan_outs(self) -> list[int]:
+        """The first bytes that its ids may have, in order."""
+        return sorted({fan_out for part in self._parts for fan_out in part.fan_outs()})
 
     def ids(self, fan_out: int) -> list[ObjectId]:
         """Its ids whose first byte is `fan_out`."""
         return [id for part in self._parts for id in part.ids(fan_out)]
+
+    def without(self, other: "ObjectSet") -> Iterator[ObjectId]:
+        """Its ids that the other set does not list, sorted."""
+        for fan_out in self.fan_outs():
+            rest = set(self.ids(fan_out))
+            for part in other._parts:
+                rest -= part.holding(fan_out, rest)
+            yield from sorted(rest)
 
     def among(self, ids: Iterable[ObjectId]) -> set[ObjectId]:
         """Those of the ids that are in it."""
@@ -65,11 +77,13 @@ class _Loose:
     def __init__(self, repo: Repository) -> None:
         self._length = length = repo.config.id_length
         self._tables = {}
-        for fan_out in (int(name, 16) for name in FAN_OUTS.intersection(listing(repo.objects))):
-            repo.check()
+        for fan_out in repo.checking(int(name, 16) for name in FAN_OUTS.intersection(listing(repo.objects))):
             ids = (id for id in loose_ids(repo.objects, fan_out) if len(id) == 2 * length)
             self._tables[fan_out] = bytes.fromhex("".join(ids))
         self.count = sum(map(len, self._tables.values())) // length
+
+    def fan_outs(self) -> list[int]:
+        return list(self._tables)
 
     def ids(self, fan_out: int) -> Sequence[ObjectId]:
         return split_ids(self._tables.get(fan_out, b""), self._length)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from gclane.git import queries
-from gclane.git.formats.ids import FIRST_BYTES, ObjectId
+from gclane.git.formats.ids import ObjectId
 from gclane.repo.objects import limbo
 from gclane.repo.objects.reach import Reached, closure, links
 from gclane.repo.objects.sets import ObjectSet
@@ -21,7 +21,7 @@ def with_all_leading_to(repo: Repository, ids: set[ObjectId]) -> set[ObjectId] |
         return None
     reached, survey = Reached(walk, repo.config.id_length), repo.survey()
     own = ObjectSet.loose_and(repo, [*survey.packs, *survey.limbo])
-    unreachable = [id for fan_out in FIRST_BYTES for id in reached.unheld(fan_out, own.ids(fan_out))]
+    unreachable = [id for fan_out in own.fan_outs() for id in reached.unheld(fan_out, own.ids(fan_out))]
 
     referrers = defaultdict(list)
     candidates = {*unreachable, *ids}
