@@ -194,7 +194,7 @@ def test_tokens_are_listed_and_revoked(site):
 def test_commands_do_not_import_the_servers_libraries(site, arguments):
     command = [sys.executable, "-X", "importtime", GCLANE, *arguments]
     imported = subprocess.run(command, env=site.env, capture_output=True, text=True, check=True).stderr
-    assert "typer" in imported
+    assert "click" in imported
     assert not [name for name in ("fastapi", "uvicorn", "jinja2", "prometheus") if name in imported]
 
 

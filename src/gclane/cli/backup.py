@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from gclane.cli.jobs import paged
 from gclane.cli.show import complain, say, show_json, show_table, when
-from gclane.cli.target import Config, Json, Root, Target
+from gclane.cli.target import Target, config_option, json_option, root_option
 from gclane.git.program import find_git
 from gclane.queue.kind import Context
 from gclane.repo.root.names import name_of
@@ -24,16 +24,17 @@ from gclane.util.units import show_size
 
 if TYPE_CHECKING:
     from gclane.tasks.task import Task
-
-app = typer.Typer(rich_markup_mode=None)
-At = Annotated[
-    str | None,
-    typer.Option(metavar="SNAPSHOT|TIME", help="A snapshot's id, a date, a time, yesterday or 3d."),
-]
+at_option = click.option(
+    "--at", metavar="SNAPSHOT|TIME", help="A snapshot's id, a date, a time, yesterday or 3d."
+)
 
 
-@app.callback(invoke_without_command=True)
-def backup(typed: typer.Context, as_json: Json = False, root: Root = None, config: Config = None) -> None:
+@click.group(invoke_without_command=True)
+@click.pass_context
+@json_option
+@root_option
+@config_option
+def backup(typed: click.Context, as_json: bool, root: str | None, config: str | None) -> None:
     """Take a snapshot now. Exits 1 if anything could not be saved."""
     if typed.invoked_subcommand is None:
         _ask_for("backup", Target(root, config), as_json)
@@ -41,13 +42,12 @@ def backup(typed: typer.Context, as_json: Json = False, root: Root = None, confi
         raise Refused(f"Give the options after the word {typed.invoked_subcommand}.")
 
 
-@app.command("list")
-def list_snapshots(
-    repo: Annotated[str | None, typer.Argument(metavar="REPO", help="Only those that have it.")] = None,
-    as_json: Json = False,
-    root: Root = None,
-    config: Config = None,
-) -> None:
+@backup.command("list", epilog="With REPO, only those that have it.")
+@click.argument("repo", required=False)
+@json_option
+@root_option
+@config_option
+def list_snapshots(repo: str | None, as_json: bool, root: str | None, config: str | None) -> None:
     """List the snapshots, newest first."""
     from gclane.maintenance.backup.choosing import summaries
     from gclane.maintenance.backup.opening import configured, existing
@@ -82,8 +82,11 @@ def list_snapshots(
         say(f"No snapshot has {repo}." if repo else "There is no snapshot. gclane backup takes one.")
 
 
-@app.command()
-def verify(as_json: Json = False, root: Root = None, config: Config = None) -> None:
+@backup.command()
+@json_option
+@root_option
+@config_option
+def verify(as_json: bool, root: str | None, config: str | None) -> None:
     """Read the whole backup, and restore some of it as a trial. Exits 1 unless all would come back."""
     from gclane.tasks.backup import task
 
@@ -95,19 +98,22 @@ def verify(as_json: Json = False, root: Root = None, config: Config = None) -> N
         _show(task.VerifyBackup, task.verify(settings, context), as_json)
 
 
-@app.command()
+@backup.command(epilog="REPO may be a folder or a pattern too.")
+@click.argument("repos", metavar="[REPO]...", nargs=-1)
+@click.option("--all", "everything", is_flag=True, help="Every repository, and Gitea itself.")
+@at_option
+@click.option("--to", metavar="FOLDER", help="Below this folder, in place of the root.")
+@json_option
+@root_option
+@config_option
 def restore(
-    repos: Annotated[
-        list[str] | None, typer.Argument(metavar="REPO", help="Or a folder, or a pattern.")
-    ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every repository, and Gitea itself.")] = False,
-    at: At = None,
-    to: Annotated[
-        str | None, typer.Option(metavar="FOLDER", help="Below this folder, in place of the root.")
-    ] = None,
-    as_json: Json = False,
-    root: Root = None,
-    config: Config = None,
+    repos: tuple[str, ...],
+    everything: bool,
+    at: str | None,
+    to: str | None,
+    as_json: bool,
+    root: str | None,
+    config: str | None,
 ) -> None:
     """Bring repositories back, or everything. It overwrites nothing."""
     from gclane.maintenance.backup.opening import existing
@@ -117,10 +123,10 @@ def restore(
 
     if bool(repos) == everything:
         raise Refused("Name the repositories to restore, or give --all.")
-    if any(text is not None and not text.strip() for text in (at, to, *(repos or ()))):
+    if any(text is not None and not text.strip() for text in (at, to, *(repos))):
         raise Refused("A name, --at or --to is empty.")
     target = Target(root, config, root_may_be_gone=True)
-    names = list(map(name_of, repos or ()))
+    names = list(map(name_of, repos))
     if target.server and not (target.settings.backup_dir or everything or to):
         _ask_for("backup-restore", target, as_json, repos=names, at=at)
         return
@@ -163,7 +169,7 @@ def _without_a_queue(target: Target) -> Iterator[tuple[Settings, Context]]:
         yield replace(target.settings, git=find_git(target.settings.git)[0]), _Telling()
     except (JobFailure, OSError) as error:
         complain(str(as_failure(error)))
-        raise typer.Exit(1) from None
+        raise SystemExit(1) from None
 
 
 def _show(task: "type[Task[Any, Any]]", report: Any, as_json: bool) -> None:
@@ -175,4 +181,4 @@ def _show(task: "type[Task[Any, Any]]", report: Any, as_json: bool) -> None:
         for line in task.details(report):
             say(f"    {line}")
     if not report.is_complete:
-        raise typer.Exit(1)
+        raise SystemExit(1)

@@ -3,24 +3,21 @@
 import os
 import shlex
 import sys
-from typing import Annotated
 
-import typer
+import click
 
 from gclane.cli.show import say
-from gclane.cli.target import Config, Root, RootArgument, Target, local_user
+from gclane.cli.target import Target, config_option, local_user, root_option
 from gclane.util.errors import Refused
 from gclane.util.units import MIB
 
 
-def connect(
-    folder: RootArgument = None,
-    token_file: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Take an admin's token from this file, or - for input.")
-    ] = None,
-    root: Root = None,
-    config: Config = None,
-) -> None:
+@click.command(epilog="ROOT is the same as --root.")
+@click.argument("folder", metavar="[ROOT]", required=False)
+@click.option("--token-file", metavar="FILE", help="Take an admin's token from this file, or - for input.")
+@root_option
+@config_option
+def connect(folder: str | None, token_file: str | None, root: str | None, config: str | None) -> None:
     """Give gclane its access to the root's Gitea or Forgejo, and set up signing in. Safe to repeat."""
     from gclane.install.connecting import Connector, NeedsTokens
 
@@ -32,7 +29,7 @@ def connect(
     except NeedsTokens as lack:
         say(f"{lack} Paste this where you run Docker, with the containers' names if yours differ:")
         print(f"{lack.line} | {_this_command(target, config)}")
-        raise typer.Exit(1) from None
+        raise SystemExit(1) from None
     # The state takes its reserve for a full disk while there is room. The settings now have the connection.
     with Target(target.require_root(), config).backend():
         pass

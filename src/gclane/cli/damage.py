@@ -4,31 +4,28 @@ import os
 import re
 import time
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from gclane.cli.jobs import named
-from gclane.cli.repos import Repo
 from gclane.cli.show import complain, say
-from gclane.cli.target import Config, Json, Root, Target
+from gclane.cli.target import Target, config_option, json_option, root_option
 from gclane.queue.job import Job, JobState
 from gclane.repo.root.names import name_of
 from gclane.repo.root.walk import RootWalk
 from gclane.util.errors import ErrorCode, Refused
 
 
-def check(
-    repos: Annotated[list[str] | None, typer.Argument(metavar="REPO", help="Default: all of them.")] = None,
-    full: Annotated[
-        bool, typer.Option("--full", help="Run a whole git fsck, as a first check does.")
-    ] = False,
-    as_json: Json = False,
-    root: Root = None,
-    config: Config = None,
-) -> None:
+@click.command(epilog="With no REPO, checks all of them.")
+@click.argument("repos", metavar="[REPO]...", nargs=-1)
+@click.option("--full", is_flag=True, help="Run a whole git fsck, as a first check does.")
+@json_option
+@root_option
+@config_option
+def check(repos: tuple[str, ...], full: bool, as_json: bool, root: str | None, config: str | None) -> None:
     """Look for damage, and remember it. Exits 1 unless all are sound."""
-    target = Target(root, config, repos or ())
+    target = Target(root, config, repos)
     started = time.time()
     names, missed = (named(target, repos), []) if repos else every_repository(target)
     if not (names or missed):
@@ -70,21 +67,19 @@ def every_repository(target: Target) -> tuple[list[str], list[str]]:
     return names, [f"{error.filename} cannot be read ({error.strerror})" for error in walk.unreadable]
 
 
+@click.command()
+@click.argument("repo")
+@click.option(
+    "--from", "source", metavar="CLONE|BUNDLE|STORE", help="Where else to look for objects and LFS files."
+)
+@click.option(
+    "--accept-loss", is_flag=True, help="Set refs back, or delete them, if their objects are nowhere."
+)
+@json_option
+@root_option
+@config_option
 def repair(
-    repo: Repo,
-    source: Annotated[
-        str | None,
-        typer.Option(
-            "--from", metavar="CLONE|BUNDLE|STORE", help="Where else to look for objects and LFS files."
-        ),
-    ] = None,
-    accept_loss: Annotated[
-        bool,
-        typer.Option("--accept-loss", help="Set refs back, or delete them, if their objects are nowhere."),
-    ] = False,
-    as_json: Json = False,
-    root: Root = None,
-    config: Config = None,
+    repo: str, source: str | None, accept_loss: bool, as_json: bool, root: str | None, config: str | None
 ) -> None:
     """Repair a damaged repository and its forks. Exits 1 unless it is whole."""
     if source is not None and not source.strip():

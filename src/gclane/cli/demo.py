@@ -11,8 +11,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import typer
-
 from gclane.cli.follow import Follower
 from gclane.cli.show import say, when
 from gclane.cli.target import local_caller
@@ -80,7 +78,7 @@ def run_demo(listen: str | None, stay: bool) -> None:
             monitored=False,  # its advice on the user's Git config is not about this scratch box
         )
         if not shown.done():
-            raise typer.Exit(128 + signal.SIGINT)
+            raise SystemExit(128 + signal.SIGINT)
         shown.result()
 
 

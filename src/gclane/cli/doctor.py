@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Annotated
 
-import typer
+import click
 
 from gclane.cli.show import say, show_json
-from gclane.cli.target import Config, Json, Root, RootArgument, Target
+from gclane.cli.target import Target, config_option, json_option, root_option
 from gclane.state import state_path
 from gclane.util.errors import Refused
 from gclane.util.text import plural
@@ -18,13 +17,15 @@ EXAMPLES = 5
 _DOCTORS_OWN = {"unreadable", "damaged", "auto-gc", "foreign-gc", "scanning"}
 
 
+@click.command(epilog="ROOT is the same as --root.")
+@click.argument("folder", metavar="[ROOT]", required=False)
+@click.option("--fix", is_flag=True, help="Turn Git's own gc off for this root.")
+@click.option("--undo", is_flag=True, help="Take back what --fix changed.")
+@json_option
+@root_option
+@config_option
 def doctor(
-    folder: RootArgument = None,
-    fix: Annotated[bool, typer.Option("--fix", help="Turn Git's own gc off for this root.")] = False,
-    undo: Annotated[bool, typer.Option("--undo", help="Take back what --fix changed.")] = False,
-    as_json: Json = False,
-    root: Root = None,
-    config: Config = None,
+    folder: str | None, fix: bool, undo: bool, as_json: bool, root: str | None, config: str | None
 ) -> None:
     """Find what keeps gclane from doing its job. Exits 1 on a finding."""
     from gclane.doctor.findings import Doctor, Finding
@@ -72,7 +73,7 @@ def doctor(
         say(doctor.method(is_serving=bool(target.server)))
         say(f"{count} in {plural(len(doctor.repos), 'repository')}.")
     if findings:
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def _attention(target: Target) -> Sequence[Sequence[str]]:

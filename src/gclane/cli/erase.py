@@ -6,78 +6,85 @@ import re
 import shlex
 import stat
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
 from itertools import chain
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from gclane.cli.show import complain, say
-from gclane.cli.target import Config, Json, Root, Target
+from gclane.cli.target import Target, config_option, json_option, root_option
 from gclane.repo.root.names import name_of
 from gclane.util.errors import Refused
 from gclane.util.units import MIB
 
-Ids = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="ID|FILE", help="Of a blob, a commit or an LFS file, or a local file to hash."),
-]
-PathOption = Annotated[
-    list[str] | None,
-    typer.Option("--path", metavar="PATTERN", help="Every version that was ever at this path."),
-]
-RepoOption = Annotated[
-    list[str] | None,
-    typer.Option("--repo", metavar="NAME", help="With --path: this repository and its forks."),
-]
 # 1 is the answer "nowhere", and 2 a refusal.
 UNKNOWN_STATUS = 3
 # It is read into memory. A key or a config file is far smaller.
 LARGEST_TEXT = 64 * MIB
+path_option = click.option(
+    "--path", multiple=True, metavar="PATTERN", help="Every version that was ever at this path."
+)
+repo_option = click.option(
+    "--repo", multiple=True, metavar="NAME", help="With --path: this repository and its forks."
+)
 
 
+@click.command(epilog="ID is that of a blob, a commit or an LFS file. FILE is a local file to hash.")
+@click.argument("ids", metavar="[ID|FILE]...", nargs=-1)
+@path_option
+@repo_option
+@json_option
+@root_option
+@config_option
 def find(
-    ids: Ids = None,
-    path: PathOption = None,
-    repo: RepoOption = None,
-    as_json: Json = False,
-    root: Root = None,
-    config: Config = None,
+    ids: tuple[str, ...],
+    path: tuple[str, ...],
+    repo: tuple[str, ...],
+    as_json: bool,
+    root: str | None,
+    config: str | None,
 ) -> None:
     """Name every repository that has a file, and what keeps it.
 
     Exits with 0 if it is found, 1 if it is nowhere, and 3 if some place could not be read.
     """
-    wanted, files = _request_for(ids or [], path, repo)
+    wanted, files = _request_for(ids, path, repo)
     with Target(root, config).following(as_json) as (backend, follower):
         submit = partial(backend.submit, "find", **wanted)
         follower.add(submit(), submit)
         (job,) = follower.wait()
-        if job.report and not as_json and len(ids or ()) > 1:
+        if job.report and not as_json and len(ids) > 1:
             say(f"Found: {' '.join(job.report.found_ids) or 'none'}")
         if job.report:
             _warn_of_unmatched(files, job.report.found_ids)
-        raise typer.Exit({"found": 0, "nowhere": 1}.get(getattr(job.report, "answer", ""), UNKNOWN_STATUS))
+        raise SystemExit({"found": 0, "nowhere": 1}.get(getattr(job.report, "answer", ""), UNKNOWN_STATUS))
 
 
+@click.command(epilog="ID is that of a blob, a commit or an LFS file. FILE is a local file to hash.")
+@click.argument("ids", metavar="[ID|FILE]...", nargs=-1)
+@path_option
+@repo_option
+@click.option("--dry-run", is_flag=True, help="Show what would go, and change nothing.")
+@click.option("--yes", is_flag=True, help="Do not ask.")
+@click.option("--drop-refs", is_flag=True, help="Delete refs that hold it and are no branch or tag.")
+@json_option
+@root_option
+@config_option
 def erase(
-    ids: Ids = None,
-    path: PathOption = None,
-    repo: RepoOption = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show what would go, and change nothing.")
-    ] = False,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
-    drop_refs: Annotated[
-        bool, typer.Option("--drop-refs", help="Delete refs that hold it and are no branch or tag.")
-    ] = False,
-    as_json: Json = False,
-    root: Root = None,
-    config: Config = None,
+    ids: tuple[str, ...],
+    path: tuple[str, ...],
+    repo: tuple[str, ...],
+    dry_run: bool,
+    yes: bool,
+    drop_refs: bool,
+    as_json: bool,
+    root: str | None,
+    config: str | None,
 ) -> None:
     """Remove a file from every repository and the backup, for good. Exits 1 unless it is then nowhere."""
-    wanted, files = _request_for(ids or [], path, repo)
+    wanted, files = _request_for(ids, path, repo)
     if not (dry_run or yes) and (as_json or not sys.stdin.isatty()):
         raise Refused("An erase must be confirmed. Run it on a terminal, or add --yes; --dry-run only looks.")
     with Target(root, config).following(as_json) as (backend, follower):
@@ -91,16 +98,16 @@ def erase(
             raise Refused(" ".join(["Nothing was erased.", *unsaid]))
         has_unmatched = _warn_of_unmatched(files, preview.report.before.found_ids)
         if not preview.report.is_complete or (dry_run and has_unmatched):
-            raise typer.Exit(1)
+            raise SystemExit(1)
         if dry_run:
             return
         asking = not yes and preview.report.before.answer == "found"
-        confirm = typer.prompt("This cannot be undone. Type erase to go on") if asking else "erase"
+        confirm = click.prompt("This cannot be undone. Type erase to go on") if asking else "erase"
         confirmed = partial(submit, confirm=confirm, fingerprint=preview.report.fingerprint)
         follower.add(confirmed(), confirmed)
         follower.wait()
         if has_unmatched:
-            raise typer.Exit(1)
+            raise SystemExit(1)
 
 
 def _warn_of_unmatched(files: dict[str, list[str]], found: Collection[str]) -> bool:
@@ -115,7 +122,7 @@ def _warn_of_unmatched(files: dict[str, list[str]], found: Collection[str]) -> b
 
 
 def _request_for(
-    typed: list[str], paths: list[str] | None, repos: list[str] | None
+    typed: Sequence[str], paths: Sequence[str], repos: Sequence[str]
 ) -> tuple[dict[str, Any], dict[str, list[str]]]:
     """The fields of the request, and the ids of each local file among the arguments."""
     path, *more_paths = paths or [""]

@@ -8,8 +8,6 @@ from contextlib import ExitStack
 from types import TracebackType
 from typing import Any, Self
 
-import typer
-
 from gclane.cli.show import complain, say, show_job_or_json
 from gclane.cli.target import Backend
 from gclane.queue.job import JobState
@@ -105,9 +103,9 @@ class Follower:
         """Exit with 1 unless every job is done. After Ctrl-C, give up the jobs first."""
         if isinstance(error, KeyboardInterrupt):
             self._give_up()
-            raise typer.Exit(INTERRUPTED_STATUS)
+            raise SystemExit(INTERRUPTED_STATUS)
         if error is None and (self.incomplete or any(job.state is not JobState.DONE for job in self._ended)):
-            raise typer.Exit(1)
+            raise SystemExit(1)
 
     def _wait_for_anothers(self, job: AnyJob) -> None:
         """Wait for a job that somebody else asked for.

@@ -4,12 +4,11 @@ import fcntl
 import os
 import signal
 import subprocess
-from typing import Annotated
 
-import typer
+import click
 
 from gclane.cli.show import complain
-from gclane.cli.target import Config, Root
+from gclane.cli.target import config_option, root_option
 from gclane.queue.boxlock import BoxLock
 from gclane.settings import load_settings
 
@@ -17,11 +16,12 @@ from gclane.settings import load_settings
 NOT_EXECUTABLE, NOT_FOUND, SIGNALLED = 126, 127, 128
 
 
-def hold(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND")],
-    root: Root = None,
-    config: Config = None,
-) -> None:
+# The options after the program are that program's.
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)
+@root_option
+@config_option
+def hold(command: tuple[str, ...], root: str | None, config: str | None) -> None:
     """Run a command, such as a backup, while no gc runs. Exits as the command does."""
     fd = wait_for_box_lock(load_settings(config, root=root).lock)
     children: list[subprocess.Popen[bytes]] = []
@@ -49,7 +49,7 @@ def hold(
         status = NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_EXECUTABLE
     fcntl.flock(fd, fcntl.LOCK_UN)  # also for whatever the command left running
     os.close(fd)
-    raise typer.Exit(status)
+    raise SystemExit(status)
 
 
 def wait_for_box_lock(path: str) -> int:

@@ -4,13 +4,13 @@ import os
 import sys
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from gclane.cli.hold import wait_for_box_lock
 from gclane.cli.show import complain, say
-from gclane.cli.target import Config, Root, RootArgument, Target, refuse_giteas_folder
+from gclane.cli.target import Target, config_option, refuse_giteas_folder, root_option
 from gclane.repo.root.walk import RootWalk
 from gclane.settings import SYSTEM_CONFIG, Settings, load_settings
 from gclane.state import running_servers, state_folder
@@ -19,17 +19,14 @@ from gclane.util.text import plural
 
 if TYPE_CHECKING:
     from gclane.install.service import Step
+dry_run_option = click.option("--dry-run", is_flag=True, help="Show the steps, and change nothing.")
 
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the steps, and change nothing.")]
 
-
-def install(
-    folder: RootArgument = None,
-    backup_dir: Annotated[
-        str | None, typer.Option(metavar="FOLDER", help="Back up to this folder, on another disk.")
-    ] = None,
-    dry_run: DryRun = False,
-) -> None:
+@click.command(epilog="ROOT is the same as --root.")
+@click.argument("folder", metavar="[ROOT]", required=False)
+@click.option("--backup-dir", metavar="FOLDER", help="Back up to this folder, on another disk.")
+@dry_run_option
+def install(folder: str | None, backup_dir: str | None, dry_run: bool) -> None:
     """Set up and start the systemd service for a root, or for this machine's Gitea. Safe to repeat."""
     from gclane.install.service import CONFIG, Installation, run_as
 
@@ -53,7 +50,7 @@ def install(
         return
     say(f"gclane is running. For a link to the console: sudo -Hu {user.pw_name} gclane sign-in")
     statuses = [run_as(user, installation.program, *verb, "--config", SYSTEM_CONFIG) for verb in verbs]
-    raise typer.Exit(max(statuses))
+    raise SystemExit(max(statuses))
 
 
 def _with_backups(settings: Settings, backup_dir: str | None) -> Settings:
@@ -101,7 +98,11 @@ def _installed_settings(folder: str | None) -> Settings:
     return settings
 
 
-def uninstall(dry_run: DryRun = False, root: Root = None, config: Config = None) -> None:
+@click.command()
+@dry_run_option
+@root_option
+@config_option
+def uninstall(dry_run: bool, root: str | None, config: str | None) -> None:
     """Take gclane off the box. Git gets its gc back, and limbo is put back."""
     from gclane.install.service import UNIT, removal_steps, run_as, user_of
 
@@ -129,7 +130,7 @@ def uninstall(dry_run: DryRun = False, root: Root = None, config: Config = None)
         status = _leave_repositories(settings, folder, dry_run)
     if is_ours and status == 0:
         _take_steps(removal_steps(stopped=True), dry_run)
-    raise typer.Exit(status)
+    raise SystemExit(status)
 
 
 def _leave_repositories(settings: Settings, root: str, dry_run: bool) -> int:

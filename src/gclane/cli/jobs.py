@@ -2,13 +2,13 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import typer
+import click
 
 from gclane.cli.show import (
     complain,
@@ -21,7 +21,7 @@ from gclane.cli.show import (
     warn,
     when,
 )
-from gclane.cli.target import Backend, Config, Json, Root, Target
+from gclane.cli.target import Backend, Target, config_option, json_option, root_option
 from gclane.git.program import find_git
 from gclane.queue.job import Job, JobState
 from gclane.repo.root.names import name_of, no_such_repo, resolve
@@ -39,28 +39,44 @@ if TYPE_CHECKING:
 
 PAGE = 1000  # the most that the API gives at once
 Item = TypeVar("Item")
-Kind = Annotated[str, typer.Option(help="Which queue, by the kind of its jobs.")]
-Limit = Annotated[int, typer.Option(min=0, help="How many to show; 0 shows all.")]
+limit_option = partial(
+    click.option,
+    "--limit",
+    type=click.IntRange(min=0),
+    show_default=True,
+    help="How many to show; 0 shows all.",
+)
+queue_option = click.option(
+    "--kind", default="gc", show_default=True, help="Which queue, by the kind of its jobs."
+)
 
 
+@click.command(epilog="REPO is a path below the root.")
+@click.argument("repos", metavar="[REPO]...", nargs=-1)
+@click.option("--full", is_flag=True, help="Repack everything.")
+@click.option("--grace", metavar="DURATION", help="Keep unreachable objects this long, such as 2d.")
+@click.option("--force", is_flag=True, help="Allow a grace under an hour.")
+@click.option("--dry-run", is_flag=True, help="Show the plan and change nothing.")
+@click.option("--no-wait", is_flag=True, help="Leave the jobs to the server.")
+@json_option
+@root_option
+@config_option
 def gc(
-    repos: Annotated[list[str] | None, typer.Argument(metavar="REPO", help="A path below the root.")] = None,
-    full: Annotated[bool, typer.Option("--full", help="Repack everything.")] = False,
-    grace: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="Keep unreachable objects this long, such as 2d.")
-    ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Allow a grace under an hour.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and change nothing.")] = False,
-    no_wait: Annotated[bool, typer.Option("--no-wait", help="Leave the jobs to the server.")] = False,
-    as_json: Json = False,
-    root: Root = None,
-    config: Config = None,
+    repos: tuple[str, ...],
+    full: bool,
+    grace: str | None,
+    force: bool,
+    dry_run: bool,
+    no_wait: bool,
+    as_json: bool,
+    root: str | None,
+    config: str | None,
 ) -> None:
     """Maintain repositories, one at a time.
 
     With no REPO, takes all that need work; with --full or --grace too, all there are.
     """
-    target = Target(root, config, repos or ())
+    target = Target(root, config, repos)
     _check_grace(grace)
     if no_wait and not dry_run and not (target.server and repos):
         raise Refused("--no-wait needs a running server (gclane serve) and the names of the repositories.")
@@ -73,7 +89,7 @@ def gc(
     if not names:
         if not as_json:
             _say_nothing_to_do(target, incomplete)
-        raise typer.Exit(1 if incomplete else 0)
+        raise SystemExit(1 if incomplete else 0)
     with target.following(as_json, rootless=True) as (backend, follower):
         follower.incomplete = incomplete
         for name in names:
@@ -127,7 +143,7 @@ def _say_if_nearly_full(target: Target) -> None:
         say_nearly_full(shutil.disk_usage(root or "/").free)
 
 
-def named(target: Target, typed: list[str]) -> list[str]:
+def named(target: Target, typed: Sequence[str]) -> list[str]:
     """Resolve what was typed to repositories' names, so that all are checked before any job is made.
 
     With no root, a folder stands for the repositories below it.
@@ -209,13 +225,13 @@ def _describe_space(plan: RepoPlan) -> str:
     return f"{change}; needs {show_size(plan.room_needed)} of room{shortage}"
 
 
-def status(
-    repo: Annotated[str | None, typer.Argument(metavar="REPO")] = None,
-    job: Annotated[str | None, typer.Option(metavar="ID", help="Show this job.")] = None,
-    as_json: Json = False,
-    root: Root = None,
-    config: Config = None,
-) -> None:
+@click.command()
+@click.argument("repo", required=False)
+@click.option("--job", metavar="ID", help="Show this job.")
+@json_option
+@root_option
+@config_option
+def status(repo: str | None, job: str | None, as_json: bool, root: str | None, config: str | None) -> None:
     """Show the queue, a repository's newest gc, or one job."""
     if repo is not None and job is not None:
         raise Refused("Give a repository or --job, not both.")
@@ -266,25 +282,25 @@ def _show_overview(target: Target) -> None:
         say("There is no backup. Set backup_dir to a folder on another disk.")
 
 
-def cancel(
-    job: Annotated[str, typer.Argument(metavar="ID")],
-    as_json: Json = False,
-    root: Root = None,
-    config: Config = None,
-) -> None:
+@click.command()
+@click.argument("job", metavar="ID")
+@json_option
+@root_option
+@config_option
+def cancel(job: str, as_json: bool, root: str | None, config: str | None) -> None:
     """End a queued or running job."""
     with Target(root, config).backend() as backend:
         backend.cancel(job)
         show_job_or_json(backend.job(job, wait=30), as_json)  # Git is given a few seconds to stop
 
 
-def pause(
-    kind: Kind = "gc",
-    wait: Annotated[bool, typer.Option("--wait", help="Return only when no job of any kind runs.")] = False,
-    as_json: Json = False,
-    root: Root = None,
-    config: Config = None,
-) -> None:
+@click.command()
+@queue_option
+@click.option("--wait", is_flag=True, help="Return only when no job of any kind runs.")
+@json_option
+@root_option
+@config_option
+def pause(kind: str, wait: bool, as_json: bool, root: str | None, config: str | None) -> None:
     """Start no more jobs of one kind. The running one goes on."""
     with Target(root, config).backend() as backend:
         queue = backend.pause(kind)
@@ -306,7 +322,12 @@ def _running_job(backend: Backend) -> Job[Any, Any] | None:
     return next((job for job in firsts if job.state is JobState.RUNNING), None)
 
 
-def resume(kind: Kind = "gc", as_json: Json = False, root: Root = None, config: Config = None) -> None:
+@click.command()
+@queue_option
+@json_option
+@root_option
+@config_option
+def resume(kind: str, as_json: bool, root: str | None, config: str | None) -> None:
     """Start jobs again after a pause."""
     with Target(root, config).backend() as backend:
         queue = backend.resume(kind)
@@ -316,17 +337,24 @@ def resume(kind: Kind = "gc", as_json: Json = False, root: Root = None, config: 
         say(f"Resumed, with {plural(queue.queued, 'job')} queued.")
 
 
+@click.command()
+@click.argument("repo", required=False)
+@click.option("--kind", help="Only jobs of this kind, such as gc.")
+@click.option("--since", metavar="WHEN", help="Only jobs that ended since, such as 7d or 2026-01-31.")
+@click.option("--failed", is_flag=True, help="Only jobs that failed.")
+@limit_option(default=50)
+@json_option
+@root_option
+@config_option
 def history(
-    repo: Annotated[str | None, typer.Argument(metavar="REPO")] = None,
-    kind: Annotated[str | None, typer.Option(help="Only jobs of this kind, such as gc.")] = None,
-    since: Annotated[
-        str | None, typer.Option(metavar="WHEN", help="Only jobs that ended since, such as 7d or 2026-01-31.")
-    ] = None,
-    failed: Annotated[bool, typer.Option("--failed", help="Only jobs that failed.")] = False,
-    limit: Limit = 50,
-    as_json: Json = False,
-    root: Root = None,
-    config: Config = None,
+    repo: str | None,
+    kind: str | None,
+    since: str | None,
+    failed: bool,
+    limit: int,
+    as_json: bool,
+    root: str | None,
+    config: str | None,
 ) -> None:
     """Show what ran, newest first."""
     target = Target(root, config, [repo] if repo else ())

@@ -2,28 +2,24 @@
 
 import sys
 from functools import partial
-from typing import Annotated
 
-import typer
+import click
 
-from gclane.cli.target import Config, Json, Root, Target
+from gclane.cli.target import Target, config_option, json_option, root_option
 from gclane.util.errors import Refused
 
-app = typer.Typer(help="Git LFS files.", no_args_is_help=True, rich_markup_mode=None)
+lfs_verbs = click.Group(help="Git LFS files.")
 
 
-@app.command()
+@lfs_verbs.command()
+@click.option("--dry-run", is_flag=True, help="Show what would go, and change nothing.")
+@click.option("--empty-limbo", is_flag=True, help="Delete for good what an earlier prune has put there.")
+@click.option("--yes", is_flag=True, help="Do not ask.")
+@json_option
+@root_option
+@config_option
 def prune(
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show what would go, and change nothing.")
-    ] = False,
-    empty_limbo: Annotated[
-        bool, typer.Option("--empty-limbo", help="Delete for good what an earlier prune has put there.")
-    ] = False,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
-    as_json: Json = False,
-    root: Root = None,
-    config: Config = None,
+    dry_run: bool, empty_limbo: bool, yes: bool, as_json: bool, root: str | None, config: str | None
 ) -> None:
     """Free the LFS files that no commit on this box uses. They first wait some days in limbo."""
     if not (dry_run or yes) and (as_json or not sys.stdin.isatty()):
@@ -34,7 +30,7 @@ def prune(
         (job,) = follower.wait()
         if dry_run or yes or not (job.report and job.report.stores):
             return
-        if not typer.confirm("Repositories elsewhere that keep their files here are not seen. Go on?"):
+        if not click.confirm("Repositories elsewhere that keep their files here are not seen. Go on?"):
             raise Refused("Nothing was pruned.")
         confirmed = partial(submit, dry_run=False, fingerprint=job.report.fingerprint)
         follower.add(confirmed(), confirmed)

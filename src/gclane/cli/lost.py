@@ -2,15 +2,14 @@
 
 import shlex
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
-from gclane.cli.backup import At
-from gclane.cli.jobs import PAGE, Limit, paged
-from gclane.cli.repos import Repo
+from gclane.cli.backup import at_option
+from gclane.cli.jobs import PAGE, limit_option, paged
 from gclane.cli.show import complain, say, show_json, show_table, warn, when
-from gclane.cli.target import Backend, Config, Json, Root, Target
+from gclane.cli.target import Backend, Target, config_option, json_option, root_option
 from gclane.repo.root.names import name_of, path_of
 from gclane.util.errors import Conflict, ErrorCode, Refused
 from gclane.util.units import show_size
@@ -24,18 +23,22 @@ SUBJECT_WIDTH = 50
 _ALERTS = ("damaged", "refs-lost", "unrecorded")
 
 
+@click.command(epilog="With no REPO, lists those of the whole box.")
+@click.argument("repo", required=False)
+@limit_option(default=1000)
+@click.option("--accept", is_flag=True, help="Its refs are gone on purpose: let their objects expire.")
+@click.option("--search", is_flag=True, help="Search for commits with no name even if that means a wait.")
+@json_option
+@root_option
+@config_option
 def lost(
-    repo: Annotated[str | None, typer.Argument(metavar="REPO", help="Default: the whole box.")] = None,
-    limit: Limit = 1000,
-    accept: Annotated[
-        bool, typer.Option("--accept", help="Its refs are gone on purpose: let their objects expire.")
-    ] = False,
-    search: Annotated[
-        bool, typer.Option("--search", help="Search for commits with no name even if that means a wait.")
-    ] = False,
-    as_json: Json = False,
-    root: Root = None,
-    config: Config = None,
+    repo: str | None,
+    limit: int,
+    accept: bool,
+    search: bool,
+    as_json: bool,
+    root: str | None,
+    config: str | None,
 ) -> None:
     """List deleted and force-pushed branches and tags."""
     target = Target(root, config, [repo] if repo else ())
@@ -135,24 +138,29 @@ def _accept_loss(target: Target, repo: str | None, as_json: bool) -> None:
         say(f"{name} has no loss that waits to be accepted.")
 
 
+@click.command()
+@click.argument("repo")
+@click.option("--ref", metavar="NAME", help="A lost branch or tag, or a commit's id.")
+@click.option(
+    "--event",
+    type=int,
+    metavar="NUMBER",
+    help="All the refs that were lost together. gclane lost shows the number.",
+)
+@click.option("--as", "new_name", metavar="NEW", help="Another name; for an event, a prefix.")
+@at_option
+@json_option
+@root_option
+@config_option
 def restore(
-    repo: Repo,
-    ref: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A lost branch or tag, or a commit's id.")
-    ] = None,
-    event: Annotated[
-        int | None,
-        typer.Option(
-            metavar="NUMBER", help="All the refs that were lost together. gclane lost shows the number."
-        ),
-    ] = None,
-    new_name: Annotated[
-        str | None, typer.Option("--as", metavar="NEW", help="Another name; for an event, a prefix.")
-    ] = None,
-    at: At = None,
-    as_json: Json = False,
-    root: Root = None,
-    config: Config = None,
+    repo: str,
+    ref: str | None,
+    event: int | None,
+    new_name: str | None,
+    at: str | None,
+    as_json: bool,
+    root: str | None,
+    config: str | None,
 ) -> None:
     """Bring back a lost branch or tag. With no option, put back all objects that are in limbo."""
     if "" in (ref, new_name, at):

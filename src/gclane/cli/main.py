@@ -7,12 +7,12 @@ import sys
 from collections.abc import Iterable
 from pkgutil import resolve_name
 
-import typer
+import click
 
 from gclane.cli.show import complain
 from gclane.util.errors import Refused
 
-# Each verb's function, or its own Typer, in the order of the help. Only the one that is typed is loaded.
+# Each verb's command, in the order of the help. Only the one that is typed is loaded.
 VERBS = {
     "serve": "serve:serve",
     "gc": "jobs:gc",
@@ -42,44 +42,34 @@ VERBS = {
     "copy-state": "serve:copy_state",
     "sign-in": "tokens:sign_in",
     "hold": "hold:hold",
-    "backup": "backup:app",
-    "lfs": "lfs:app",
-    "token": "tokens:app",
+    "backup": "backup:backup",
+    "lfs": "lfs:lfs_verbs",
+    "token": "tokens:token_verbs",
 }
 # Python looks for cycles after every 700 new objects, which is a tenth of the time that imports take.
-OBJECTS_BETWEEN_COLLECTIONS = 20_000
+OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
-def command_with(verbs: Iterable[str]) -> typer.Typer:
-    app = typer.Typer(
+class _Verbs(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # and not by the alphabet
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # click would exit with 1, which says that a job failed
+            sys.exit(128 + signal.SIGINT)
+
+
+def command_with(verbs: Iterable[str]) -> click.Group:
+    command = _Verbs(
         help="Maintenance for self-hosted Git: one gc at a time for the whole box.",
-        no_args_is_help=True,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
+        commands={name: resolve_name(f"gclane.cli.{VERBS[name]}") for name in verbs},
         context_settings={"help_option_names": ["-h", "--help"]},
-        callback=_options,
     )
-    for name in verbs:
-        if isinstance(verb := resolve_name(f"gclane.cli.{VERBS[name]}"), typer.Typer):
-            app.add_typer(verb, name=name)
-        else:  # the options after the program that hold runs are that program's
-            app.command(name, context_settings={"allow_interspersed_args": name != "hold"})(verb)
-    return app
-
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print("gclane", version("gclane"))
-        raise typer.Exit
-
-
-def _options(
-    version: bool = typer.Option(False, "--version", help="Show the version.", callback=_show_version),
-) -> None:
-    pass
+    return click.version_option(
+        package_name="gclane", message="%(prog)s %(version)s", help="Show the version."
+    )(command)
 
 
 class _Complaints(logging.Handler):

@@ -1,19 +1,19 @@
 """The verb that shows the box in one look."""
 
-from typing import Annotated
-
-import typer
+import click
 
 from gclane.cli.show import say, show_json
-from gclane.cli.target import Config, Json, Root, Target
+from gclane.cli.target import Target, config_option, json_option, root_option
 
 
-def report(
-    since: Annotated[str, typer.Option(metavar="WHEN", help="Such as 30d, or a day: 2026-01-31.")] = "7d",
-    as_json: Json = False,
-    root: Root = None,
-    config: Config = None,
-) -> None:
+@click.command()
+@click.option(
+    "--since", default="7d", show_default=True, metavar="WHEN", help="Such as 30d, or a day: 2026-01-31."
+)
+@json_option
+@root_option
+@config_option
+def report(since: str, as_json: bool, root: str | None, config: str | None) -> None:
     """Show what needs attention, what grows, and what was done. Exits 1 if anything needs attention."""
     from gclane.reporting import report_lines
 
@@ -28,4 +28,4 @@ def report(
         for line in report_lines(found):
             say(line)
     if found.attention:
-        raise typer.Exit(1)
+        raise SystemExit(1)

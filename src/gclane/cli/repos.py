@@ -2,14 +2,14 @@
 
 import sys
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, get_args
 
-import typer
+import click
 
 from gclane.cli.doctor import EXAMPLES
-from gclane.cli.jobs import Limit, named, paged
+from gclane.cli.jobs import limit_option, named, paged
 from gclane.cli.show import say, say_nearly_full, show_json, show_table, when
-from gclane.cli.target import Config, Json, Root, Target
+from gclane.cli.target import Target, config_option, json_option, root_option
 from gclane.repo.root.names import name_of, path_of
 from gclane.schemas import RepoSort, RepoSummary
 from gclane.util.errors import Conflict, Refused
@@ -19,17 +19,23 @@ from gclane.util.units import show_size
 if TYPE_CHECKING:
     from gclane.hosts.forge import PurgePreview
 
-Repo = Annotated[str, typer.Argument(metavar="REPO")]
 
-
+@click.command(epilog="With TEXT, only names that contain it.")
+@click.argument("search", metavar="[TEXT]", default="")
+@click.option("--sort", type=click.Choice(get_args(RepoSort)), default="reclaimable", show_default=True)
+@click.option("--reverse", is_flag=True, help="Turn the order round.")
+@limit_option(default=0)
+@json_option
+@root_option
+@config_option
 def repos(
-    search: Annotated[str, typer.Argument(metavar="TEXT", help="Only names that contain this.")] = "",
-    sort: RepoSort = "reclaimable",
-    reverse: Annotated[bool, typer.Option("--reverse", help="Turn the order round.")] = False,
-    limit: Limit = 0,
-    as_json: Json = False,
-    root: Root = None,
-    config: Config = None,
+    search: str,
+    sort: RepoSort,
+    reverse: bool,
+    limit: int,
+    as_json: bool,
+    root: str | None,
+    config: str | None,
 ) -> None:
     """Rank repositories by what a gc would free."""
     target = Target(root, config)
@@ -93,7 +99,12 @@ def _need(repo: RepoSummary) -> str:
     return "excluded" if repo.excluded else ", ".join(repo.need)
 
 
-def inspect(repo: Repo, as_json: Json = False, root: Root = None, config: Config = None) -> None:
+@click.command()
+@click.argument("repo")
+@json_option
+@root_option
+@config_option
+def inspect(repo: str, as_json: bool, root: str | None, config: str | None) -> None:
     """Show where a repository's bytes are, and its largest files."""
     target = Target(root, config, [repo])
     with target.following(as_json, rootless=True) as (backend, follower):
@@ -120,24 +131,27 @@ def inspect(repo: Repo, as_json: Json = False, root: Root = None, config: Config
                 show_table(("LARGEST FILES", "SIZE", "HELD BY", "PATH"), files, right=[1])
 
 
-def share(
-    repos: Annotated[list[str] | None, typer.Argument(metavar="REPO", help="Only their families.")] = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show each family's saving, and change nothing.")
-    ] = False,
-    as_json: Json = False,
-    root: Root = None,
-    config: Config = None,
-) -> None:
+@click.command(epilog="With REPO, only the families of those.")
+@click.argument("repos", metavar="[REPO]...", nargs=-1)
+@click.option("--dry-run", is_flag=True, help="Show each family's saving, and change nothing.")
+@json_option
+@root_option
+@config_option
+def share(repos: tuple[str, ...], dry_run: bool, as_json: bool, root: str | None, config: str | None) -> None:
     """Have forks hard-link one pack of their common history."""
-    target = Target(root, config, repos or ())
+    target = Target(root, config, repos)
     with target.following(as_json) as (backend, follower):
-        submit = partial(backend.submit, "share", repos=named(target, repos or []), dry_run=dry_run)
+        submit = partial(backend.submit, "share", repos=named(target, repos), dry_run=dry_run)
         follower.add(submit(), submit)
         follower.wait()
 
 
-def detach(repo: Repo, as_json: Json = False, root: Root = None, config: Config = None) -> None:
+@click.command()
+@click.argument("repo")
+@json_option
+@root_option
+@config_option
+def detach(repo: str, as_json: bool, root: str | None, config: str | None) -> None:
     """Give a fork its own copy of what it borrows from another repository through alternates."""
     target = Target(root, config, [repo])
     with target.following(as_json) as (backend, follower):
@@ -146,18 +160,22 @@ def detach(repo: Repo, as_json: Json = False, root: Root = None, config: Config 
         follower.wait()
 
 
+@click.command()
+@click.argument("account")
+@click.option("--dry-run", is_flag=True, help="Show what would go, and change nothing.")
+@click.option("--yes", is_flag=True, help="Do not ask for the name again.")
+@click.option("--fingerprint", metavar="TEXT", help="From a dry run: delete only what that showed.")
+@json_option
+@root_option
+@config_option
 def purge(
-    account: Annotated[str, typer.Argument(metavar="ACCOUNT")],
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show what would go, and change nothing.")
-    ] = False,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask for the name again.")] = False,
-    fingerprint: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="From a dry run: delete only what that showed.")
-    ] = None,
-    as_json: Json = False,
-    root: Root = None,
-    config: Config = None,
+    account: str,
+    dry_run: bool,
+    yes: bool,
+    fingerprint: str | None,
+    as_json: bool,
+    root: str | None,
+    config: str | None,
 ) -> None:
     """Delete an account and all its repositories, for good."""
     target = Target(root, config)
@@ -179,7 +197,7 @@ def purge(
             if dry_run:
                 return
             fingerprint = fingerprint or preview.fingerprint
-            confirm = typer.prompt(f"This cannot be undone. Type {printable(account)} to go on").strip()
+            confirm = click.prompt(f"This cannot be undone. Type {printable(account)} to go on").strip()
         follower.add(backend.submit("purge", account=account, confirm=confirm, fingerprint=fingerprint))
         follower.wait()
 

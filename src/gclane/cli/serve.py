@@ -6,18 +6,17 @@ import sys
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Annotated
 
-import typer
+import click
 
 from gclane.cli.show import say
-from gclane.cli.target import Config, Root, RootArgument, Target, local_caller, refuse_giteas_folder
+from gclane.cli.target import Target, config_option, local_caller, refuse_giteas_folder, root_option
 from gclane.settings import load_settings
 from gclane.util.errors import Refused
 from gclane.util.text import printable
 
-Listen = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Default: 127.0.0.1:7420.")]
 _SYSLOG_LEVELS = {logging.INFO: 6, logging.WARNING: 4}
+listen_option = click.option("--listen", metavar="HOST:PORT", help="Default: 127.0.0.1:7420.")
 
 
 class _LogLine(logging.Formatter):
@@ -38,12 +37,12 @@ def _start_logging(level: int) -> None:
     logging.getLogger("gclane").setLevel(level)
 
 
-def serve(
-    folder: RootArgument = None,
-    listen: Listen = None,
-    root: Root = None,
-    config: Config = None,
-) -> None:
+@click.command(epilog="ROOT is the same as --root.")
+@click.argument("folder", metavar="[ROOT]", required=False)
+@listen_option
+@root_option
+@config_option
+def serve(folder: str | None, listen: str | None, root: str | None, config: str | None) -> None:
     """Serve the API and the console, and find work in the root."""
     load = partial(load_settings, config, root=root if folder is None else folder, listen=listen)
     if (settings := load()).root is None:
@@ -61,12 +60,10 @@ def serve(
         pass
 
 
-def demo(
-    listen: Listen = None,
-    stay: Annotated[
-        bool | None, typer.Option("--stay/--exit", help="Keep the console up. Default: on a terminal.")
-    ] = None,
-) -> None:
+@click.command()
+@listen_option
+@click.option("--stay/--exit", default=None, help="Keep the console up. Default: on a terminal.")
+def demo(listen: str | None, stay: bool | None) -> None:
     """Make a scratch box of untidy repositories, serve it, and press gc."""
     from gclane.cli.demo import run_demo
 
@@ -74,7 +71,10 @@ def demo(
     run_demo(listen, sys.stdout.isatty() if stay is None else stay)
 
 
-def copy_state(root: Root = None, config: Config = None) -> None:
+@click.command()
+@root_option
+@config_option
+def copy_state(root: str | None, config: str | None) -> None:
     """Copy this box's SQLite state into PostgreSQL."""
     from gclane.app import open_database
     from gclane.db.copy import copy_state

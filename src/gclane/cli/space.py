@@ -1,30 +1,26 @@
 """The verb for a disk that is full."""
 
 import sys
-from enum import StrEnum
 from functools import partial
-from typing import Annotated
 
-import typer
+import click
 
-from gclane.cli.target import Config, Json, Root, Target
+from gclane.cli.target import Target, config_option, json_option, root_option
 from gclane.util.errors import Refused
 from gclane.util.units import show_size
 
 
-class Deletable(StrEnum):
-    LIMBO = "limbo"
-    SET_ASIDE = "set-aside"
-    SHARED_GARBAGE = "shared-garbage"
-
-
+@click.command()
+@click.option("--free", is_flag=True, help="Take the ways that lose nothing.")
+@click.option(
+    "--delete", type=click.Choice(["limbo", "set-aside", "shared-garbage"]), help="Delete this for good."
+)
+@click.option("--yes", is_flag=True, help="Do not ask before deleting.")
+@json_option
+@root_option
+@config_option
 def space(
-    free: Annotated[bool, typer.Option("--free", help="Take the ways that lose nothing.")] = False,
-    delete: Annotated[Deletable | None, typer.Option(help="Delete this for good.")] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask before deleting.")] = False,
-    as_json: Json = False,
-    root: Root = None,
-    config: Config = None,
+    free: bool, delete: str | None, yes: bool, as_json: bool, root: str | None, config: str | None
 ) -> None:
     """List the ways to get space back, the safest first."""
     if delete and not yes and (as_json or not sys.stdin.isatty()):
@@ -37,9 +33,9 @@ def space(
             if not job.report:
                 return
             size = sum(way.size for way in job.report.ways if way.code == delete)
-            if not typer.confirm(f"Delete {delete.value} ({show_size(size)}) for good?"):
+            if not click.confirm(f"Delete {delete} ({show_size(size)}) for good?"):
                 raise Refused("Nothing was deleted.")
             listed_at = job.report.listed_at
-        asked = partial(submit, free=free, delete=delete and delete.value, listed_at=listed_at)
+        asked = partial(submit, free=free, delete=delete, listed_at=listed_at)
         follower.add(asked(), asked)
         follower.wait()

@@ -7,9 +7,9 @@ import os
 import pwd
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Annotated, TypeAlias, cast
+from typing import TYPE_CHECKING, TypeAlias, cast
 
-import typer
+import click
 
 from gclane.repo.root.names import name_of, resolve
 from gclane.settings import Settings, load_settings
@@ -24,10 +24,11 @@ if TYPE_CHECKING:
     from gclane.service import Service
 
 Backend: TypeAlias = "Client | Service"
-Root = Annotated[str | None, typer.Option("--root", metavar="FOLDER", help="The folder of the repositories.")]
-RootArgument = Annotated[str | None, typer.Argument(metavar="ROOT", help="The same as --root.")]
-Config = Annotated[str | None, typer.Option("--config", metavar="FILE", help="A TOML file of settings.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line, and nothing else.")]
+root_option = click.option("--root", metavar="FOLDER", help="The folder of the repositories.")
+config_option = click.option("--config", metavar="FILE", help="A TOML file of settings.")
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON object a line, and nothing else."
+)
 
 
 class Target:

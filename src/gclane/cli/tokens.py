@@ -4,12 +4,12 @@ import difflib
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from gclane.cli.show import complain, say, show_json, show_table, when
-from gclane.cli.target import Config, Json, Root, Target
+from gclane.cli.target import Target, config_option, json_option, root_option
 from gclane.repo.root.names import name_of
 from gclane.util.errors import Refused
 from gclane.util.fs import listing
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gclane.auth.tokens import Tokens
     from gclane.client import LocalClient
 
-app = typer.Typer(help="Create, list and revoke tokens.", no_args_is_help=True, rich_markup_mode=None)
+token_verbs = click.Group(help="Create, list and revoke tokens.")
 
 
 @contextmanager
@@ -40,19 +40,22 @@ def _token_store(target: Target) -> Iterator["LocalClient | Tokens"]:
         yield Tokens(database)
 
 
-@app.command()
+@token_verbs.command()
+@click.option("--admin", is_flag=True, help="May do everything.")
+@click.option("--account", metavar="NAME", help="Reaches this account only.")
+@click.option("--creator", metavar="USER", help="Reaches what this gitolite user created.")
+@click.option("--expires", metavar="DURATION", help="Such as 90d. Default: never.")
+@click.option("--label", default="", metavar="TEXT", help="What it is for.")
+@root_option
+@config_option
 def create(
-    admin: Annotated[bool, typer.Option("--admin", help="May do everything.")] = False,
-    account: Annotated[str | None, typer.Option(metavar="NAME", help="Reaches this account only.")] = None,
-    creator: Annotated[
-        str | None, typer.Option(metavar="USER", help="Reaches what this gitolite user created.")
-    ] = None,
-    expires: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="Such as 90d. Default: never.")
-    ] = None,
-    label: Annotated[str, typer.Option(metavar="TEXT", help="What it is for.")] = "",
-    root: Root = None,
-    config: Config = None,
+    admin: bool,
+    account: str | None,
+    creator: str | None,
+    expires: str | None,
+    label: str,
+    root: str | None,
+    config: str | None,
 ) -> None:
     """Print a new token. It cannot be shown again."""
     from gclane.auth.tokens import CREATOR
@@ -80,8 +83,11 @@ def create(
         complain(f"This is token {issued.id}. Keep it now, since it cannot be shown again.")
 
 
-@app.command("list")
-def list_tokens(as_json: Json = False, root: Root = None, config: Config = None) -> None:
+@token_verbs.command("list")
+@json_option
+@root_option
+@config_option
+def list_tokens(as_json: bool, root: str | None, config: str | None) -> None:
     """List tokens by id."""
     with _token_store(Target(root, config)) as tokens:
         found = tokens.all()
@@ -105,17 +111,21 @@ def _access(account: str | None) -> str:
     return f"owner {account}" if account else "admin"
 
 
-@app.command()
-def revoke(
-    token: Annotated[str, typer.Argument(metavar="ID")], root: Root = None, config: Config = None
-) -> None:
+@token_verbs.command()
+@click.argument("token", metavar="ID")
+@root_option
+@config_option
+def revoke(token: str, root: str | None, config: str | None) -> None:
     """End a token, and the console sessions that were opened with it."""
     with _token_store(Target(root, config)) as tokens:
         tokens.revoke(token)
     say(f"Revoked {token}.")
 
 
-def sign_in(root: Root = None, config: Config = None) -> None:
+@click.command()
+@root_option
+@config_option
+def sign_in(root: str | None, config: str | None) -> None:
     """Print a one-time link that signs an admin in to the console."""
     with Target(root, config).client() as client:
         print(client.sign_in_link())
