@@ -102,7 +102,7 @@ class Catalogue:
     def measure(self, name: str, entry: Entry) -> Size:
         """A repository's size. That reads every file's status, so `Sizes` keeps the result."""
         try:
-            state = self._gc_state(Repo(name, entry.git_dir), take_survey(entry.git_dir, time.time()))
+            state, _ = self._assessed(Repo(name, entry.git_dir), take_survey(entry.git_dir, time.time()))
             return measure_size(entry.git_dir, state)
         except OSError:
             return Size()
@@ -122,12 +122,14 @@ class Catalogue:
         """
         with self._scanning:
             # In place, or a large root would be in memory twice.
-            entries, gone = self._entries or {}, set(self._entries or ())
+            entries, gone = self._entries or {}, dict.fromkeys(self._entries or ())
             errors: list[OSError] = []
             self._giteas_limbo = giteas_limbo(self._settings)
             for repo in self._find("", errors):
-                entries[repo.name] = self._look_at(repo, entries.get(repo.name) if only_changed else None)
-                gone.discard(repo.name)
+                if (known := entries.get(repo.name)) and known.git_dir == repo.git_dir:
+                    repo = Repo(repo.name, known.git_dir)  # the copy that the watcher has too
+                entries[repo.name] = self._look_at(repo, known if only_changed else None)
+                gone.pop(repo.name, None)
             for name in gone:
                 entries.pop(name, None)
             self._entries = entries
@@ -259,7 +261,9 @@ class Catalogue:
                 survey.gc_locked and left_by_dead_gc(repo.git_dir)
             )
             is_running = survey.gc_locked and live_holder(repo.git_dir)
-            health = survey.health._replace(damage=survey.health.damage or broken)
+            health = (
+                survey.health._replace(damage=survey.health.damage or broken) if broken else survey.health
+            )
             is_newly_damaged = bool(survey.health.damage) and not known_damage
         except OSError as error:
             # It counts as needy, so that a job fails with the cause and somebody is told.
@@ -271,9 +275,9 @@ class Catalogue:
                 surveyed=now,
                 fingerprint=None,
             )
-        state = self._gc_state(repo, survey)
-        # The locks and temporary files of a gc that is at work are no debris.
-        need = _NO_NEED if is_running else assess(state)
+        state, need = self._assessed(repo, survey)
+        if is_running:  # the locks and temporary files of a gc that is at work are no debris
+            need = _NO_NEED
         if is_newly_damaged:  # so that a job fails with the cause and somebody is told
             need = Need((*need.reasons, "damage to look into"), need.urgency + 1)
         contents = hash(
@@ -334,19 +338,20 @@ class Catalogue:
             return look.why_unrecorded
         return None
 
-    def _gc_state(self, repo: Repo, survey: Survey) -> GcState:
-        """The state from which a gc of this repository is planned.
+    def _assessed(self, repo: Repo, survey: Survey) -> tuple[GcState, Need]:
+        """The state from which a gc of this repository is planned, and its need.
 
         Reading a config starts Git, so that is done only where it could change what a sweep does.
         """
         state = GcState(repo.name, survey, RepoConfig(), self._settings, time.time())
-        if assess(state).reasons:
+        if (need := assess(state)).reasons:
             with suppress(JobFailure, OSError):  # its gc will say so
                 config_text = read_start(repo.git_dir + "/config", LARGEST_FILE)
                 if state.expired_ages or state.expired_limbo or _MAY_MATTER.search(config_text):
                     with open_repository(repo.name, self._settings) as opened:
-                        return replace(state, config=opened.config)
-        return state
+                        state = replace(state, config=opened.config)
+                    return state, assess(state)
+        return state, need
 
 
 def _lost_lender(repo: Repo, root: str | None) -> tuple[Damage, ...]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gclane.hosts.gitea.folders import LARGE, HostFolder, giteas_folders
 from gclane.hosts.gitea.lfs_usage import GiteaUsage
@@ -22,6 +22,8 @@ from gclane.tasks.gc.state import GcState
 from gclane.util.fs import is_nearly_full, is_within, listing
 from gclane.util.units import MIB
 from gclane.util.usage import Usage
+
+_NO_LINKS: Mapping[Any, int] = {}  # one for all, since a server keeps the size of every repository
 
 
 class Size(NamedTuple):
@@ -89,10 +91,10 @@ def measure_size(git_dir: str, state: GcState) -> Size:
             lfs_linked[status.st_ino] = status.st_size
     return Size(
         lfs=lfs,
-        lfs_linked=lfs_linked,
+        lfs_linked=lfs_linked or _NO_LINKS,
         lfs_in_limbo=Store.of(git_dir).bytes_in_limbo(),
         total=usage.total,
-        linked=usage.linked_inodes,
+        linked=usage.linked_inodes or _NO_LINKS,
         reclaimable=max(0, found.frees),
         room=found.room,
         in_reflogs=state.survey.reflog_hold.size if reflogs_leave_at(state) else 0,

@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from gclane.repo.record.files import RECORD
@@ -41,7 +42,8 @@ _DECISIVE = frozenset({"", "HEAD", "config", "objects", "refs", ".git"})
 _OUR_FILES = (RECORD, "gc.pid", "maintenance.lock")
 
 
-class Folder(NamedTuple):
+@dataclass(slots=True)
+class Folder:
     """A folder that is watched."""
 
     below: str  # its path after that of the Git folder. Repositories share these, which saves 1 kB for each.

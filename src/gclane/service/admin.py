@@ -4,7 +4,6 @@ from itertools import islice
 from typing import TYPE_CHECKING, cast
 
 from gclane.hosts.forge import PurgePreview
-from gclane.local import Overview
 from gclane.queue.job import QueueStatus
 from gclane.queue.lanes import LaneStatus, lanes
 from gclane.scheduling.alerts import alerts_about
@@ -15,6 +14,7 @@ from gclane.tasks.task import AnyJob
 from gclane.util.errors import Note
 
 if TYPE_CHECKING:
+    from gclane.local import Overview
     from gclane.maintenance.backup.choosing import SnapshotSummary
     from gclane.tasks.purge.task import Purge
 
@@ -23,8 +23,10 @@ LIVE_SHOWN, ENDED_SHOWN = 20, 5
 
 
 class AdminService(JobService):
-    def overview(self) -> Overview:
+    def overview(self) -> "Overview":
         """All that `gclane status` shows, as text, so that the command needs to load no kind of job."""
+        from gclane.local import Overview  # it loads the HTTP client
+
         self.caller.require_admin("see the whole box")
         queues, live = self.app.own_queues(), self.jobs(live=True, limit=LIVE_SHOWN)
         jobs = [*reversed(self.history(limit=ENDED_SHOWN).items), *live.items]

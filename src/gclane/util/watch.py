@@ -46,7 +46,8 @@ class Watch(Generic[Tag]):
             raise OSError(error.errno, "fs.inotify.max_user_instances is too low") from None
         self._mount_table = open(MOUNT_TABLE, "rb", buffering=0)  # noqa: SIM115 (closed with the watch)
         self._top = top
-        self._tags: dict[int, Tag] = {}  # by inotify's number for the folder
+        # By inotify's number for the folder, which counts up from 1. A dict would take ten times the memory.
+        self._tags: list[Tag | None] = []
         self._mounts = mounts()
         self._mounts_at_start = _mounts_around(top)
         self._remounted = False
@@ -65,7 +66,9 @@ class Watch(Generic[Tag]):
         if touches:
             mask |= flags.ATTRIB
         try:
-            if self._tags.get(number := self._inotify.add_watch(folder, mask)) != tag:
+            number = self._inotify.add_watch(folder, mask)
+            self._tags += [None] * (number + 1 - len(self._tags))
+            if self._tags[number] != tag:
                 self._tags[number] = tag  # an equal one stays, so that a scan does not scatter the memory
         except (FileNotFoundError, NotADirectoryError):
             pass
@@ -78,10 +81,11 @@ class Watch(Generic[Tag]):
 
         A watch follows its folder, also out of the place that was of interest.
         """
-        for number in [number for number, tag in self._tags.items() if is_unwanted(tag)]:
-            del self._tags[number]
-            with suppress(OSError):  # it went with its folder
-                self._inotify.rm_watch(number)
+        for number, tag in enumerate(self._tags):
+            if tag is not None and is_unwanted(tag):
+                self._tags[number] = None
+                with suppress(OSError):  # it went with its folder
+                    self._inotify.rm_watch(number)
 
     def wait(self, seconds: float) -> bool:
         """Whether there are changes to read, now or within that time."""
@@ -101,8 +105,9 @@ class Watch(Generic[Tag]):
         for event in self._inotify.read(timeout=0):
             if event.mask & flags.Q_OVERFLOW:
                 raise OSError(errno.EOVERFLOW, "more changes came at once than fs.inotify.max_queued_events")
-            if event.wd in self._tags:
-                tag = self._tags.pop(event.wd) if event.mask & flags.IGNORED else self._tags[event.wd]
+            if (tag := self._tags[event.wd]) is not None:
+                if event.mask & flags.IGNORED:
+                    self._tags[event.wd] = None
                 yield Change(
                     tag,
                     event.name,

@@ -1,6 +1,7 @@
 """The web application: the API, health, metrics and the console."""
 
 import asyncio
+from functools import cache, partial
 from importlib.metadata import version
 
 from fastapi import FastAPI
@@ -10,7 +11,8 @@ from gclane.monitoring.metrics import CONTENT_TYPE
 from gclane.util.errors import Unavailable
 from gclane.web.access import CallersService
 from gclane.web.api import local
-from gclane.web.api.routes import router
+from gclane.web.api.document import REFUSALS, openapi_document
+from gclane.web.api.routes import ANSWERS, router
 from gclane.web.api.waiting import Waiters
 from gclane.web.console.pages import add_console
 from gclane.web.problems import answer_with_problems
@@ -22,6 +24,7 @@ def create_app(gclane: ServerApp) -> FastAPI:
     app = FastAPI(
         title="gclane", version=version("gclane"), docs_url=None, redoc_url=None, redirect_slashes=False
     )
+    app.openapi = cache(partial(openapi_document, app, ANSWERS))  # type: ignore[method-assign]
     app.state.gclane = gclane
     app.state.waiters = Waiters(gclane)
     answer_with_problems(app)
@@ -38,9 +41,7 @@ def create_app(gclane: ServerApp) -> FastAPI:
             raise Unavailable(stuck[0].message)
         return {"status": "ok"}
 
-    @app.get(
-        "/metrics", operation_id="Metrics.Get", response_class=PlainTextResponse, responses=router.responses
-    )
+    @app.get("/metrics", operation_id="Metrics.Get", response_class=PlainTextResponse, responses=REFUSALS)
     def scrape(service: CallersService) -> PlainTextResponse:
         service.caller.require_admin("read the metrics")
         return PlainTextResponse(gclane.metrics.render(), media_type=CONTENT_TYPE)

@@ -1,6 +1,8 @@
 """Running the server, on a TCP address and on the admin's Unix socket."""
 
 import asyncio
+import ctypes
+import gc
 import logging
 import signal
 import socket
@@ -31,6 +33,9 @@ IDLE_SECONDS = 15
 SWITCH_SECONDS = 0.0003
 # Connections that the kernel holds until they are accepted: enough for every owner's press at once.
 BACKLOG = 1024
+# Python's own. What a command sets to start sooner would leave megabytes of cycles lying.
+OBJECTS_BETWEEN_COLLECTIONS = 700
+_M_ARENA_MAX = -8  # see mallopt(3)
 
 
 class _Listener(uvicorn.Server):
@@ -76,6 +81,7 @@ def serve(
     assert settings.root
     find_git(settings.git)
     sys.setswitchinterval(SWITCH_SECONDS)
+    _keep_memory_small()
     for library in ("uvicorn.error", "asyncio"):
         logging.getLogger(library).addFilter(NoRepeats())
     with ExitStack() as stack:
@@ -90,6 +96,12 @@ def serve(
         asyncio.run(_listen(app, public, local, local_caller, lambda: ready(gclane)))
     log.info("%s; queued jobs are kept", "restarting" if gclane.is_restarting else "stopped")
     return gclane.is_restarting
+
+
+def _keep_memory_small() -> None:
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    # Or each of the threads keeps what it has freed. Only one runs at a time, so none waits for this.
+    ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 async def _listen(

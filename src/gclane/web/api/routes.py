@@ -23,7 +23,7 @@ from gclane.tasks.restore.lost import LostWork
 from gclane.tasks.restore.task import Restored
 from gclane.util.errors import Note
 from gclane.web.access import CallersService, Offset
-from gclane.web.problems import MEDIA_TYPE, Problem
+from gclane.web.api.document import REFUSALS
 
 # Below the 60 seconds after which nginx gives up on an answer. A longer wait is cut to this.
 LONGEST_WAIT = 55
@@ -39,24 +39,25 @@ class ScanRequest(Body):
     )
 
 
-# Named classes, such as GcJob, for the OpenAPI document.
+# What FastAPI would build for each route's answer takes 13 MB, and only the OpenAPI document needs it.
+ANSWERS: dict[str, Any] = {}  # by operation
+# Named classes, such as GcJob, for that document.
 _MODELS = {
     kind: types.new_class(f"{task.type_name()}Job", (Job[task.order_type, task.report_type],))  # type: ignore[name-defined]
     for kind, task in TASKS.items()
 }
 _ANY_JOB: Any = reduce(operator.or_, _MODELS.values())
-router = APIRouter(
-    prefix="/v1",
-    responses={"default": {"description": "A refusal", "model": Problem, "content": {MEDIA_TYPE: {}}}},
-)
+router = APIRouter(prefix="/v1", responses=REFUSALS)
 
 
 def _get(path: str, operation: str, model: Any) -> Callable[[Route], Route]:
-    return router.get(path, operation_id=operation, response_model=model)
+    ANSWERS[operation] = model
+    return router.get(path, operation_id=operation)
 
 
-def _post(path: str, operation: str, model: Any) -> Callable[[Route], Route]:
-    return router.post(path, operation_id=operation, response_model=model)
+def _post(path: str, operation: str, model: Any, **more: Any) -> Callable[[Route], Route]:
+    ANSWERS[operation] = model
+    return router.post(path, operation_id=operation, **more)
 
 
 def _json(value: object, is_new: bool = False) -> Response:
@@ -70,8 +71,7 @@ def _add_submit_route(kind: str, path: str, operation: str) -> None:
         return _json(*service.enqueue(kind, body))
 
     submit.__annotations__["body"] = TASKS[kind].request_type()
-    created: dict[int | str, Any] = {202: {"description": "A new job", "model": _MODELS[kind]}}
-    router.post(f"/{path}", operation_id=operation, response_model=_MODELS[kind], responses=created)(submit)
+    _post(f"/{path}", operation, _MODELS[kind], responses={202: {"description": "A new job"}})(submit)
 
 
 for _kind, _task in TASKS.items():
