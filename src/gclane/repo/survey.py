@@ -119,7 +119,7 @@ class Survey:
     limbo_unchecked: bool = False  # it takes a walk of the whole history to know that no ref needs limbo
     moved_since_limbo_check: bool = field(default=False, compare=False)
     refs_outside: bool = False  # symlinks lead to them, so their mtimes are not seen
-    health: Health = field(default_factory=Health, compare=False)
+    health: Health = field(default=Health(), compare=False)
     events: tuple[Event, ...] = field(default=(), compare=False)  # in which refs were lost
     guard: Guard = field(default=Guard(), compare=False)
     fork_unchecked: bool = False  # it was copied during its parent's gc, and may lack objects

@@ -126,9 +126,7 @@ class Catalogue:
             errors: list[OSError] = []
             self._giteas_limbo = giteas_limbo(self._settings)
             for repo in self._find("", errors):
-                if (known := entries.get(repo.name)) and known.git_dir == repo.git_dir:
-                    repo = Repo(repo.name, known.git_dir)  # the copy that the watcher has too
-                entries[repo.name] = self._look_at(repo, known if only_changed else None)
+                entries[repo.name] = self._look_at(repo, entries.get(repo.name) if only_changed else None)
                 gone.pop(repo.name, None)
             for name in gone:
                 entries.pop(name, None)
@@ -173,6 +171,8 @@ class Catalogue:
         watcher = self.watcher
         walk = RootWalk(self._settings.root, watcher.add_folder if watcher else lambda folder: None)
         for repo in walk.repositories(below):
+            if (known := (self._entries or {}).get(repo.name)) and known.git_dir == repo.git_dir:
+                repo = Repo(repo.name, known.git_dir)  # or each scan would leave a copy of the path
             if watcher:
                 watcher.add_repo(repo)
             yield repo
