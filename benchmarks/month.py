@@ -101,6 +101,8 @@ def live(sort: Sort, days: int, ours: Bill, looks: Bill, peer: Bill) -> int:
                         looks.charge(partial(app.catalogue.refresh, str(repo)), weight)
             app.catalogue.scan()  # charged with the other scans
             ours.charge(work_off, weight)
+            if today or day == 0:  # a server measures what has changed, once a day
+                looks.charge(partial(app.sizes.of, app.catalogue.entries), weight)
             peer.charge(lambda: [git(repo, "gc", "--quiet") for repo in theirs], weight)
             for repo in (*mine, *theirs):
                 pass_days(repo, 1)
@@ -143,7 +145,7 @@ def run(quick: bool = False) -> list[Figure]:
     nightly = f"{ours.cpu + sweeps:,.0f} against {peer.cpu:,.0f} s, with {sweeps:,.0f} s of finding the work"
     serving = (
         f"{ours.cpu + watch + looks.cpu:,.0f} against {peer.cpu:,.0f} s, with {looks.cpu:,.0f} s of looks "
-        f"after pushes, and {watched}"
+        f"after pushes and of measuring, and {watched}"
     )
     written = f"{ours.written / 1e6:,.0f} against {peer.written / 1e6:,.0f} MB, with the queue's own writes"
     rows = (

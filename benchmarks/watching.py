@@ -46,6 +46,7 @@ def share_of_a_cpu(server: Server, work: Callable[[], object]) -> float:
 def settled(site: Site) -> Server:
     server = site.serve(**AUTO)
     server.http.get("/v1/repos", timeout=600).raise_for_status()  # answers once the first scan is over
+    server.http.get("/v1/report", timeout=600).raise_for_status()  # a server measures all sizes once
     time.sleep(2 * QUIET_AFTER + 2)  # a server is more wakeful after its start, or any change
     return server
 
@@ -55,6 +56,8 @@ def idle_day(site: Site, quick: bool) -> tuple[float, str]:
     logging.getLogger("gclane").setLevel(logging.ERROR)  # it would warn that Git's own gc is on
     server = settled(site)
     idling = DAY * share_of_a_cpu(server, lambda: time.sleep(2 if quick else QUIET_WAIT_SECONDS + 5))
+    started = time.monotonic()  # a report does all that the day's measurement of sizes does
+    sizes = share_of_a_cpu(server, lambda: server.http.get("/v1/report")) * (time.monotonic() - started)
     server.stop()
     settings = Settings(git=GIT, root=str(site.root), state=site.env["GCLANE_STATE"])
     Updates(settings, catalogue := Catalogue(settings, rescanned=True), lambda: None).watcher.start_watching()
@@ -64,8 +67,8 @@ def idle_day(site: Site, quick: bool) -> tuple[float, str]:
         for work in (catalogue.scan, Monitor(settings).check_configs)
     )
     times = DAY // (WATCHED_SCANS * settings.scan_every)
-    detail = f"{idling:.1f} s of idling, and {times} times a scan, {scan:.2f} s, and configs, {configs:.2f} s"
-    return idling + times * (scan + configs), detail
+    parts = {"idling": idling, "scans": times * scan, "configs": times * configs, "sizes": sizes}
+    return sum(parts.values()), ", ".join(f"{seconds:.2f} s of {part}" for part, seconds in parts.items())
 
 
 def idling(count: int, quick: bool) -> Figure:

@@ -108,6 +108,10 @@ class State:
     def tips(self) -> set[ObjectId]:
         return {*self.refs.values(), *self.cited}
 
+    @property
+    def head(self) -> ObjectId | None:
+        return self.refs.get(self.symbolic.get("HEAD", "HEAD"))
+
     def lines(self) -> Iterator[bytes]:
         pairs = [(id, name) for name, id in sorted(self.refs.items())]
         pairs += (("ref:" + target, name) for name, target in sorted(self.symbolic.items()))

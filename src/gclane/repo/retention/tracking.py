@@ -19,6 +19,7 @@ from gclane.git.formats.ids import ObjectId
 from gclane.git.formats.refs import Refs
 from gclane.git.queries import BEYOND_REFS
 from gclane.repo.objects.limbo import CLOCK_SLACK, readable
+from gclane.repo.objects.loose_commits import show_fast_forward
 from gclane.repo.record import files as record
 from gclane.repo.record.files import RECORD
 from gclane.repo.record.health import Damage, read_health, write_health
@@ -240,7 +241,11 @@ def _compare(repo: Repository, before: Look, *, thorough: bool, allow_vanished: 
     known = seen.refs or {}
     now = list_refs(repo)
     vanished = find_vanished(repo.git_dir, seen, now, storage) if allow_vanished else {}
-    for name in [*vanished, *_broken_refs(repo, known, now)]:  # damage is no loss
+    moved = {name: id for name, id in now.items() if id and known.get(name, id) != id}
+    advanced = {name for name, id in moved.items() if show_fast_forward(repo.git_dir, known[name], id)}
+    unfit = unfit_tips(repo.git, {name: id for name, id in moved.items() if name not in advanced})
+    garbled = [name for name, id in now.items() if not id]
+    for name in [*vanished, *garbled, *unfit]:  # damage is no loss
         now.pop(name, None)
         if name in known:
             now[name] = known[name]
@@ -249,7 +254,7 @@ def _compare(repo: Repository, before: Look, *, thorough: bool, allow_vanished: 
     if seen.refs is None:  # anything may have happened since
         events = tuple(each._replace(only_refs=False) for each in events)
     if seen.refs != now:
-        events, losses = _with_changes(repo, events, losses, seen, now)
+        events, losses = _with_changes(repo, events, losses, seen, now, advanced)
         if events and events[-1] not in before.events and known:
             new_event = events[-1].number
         events = counted(events, losses)
@@ -265,12 +270,6 @@ def _compare(repo: Repository, before: Look, *, thorough: bool, allow_vanished: 
     moved_on = ((name, id) for name, id in known.items() if now.get(name, id) != id)
     seen = seen._replace(refs=now, vanished=vanished, storage=storage, earlier=(*seen.earlier, *moved_on))
     return Look(events, losses, guard, seen)
-
-
-def _broken_refs(repo: Repository, known: Refs, now: Refs) -> list[str]:
-    """The refs that are garbled, or that have moved to what Git would not have let them."""
-    moved = {name: id for name, id in now.items() if id and known.get(name, id) != id}
-    return [*(name for name, id in now.items() if not id), *unfit_tips(repo.git, moved)]
 
 
 def _write_record(repo: Repository, before: Look, look: Look) -> None:
@@ -310,9 +309,12 @@ def _require_room_for(refs: Refs, git_dir: str) -> None:
 
 
 def _with_changes(
-    repo: Repository, events: tuple[Event, ...], losses: list[Loss], last: Seen, now: Refs
+    repo: Repository, events: tuple[Event, ...], losses: list[Loss], last: Seen, now: Refs, advanced: set[str]
 ) -> tuple[tuple[Event, ...], list[Loss]]:
-    """The events and losses, with the tips lost since `last`, and without those that are back."""
+    """The events and losses, with the tips lost since `last`, and without those that are back.
+
+    The `advanced` refs are known to have moved forward.
+    """
     seen = now if last.refs is None else last.refs
 
     changed = [(name, id) for name, id in seen.items() if now.get(name) != id]
@@ -323,7 +325,8 @@ def _with_changes(
         for name, id in (*changed, *remade)
         if name in now and not name.startswith("refs/tags/")
     }
-    forwards = queries.fast_forwards(repo.git, set(moves.values()))
+    forwards = {move for (name, _), move in moves.items() if name in advanced}
+    forwards |= queries.fast_forwards(repo.git, set(moves.values()) - forwards)
     reached = {tip for tip, move in moves.items() if move in forwards}
     gone = {name: id for name, id in changed if (name, id) not in reached}
     kept = [

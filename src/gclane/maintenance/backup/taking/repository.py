@@ -67,6 +67,8 @@ class RepoSaver:
         self._folder, self._settings, self._job = folder, settings, job
         self._files, self._gitea = files, gitea
         self._epochs: dict[str, str] = {}  # by family
+        # By family and epoch: a tip that this backup has proven to be whole there, where forks' walks stop.
+        self._proven: dict[tuple[str, str], ObjectId] = {}
         self._missing = MissingFiles(settings, job, gitea)
 
     def is_unchanged(self, found: Repo, old: Saved) -> bool:
@@ -135,6 +137,8 @@ class RepoSaver:
             if old and is_same_family and old.epoch == epoch and not family.is_cut:
                 with suppress(JobFailure):
                     proven = read_state(self._folder, old.refs).tips
+            if not family.is_cut and (common := self._proven.get((family.name, epoch))):
+                proven.add(common)
             before = family.packs()
             add_objects(family, store, source, state.tips, proven)
             if old and is_same_family and old.epoch != epoch:
@@ -143,6 +147,8 @@ class RepoSaver:
                 add_objects(family, store, source, set(earlier), state.tips)
             if family.packs() != before:
                 family.record(epoch)
+        if state.head:
+            self._proven.setdefault((family.name, epoch), state.head)
         return epoch
 
     def _earlier_tips(self, family: Family) -> set[ObjectId]:
@@ -185,10 +191,8 @@ def _family_name(repo: Repository, state: State, old: Saved | None) -> str:
     ending = (SHALLOW if state.shallow else "") + (PARTIAL if is_partial(repo.survey(), repo.config) else "")
     if old and re.fullmatch(f"{algorithm}-[0-9a-f]+{ending}", old.family):
         return old.family
-    head = state.refs.get(state.symbolic.get("HEAD", "HEAD"))
-    roots = list(
-        queries.commits(repo.git, "--max-parents=0", tips=[head] if head else state.tips, use_graph=True)
-    )
+    tips = [state.head] if state.head else state.tips
+    roots = list(queries.commits(repo.git, "--max-parents=0", tips=tips, use_graph=True))
     return f"{algorithm}-{roots[-1][:16] if roots else 'empty'}{ending}"
 
 
