@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.figures import Figure
@@ -35,8 +36,7 @@ def run(quick: bool = False) -> list[Figure]:
     with scratch() as site:
         site.home.chmod(0o755)  # for Gitea's user
         rows += _family(site, 400 if quick else 20_000, 2 if quick else FORKS, rounds)
-    with scratch() as site:
-        rows += _many_snapshots(site, (3, 6) if quick else (30, 365), rounds)
+    rows += _many_snapshots(3, 6, 1) if quick else _many_snapshots(30, 365, 9)
     return [row if isinstance(row, Figure) else _figure(*row) for row in rows]
 
 
@@ -126,10 +126,15 @@ def _family(site: Site, commits: int, forks: int, rounds: int) -> list[tuple]:
     ]
 
 
-def _many_snapshots(site: Site, counts: tuple[int, int], rounds: int) -> list[tuple]:
-    """One of 20 repositories gets a push before each, and all snapshots are kept."""
+def _with_snapshots(site: Site, count: int) -> Callable[[], tuple[float, float]]:
+    """Take so many, each after a push to one of 20 repositories. Returns what measures one more."""
     repo = tidy_repositories(site.root, 20)[0]
     site.env |= {"GCLANE_BACKUP_DIR": str(site.home / "backup"), "GCLANE_BACKUP_KEEP": "1000 last"}
+    site.forks = True  # these are not timed
+    for _ in range(count):
+        add_commit(repo)
+        gclane(site, "backup")
+    site.forks = False
 
     def measured() -> tuple[float, float]:
         add_commit(repo)
@@ -137,16 +142,14 @@ def _many_snapshots(site: Site, counts: tuple[int, int], rounds: int) -> list[tu
         peak = peak_megabytes(process)
         return time.perf_counter() - start, peak
 
-    taken, results = 0, []
-    for count in counts:
-        for _ in range(count - taken):
-            add_commit(repo)
-            gclane(site, "backup")
-        results.append([measured() for _ in range(rounds)])
-        taken = count + rounds
-    times, peaks = ([(many[at], few[at]) for few, many in zip(*results, strict=True)] for at in (0, 1))
-    peer = f"with {counts[0]}"
+    return measured
+
+
+def _many_snapshots(few: int, many: int, rounds: int) -> list[tuple]:
+    with scratch() as young, scratch() as old:
+        results = in_turns(rounds, _with_snapshots(old, many), _with_snapshots(young, few))
+    times, peaks = ([(ours[at], peer[at]) for ours, peer in results] for at in (0, 1))
     return [
-        (f"Time of a snapshot, with {counts[1]}", peer, times, "s", 1.5, 1.1),
-        (f"Memory for it, with {counts[1]}", peer, peaks, "MB", 1.5, 1.1),
+        (f"Time of a snapshot, with {many}", f"with {few}", times, "s", 1.5, 1.1),
+        (f"Memory for it, with {many}", f"with {few}", peaks, "MB", 1.5, 1.1),
     ]

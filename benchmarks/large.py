@@ -27,7 +27,7 @@ def serve_clone(repo: Path) -> float:
 
 
 def run(quick: bool = False, repo: str | None = None) -> list[Figure]:
-    commits, pushes, rounds = (400, 20, 1) if quick else (20_000, 200, 5)
+    commits, pushes, rounds = (400, 20, 1) if quick else (20_000, 200, 9)
     with scratch() as site:
         source, untidy = site.home / "source.git", site.home / "untidy.git"
         if repo:  # pushing from a borrower leaves the original untouched, and runs none of its hooks

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from gclane.cli.main import VERBS
 from tests.support.repos import add_commit, backdate, count_loose, du, git, gits_files, is_whole, make_needy
 from tests.support.servers import GCLANE
 from tests.support.waiting import eventually
@@ -204,3 +205,17 @@ def test_the_demo_runs_ten_real_gcs_and_cleans_up(site):
     ran = site.run("demo", TMPDIR=str(scratch))
     assert ran.returncode == 0 and ran.stdout.count("reclaimed") == 11
     assert "20 presses made 10 jobs. 10 ran, 1 at a time." in ran.stdout and not any(scratch.iterdir())
+
+
+def test_every_verb_has_help_and_a_mistyped_option_is_refused(site):
+    listed = site.run("--help").stdout.partition("Commands:")[2]
+    assert [line.split()[0] for line in listed.strip().splitlines()] == list(VERBS)
+    for verb in VERBS:
+        assert site.run(verb, "-h").stdout.startswith(f"Usage: gclane {verb} ")
+    assert "--full" in site.said("gc", "--ful", status=2)
+
+
+def test_a_sweep_that_finds_nothing_does_not_import_pydantic(site):
+    command = [sys.executable, "-X", "importtime", GCLANE, "gc"]
+    ran = subprocess.run(command, env=site.env, capture_output=True, text=True, check=True)
+    assert "No repository needs work" in ran.stdout and "pydantic" not in ran.stderr

@@ -134,3 +134,14 @@ def test_a_child_that_was_stopped_goes_on_when_gclane_is_killed(home, serving):
             gclane.kill()
     (home / "done").touch()
     eventually(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
+
+
+@pytest.mark.idle_priority
+def test_a_job_that_has_given_way_also_pauses_between_short_children(home, serving, monkeypatch):
+    monkeypatch.setattr(giving_way, "FIRST_RUN_SECONDS", 600)
+    monkeypatch.setattr(giving_way, "RUN_SECONDS", 600)
+    eventually(lambda: giving_way.is_wanted(None))
+    (launcher := Launcher(str(home))).run(["true"])
+    assert launcher._gave_way == 0
+    launcher._gave_way = 1
+    eventually(lambda: launcher.run(["true"]) and launcher._gave_way > 1)

@@ -121,7 +121,8 @@ class Repository:
         on_wait = partial(self.begin, "wait-for-job") if waits else None
         with holding(self.git_dir, self.check, on_wait=on_wait) as held:
             self.launcher.held_fds += held.fds
-            self.launcher.after_starving = held.clean_up
+            # A second thread only reads, and the temporary files that it would find are the first one's.
+            self.launcher.after_starving = lambda: None if _DISMISSED.get() else held.clean_up()
             try:
                 yield held
             except BaseException:

@@ -10,7 +10,7 @@ import pytest
 from tests.support import repos
 from tests.support.lfs import add_lfs_file, checked_out
 from tests.support.programs import need_root
-from tests.support.repos import add_commit, du, git, is_whole, try_git, use_new_git
+from tests.support.repos import GIT, add_commit, du, git, is_whole, try_git, use_new_git
 from tests.tasks.backup.rig import APP, back_up, files_of, owner_and_mode, refs_and_head, restored, wipe
 from tests.tasks.damage.harm import complaint, packed
 
@@ -102,6 +102,23 @@ def test_forks_of_each_sort_are_stored_once_and_each_comes_back_alone_with_only_
         repo = restored(site, name)
         assert [each for each in tips.values() if is_whole(repo, each)] == [tip]
         assert not (repo / "objects/info/alternates").exists()
+
+
+def test_a_backup_walks_the_history_that_forks_share_once(site):
+    parent, script, log = site.repo(commits=5), site.home / "logging-git", site.home / "walks"
+    for name in ("bob", "carol"):
+        git(site.root, "clone", "-q", "--bare", "--template=", parent, f"{name}/app.git")
+        add_commit(site.root / f"{name}/app.git")
+    script.write_text(
+        f'#!/bin/sh\ncase "$*" in "rev-list --objects"*) tips=$(cat); echo $tips >>{log}; '
+        f'printf "%s\\n" $tips | {GIT} "$@";; *) exec {GIT} "$@";; esac\n'
+    )
+    script.chmod(0o755)
+    back_up(site, GCLANE_GIT=str(script))
+    # Each is walked to list its objects, and again to prove that the backup has them.
+    assert ["^" in tips for tips in log.read_text().splitlines()] == [False] * 2 + [True] * 4
+    wipe(site)
+    assert is_whole(restored(site, "carol/app"), "main")
 
 
 @pytest.mark.parametrize("option", ["--depth=1", "--filter=blob:none"])

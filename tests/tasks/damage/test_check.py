@@ -3,13 +3,16 @@
 import json
 import os
 import shutil
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from gclane import ErrorCode, JobFailure
 from gclane.repo.record.health import read_health
 from tests.support.programs import need_root
 from tests.support.repos import GIT, add_commit, backdate, git, is_whole, try_git
+from tests.support.waiting import eventually
 from tests.tasks.damage.harm import clone_of, complaint, loose_file, overwrite, packed, rot
 
 
@@ -224,3 +227,17 @@ def test_what_an_owner_writes_into_the_record_stays_text(site):
     (folder / "health.json").write_text(json.dumps({"format": 1, "checked_at": 1e99, "damage": [damage]}))
     page = site.serve().http.get("/repo", params={"name": "alice/app.git"})
     assert "&lt;b&gt;\\x1b[2J" in page.text and "\\x1b[2J" in site.run("doctor").stdout
+
+
+def test_rot_is_reported_without_waiting_for_the_fsck_that_ran_beside_the_reading(site, tools):
+    rot(packed(repo := site.repo()))
+    script, started = site.home / "stuck-git", site.home / "fsck.pid"
+    script.write_text(
+        f'#!/bin/sh\n[ "$1" = fsck ] && mkdir {started}.once || exec {GIT} "$@"\n'
+        f"echo $$ >{started}.new; mv {started}.new {started}; exec sleep 6000\n"
+    )
+    script.chmod(0o755)
+    tools.git = str(script)
+    assert tools.codes(repo, to_read=lambda files: eventually(started.exists) and files) == ["pack"]
+    with suppress(psutil.NoSuchProcess):
+        assert psutil.Process(int(started.read_text())).status() == psutil.STATUS_ZOMBIE

@@ -1,5 +1,6 @@
 """Grace, limbo and restore."""
 
+import os
 import time
 from dataclasses import replace
 
@@ -326,3 +327,14 @@ def test_a_reflog_whose_commit_is_nowhere_does_not_bring_limbo_back(site):
     with open_repository(str(repo), site.policy) as opened:
         recover(opened)
     assert not is_whole(repo, tip)
+
+
+def test_a_cruft_pack_that_would_come_out_the_same_expires_without_being_written_again(site):
+    repo, tip = site.with_garbage()
+    git(repo, "repack", "-dq", "--cruft")
+    backdate(repo, 30)
+    (cruft,) = repo.glob("objects/pack/*.mtimes")
+    os.link(cruft, witness := site.home / "ages")
+    site.intercept("--cruft-expiration", before=f"[ {witness} -ef {cruft} ] && touch {site.home}/same")
+    assert "in-limbo" in site.notes(repo) and not is_whole(repo, tip)
+    assert (site.home / "same").exists()

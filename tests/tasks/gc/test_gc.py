@@ -2,9 +2,11 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
+from gclane.hosts.opening import open_repository
 from gclane.maintenance.packing import repack
 from gclane.queue.kind import Context
 from gclane.tasks.gc.order import GcOrder
@@ -173,3 +175,13 @@ def test_a_repository_that_has_gone_fails_the_job(site):
     shutil.rmtree(repo)
     failure = site.failure(repo)
     assert failure.code is ErrorCode.DAMAGED and "is gone" in str(failure)
+
+
+def test_a_second_thread_that_starves_leaves_the_first_ones_files_alone(site):
+    with open_repository(str(site.repo()), site.policy) as repo, repo.locked():
+        (temporary := Path(repo.objects, "pack/tmp_pack_123456")).touch()
+        with repo.meanwhile(repo.launcher.after_starving) as helper:
+            helper.result()
+        assert temporary.exists()
+        repo.launcher.after_starving()
+        assert not temporary.exists()
