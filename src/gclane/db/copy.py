@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gclane.db.database import Database, Query, Row
+from gclane.db.database import EVERY_KIND, Database, Query, Row
 from gclane.util.errors import Conflict
 
 # Rows to a statement: few round trips, and far below either database's limit on parameters.
@@ -34,7 +34,7 @@ def copy_state(source: Database, target: Database) -> dict[str, int]:
         return copied
 
     # The source's write lock keeps it still meanwhile.
-    return source.write(lambda read: target.write(lambda write: copy(read, write), announce=True))
+    return source.write(lambda read: target.write(lambda write: copy(read, write), announce=EVERY_KIND))
 
 
 def _batches(read: Query, table: str) -> Iterator[list[Row]]:

@@ -31,20 +31,24 @@ class Lease(Protocol):
     def lost(self) -> bool: ...
 
 
+EVERY_KIND = "*"
+
+
 class Changes:
     """Wakes those who wait for a job or a queue to change."""
 
     def __init__(self) -> None:
         self.version = 0
-        self.listeners: list[Callable[[], object]] = []
+        self.listeners: dict[Callable[[], object], str] = {}  # each with the kind of job that it follows
         self._condition = threading.Condition()
 
-    def announce(self) -> None:
+    def announce(self, kind: str = EVERY_KIND) -> None:
         with self._condition:
             self.version += 1
             self._condition.notify_all()
-        for listener in tuple(self.listeners):
-            listener()
+        for listener, followed in self.listeners.copy().items():
+            if kind == followed or EVERY_KIND in (kind, followed):
+                listener()
 
     def wait(self, seen: int, timeout: float | None = None) -> None:
         """Return once there is a change after version `seen`, which is read before looking at the jobs."""
@@ -71,8 +75,11 @@ class Database(ABC):
     def read(self, sql: str, /, **parameters: object) -> Sequence[Row]: ...
 
     @abstractmethod
-    def write(self, work: Callable[[Query], Result], *, announce: bool = False) -> Result:
-        """Run `work` as one durable transaction. It may be rolled back and called again."""
+    def write(self, work: Callable[[Query], Result], *, announce: str | None = None) -> Result:
+        """Run `work` as one durable transaction. It may be rolled back and called again.
+
+        To `announce` a kind of job is to wake those who follow it.
+        """
 
     @abstractmethod
     def lease(self, kind: str) -> AbstractContextManager[Lease | None]:

@@ -89,7 +89,7 @@ class PostgresDatabase(Database):
         with self._shared_connection() as connection:
             return self._query(connection, sql, **parameters)
 
-    def write(self, work: Callable[[Query], Result], *, announce: bool = False) -> Result:
+    def write(self, work: Callable[[Query], Result], *, announce: str | None = None) -> Result:
         with self._shared_connection() as connection:
             query = partial(self._query, connection)
             try:
@@ -101,7 +101,7 @@ class PostgresDatabase(Database):
                     query("ROLLBACK")
                 raise
         if announce:
-            self.changes.announce()
+            self.changes.announce(announce)
         return result
 
     @contextmanager

@@ -79,7 +79,7 @@ class SqliteDatabase(Database):
         with self._reading:
             return self._with_reserve(lambda: self._query(self._reader, sql, **parameters))
 
-    def write(self, work: Callable[[Query], Result], *, announce: bool = False) -> Result:
+    def write(self, work: Callable[[Query], Result], *, announce: str | None = None) -> Result:
         def transaction() -> Result:
             turn = self._files.write_turn() if self._files else nullcontext()
             with turn, self._writer:
@@ -91,7 +91,7 @@ class SqliteDatabase(Database):
         with self._writing:
             result = self._with_reserve(transaction)
         if announce:
-            self.changes.announce()
+            self.changes.announce(announce)
         return result
 
     def drop_old_values(self) -> None:

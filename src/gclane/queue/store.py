@@ -123,7 +123,7 @@ class JobStore(Generic[Order, Report]):
             )
             return job, True
 
-        return self.database.write(insert, announce=True)
+        return self.database.write(insert, announce=kind)
 
     def _join(self, query: Query, subject: str, order: Order, asker: str) -> Job[Order, Report]:
         """Add an asker and our retention to the subject's live job. Only a queued job's order changes."""
@@ -318,7 +318,7 @@ class JobStore(Generic[Order, Report]):
             queue = self._lock_queue(query)
             return work(partial(query, kind=self.kind.name, **bound), queue)
 
-        return self.database.write(transaction, announce=True)
+        return self.database.write(transaction, announce=self.kind.name)
 
     def _lock_queue(self, query: Query) -> Row:
         """Lock the queue's row, and return it with the first and last tickets and the newest number."""

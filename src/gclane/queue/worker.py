@@ -75,7 +75,7 @@ class Worker(Generic[Order, Report]):
         self._settling = threading.RLock()
         self._extending = threading.Lock()
         self._refused: tuple[float, str] | None = None  # since when the database fails, and its last words
-        self._changes.listeners.append(self.loop.wake)
+        self._changes.listeners[self.loop.wake] = store.kind.name
 
     @property
     def stuck(self) -> str | None:
@@ -97,8 +97,7 @@ class Worker(Generic[Order, Report]):
         self.stopping.set()
         self._changes.announce()
         self.loop.stop()
-        with suppress(ValueError):  # it was stopped before
-            self._changes.listeners.remove(self.loop.wake)
+        self._changes.listeners.pop(self.loop.wake, None)
 
     def end_queued(self, job: Job[Order, Report]) -> None:
         """End a queued job that is marked as cancelled. The canceller and the worker may both get here."""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from gclane.db.database import EVERY_KIND
 from gclane.queue.job import JobState
 from gclane.repo.root.names import account_of
 from gclane.scheduling.catalogue import Catalogue
@@ -71,7 +72,7 @@ class Schedule:
         tasks = (queue.kind for queue in env.queues.values())
         self._rounds = [Rounds(task, catalogue) for task in tasks if isinstance(task, Task)]
         self.loop = Loop("schedule", self._step)
-        env.database.changes.listeners.append(self.loop.wake)
+        env.database.changes.listeners[self.loop.wake] = EVERY_KIND
 
     def queue_next(self) -> str | None:
         """Queue one repository if this is the time for it, and return its name."""

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
 
-from gclane.db.database import Database, Query
+from gclane.db.database import EVERY_KIND, Database, Query
 
 _COLUMNS = ("subject", "order_json", "report_json", "error")
 # A gc or a check that went well names no object, and those are nearly all the rows.
@@ -43,5 +43,5 @@ def forget_ids(database: Database, ids: Collection[str]) -> None:
                         number=row["number"],
                     )
 
-    database.write(forget, announce=True)
+    database.write(forget, announce=EVERY_KIND)
     database.drop_old_values()

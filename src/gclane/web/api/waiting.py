@@ -7,6 +7,7 @@ from contextlib import suppress
 from starlette.concurrency import run_in_threadpool
 
 from gclane.app import App
+from gclane.db.database import EVERY_KIND
 from gclane.service import Service
 from gclane.tasks.task import AnyJob
 from gclane.util.errors import Unavailable
@@ -24,7 +25,7 @@ class Waiters:
         self._waiting: dict[asyncio.Event, AnyJob] = {}
         self._looking: asyncio.Task[None] | None = None
         self._released = self._outdated = False
-        app.database.changes.listeners.append(self._changed)
+        app.database.changes.listeners[self._changed] = EVERY_KIND
 
     async def job(self, service: Service, job_id: str, seconds: float) -> AnyJob:
         """Return a job once it has ended, or as it is after `seconds`."""
