@@ -14,7 +14,7 @@ PUSHES, FORKS = 200, 20
 
 
 def run(quick: bool = False, repo: str | None = None) -> list[Figure]:
-    commits, rounds = (400, 1) if quick else (20_000, 3)
+    commits, rounds = (400, 1) if quick else (20_000, 7)
     with scratch() as site:
         source = Path(repo).resolve() if repo else generate(site.home / "source.git", commits)
         parent, server = site.root / "alice/large.git", site.serve()

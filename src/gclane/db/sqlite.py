@@ -62,7 +62,7 @@ class SqliteDatabase(Database):
         self._quiet_at = 0.0
         self._writing = self._reading = threading.Lock()
         self._files: SqliteFiles | None = None
-        self._writes: Watch[None] | None = None
+        self._writes: Watch[str] | None = None
         self._writer = self._reader = self._with_reserve(self._connect)
         if self._path:
             self._files = self._with_reserve(partial(SqliteFiles, self._path))
@@ -214,7 +214,7 @@ class SqliteDatabase(Database):
         is_new = self._writes is None
         if self._writes is None:
             self._writes = Watch(str(self._path))
-            self._writes.add(os.path.realpath(self._path.parent), None, writes=True)
+            self._writes.add(os.path.realpath(self._path.parent), "state", writes=True)
         if is_new or (self._writes.wait(QUIET_WAIT_SECONDS) and list(self._writes.changes())):
             self._quiet_at = time.monotonic() + QUIET_AFTER
 

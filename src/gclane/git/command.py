@@ -24,8 +24,6 @@ _ENVIRONMENT = {
     # See mallopt(3). Growing and trimming the heap for each small object is a third of the time to pack it.
     "MALLOC_TOP_PAD_": str(16 * MIB),
     "MALLOC_MMAP_THRESHOLD_": str(32 * MIB),  # where glibc would end up, had the line above not frozen it
-    # Huge pages for the heap, where the kernel gives them on request: a twentieth off a repack or an fsck.
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
 _OVERRIDES = {
     "core.hooksPath": "/dev/null",

@@ -16,9 +16,9 @@ from gclane.doctor import autogc
 from gclane.doctor.config_edits import JOURNAL
 from gclane.git.running import process_ids, running_git
 from gclane.repo.debris import STAGED
-from gclane.repo.root.names import name_of
+from gclane.repo.root.names import Repo, name_of
 from gclane.repo.root.walk import readable_repositories
-from gclane.scheduling.watcher import Folder, Watcher
+from gclane.scheduling.watcher import Watched, Watcher
 from gclane.settings import Settings
 from gclane.state import state_folder
 from gclane.util.errors import Note
@@ -142,12 +142,12 @@ class Monitor:
         if job and self._running and job == self._heavy_job():
             self._count_overlap(job, next(iter(self._running.values())).text)
 
-    def _observe(self, change: Change[Folder]) -> None:
+    def _observe(self, change: Change[Watched]) -> None:
         """Note a change that inotify reports, and count a foreign gc if it shows one.
 
         Git's files show a gc that was too short for a look at the processes, or is another user's.
         """
-        repo, name = change.tag.repo, change.name
+        repo, name = change.tag if isinstance(change.tag, Repo) else None, change.name
         self._config_changed |= name in ("config", "config.worktree") or (repo is None and change.is_folder)
         if not self._saw_change:
             self._saw_change = True

@@ -52,7 +52,7 @@ _NO_NEED = Need((), 0)
 class Entry(NamedTuple):
     """What the last look at one repository found."""
 
-    git_dir: str
+    repo: Repo
     need: Need
     excluded: bool
     error: str | None
@@ -68,6 +68,10 @@ class Entry(NamedTuple):
     has_pointers_to_note: bool = False
     changed: float = 0  # when its refs or its packs last did
 
+    @property
+    def git_dir(self) -> str:
+        return self.repo.git_dir
+
 
 class Catalogue:
     """An entry for each repository of the root. The root is scanned when they are first asked for."""
@@ -81,7 +85,7 @@ class Catalogue:
         self._errors: list[OSError] = []
         self._giteas_limbo: str | None = None
         self.on_refresh: Callable[[str], None] = lambda name: None
-        self.size_of: Callable[[str, Entry], Size] = self.measure
+        self.size_of: Callable[[Entry], Size] = self.measure
         self.records_refs = False  # whether a look also compares the refs with the record
         self.record_seen: dict[str, float] = {}  # when each record was last known to be there
         self.watcher: Watcher | None = None  # is told of each folder before it is read
@@ -99,10 +103,10 @@ class Catalogue:
     def get(self, name: str) -> Entry | None:
         return self._scanned().get(name)
 
-    def measure(self, name: str, entry: Entry) -> Size:
+    def measure(self, entry: Entry) -> Size:
         """A repository's size. That reads every file's status, so `Sizes` keeps the result."""
         try:
-            state, _ = self._assessed(Repo(name, entry.git_dir), take_survey(entry.git_dir, time.time()))
+            state, _ = self._assessed(entry.repo, take_survey(entry.git_dir, time.time()))
             return measure_size(entry.git_dir, state)
         except OSError:
             return Size()
@@ -171,8 +175,8 @@ class Catalogue:
         watcher = self.watcher
         walk = RootWalk(self._settings.root, watcher.add_folder if watcher else lambda folder: None)
         for repo in walk.repositories(below):
-            if (known := (self._entries or {}).get(repo.name)) and known.git_dir == repo.git_dir:
-                repo = Repo(repo.name, known.git_dir)  # or each scan would leave a copy of the path
+            if (known := (self._entries or {}).get(repo.name)) and known.repo == repo:
+                repo = known.repo  # or each scan would leave a copy of its name and path
             if watcher:
                 watcher.add_repo(repo)
             yield repo
@@ -229,7 +233,7 @@ class Catalogue:
         }
         names = sorted(chosen, key=lambda name: -chosen[name].need.urgency)
         if len(names) > 1 and is_nearly_full(self._settings.root):
-            names.sort(key=lambda name: (not chosen[name].to_recover, -self.size_of(name, chosen[name]).gain))
+            names.sort(key=lambda name: (not chosen[name].to_recover, -self.size_of(chosen[name]).gain))
         return names
 
     def _look_at(self, repo: Repo, known: Entry | None) -> Entry:
@@ -268,7 +272,7 @@ class Catalogue:
         except OSError as error:
             # It counts as needy, so that a job fails with the cause and somebody is told.
             return Entry(
-                git_dir=repo.git_dir,
+                repo=repo,
                 need=Need(("cannot be read",), 1),
                 excluded=excluded,
                 error=f"It cannot be read ({error.strerror}).",
@@ -297,7 +301,7 @@ class Catalogue:
             due = next_need(state)
         events = (*(event for event in survey.events[:-1] if event.is_mass_loss), *survey.events[-1:])
         return Entry(
-            git_dir=repo.git_dir,
+            repo=repo,
             need=need if need.reasons else _NO_NEED,
             excluded=excluded,
             error=None,

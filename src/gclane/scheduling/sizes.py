@@ -22,13 +22,13 @@ class Sizes:
         self._measurements = Measurements(in_background=in_background)
         self.loop = self._measurements.loop
         catalogue.on_refresh = self._measurements.outdate
-        catalogue.size_of = lambda name, entry: self.of({name: entry})[name].value
+        catalogue.size_of = lambda entry: self.of({entry.repo.name: entry})[entry.repo.name].value
 
     def of(self, entries: Mapping[str, Entry]) -> dict[str, Measured[Size]]:
         deadline = self._measurements.deadline()
         return {
             name: self._measurements.get(
-                name, entry.contents, partial(self._catalogue.measure, name, entry), deadline
+                name, entry.contents, partial(self._catalogue.measure, entry), deadline
             )
             for name, entry in entries.items()
         }
@@ -61,7 +61,7 @@ class Sizes:
         deadline, is_known = self._measurements.deadline(), True
         for name, entry in entries.items():
             if not self._measurements.has(name):
-                measure = partial(self._catalogue.measure, name, entry)
+                measure = partial(self._catalogue.measure, entry)
                 if is_known := is_known and time.monotonic() < deadline:
                     self._measurements.get(name, entry.contents, measure)
                 else:

@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable
 
 from gclane.repo.record.files import RECORD
+from gclane.repo.root.names import Repo
 from gclane.scheduling.catalogue import Catalogue
-from gclane.scheduling.watcher import Folder, Watcher
+from gclane.scheduling.watcher import Watched, Watcher
 from gclane.settings import Settings
 from gclane.util.loop import Loop
 from gclane.util.watch import Change
@@ -74,10 +75,10 @@ class Updates:
             return set()
         return set(self._catalogue.entries)
 
-    def _observe(self, change: Change[Folder]) -> None:
+    def _observe(self, change: Change[Watched]) -> None:
         """Note that a record was there until now. It is not remade at once, in case of a deletion."""
-        if change.tag.repo and change.name == RECORD and change.is_gone:
-            self._catalogue.record_seen[change.tag.repo.name] = time.monotonic()
+        if isinstance(change.tag, Repo) and change.name == RECORD and change.is_gone:
+            self._catalogue.record_seen[change.tag.name] = time.monotonic()
 
     def _look_at(self, name: str) -> None:
         """Refresh and recover one repository, then let it rest in proportion to what that cost."""

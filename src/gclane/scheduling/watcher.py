@@ -8,12 +8,10 @@ import errno
 import logging
 import math
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from gclane.repo.record.files import RECORD
@@ -42,20 +40,12 @@ _DECISIVE = frozenset({"", "HEAD", "config", "objects", "refs", ".git"})
 _OUR_FILES = (RECORD, "gc.pid", "maintenance.lock")
 
 
-@dataclass(slots=True)
-class Folder:
-    """A folder that is watched."""
+# What is watched: a repository, whose parts are the folders in its Git folder, or another folder by its path.
+Watched = Repo | str
 
-    below: str  # its path after that of the Git folder. Repositories share these, which saves 1 kB for each.
-    repo: Repo | None = None  # whose Git folder it is in
 
-    @classmethod
-    def at(cls, path: str, repo: Repo) -> "Folder":
-        return cls(sys.intern(path.removeprefix(repo.git_dir)), repo)
-
-    @property
-    def path(self) -> str:
-        return self.repo.git_dir + self.below if self.repo else self.below
+def _path_of(watched: Watched, part: str) -> str:
+    return watched if isinstance(watched, str) else watched.git_dir + part
 
 
 class Changed(NamedTuple):
@@ -75,10 +65,10 @@ class Watcher:
 
     def __init__(self, root: str, notify: Callable[[], None]) -> None:
         self.trouble: str | None = None
-        self.observers: list[Callable[[Change[Folder]], None]] = []
+        self.observers: list[Callable[[Change[Watched]], None]] = []
         self.loop = Loop("watcher", self._read)
         self._root, self._notify = root, notify
-        self._watch: Watch[Folder] | None = None
+        self._watch: Watch[Watched] | None = None
         self._lock = threading.RLock()
         self._changed: dict[str, Changed] = {}  # by path
         self._may_restart = False
@@ -112,11 +102,11 @@ class Watcher:
             log.info("watching %s with inotify again", self._root)
 
     def add_folder(self, path: str) -> None:
-        self._add(Folder(path))
+        self._add(path, path)
 
     def add_repo(self, repo: Repo) -> None:
         for below in WATCHED:
-            self._add(Folder.at(f"{repo.git_dir}/{below}".rstrip("/"), repo))
+            self._add(f"{repo.git_dir}/{below}".rstrip("/"), repo)
         self._add_tree(repo.git_dir + "/refs", repo)
 
     def mark(self, name: str) -> None:
@@ -145,17 +135,17 @@ class Watcher:
         pending = [path]
         while pending and self._watch:
             path = pending.pop()
-            self._add(Folder.at(path, repo))
+            self._add(path, repo)
             with suppress(OSError):  # its survey reports that
                 pending += (
                     entry.path for entry in listing(path).values() if entry.is_dir(follow_symlinks=False)
                 )
 
-    def _add(self, folder: Folder) -> None:
+    def _add(self, path: str, watched: Watched) -> None:
         with self._lock:
             try:
                 if self._watch:
-                    self._watch.add(folder.path, folder, touches=True)
+                    self._watch.add(path, watched, path.removeprefix(_path_of(watched, "")), touches=True)
             except PermissionError:  # its parent reports a change of mode
                 pass
             except OSError as error:
@@ -166,7 +156,7 @@ class Watcher:
         if self.trouble != error.strerror:
             log.warning("inotify is given up, and the root is scanned instead: %s", error.strerror)
         if self._watch:
-            self._watch.forget(lambda folder: True)
+            self._watch.forget(lambda *_: True)
         self._watch = None
         self.trouble = error.strerror
         self._may_restart = error.errno in _TRANSIENT_ERRORS
@@ -189,20 +179,20 @@ class Watcher:
                 self._notify()
         return BATCH_SECONDS
 
-    def _note(self, change: Change[Folder]) -> None:
+    def _note(self, change: Change[Watched]) -> None:
         """Pass one event to the observers, and mark the repository or the folder that it changes."""
-        folder, repo = change.tag.path, change.tag.repo
+        folder, repo = _path_of(change.tag, change.part), change.tag
         name = change.name
         path = f"{folder}/{name}".rstrip("/")
         for observer in self.observers:
             observer(change)
-        if repo is None:
+        if not isinstance(repo, Repo):
             if name in _DECISIVE:
                 self._mark(folder, None)
             elif change.is_folder and may_hold_repos(name):
                 self._mark(path, None)
                 if change.is_moved and self._watch and not os.path.lexists(path):
-                    self._watch.forget(lambda watched: is_within(watched.path, path))
+                    self._watch.forget(lambda *watched: is_within(_path_of(*watched), path))
         elif is_within(folder, repo.git_dir + "/refs"):
             self._mark(repo.git_dir, repo.name)
             if change.is_folder and name and not (change.is_gone or change.is_touched):

@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import select
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +26,7 @@ _WRITES = flags.MODIFY | flags.CLOSE_WRITE
 
 class Change(NamedTuple, Generic[Tag]):
     tag: Tag
+    part: str
     name: str  # empty if the folder itself was moved or removed
     is_folder: bool
     is_gone: bool
@@ -33,8 +35,9 @@ class Change(NamedTuple, Generic[Tag]):
 
 
 class Watch(Generic[Tag]):
-    """Reports changes in folders, each with the tag that its folder was added with.
+    """Reports changes in folders, each with the tag and the part that its folder was added with.
 
+    A tag can stand for several folders, each with its own `part`, which saves an object for each.
     Every method raises OSError once changes may have been missed.
     """
 
@@ -48,6 +51,7 @@ class Watch(Generic[Tag]):
         self._top = top
         # By inotify's number for the folder, which counts up from 1. A dict would take ten times the memory.
         self._tags: list[Tag | None] = []
+        self._parts: list[str] = []
         self._mounts = mounts()
         self._mounts_at_start = _mounts_around(top)
         self._remounted = False
@@ -56,7 +60,9 @@ class Watch(Generic[Tag]):
         self._inotify.close()
         self._mount_table.close()
 
-    def add(self, folder: str, tag: Tag, *, writes: bool = False, touches: bool = False) -> None:
+    def add(
+        self, folder: str, tag: Tag, part: str = "", *, writes: bool = False, touches: bool = False
+    ) -> None:
         """Watch a folder, if it exists, for names that come and go, and `writes` and `touches` if asked."""
         if why := why_unwatchable(folder, self._mounts):
             raise OSError(errno.ENOTSUP, why, folder)
@@ -67,22 +73,23 @@ class Watch(Generic[Tag]):
             mask |= flags.ATTRIB
         try:
             number = self._inotify.add_watch(folder, mask)
-            self._tags += [None] * (number + 1 - len(self._tags))
-            if self._tags[number] != tag:
-                self._tags[number] = tag  # an equal one stays, so that a scan does not scatter the memory
+            for _ in range(len(self._tags), number + 1):
+                self._tags.append(None)
+                self._parts.append("")
+            self._tags[number], self._parts[number] = tag, sys.intern(part)
         except (FileNotFoundError, NotADirectoryError):
             pass
         except OSError as error:
             why = "fs.inotify.max_user_watches is too low" if error.errno == errno.ENOSPC else error.strerror
             raise OSError(error.errno, why, folder) from None
 
-    def forget(self, is_unwanted: Callable[[Tag], bool]) -> None:
-        """Stop watching the folders with unwanted tags.
+    def forget(self, is_unwanted: Callable[[Tag, str], bool]) -> None:
+        """Stop watching the folders with unwanted tags and parts.
 
         A watch follows its folder, also out of the place that was of interest.
         """
         for number, tag in enumerate(self._tags):
-            if tag is not None and is_unwanted(tag):
+            if tag is not None and is_unwanted(tag, self._parts[number]):
                 self._tags[number] = None
                 with suppress(OSError):  # it went with its folder
                     self._inotify.rm_watch(number)
@@ -110,6 +117,7 @@ class Watch(Generic[Tag]):
                     self._tags[event.wd] = None
                 yield Change(
                     tag,
+                    self._parts[event.wd],
                     event.name,
                     is_folder=bool(event.mask & flags.ISDIR),
                     is_gone=bool(event.mask & _GONE),
