@@ -22,7 +22,8 @@ GCS, PUSHES_BEFORE, PUSHES_IN_A_ROW = 10, 50, 25
 PATIENCE, GIVE_UP = 2, 120  # seconds
 # Work gives way to the traffic, and would take many minutes. After this it ends undisturbed.
 LONGEST_SPELL = 10
-ROUNDS, IDLE_SECONDS = 6, 7
+# The machine's own speed drifts by a tenth from one spell to the next, which only many rounds even out.
+ROUNDS, IDLE_SECONDS = 10, 6
 
 
 class Latencies(NamedTuple):
@@ -67,7 +68,7 @@ class Traffic:
         must: float | None = 1.15,
     ) -> list[Figure]:
         """The p95 of clones and of pushes over all rounds of some work, against the idle spells between."""
-        rounds, idle_seconds = (1, 0.5) if quick else (ROUNDS, IDLE_SECONDS)
+        rounds, idle_seconds = (1, 0.5) if quick else (ROUNDS if must else 2, IDLE_SECONDS)
         busy, idle = [], []
         for _ in range(rounds):
             prepare()
