@@ -192,7 +192,6 @@ class Repository:
     @contextmanager
     def meanwhile(self, reading: Callable[[], Item]) -> Iterator[Future[Item]]:
         """Have a second thread read while this one works. Leaving stops it, if it has not finished."""
-
         dismissed = threading.Event()
         # A new thread has the rights of the one that starts it.
         with ThreadPoolExecutor(1, initializer=_DISMISSED.set, initargs=(dismissed,)) as pool:

@@ -1,4 +1,4 @@
-"""Reading the commits that a small push leaves loose, which takes a fiftieth of the time of asking Git."""
+"""Reading the commits that a small push leaves loose, so that a look after it starts no Git."""
 
 import os
 import re
