@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from gclane.cli.main import VERBS
+from gclane.cli.verbs import VERBS
 from tests.support.repos import add_commit, backdate, count_loose, du, git, gits_files, is_whole, make_needy
 from tests.support.servers import GCLANE
 from tests.support.waiting import eventually
@@ -219,3 +219,34 @@ def test_a_sweep_that_finds_nothing_does_not_import_pydantic(site):
     command = [sys.executable, "-X", "importtime", GCLANE, "gc"]
     ran = subprocess.run(command, env=site.env, capture_output=True, text=True, check=True)
     assert "No repository needs work" in ran.stdout and "pydantic" not in ran.stderr
+
+
+@pytest.mark.parametrize(
+    ("output", "status"), [(">/dev/full 2>&1", 1), (">/dev/full", 1), (">&-", 0), ("| true", 0)]
+)
+def test_the_work_is_done_though_nobody_takes_the_output(site, output, status):
+    repos = [site.repo(f"alice/{name}.git") for name in "abc"]
+    command = ["bash", "-o", "pipefail", "-c", f"{GCLANE} gc alice/a alice/b alice/c {output}"]
+    ran = subprocess.run(command, env=site.env, capture_output=True, text=True)
+    assert ran.returncode == status and "Traceback" not in ran.stderr
+    assert ("No space left" in ran.stderr) == (output == ">/dev/full")
+    assert not any(map(count_loose, repos))
+
+
+@pytest.mark.parametrize(("answer", "status"), [("Ctrl-C", 130), (b"\x04", 2), (b"\xff\n", 2)])
+def test_a_prompt_that_is_not_answered_deletes_nothing(site, answer, status):
+    repo, (keyboard, terminal) = site.repo(), os.openpty()
+    streams = {"stdin": terminal, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    env = site.env | {"GCLANE_FORGE": "plain"}
+    with subprocess.Popen([GCLANE, "purge", "alice"], env=env, **streams) as command:
+        shown = b""
+        while b"to go on" not in shown and (more := command.stdout.read1()):
+            shown += more
+        if answer == "Ctrl-C":
+            command.send_signal(signal.SIGINT)
+        else:
+            os.write(keyboard, answer)
+        shown += command.stdout.read()
+    os.close(keyboard), os.close(terminal)
+    assert command.returncode == status and repo.exists()
+    assert b"to go on" in shown and b"Traceback" not in shown and b"Input should" not in shown

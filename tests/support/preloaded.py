@@ -6,6 +6,7 @@ import rich.cells  # noqa: F401
 
 import gclane.cli.follow
 import gclane.cli.main
+import gclane.cli.verbs
 import gclane.client
 import gclane.doctor.findings
 import gclane.web.server
@@ -15,5 +16,5 @@ from gclane.tasks.registry import TASKS
 
 for task in TASKS.values():
     _adapter(task.order_type), _adapter(task.report_type), task.request_type()
-gclane.cli.main.command_with(gclane.cli.main.VERBS)
+gclane.cli.verbs.command_with(gclane.cli.verbs.VERBS)
 gc.freeze()

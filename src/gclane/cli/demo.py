@@ -11,6 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from gclane.cli.ending import INTERRUPTED_STATUS
 from gclane.cli.follow import Follower
 from gclane.cli.show import say, when
 from gclane.cli.target import local_caller
@@ -78,7 +79,7 @@ def run_demo(listen: str | None, stay: bool) -> None:
             monitored=False,  # its advice on the user's Git config is not about this scratch box
         )
         if not shown.done():
-            raise SystemExit(128 + signal.SIGINT)
+            raise SystemExit(INTERRUPTED_STATUS)
         shown.result()
 
 

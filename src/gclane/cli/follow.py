@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from types import TracebackType
 from typing import Any, Self
 
+from gclane.cli.ending import INTERRUPTED_STATUS
 from gclane.cli.show import complain, say, show_job_or_json
 from gclane.cli.target import Backend
 from gclane.queue.job import JobState
@@ -20,7 +21,6 @@ from gclane.util.units import reclaimed
 
 # Often enough for a progress line to look alive.
 REDRAW_SECONDS = 0.2
-INTERRUPTED_STATUS = 128 + signal.SIGINT
 
 
 class Follower:

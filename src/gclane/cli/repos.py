@@ -197,7 +197,8 @@ def purge(
             if dry_run:
                 return
             fingerprint = fingerprint or preview.fingerprint
-            confirm = click.prompt(f"This cannot be undone. Type {printable(account)} to go on").strip()
+            typed = click.prompt(f"This cannot be undone. Type {printable(account)} to go on")
+            confirm = name_of(path_of(typed.strip()))
         follower.add(backend.submit("purge", account=account, confirm=confirm, fingerprint=fingerprint))
         follower.wait()
 
