@@ -1,5 +1,6 @@
 import fcntl
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -8,6 +9,7 @@ import sys
 import pytest
 
 from gclane.cli.verbs import VERBS
+from gclane.state import running_servers, short_path
 from tests.support.repos import add_commit, backdate, count_loose, du, git, gits_files, is_whole, make_needy
 from tests.support.servers import GCLANE
 from tests.support.waiting import eventually
@@ -222,7 +224,7 @@ def test_a_sweep_that_finds_nothing_does_not_import_pydantic(site):
 
 
 @pytest.mark.parametrize(
-    ("output", "status"), [(">/dev/full 2>&1", 1), (">/dev/full", 1), (">&-", 0), ("| true", 0)]
+    ("output", "status"), [(">/dev/full 2>&1", 1), (">/dev/full", 1), (">&-", 1), ("| true", 0)]
 )
 def test_the_work_is_done_though_nobody_takes_the_output(site, output, status):
     repos = [site.repo(f"alice/{name}.git") for name in "abc"]
@@ -250,3 +252,16 @@ def test_a_prompt_that_is_not_answered_deletes_nothing(site, answer, status):
     os.close(keyboard), os.close(terminal)
     assert command.returncode == status and repo.exists()
     assert b"to go on" in shown and b"Traceback" not in shown and b"Input should" not in shown
+
+
+def test_a_server_restarts_only_once_it_has_the_whole_request(site):
+    server = site.serve()
+    (running,) = running_servers(site.env["GCLANE_STATE"])
+    with socket.socket(socket.AF_UNIX) as connection, short_path(running.socket) as name:
+        connection.connect(name)
+        connection.sendall(b"POST /v1/restart HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n")
+        site.said("status")  # by now it has read that
+        assert not select.select([connection], [], [], 0)[0]
+        connection.sendall(b"{}")
+        assert connection.recv(100).startswith(b"HTTP/1.1 200")
+    eventually(lambda: server.log.read_text().count("serving") == 2)

@@ -21,8 +21,8 @@ class Output(io.FileIO):
     @classmethod
     def take_over(cls, name: str) -> "Output":
         """Put one behind sys.stdout or sys.stderr."""
-        old = getattr(sys, name)  # None if it was closed
-        raw = cls(old.fileno(), "w", closefd=False) if old else cls(os.devnull, "w")
+        old = getattr(sys, name)  # None if it was closed, and then every write is to fail
+        raw = cls(old.fileno() if old else os.open(os.devnull, os.O_RDONLY), "w", closefd=False)
         encoding = old.encoding if old else None
         text = io.TextIOWrapper(io.BufferedWriter(raw), encoding, "backslashreplace", line_buffering=True)
         setattr(sys, name, text)

@@ -1,7 +1,6 @@
 """Keeping a server's catalogue current: from inotify where that works, and by scans."""
 
 import math
-import resource
 import time
 from collections.abc import Callable
 
@@ -17,6 +16,9 @@ from gclane.util.watch import Change
 WATCHED_SCANS = 1440
 # Of one CPU, for looking at one repository. With 100,000 refs, that is a look every ten seconds or so.
 LOOKING_SHARE = 0.025
+# Seconds of CPU, as some 20,000 refs take. No rest follows a cheaper look, since a tip that is pushed and
+# replaced during a rest loses its name.
+CHEAP_LOOK = 0.05
 
 
 class Updates:
@@ -81,13 +83,13 @@ class Updates:
             self._catalogue.record_seen[change.tag.name] = time.monotonic()
 
     def _look_at(self, name: str) -> None:
-        """Refresh and recover one repository, then let it rest in proportion to what that cost."""
-        started, cpu = time.monotonic(), _cpu_seconds()
+        """Refresh and recover one repository, then let it rest in proportion if that cost much."""
+        started, cpu = time.monotonic(), time.thread_time()
         self._catalogue.refresh(name)
         self._catalogue.recover([name])
-        # A job's Git may have ended meanwhile, and is counted with ours.
-        cost = min(_cpu_seconds() - cpu, time.monotonic() - started)
-        self._resting[name] = started + cost / LOOKING_SHARE
+        # Without its Git's, which cannot be told from a job's.
+        if (cost := time.thread_time() - cpu) > CHEAP_LOOK:
+            self._resting[name] = started + cost / LOOKING_SHARE
         self._note_needs({name})
 
     def _note_needs(self, names: set[str]) -> None:
@@ -101,9 +103,3 @@ class Updates:
                     self._due[name] = entry.due
         if needy:
             self._updated()
-
-
-def _cpu_seconds() -> float:
-    """The CPU time of this thread and of all child processes that have ended."""
-    children = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.thread_time() + children.ru_utime + children.ru_stime

@@ -35,6 +35,7 @@ def sign_in_link(app: LocalApp) -> str:
 @router.post("/restart")
 async def restart(app: LocalApp, request: Request) -> None:
     """Stop as on SIGTERM, and start again with the settings read afresh."""
+    await request.body()  # or the connection could be closed while the command is still sending
     app.is_restarting = True
     request.app.state.stop()
 
