@@ -30,8 +30,9 @@ def connect(folder: str | None, token_file: str | None, root: str | None, config
         say(f"{lack} Paste this where you run Docker, with the containers' names if yours differ:")
         print(f"{lack.line} | {_this_command(target, config)}")
         raise SystemExit(1) from None
-    # The state takes its reserve for a full disk while there is room. The settings now have the connection.
-    with Target(target.require_root(), config).backend():
+    # The state takes its reserve for a full disk while there is room. The settings now have the connection,
+    # and a server may have started meanwhile.
+    with (target := Target(target.require_root(), config)).backend():
         pass
     say(f"Connected to Gitea at {connected.url}, as {connected.login}.")
     say(connected.why_no_sign_in or f"Its people can sign in at {target.settings.console_url}.")

@@ -14,7 +14,7 @@ from gclane.git.formats.midx import midx_packs
 from gclane.git.formats.packindex import read_ages
 from gclane.repo import debris
 from gclane.repo.record.files import POINTERS, RECORD, has_recorded_pointers
-from gclane.repo.record.health import Health, read_health
+from gclane.repo.record.health import HEALTH, UNSAVED_DAMAGE, Health, read_health
 from gclane.repo.record.losses import GUARD, LOST, PACKED_LINK, SEEN, Event, Guard, read_events, read_guard
 from gclane.repo.record.naming import NAMED
 from gclane.repo.record.reflogs import REFLOGS, ReflogHold, read_reflog_hold
@@ -209,7 +209,7 @@ def _survey_record(survey: Survey, git_dir: str, top: Listing, now: float) -> No
     """Add what the record holds, and whether the refs may have changed since it last saw them."""
     with suppress(PermissionError):
         files = listing(f"{git_dir}/{RECORD}")
-        if "health.json" in files:
+        if HEALTH in files or UNSAVED_DAMAGE in files:
             survey.health = read_health(git_dir)
         if LOST in files:
             survey.events = read_events(git_dir)

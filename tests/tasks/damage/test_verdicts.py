@@ -1,14 +1,16 @@
 """Sound and done are said only after a look, and damage is named in full."""
 
+import json
 import os
 import shutil
 import subprocess
 
 import pytest
 
+from tests.support.disks import small_disk
 from tests.support.programs import need, need_root
 from tests.support.repos import add_commit, backdate, git, is_whole, try_git
-from tests.tasks.damage.harm import complaint, loose_file, overwrite, packed
+from tests.tasks.damage.harm import complaint, loose_file, overwrite, packed, rot
 
 
 @pytest.mark.parametrize("days", [0, 1])
@@ -168,3 +170,23 @@ def test_lost_work_that_makes_fsck_fail_is_named_with_a_way_out(site):
     assert ("git fsck fails until" in said) == bool(try_git(repo, "fsck").returncode)
     site.said("gc", "alice/app", "--grace", "0s", "--force")
     git(repo, "fsck")
+
+
+@pytest.mark.parametrize("kind", ["tmpfs", "ext4"])
+def test_damage_that_is_found_on_a_full_disk_is_still_known_once_there_is_room(site, kind):
+    with small_disk(site.root, 16, kind):
+        pack = packed(repo := site.repo())
+        site.said("check")
+        sound = pack.read_bytes()
+        rot(pack)
+        subprocess.run(
+            f"cat /dev/zero >{site.root}/filler; sync; cat /dev/zero >>{site.root}/filler", shell=True
+        )
+        assert "could not be marked" not in site.said("check", status=1)
+        assert not json.loads((repo / "gclane/health.json").read_text())["damage"]
+        (site.root / "filler").unlink()
+        assert "damaged" in site.said("report", status=1) and "damaged" in site.said("gc", status=1)
+        assert pack.name in site.said("check", status=1)
+        overwrite(pack, sound)
+        site.said("check")
+        assert not site.json("repos")[0]["damage"]

@@ -25,8 +25,7 @@ from gclane.maintenance.integrity.fsck import Fsck, run_fsck
 from gclane.maintenance.integrity.lfs import LfsFaults, SoundFiles, check_lfs
 from gclane.repo.objects.checksums import checksummed_files, mismatched
 from gclane.repo.record import files as record
-from gclane.repo.record.files import RECORD
-from gclane.repo.record.health import MOST_LISTED, Damage, Health, read_health, write_health
+from gclane.repo.record.health import MOST_LISTED, Damage, Health, forget_health, read_health, write_health
 from gclane.repo.record.lenders import note_whole_with
 from gclane.repo.record.reftables import bad_tables
 from gclane.repo.refs.roots import ROOTS
@@ -37,7 +36,7 @@ from gclane.repo.root.borrowers import lenders_of
 from gclane.repo.root.names import name_of
 from gclane.repo.survey import LIMBO
 from gclane.util.errors import JobFailure
-from gclane.util.fs import listing, read_or_empty, read_start, remove, status_of
+from gclane.util.fs import listing, read_or_empty, read_start, status_of
 
 # The record keeps a copy of each, for a repair.
 COPIED = ("HEAD", "config", "shallow")
@@ -91,8 +90,8 @@ def examine(
     except OSError as error:
         cause = as_failure(error)
         if not found.damage and read_health(repo.git_dir).damage:
-            with suppress(OSError):  # that takes no room, and costs only the time of the last check
-                remove(f"{repo.git_dir}/{RECORD}/health.json")
+            with suppress(OSError):
+                forget_health(repo.git_dir)
         if not found.damage and read_health(repo.git_dir).damage:
             raise JobFailure(cause.code, f"It is sound, but stays marked as damaged: {cause}") from None
         repo.note("unrecorded", f"the result could not be recorded: {cause}")

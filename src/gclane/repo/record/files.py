@@ -1,6 +1,7 @@
 """gclane's record of a repository: the private folder `gclane` in its Git folder.
 
     health.json   the format's version, the time of the last check, and the known damage
+    unsaved-damage   empty; damage was found, and health.json could not be written
     covered.json  the object files, reftables and ref tips that the last sound check covered
     refs          the refs at that check, as `git for-each-ref` lists them
     HEAD, config, shallow    copies from that check

@@ -1,15 +1,19 @@
 """When a repository was last checked, and the damage that is known in it."""
 
+import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
-from gclane.repo.record.files import read_json, write_json
+from gclane.repo.record.files import RECORD, read_json, write_json
+from gclane.util.fs import remove, stamp
 from gclane.util.text import printable
 from gclane.util.units import MIB, MINUTE
 
+HEALTH, UNSAVED_DAMAGE = "health.json", "unsaved-damage"
 # Enough to recognise what is affected, in a job's error of a few lines.
 MOST_LISTED = 10
 # Of the refs that one finding affects. Its text has room for fewer, since three must fit a job's error.
@@ -65,7 +69,15 @@ def read_health(git_dir: str) -> Health:
 
     The repository's owner can write the file, so nothing in it is taken on trust.
     """
-    stored = read_json(git_dir, "health.json", HEALTH_BYTES)
+    health = _stored_health(git_dir)
+    if not health.damage and os.path.lexists(f"{git_dir}/{RECORD}/{UNSAVED_DAMAGE}"):
+        message = "Damage was found while the disk was too full to record what it is."
+        return health._replace(damage=(Damage("unchecked", "", message, "gclane check names it again."),))
+    return health
+
+
+def _stored_health(git_dir: str) -> Health:
+    stored = read_json(git_dir, HEALTH, HEALTH_BYTES)
     try:
         damage = tuple(_damage(**each) for each in stored["damage"][:MOST_LISTED])
         at = stored["checked_at"]
@@ -86,9 +98,24 @@ def _damage(refs: list[str], paths: list[str], more_refs: int = 0, **texts: str)
 
 
 def write_health(git_dir: str, health: Health) -> None:
-    write_json(
-        git_dir, "health.json", {"checked_at": health.checked_at, "damage": list(map(asdict, health.damage))}
-    )
+    """Record it. If that fails, damage still leaves a mark, which takes no room."""
+    mark = f"{git_dir}/{RECORD}/{UNSAVED_DAMAGE}"
+    try:
+        write_json(
+            git_dir, HEALTH, {"checked_at": health.checked_at, "damage": list(map(asdict, health.damage))}
+        )
+    except OSError:
+        if health.damage:
+            with suppress(OSError):
+                stamp(mark, time.time())
+        raise
+    remove(mark)
+
+
+def forget_health(git_dir: str) -> None:
+    """End its mark of damage on a full disk, at the cost of the time of its last check."""
+    for name in (HEALTH, UNSAVED_DAMAGE):
+        remove(f"{git_dir}/{RECORD}/{name}")
 
 
 def lacks_objects(health: Health) -> bool:
