@@ -174,17 +174,15 @@ def test_lost_work_that_makes_fsck_fail_is_named_with_a_way_out(site):
 
 @pytest.mark.parametrize("kind", ["tmpfs", "ext4"])
 def test_damage_that_is_found_on_a_full_disk_is_still_known_once_there_is_room(site, kind):
-    with small_disk(site.root, 16, kind):
+    with small_disk(site.root, 16, kind) as disk:
         pack = packed(repo := site.repo())
         site.said("check")
         sound = pack.read_bytes()
         rot(pack)
-        subprocess.run(
-            f"cat /dev/zero >{site.root}/filler; sync; cat /dev/zero >>{site.root}/filler", shell=True
-        )
+        disk.leave(0)
         assert "could not be marked" not in site.said("check", status=1)
         assert not json.loads((repo / "gclane/health.json").read_text())["damage"]
-        (site.root / "filler").unlink()
+        disk.filler.unlink()
         assert "damaged" in site.said("report", status=1) and "damaged" in site.said("gc", status=1)
         assert pack.name in site.said("check", status=1)
         overwrite(pack, sound)
