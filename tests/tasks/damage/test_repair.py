@@ -216,7 +216,7 @@ def test_a_kill_at_any_moment_loses_nothing_and_the_next_repair_finishes(site, t
         (calls := site.home / "calls").write_text("")
         script.write_text(
             f'#!/bin/sh\necho >>{calls}\n{GIT} "$@"\nstatus=$?\n'
-            f"[ $(wc -l <{calls}) = {fatal} ] && kill -9 $(cat {script}.pid)\nexit $status\n"
+            f"[ $(wc -l <{calls}) -ge {fatal} ] && kill -9 $(cat {script}.pid)\nexit $status\n"
         )
         script.chmod(0o755)
         command = site.start("repair", "alice/app", "--from", good, GCLANE_GIT=str(script))
