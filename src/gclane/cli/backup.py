@@ -123,7 +123,7 @@ def restore(
 
     if bool(repos) == everything:
         raise Refused("Name the repositories to restore, or give --all.")
-    if any(text is not None and not text.strip() for text in (at, to, *(repos))):
+    if any(text is not None and not text.strip() for text in (at, to, *repos)):
         raise Refused("A name, --at or --to is empty.")
     target = Target(root, config, root_may_be_gone=True)
     names = list(map(name_of, repos))

@@ -7,13 +7,13 @@ import sys
 import click
 
 from gclane.cli.show import say
-from gclane.cli.target import Target, config_option, local_user, root_option
+from gclane.cli.target import ROOT_HELP, Target, config_option, local_user, root_argument, root_option
 from gclane.util.errors import Refused
 from gclane.util.units import MIB
 
 
-@click.command(epilog="ROOT is the same as --root.")
-@click.argument("folder", metavar="[ROOT]", required=False)
+@click.command(epilog=ROOT_HELP)
+@root_argument
 @click.option("--token-file", metavar="FILE", help="Take an admin's token from this file, or - for input.")
 @root_option
 @config_option

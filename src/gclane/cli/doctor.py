@@ -6,7 +6,7 @@ from contextlib import suppress
 import click
 
 from gclane.cli.show import say, show_json
-from gclane.cli.target import Target, config_option, json_option, root_option
+from gclane.cli.target import ROOT_HELP, Target, config_option, json_option, root_argument, root_option
 from gclane.state import state_path
 from gclane.util.errors import Refused
 from gclane.util.text import plural
@@ -17,8 +17,8 @@ EXAMPLES = 5
 _DOCTORS_OWN = {"unreadable", "damaged", "auto-gc", "foreign-gc", "scanning"}
 
 
-@click.command(epilog="ROOT is the same as --root.")
-@click.argument("folder", metavar="[ROOT]", required=False)
+@click.command(epilog=ROOT_HELP)
+@root_argument
 @click.option("--fix", is_flag=True, help="Turn Git's own gc off for this root.")
 @click.option("--undo", is_flag=True, help="Take back what --fix changed.")
 @json_option

@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 from gclane.cli.show import complain, say
-from gclane.cli.target import Target, config_option, json_option, root_option
+from gclane.cli.target import Target, config_option, deletion_dry_run_option, json_option, root_option
 from gclane.repo.root.names import name_of
 from gclane.util.errors import Refused
 from gclane.util.units import MIB
@@ -66,7 +66,7 @@ def find(
 @click.argument("ids", metavar="[ID|FILE]...", nargs=-1)
 @path_option
 @repo_option
-@click.option("--dry-run", is_flag=True, help="Show what would go, and change nothing.")
+@deletion_dry_run_option
 @click.option("--yes", is_flag=True, help="Do not ask.")
 @click.option("--drop-refs", is_flag=True, help="Delete refs that hold it and are no branch or tag.")
 @json_option

@@ -10,7 +10,14 @@ import click
 
 from gclane.cli.hold import wait_for_box_lock
 from gclane.cli.show import complain, say
-from gclane.cli.target import Target, config_option, refuse_giteas_folder, root_option
+from gclane.cli.target import (
+    ROOT_HELP,
+    Target,
+    config_option,
+    refuse_giteas_folder,
+    root_argument,
+    root_option,
+)
 from gclane.repo.root.walk import RootWalk
 from gclane.settings import SYSTEM_CONFIG, Settings, load_settings
 from gclane.state import running_servers, state_folder
@@ -22,8 +29,8 @@ if TYPE_CHECKING:
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show the steps, and change nothing.")
 
 
-@click.command(epilog="ROOT is the same as --root.")
-@click.argument("folder", metavar="[ROOT]", required=False)
+@click.command(epilog=ROOT_HELP)
+@root_argument
 @click.option("--backup-dir", metavar="FOLDER", help="Back up to this folder, on another disk.")
 @dry_run_option
 def install(folder: str | None, backup_dir: str | None, dry_run: bool) -> None:

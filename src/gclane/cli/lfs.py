@@ -5,14 +5,14 @@ from functools import partial
 
 import click
 
-from gclane.cli.target import Target, config_option, json_option, root_option
+from gclane.cli.target import Target, config_option, deletion_dry_run_option, json_option, root_option
 from gclane.util.errors import Refused
 
 lfs_verbs = click.Group(help="Git LFS files.")
 
 
 @lfs_verbs.command()
-@click.option("--dry-run", is_flag=True, help="Show what would go, and change nothing.")
+@deletion_dry_run_option
 @click.option("--empty-limbo", is_flag=True, help="Delete for good what an earlier prune has put there.")
 @click.option("--yes", is_flag=True, help="Do not ask.")
 @json_option

@@ -9,7 +9,7 @@ import click
 from gclane.cli.doctor import EXAMPLES
 from gclane.cli.jobs import limit_option, named, paged
 from gclane.cli.show import say, say_nearly_full, show_json, show_table, when
-from gclane.cli.target import Target, config_option, json_option, root_option
+from gclane.cli.target import Target, config_option, deletion_dry_run_option, json_option, root_option
 from gclane.repo.root.names import name_of, path_of
 from gclane.schemas import RepoSort, RepoSummary
 from gclane.util.errors import Conflict, Refused
@@ -162,7 +162,7 @@ def detach(repo: str, as_json: bool, root: str | None, config: str | None) -> No
 
 @click.command()
 @click.argument("account")
-@click.option("--dry-run", is_flag=True, help="Show what would go, and change nothing.")
+@deletion_dry_run_option
 @click.option("--yes", is_flag=True, help="Do not ask for the name again.")
 @click.option("--fingerprint", metavar="TEXT", help="From a dry run: delete only what that showed.")
 @json_option

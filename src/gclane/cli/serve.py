@@ -10,7 +10,15 @@ from functools import partial
 import click
 
 from gclane.cli.show import say
-from gclane.cli.target import Target, config_option, local_caller, refuse_giteas_folder, root_option
+from gclane.cli.target import (
+    ROOT_HELP,
+    Target,
+    config_option,
+    local_caller,
+    refuse_giteas_folder,
+    root_argument,
+    root_option,
+)
 from gclane.settings import load_settings
 from gclane.util.errors import Refused
 from gclane.util.text import printable
@@ -37,8 +45,8 @@ def _start_logging(level: int) -> None:
     logging.getLogger("gclane").setLevel(level)
 
 
-@click.command(epilog="ROOT is the same as --root.")
-@click.argument("folder", metavar="[ROOT]", required=False)
+@click.command(epilog=ROOT_HELP)
+@root_argument
 @listen_option
 @root_option
 @config_option

@@ -25,6 +25,11 @@ if TYPE_CHECKING:
 
 Backend: TypeAlias = "Client | Service"
 root_option = click.option("--root", metavar="FOLDER", help="The folder of the repositories.")
+root_argument = click.argument("folder", metavar="[ROOT]", required=False)
+ROOT_HELP = "ROOT is the same as --root."
+deletion_dry_run_option = click.option(
+    "--dry-run", is_flag=True, help="Show what would go, and change nothing."
+)
 config_option = click.option("--config", metavar="FILE", help="A TOML file of settings.")
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object a line, and nothing else."
