@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import psutil
@@ -12,14 +13,18 @@ import pytest
 from gclane.git import giving_way
 from gclane.git.command import Git
 from gclane.git.failures import failure
-from gclane.git.process import Finished, Launcher
+from gclane.git.process import POLL_SECONDS, Finished, Launcher
 from gclane.git.program import find_git
+from gclane.hosts.opening import open_repository
+from gclane.queue.kind import Context
+from gclane.repo.policy import GcPolicy
 from gclane.util.errors import ErrorCode, Refused
 from gclane.util.units import MIB
 from tests.support.repos import GIT, make_repo
 from tests.support.waiting import eventually
 
 PRIORITY = ["sh", "-c", "chrt -p $$; ionice -p $$"]
+COUNTING_STOPS = "n=0; trap 'n=$((n+1))' CONT; while [ $n -lt $0 ] && [ ! -e done ]; do :; done; echo $n"
 
 
 @pytest.mark.idle_priority
@@ -34,7 +39,7 @@ def test_a_starved_child_starts_again_at_normal_priority_with_the_same_input(hom
     launcher = Launcher(str(home), patience=0.2)
     script = "cat; if chrt -p $$ | grep -q IDLE; then sleep 600; fi"
     assert launcher.run(["sh", "-c", script], [b"in", b"put"]).stdout.read() == b"input"
-    assert launcher.starved
+    assert launcher.pace.starved
 
 
 def test_large_input_and_output_do_not_block(home):
@@ -112,12 +117,11 @@ def serving(home):
 
 @pytest.mark.idle_priority
 def test_a_child_is_stopped_now_and_then_while_git_serves_but_only_within_patience(home, serving):
-    counting = "n=0; trap 'n=$((n+1))' CONT; while [ $n -lt $0 ] && [ ! -e done ]; do :; done; echo $n"
     launcher = Launcher(str(home))
-    assert int(launcher.run(["sh", "-c", counting, "3"]).stdout.read()) >= 3
-    launcher.patience, polls = launcher._gave_way, itertools.count()
+    assert int(launcher.run(["sh", "-c", COUNTING_STOPS, "3"]).stdout.read()) >= 3
+    launcher.patience, polls = launcher.pace.gave_way, itertools.count()
     launcher.check = lambda: next(polls) == 2 and (home / "done").touch()
-    assert int(launcher.run(["sh", "-c", counting, "3"]).stdout.read()) == 0
+    assert int(launcher.run(["sh", "-c", COUNTING_STOPS, "3"]).stdout.read()) == 0
 
 
 @pytest.mark.idle_priority
@@ -142,6 +146,27 @@ def test_a_job_that_has_given_way_also_pauses_between_short_children(home, servi
     monkeypatch.setattr(giving_way, "RUN_SECONDS", 600)
     eventually(lambda: giving_way.is_wanted(None))
     (launcher := Launcher(str(home))).run(["true"])
-    assert launcher._gave_way == 0
-    launcher._gave_way = 1
-    eventually(lambda: launcher.run(["true"]) and launcher._gave_way > 1)
+    assert launcher.pace.gave_way == 0
+    launcher.pace.gave_way = 1
+    eventually(lambda: launcher.run(["true"]) and launcher.pace.gave_way > 1)
+
+
+@pytest.mark.idle_priority
+def test_patience_is_for_a_whole_job_and_not_for_each_of_its_repositories(home, serving):
+    job = Context()
+    first, second = (str(make_repo(home / name)) for name in ("first.git", "second.git"))
+    with open_repository(first, GcPolicy(git=GIT), job) as repo:
+        assert int(repo.launcher.run(["sh", "-c", COUNTING_STOPS, "3"]).stdout.read()) >= 3
+        used_up = repo.launcher.pace.gave_way
+    with open_repository(second, GcPolicy(git=GIT, patience=used_up), job) as repo:
+        polls = itertools.count()
+        repo.launcher.check = lambda: next(polls) == 4 and Path(second, "done").touch()
+        assert int(repo.launcher.run(["sh", "-c", COUNTING_STOPS, "1"]).stdout.read()) == 0
+
+
+def test_progress_is_read_now_and_then_and_its_last_count_arrives(home):
+    counts, started = [], time.monotonic()
+    launcher = Launcher(str(home), on_count=lambda *count: counts.append(count))
+    launcher.run(["sh", "-c", 'for n in $(seq 100); do echo "($n/100)" >&2; sleep 0.001; done'], idle=False)
+    assert counts[-1] == (100, 100)
+    assert len(counts) <= 3 + (time.monotonic() - started) / POLL_SECONDS

@@ -9,10 +9,10 @@ from dataclasses import replace
 
 from gclane.app import App
 from gclane.auth.caller import Caller
-from gclane.git.process import Launcher
 from gclane.repo import locks
 from gclane.service import Service
 from gclane.util.errors import ErrorCode
+from gclane.util.pace import Pace
 from tests.support.forking import PROCESSES
 
 # Audit events of Python, between any two of which gclane may die.
@@ -24,7 +24,7 @@ SYSTEM_CALLS = "?rename,?renameat,?renameat2,?link,?linkat,?unlink,?unlinkat"
 
 def hurry(patch):
     """Nothing runs beside these jobs, so they need neither idle priority nor to wait for others' locks."""
-    patch(Launcher, "starved", True)
+    patch(Pace, "starved", True)
     patch(locks, "BRIEF_SECONDS", 0.05)
 
 

@@ -12,12 +12,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Protocol, cast
+from typing import Any, BinaryIO, NamedTuple, Protocol, cast
 
 from gclane.git import giving_way
 from gclane.git.giving_way import Brake
 from gclane.git.owner import Owner, as_root
 from gclane.git.running import cpu_seconds
+from gclane.util.pace import Pace
 from gclane.util.units import MINUTE
 
 IDLE = ("chrt", "--idle", "0", "ionice", "-c", "3")
@@ -36,6 +37,7 @@ class Supervisor(Protocol):
     """What long work needs from whoever runs it. The queue's `Context` is one."""
 
     held_fds: tuple[int, ...]
+    pace: Pace
 
     def check(self) -> None: ...
 
@@ -69,8 +71,11 @@ class Launcher:
     patience: float = 5 * MINUTE
     after_starving: Callable[[], None] = lambda: None  # Git leaves its temporary files when it is ended
     owner: Owner | None = None  # by default the folder's
-    starved: bool = field(default=False, init=False)
-    _gave_way: float = field(default=0, init=False)  # seconds; after `patience` of them, it does so no more
+    pace: Pace = field(default_factory=Pace)
+
+    @classmethod
+    def for_job(cls, folder: str, job: Supervisor, **options: Any) -> "Launcher":
+        return cls(folder, job.check, held_fds=job.held_fds, pace=job.pace, **options)
 
     def run(
         self,
@@ -93,9 +98,9 @@ class Launcher:
                 output = stdout or open(os.memfd_create("stdout"), "w+b")  # noqa: SIM115 (the caller reads it)
                 output.truncate(output.seek(0))
                 try:
-                    return self._attempt(command, source, output, idle and not self.starved, env or {})
+                    return self._attempt(command, source, output, idle and not self.pace.starved, env or {})
                 except _Starved:
-                    self.starved = True
+                    self.pace.starved = True
                     self.after_starving()
 
     def run_python(self, script: Path, *arguments: str, stdin: Iterable[bytes]) -> Finished:
@@ -108,9 +113,9 @@ class Launcher:
         self, command: Sequence[str], stdin: BinaryIO, stdout: BinaryIO, idle: bool, env: Mapping[str, str]
     ) -> Finished:
         """Run a command once. However that ends, its whole process group is ended too."""
-        if idle and self._gave_way and self._should_give_way():  # or short children would follow each other
+        if idle and self.pace.gave_way and self._should_give_way():  # or short ones would follow each other
             time.sleep(giving_way.STOP_SECONDS)
-            self._gave_way += giving_way.STOP_SECONDS
+            self.pace.gave_way += giving_way.STOP_SECONDS
         self.check()
         owner = self.owner or Owner.of(self.folder)
         switching = os.geteuid() == 0 and (owner.uid, owner.gid) != (0, os.getegid())
@@ -141,26 +146,29 @@ class Launcher:
         return Finished(child.returncode, stdout, stderr.decode(errors="backslashreplace"))
 
     def _should_give_way(self, child: int | None = None) -> bool:
-        return self._gave_way < self.patience and giving_way.is_wanted(child)
+        return self.pace.gave_way < self.patience and giving_way.is_wanted(child)
 
     def _watch(self, pid: int, stderr_fd: int, brake: Brake | None) -> bytes:
         """Follow a child until it exits. It is left unreaped, so that its group id stays its own.
 
         Only a child at idle priority has a `brake`.
         """
-        stderr = b""
+        stderr, counts = b"", list[tuple[bytes, bytes]]()
         lowered = not brake
         window_start, window_cpu = time.monotonic(), 0.0
-        brake_at = window_start + (giving_way.RUN_SECONDS if self._gave_way else giving_way.FIRST_RUN_SECONDS)
+        first_run = giving_way.RUN_SECONDS if self.pace.gave_way else giving_way.FIRST_RUN_SECONDS
+        brake_at = window_start + first_run
         while True:
             lowered = lowered or _lower_priority(pid)
             if (now := time.monotonic()) >= brake_at:
                 brake_at = now + POLL_SECONDS
                 if brake and self._should_give_way(pid):
                     brake.apply()
-                    self._gave_way += (stopped := time.monotonic() - now)
+                    self.pace.gave_way += (stopped := time.monotonic() - now)
                     window_start += stopped  # that is no starving
                     brake_at = now + stopped + giving_way.RUN_SECONDS
+            if counts:  # Git reports each percent, and waking for each would take a CPU from it
+                _wait_for_close(stderr_fd, brake_at - time.monotonic())
             if _readable(stderr_fd, brake_at - time.monotonic()):
                 if not (chunk := os.read(stderr_fd, STDERR_KEPT)):
                     os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
@@ -181,6 +189,12 @@ class Launcher:
 def _has_exited(pid: int) -> bool:
     """Whether a child has exited. It is left unreaped."""
     return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT | os.WNOHANG) is not None
+
+
+def _wait_for_close(fd: int, seconds: float) -> None:
+    poll = select.poll()
+    poll.register(fd, select.POLLHUP)
+    poll.poll(max(seconds, 0) * 1000)
 
 
 def _readable(fd: int, seconds: float) -> bool:

@@ -94,7 +94,7 @@ class PlainForge(Forge):
         repos = [repo.git_dir.removesuffix("/.git") for repo in self._repos(trash)]
         paths = (*repos, trash)
         entries_in_first = measure(paths[0], job.check).entries
-        launcher = Launcher(AS_OURSELVES, job.check)  # one for all, so that the job starves at most once
+        launcher = Launcher(AS_OURSELVES, job.check, pace=job.pace)
         job.check()
         deleting(True)
         for done, path in enumerate(paths):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Generic
 
 from gclane.queue.job import Job, Order, Progress, Report
+from gclane.util.pace import Pace
 
 
 class Cancelled(Exception):
@@ -21,6 +22,7 @@ class Context:
         self.held_fds = held_fds
         self.latest: Progress | None = None
         self.cancelled = False
+        self.pace = Pace()
         self.retentions: tuple[str, ...] = ()  # of each process that asked for the job
         self._raise_if_stopped = raise_if_stopped
 

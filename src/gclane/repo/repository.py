@@ -75,10 +75,9 @@ class Repository:
         self._step = "inspect"
         self._floor = 0  # the free bytes below which a write is stopped; 0 outside `room_for`
         self._deadline = time.monotonic() + policy.timeout
-        held_fds = context.held_fds if context else ()
-        self.launcher = Launcher(
-            self.git_dir, check=self.check, on_count=self.count, held_fds=held_fds, patience=policy.patience
-        )
+        self.launcher = Launcher(self.git_dir, self.check, on_count=self.count, patience=policy.patience)
+        if context:
+            self.launcher.held_fds, self.launcher.pace = context.held_fds, context.pace
         self.git = Git(policy.git, self.launcher, policy.memory)
         self._host = host
 

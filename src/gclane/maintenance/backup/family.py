@@ -83,7 +83,7 @@ class Family:
             os.symlink(self.path + "/objects/pack", git_dir + "/objects/pack")
             if shallow:
                 Path(git_dir, "shallow").write_bytes(b"".join(as_lines(shallow)))
-            launcher = Launcher(git_dir, job.check, held_fds=job.held_fds, patience=policy.patience)
+            launcher = Launcher.for_job(git_dir, job, patience=policy.patience)
             yield Git(policy.git, launcher, policy.memory)
 
     def add(self, store: Git, source: Git, ids: Iterable[bytes]) -> str:

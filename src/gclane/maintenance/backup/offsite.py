@@ -145,7 +145,7 @@ class Offsite:
         }
         us = Owner(os.geteuid(), os.getegid(), 0o077)
         # It mostly waits for the network, which is no starving.
-        launcher = Launcher(self._folder.path, job.check, held_fds=job.held_fds, patience=math.inf, owner=us)
+        launcher = Launcher.for_job(self._folder.path, job, patience=math.inf, owner=us)
         command = ["timeout", str(seconds), self._program, "--quiet", *arguments]  # 0 is no limit
         finished = launcher.run(command, env=env, idle=arguments[0] in _IN_BACKGROUND)
         if finished.status:

@@ -20,7 +20,7 @@ class Turns:
         self._lock, self._context = BoxLock(lock), context
         self._floor: tuple[str, int] | None = None
         self._has_turn = has_lock
-        self.held_fds = context.held_fds
+        self.held_fds, self.pace = context.held_fds, context.pace
 
     def progress(self, step: str, done: int | None = None, total: int | None = None) -> None:
         self._context.progress(step, done, total)

@@ -63,7 +63,7 @@ class Verifying:
         for batch in in_batches(copies, FILES_A_TURN):
             self._job.progress("verify-files")
             with self._job.turn():
-                launcher = Launcher(self._folder.path, self._job.check, held_fds=self._job.held_fds)
+                launcher = Launcher.for_job(self._folder.path, self._job)
                 lines = run_verifier(launcher, "sha256", "lfs", (path for path, _, _ in batch))
                 digests = {
                     int(number): digest for number, *digest in (line.decode().split() for line in lines)

@@ -96,7 +96,7 @@ class Placer:
     def _fill(self, row: Saved, state: State, git_dir: str) -> list[str]:
         """Git runs before the saved config and hooks are there, and before the folder is anybody else's."""
         family = Family(self._folder, row.family)
-        launcher = Launcher(git_dir, self._job.check, held_fds=self._job.held_fds)
+        launcher = Launcher.for_job(git_dir, self._job)
         git = Git(self._policy.git, launcher, self._policy.memory).urgent()
         options = ["--ref-format=reftable"] if "reftable" in state.layout else []
         made = git.attempt(

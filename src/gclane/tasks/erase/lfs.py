@@ -117,7 +117,7 @@ class LfsSearch:
         self.copies += (LfsCopy(path, store, id) for path, id in named.items())
         self.ids.update(named.values())
         rest = (file.path for file in store.files() if file.path not in named) if unexplained else ()
-        launcher = Launcher(store.home, check=self._check, held_fds=self._context.held_fds)
+        launcher = Launcher(store.home, self._check, held_fds=self._context.held_fds, pace=self._context.pace)
         for paths in in_batches(chain(dict.fromkeys([*named, *others]), rest), BATCH):
             for line in run_verifier(launcher, "sha256", "blobs", paths):
                 number, *ids = line.decode().split()

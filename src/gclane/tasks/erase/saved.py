@@ -69,7 +69,7 @@ class BackupSearch:
     def _as_blobs(
         self, folder: BackupFolder, ids: Set[ObjectId], job: Supervisor
     ) -> Iterator[tuple[str, set[ObjectId]]]:
-        launcher = Launcher(folder.path, job.check, held_fds=job.held_fds)
+        launcher = Launcher.for_job(folder.path, job)
         for fan_out in listing(folder.path + "/files").values():
             paths = [entry.path for name, entry in listing(fan_out.path).items() if is_file_id(name)]
             for line in run_verifier(launcher, "sha256", "blobs", paths):

@@ -25,7 +25,7 @@ def save_database(folder: BackupFolder, layout: Layout, settings: Settings, job:
     try:
         with job.turn():
             job.progress("dump-database")
-            launcher = Launcher(os.path.dirname(path), job.check, held_fds=job.held_fds, patience=math.inf)
+            launcher = Launcher.for_job(os.path.dirname(path), job, patience=math.inf)
             dumps.dump(layout, settings.backup_dump_command, launcher, path)
             with open(path, "rb") as file:
                 return folder.add(chunks_of(file))

@@ -1,0 +1,8 @@
+"""How much one job has been held up by the box's other work."""
+
+
+class Pace:
+    """Shared by all the children of a job, so that `patience` is for the job and not for each repository."""
+
+    gave_way = 0.0  # seconds for which they were stopped
+    starved = False  # one got too little CPU, so the rest run at normal priority
