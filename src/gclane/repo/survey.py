@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from typing import NamedTuple
 
 from gclane.git.formats.graph import graph_files, graph_layers
@@ -326,7 +327,7 @@ def _survey_loose(survey: Survey, objects: Listing, now: float, thorough: bool) 
         folder = objects[fan_out].path
         with suppress(FileNotFoundError, NotADirectoryError):
             names = os.listdir(folder)
-            strays = [name for name in names if not LOOSE_NAME.fullmatch(name)]
+            strays = list(filterfalse(LOOSE_NAME.fullmatch, names))
             survey.loose += len(names) - len(strays)
             if thorough and len(names) > len(strays):
                 survey.loose_since = min(survey.loose_since, os.stat(folder).st_mtime)

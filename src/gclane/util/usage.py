@@ -5,8 +5,10 @@ import sqlite3
 import stat
 import sys
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple
+
+_UNREADABLE = (FileNotFoundError, NotADirectoryError, PermissionError)
 
 
 def on_disk(status: os.stat_result) -> int:
@@ -20,17 +22,29 @@ def walk(path: str, *, one_file_system: bool = False) -> Iterator[os.stat_result
     except (FileNotFoundError, NotADirectoryError):
         return
     pending = [path] if stat.S_ISDIR(top.st_mode) else []
-    unreadable = (FileNotFoundError, NotADirectoryError, PermissionError)
     while pending:
-        with suppress(*unreadable), os.scandir(pending.pop()) as entries:
+        with suppress(*_UNREADABLE), _entries(folder := pending.pop()) as entries:
             for entry in entries:
-                with suppress(*unreadable):
+                try:
                     status = entry.stat(follow_symlinks=False)
-                    if entry.is_dir(follow_symlinks=False):
-                        if one_file_system and status.st_dev != top.st_dev:
-                            continue
-                        pending.append(entry.path)
-                    yield status
+                except _UNREADABLE:
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    if one_file_system and status.st_dev != top.st_dev:
+                        continue
+                    pending.append(f"{folder}/{entry.name}")
+                yield status
+
+
+@contextmanager
+def _entries(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
+    """A folder's entries. Through a descriptor, asking for a status does not resolve the whole path again."""
+    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        with os.scandir(fd) as entries:
+            yield entries
+    finally:
+        os.close(fd)
 
 
 class Usage(NamedTuple):
