@@ -16,8 +16,9 @@ from gclane.db.sqlite import QUIET_AFTER, QUIET_WAIT_SECONDS
 from gclane.monitoring.monitor import Monitor
 from gclane.scheduling.catalogue import Catalogue
 from gclane.scheduling.updates import WATCHED_SCANS, Updates
+from gclane.service.digest import FIRST_LOOK_AFTER
 from gclane.settings import Settings
-from gclane.util.units import DAY
+from gclane.util.units import DAY, HOUR
 from tests.support.repos import GIT, add_commit
 from tests.support.servers import Server, Site
 from tests.support.waiting import eventually
@@ -52,9 +53,12 @@ def settled(site: Site) -> Server:
 
 
 def idle_day(site: Site, quick: bool) -> tuple[float, str]:
-    """CPU seconds: a spell of idling, multiplied up, and the scans that come too seldom to fall into it."""
+    """CPU seconds: a spell of idling, multiplied up, and the work that comes too seldom to fall into it."""
     logging.getLogger("gclane").setLevel(logging.ERROR)  # it would warn that Git's own gc is on
     server = settled(site)
+    # Its hourly work first comes after a minute. In the spell of idling, it would count twelve times over.
+    wait = 0.1 if quick else FIRST_LOOK_AFTER
+    hourly = DAY / HOUR * wait * share_of_a_cpu(server, lambda: time.sleep(wait))
     idling = DAY * share_of_a_cpu(server, lambda: time.sleep(2 if quick else QUIET_WAIT_SECONDS + 5))
     started = time.monotonic()  # a report does all that the day's measurement of sizes does
     sizes = share_of_a_cpu(server, lambda: server.http.get("/v1/report")) * (time.monotonic() - started)
@@ -67,7 +71,13 @@ def idle_day(site: Site, quick: bool) -> tuple[float, str]:
         for work in (catalogue.scan, Monitor(settings).check_configs)
     )
     times = DAY // (WATCHED_SCANS * settings.scan_every)
-    parts = {"idling": idling, "scans": times * scan, "configs": times * configs, "sizes": sizes}
+    parts = {
+        "idling": idling,
+        "hourly work": hourly,
+        "scans": times * scan,
+        "configs": times * configs,
+        "sizes": sizes,
+    }
     return sum(parts.values()), ", ".join(f"{seconds:.2f} s of {part}" for part, seconds in parts.items())
 
 
