@@ -127,7 +127,8 @@ def protections(
 ) -> Iterator[Note]:
     """The part of `reason_to_keep` that needs no search for borrowers. It is for plans and notes."""
     if survey.health.damage:
-        yield Note("damaged", f"it is damaged, {_KEPT} until it is repaired")
+        check = f"if that was done by hand, run gclane check {shlex.quote(name)}"
+        yield Note("damaged", f"it is damaged, {_KEPT} until it is repaired; {check}")
     if survey.guard.since and not loss_accepted:
         yield _refs_missing(name, survey.guard)
     if policy.root is None:
