@@ -12,7 +12,7 @@ import click
 
 from gclane.cli.jobs import paged
 from gclane.cli.show import complain, say, show_json, show_table, when
-from gclane.cli.target import Target, config_option, json_option, root_option
+from gclane.cli.target import Target, at_option, config_option, json_option, root_option
 from gclane.git.program import find_git
 from gclane.queue.kind import Context
 from gclane.repo.root.names import name_of
@@ -24,9 +24,6 @@ from gclane.util.units import show_size
 
 if TYPE_CHECKING:
     from gclane.tasks.task import Task
-at_option = click.option(
-    "--at", metavar="SNAPSHOT|TIME", help="A snapshot's id, a date, a time, yesterday or 3d."
-)
 
 
 @click.group(invoke_without_command=True)

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gclane.cli.backup import at_option
 from gclane.cli.jobs import PAGE, limit_option, paged
 from gclane.cli.show import complain, say, show_json, show_table, warn, when
-from gclane.cli.target import Backend, Target, config_option, json_option, root_option
+from gclane.cli.target import Backend, Target, at_option, config_option, json_option, root_option
 from gclane.repo.root.names import name_of, path_of
 from gclane.util.errors import Conflict, ErrorCode, Refused
 from gclane.util.units import show_size

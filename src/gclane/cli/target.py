@@ -30,6 +30,9 @@ ROOT_HELP = "ROOT is the same as --root."
 deletion_dry_run_option = click.option(
     "--dry-run", is_flag=True, help="Show what would go, and change nothing."
 )
+at_option = click.option(
+    "--at", metavar="SNAPSHOT|TIME", help="A snapshot's id, a date, a time, yesterday or 3d."
+)
 config_option = click.option("--config", metavar="FILE", help="A TOML file of settings.")
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object a line, and nothing else."

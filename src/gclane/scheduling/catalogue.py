@@ -126,12 +126,12 @@ class Catalogue:
         """
         with self._scanning:
             # In place, or a large root would be in memory twice.
-            entries, gone = self._entries or {}, dict.fromkeys(self._entries or ())
+            entries, gone = self._entries or {}, set(self._entries or ())
             errors: list[OSError] = []
             self._giteas_limbo = giteas_limbo(self._settings)
             for repo in self._find("", errors):
                 entries[repo.name] = self._look_at(repo, entries.get(repo.name) if only_changed else None)
-                gone.pop(repo.name, None)
+                gone.discard(repo.name)
             for name in gone:
                 entries.pop(name, None)
             self._entries = entries

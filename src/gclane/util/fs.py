@@ -44,7 +44,7 @@ def reading(path: str) -> BinaryIO:
 
 
 def read_at(path: str, offset: int, length: int) -> bytes:
-    """Some bytes of a file. It takes a third of the time of opening a file object."""
+    """Some bytes of a file, without the cost of a file object."""
     fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
         return os.pread(fd, length, offset)
