@@ -156,7 +156,8 @@ def test_a_mark_follows_a_rename_stops_expiry_and_goes_with_a_sound_check(site, 
         "alice/renamed.git": True,
     }
     backdate(repo, 30)
-    assert "until it is repaired" in site.run("gc", "alice/renamed", "--full").stdout and is_whole(repo, tip)
+    said = site.run("gc", "alice/renamed", "--full").stdout
+    assert "until it is repaired" in said and "gclane check alice/renamed.git" in said and is_whole(repo, tip)
     assert not tools.codes(repo)
     assert site.run("gc", "alice/renamed", "--full").returncode == 0 and not is_whole(repo, tip)
 

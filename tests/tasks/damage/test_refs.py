@@ -87,7 +87,7 @@ def test_a_sweep_finds_them_keeps_all_and_an_admin_can_accept_it(site, repo):
     assert "vanished" in site.said("gc", status=1)
     git(repo, "pack-refs", "--all")  # Git makes a new one, and the sign of the damage is gone
     backdate(repo, 60)
-    site.said("gc", "alice/app", "--grace", "1h", status=1)
+    assert site.said("gc", "alice/app", "--grace", "1h", status=1).count("not by Git's doing") == 1
     for command in (["status"], ["status", "alice/app"], ["lost", "alice/app"]):
         assert "alice/app.git is damaged" in site.said(*command)
     assert is_whole(repo, tip) and {row["how"] for row in site.json("lost", "alice/app")} == {"vanished"}

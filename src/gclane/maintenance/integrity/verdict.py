@@ -36,8 +36,9 @@ def diagnosing(name: str, policy: GcPolicy, context: Supervisor, *, mark: bool =
             with suppress(JobFailure), open_repository(name, policy, context, maybe_damaged=True) as repo:
                 damage = _mark_damage(repo, failure) if mark else find_damage(repo).damage
                 if damage:
+                    verdict, cause = str(damage_failure(damage)), failure.cause.rstrip(".")
                     failure = JobFailure(
-                        ErrorCode.DAMAGED, f"{damage_failure(damage)} ({failure.cause.rstrip('.')}.)"
+                        ErrorCode.DAMAGED, verdict if cause in verdict else f"{verdict} ({cause}.)"
                     )
         raise failure
 
