@@ -31,7 +31,9 @@ deletion_dry_run_option = click.option(
     "--dry-run", is_flag=True, help="Show what would go, and change nothing."
 )
 at_option = click.option(
-    "--at", metavar="SNAPSHOT|TIME", help="A snapshot's id, a date, a time, yesterday or 3d."
+    "--at",
+    metavar="SNAPSHOT|TIME",
+    help="Use this snapshot of the backup, or the last one up to a date, a time, yesterday or 3d.",
 )
 config_option = click.option("--config", metavar="FILE", help="A TOML file of settings.")
 json_option = click.option(
