@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -245,6 +246,8 @@ def test_a_prompt_that_is_not_answered_deletes_nothing(site, answer, status):
         while b"to go on" not in shown and (more := command.stdout.read1()):
             shown += more
         if answer == "Ctrl-C":
+            # Python overlooks a signal that comes in the instant between its prompt and its read.
+            eventually(lambda: Path(f"/proc/{command.pid}/syscall").read_text().split()[1:2] == ["0x0"])
             command.send_signal(signal.SIGINT)
         else:
             os.write(keyboard, answer)
