@@ -120,7 +120,9 @@ def ten_at_once(site: Site, untidy: Path, quick: bool) -> list[Figure]:
             list(pool.map(lambda name: git(site.root / name, "gc", "--quiet"), names))
 
     def one() -> None:
-        finish(server, server.press(names[0], full=True))
+        notes = finish(server, server.press(names[0], full=True))["report"]["notes"]
+        if all(note["code"] != "recompressed" for note in notes):
+            raise RuntimeError("The full gc computed no fresh deltas, so the storm was too easy.")
 
     def share() -> None:
         finish(server, server.http.post("/v1/queues/share/jobs", json={}).json())
@@ -173,7 +175,7 @@ def run(quick: bool = False) -> list[Figure]:
     with scratch() as site:
         source, untidy = generate(site.home / "source.git", 300 if quick else 3000), site.home / "untidy.git"
         later = rewound(source, untidy, PUSHES_BEFORE)
-        git(untidy, "repack", "-adfq", "--window=2", "--depth=2")  # so that --full computes fresh deltas
+        git(untidy, "repack", "-adfq", "--window=0")  # so that --full computes fresh deltas
         for commit in later:
             push(source, untidy, commit)
         return [*ten_at_once(site, untidy, quick), never_idle(site, untidy)]
