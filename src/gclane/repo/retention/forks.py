@@ -17,8 +17,7 @@ from gclane.repo.root.borrowers import aliases
 from gclane.repo.root.names import name_of, resolve
 from gclane.repo.survey import FAN_OUTS, FIRST_LOCKED, FORK_UNCHECKED, LAST_LOCKED
 from gclane.util.errors import NotFound
-from gclane.util.fs import listing, modified, read_start, stamp
-from gclane.util.usage import walk
+from gclane.util.fs import listing, modified, read_start, stamp, status_of
 
 _COPIED = "copied"
 _ORIGIN = re.compile(rb'(?m)^\[remote "origin"\]\n\turl = "?(/.*?)"?$')
@@ -45,8 +44,10 @@ def may_be_a_copy(repo: Repository) -> bool:
         return True
     # Every file is asked, since those that were pushed later are its own.
     folders = ["pack", *FAN_OUTS.intersection(listing(repo.objects))]
-    files = (status for name in folders for status in walk(f"{repo.objects}/{name}/"))
-    return any(file.st_nlink > 1 and stat.S_ISREG(file.st_mode) for file in files)
+    files = (
+        status_of(entry.path) for name in folders for entry in listing(f"{repo.objects}/{name}").values()
+    )
+    return any(file and stat.S_ISREG(file.st_mode) and file.st_nlink > 1 for file in files)
 
 
 def note_first_sight(repo: Repository) -> None:
