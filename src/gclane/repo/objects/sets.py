@@ -1,6 +1,5 @@
 """A set of objects, read from the files that hold them. It starts no Git."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -100,11 +99,7 @@ def loose_path(id: ObjectId) -> str:
 
 def loose_ids(objects_dir: str, fan_out: int) -> set[ObjectId]:
     prefix = f"{fan_out:02x}"
-    try:
-        names = os.listdir(f"{objects_dir}/{prefix}")
-    except (FileNotFoundError, NotADirectoryError):
-        return set()
-    return {prefix + name for name in filter(LOOSE_NAME.fullmatch, names)}
+    return {prefix + name for name in listing(f"{objects_dir}/{prefix}") if LOOSE_NAME.fullmatch(name)}
 
 
 def loose_bytes(repo: Repository) -> int:
