@@ -168,7 +168,7 @@ class Launcher:
                     window_start += stopped  # that is no starving
                     brake_at = now + stopped + giving_way.RUN_SECONDS
             if counts:  # Git reports each percent, and waking for each would take a CPU from it
-                _wait_for_close(stderr_fd, brake_at - time.monotonic())
+                _wait_for(select.POLLHUP, stderr_fd, brake_at - time.monotonic())
             if _readable(stderr_fd, brake_at - time.monotonic()):
                 if not (chunk := os.read(stderr_fd, STDERR_KEPT)):
                     os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
@@ -191,15 +191,13 @@ def _has_exited(pid: int) -> bool:
     return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT | os.WNOHANG) is not None
 
 
-def _wait_for_close(fd: int, seconds: float) -> None:
-    poll = select.poll()
-    poll.register(fd, select.POLLHUP)
-    poll.poll(max(seconds, 0) * 1000)
-
-
 def _readable(fd: int, seconds: float) -> bool:
+    return _wait_for(select.POLLIN, fd, seconds)
+
+
+def _wait_for(event: int, fd: int, seconds: float) -> bool:
     poll = select.poll()
-    poll.register(fd, select.POLLIN)
+    poll.register(fd, event)
     return bool(poll.poll(max(seconds, 0) * 1000))
 
 
