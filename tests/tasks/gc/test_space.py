@@ -1,5 +1,6 @@
 """Fresh deltas, shallow mirrors, a repository's own limits, and the notes on what holds bytes."""
 
+import random
 import shutil
 
 import pytest
@@ -18,6 +19,23 @@ def test_a_full_gc_computes_deltas_afresh_only_where_that_wins(site):
     before = du(repo)
     assert "recompressed" in site.notes(repo, full=True) and du(repo) < before - 2.5 * MB
     assert "recompressed" not in site.notes(repo, full=True)
+
+
+@pytest.mark.parametrize(("files", "is_worthwhile"), [(120, True), (12, False)])
+def test_large_files_that_gain_nothing_count_only_for_their_share_of_the_bytes(site, files, is_worthwhile):
+    repo, stream = site.repo(), []
+    lines = [[random.randbytes(30).hex() for _ in range(200)] for _ in range(files)]
+    for version in range(10):
+        stream.append(b"commit refs/heads/text\ncommitter T <t@example.invalid> 1 +0000\ndata 0\n")
+        texts = {f"text/{n}": "\n".join([*text, str(version)]).encode() for n, text in enumerate(lines)}
+        for path, data in (texts | {f"film/{version}": random.randbytes(MB)}).items():
+            stream.append(b"M 644 inline %s\ndata %d\n%s\n" % (path.encode(), len(data), data))
+    git(repo, "fast-import", "--quiet", stdin=b"".join(stream))
+    git(repo, "repack", "-adfq", "--window=0")
+    before = du(repo)
+    assert ("recompressed" in site.notes(repo, full=True)) == is_worthwhile
+    git(repo, "repack", "-adfq", "--window=250")
+    assert (du(repo) < 0.8 * before) == is_worthwhile
 
 
 def test_fresh_deltas_that_come_out_larger_are_not_kept(site, monkeypatch):

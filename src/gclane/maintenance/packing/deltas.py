@@ -3,12 +3,14 @@
 import os
 import time
 from collections.abc import Callable, Container, Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from gclane.git import queries
 from gclane.git.failures import failure
 from gclane.git.formats.ids import ObjectId
+from gclane.maintenance.packing import sample
 from gclane.repo.objects.packs import remove_pack
 from gclane.repo.repository import Repository
 from gclane.repo.survey import packs_in
@@ -42,16 +44,16 @@ def sample_fresh_deltas(
         return None
     walk = queries.objects(repo.git, *revisions, tips=tips, paths=True).required()
     listed = queries.with_bytes_on_disk(repo.git, walk)
-    picked = repo.launcher.run_python(Path(__file__).with_name("sample.py"), stdin=listed)
+    picked = repo.launcher.run_python(Path(sample.__file__), stdin=listed)
     if picked.status:
         raise failure("Sampling the objects", picked)
-    sizes, *sample = picked.stdout
-    total, stored = map(int, sizes.split())
-    fresh = repo.git(
-        "pack-objects", "--stdout", "-q", "--delta-base-offset", "--no-reuse-delta", stdin=sample
-    )
-    size = fresh.seek(0, os.SEEK_END)
-    return Win(total, total * size // stored) if size < WORTHWHILE * stored else None
+    total, left = int(picked.stdout.readline()), 0.0
+    while heading := picked.stdout.readline():
+        picks, stored, count = map(int, heading.split())
+        options = ("--stdout", "-q", "--delta-base-offset", "--no-reuse-delta")
+        fresh = repo.git("pack-objects", *options, stdin=islice(picked.stdout, count))
+        left += picks / sample.PICKS * fresh.seek(0, os.SEEK_END) / stored
+    return Win(total, int(total * left)) if 0 < left < WORTHWHILE else None
 
 
 def smaller_pack(repo: Repository, to_beat: int | None, write: Callable[[list[str]], list[str]]) -> list[str]:
