@@ -268,3 +268,15 @@ def test_a_server_restarts_only_once_it_has_the_whole_request(site):
         connection.sendall(b"{}")
         assert connection.recv(100).startswith(b"HTTP/1.1 200")
     eventually(lambda: server.log.read_text().count("serving") == 2)
+
+
+@pytest.mark.parametrize(
+    "command", ["gc zoë/é", "gc", "check", "status", "repos", "lost", "report", "doctor"]
+)
+def test_a_name_beyond_ascii_works_where_the_locale_is_ascii(site, command):
+    git(repo := site.repo("zoë/é.git"), "branch", "été")
+    site.said("gc", "zoë/é")
+    git(repo, "branch", "-D", "été")
+    usual, plain = (site.run(*command.split(), **env) for env in ({}, {"LC_ALL": "C", "PYTHONUTF8": "0"}))
+    assert plain.returncode == usual.returncode, plain.stdout + plain.stderr
+    assert [(row["repo"], row["ref"]) for row in site.json("lost")] == [("zoë/é.git", "refs/heads/été")]

@@ -1,6 +1,7 @@
 """The start of the gclane command."""
 
 import gc
+import os
 import signal
 import sys
 
@@ -11,6 +12,9 @@ OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def main() -> None:
+    # Names of refs and files are recorded as text, which the service and every admin's shell must read alike.
+    if sys.getfilesystemencoding() != "utf-8":
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     # Whatever ends the command ends its Git children and records the job, as Ctrl-C does.
     for signal_number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(signal_number) is not signal.SIG_IGN:  # nohup

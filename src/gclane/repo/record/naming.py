@@ -36,7 +36,7 @@ def created_at(git_dir: str) -> float:
 
 
 def _stamp_for(git_dir: str, name: str) -> str:
-    return f"{git_dir}/{RECORD}/{NAMED}{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}"
+    return f"{git_dir}/{RECORD}/{NAMED}{hashlib.sha256(name.encode()).hexdigest()[:16]}"
 
 
 def _stamps(git_dir: str) -> set[str]:
