@@ -187,3 +187,15 @@ def test_no_branch_is_named_head(site):
     lost(site, APP)
     delete(repo, "topic")
     assert site.run("restore", APP, "--ref", "topic", "--as", "HEAD").returncode == 2
+
+
+def test_the_number_of_an_event_that_was_undone_restores_no_later_loss(site):
+    add_commit(repo := site.repo(), "first"), add_commit(repo, "second")
+    site.run("gc")
+    delete(repo, "first")
+    (event,) = (str(row["event"]) for row in site.json("lost", APP))
+    site.said("restore", APP, "--event", event)
+    assert not lost(site, APP)
+    delete(repo, "second")
+    assert site.run("restore", APP, "--event", event).returncode
+    assert git(repo, "branch", "--format=%(refname:short)").split() == ["first", "main"]

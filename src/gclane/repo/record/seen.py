@@ -55,6 +55,7 @@ class Seen(NamedTuple):
     base: Refs  # the list, from which `refs` is stored as a difference
     at: float = 0
     earlier: tuple[tuple[str, str], ...] = ()  # names with the values that they moved on from, oldest first
+    last_event: int = 0  # its number outlives it, so that an old alert's command never restores a later loss
 
 
 def read_seen(git_dir: str) -> Seen:
@@ -62,7 +63,7 @@ def read_seen(git_dir: str) -> Seen:
     text = record.read(git_dir, _BASE)
     base = parse_refs(text)
     at = modified(f"{git_dir}/{RECORD}/{SEEN}")
-    with suppress(KeyError, TypeError, ValueError, AttributeError):
+    with suppress(KeyError, TypeError, ValueError, AttributeError, OverflowError):
         if stored["base"] == hashlib.sha256(text).hexdigest():
             refs = base | parse_refs(os.fsencode(stored["set"]))
             for name in stored["unset"]:
@@ -74,7 +75,8 @@ def read_seen(git_dir: str) -> Seen:
                 tables=dict(stored.get("tables", {})),
             )
             earlier = tuple((str(name), str(id)) for name, id in stored.get("earlier", ()))
-            return Seen(refs, vanished, storage, base, at=at if at <= time.time() else 0, earlier=earlier)
+            last_event = int(stored.get("last_event", 0))
+            return Seen(refs, vanished, storage, base, at if at <= time.time() else 0, earlier, last_event)
     return Seen(refs=None, vanished={}, storage=Storage(), base=base)
 
 
@@ -93,6 +95,7 @@ def write_seen(git_dir: str, seen: Seen, *, sync: bool) -> None:
         "unset": unset,
         "vanished": seen.vanished,
         "earlier": seen.earlier[-MOST_EARLIER:],
+        "last_event": seen.last_event,
         **seen.storage._asdict(),
     }
     record.update(git_dir, SEEN, json.dumps(stored).encode(), sync=sync)

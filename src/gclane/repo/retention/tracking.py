@@ -269,7 +269,8 @@ def _compare(repo: Repository, before: Look, *, thorough: bool, allow_vanished: 
         losses = [loss._replace(at=moment) if loss.event in released else loss for loss in losses]
     moved_on = ((name, id) for name, id in known.items() if now.get(name, id) != id)
     seen = seen._replace(refs=now, vanished=vanished, storage=storage, earlier=(*seen.earlier, *moved_on))
-    return Look(events, losses, guard, seen)
+    last_event = max([seen.last_event, *(each.number for each in (*before.events[-1:], *events[-1:]))])
+    return Look(events, losses, guard, seen._replace(last_event=last_event))
 
 
 def _write_record(repo: Repository, before: Look, look: Look) -> None:
@@ -341,8 +342,9 @@ def _with_changes(
     at = _time_of_loss(repo, last, gone)
     noted = time.time()
     at = min(at or noted, noted)
+    latest_number = events[-1].number if events else 0
     event = Event(
-        number=events[-1].number + 1 if events else 1,
+        number=max(latest_number, last.last_event) + 1,
         at=at,
         noted=noted,
         size=0,
@@ -350,8 +352,8 @@ def _with_changes(
         lost=0,
         only_refs=has_only_refs(repo),
     )
-    again = any(loss.ref in gone and loss.event == event.number - 1 for loss in losses)
-    deleted = sum(loss.deleted and loss.event == event.number - 1 for loss in losses)
+    again = any(loss.ref in gone and loss.event == latest_number for loss in losses)
+    deleted = sum(loss.deleted and loss.event == latest_number for loss in losses)
     # With new refs in between it is no longer one push, and could lose more refs than there were.
     goes_on = events and not again and len(seen) + deleted <= events[-1].refs_before
     gap = EVENT_SECONDS * (BULK_TIMES_AS_LONG if deleted >= BULK_REFS else 1)
