@@ -32,7 +32,7 @@ bench: .venv/.tools
 	$(BIN)/python -m benchmarks $(ARGS)
 
 torture: .venv/.tools
-	GCLANE_TEST_BOXES=$(BOXES) GCLANE_TEST_KILLS=$(KILLS) $(BIN)/pytest -n $(WORKERS) -rP tests/model tests/torture
+	GCLANE_TEST_BOXES=$(BOXES) GCLANE_TEST_KILLS=$(KILLS) $(BIN)/pytest -n $(WORKERS) --timeout 0 -rP tests/model tests/torture
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gclane needs Python 3.11 or newer. Name one: make PYTHON=python3.11")'
