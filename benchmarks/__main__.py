@@ -21,7 +21,7 @@ from benchmarks.rig import figures_of
 from gclane.git.program import find_git
 from gclane.util.errors import Refused
 
-NOT_BENCHMARKS = ("__main__", "figures", "histories", "rig")
+NOT_BENCHMARKS = ("__main__", "figures", "histories", "rig", "user")
 
 
 def machine() -> str:

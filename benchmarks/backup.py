@@ -20,7 +20,7 @@ from benchmarks.rig import (
     scratch,
     timed,
 )
-from benchmarks.traffic import Traffic
+from benchmarks.user import User
 from gclane.maintenance.backup.trees import FRESH_SECONDS
 from tests.support.gitea import Gitea
 from tests.support.repos import add_commit, du
@@ -116,7 +116,7 @@ def _family(site: Site, commits: int, forks: int, rounds: int) -> list[tuple]:
     _back_up(site), _restic(site, gitea.root)
     added = [((du(backup) - before[0]) / 1e6, (du(site.home / "restic") - before[1]) / 1e6)]
 
-    traffic = Traffic(site.home / "traffic").figures("that backup", first_backup, rounds == 1)
+    traffic = User(site.home / "user").figures("that backup", first_backup, rounds == 1)
     return [
         ("Added after a full repack of a family", "restic on the root", added, "MB", 0.05, 0.01),
         (f"Size of a first backup of a parent and {forks} forks", "gitea dump", sizes, "MB", 0.15, 0.06),

@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.figures import Figure
 from benchmarks.histories import copy, generate, push, rewound
 from benchmarks.rig import described, finish, git, in_turns, median_ratio, scratch, timed
-from benchmarks.traffic import Traffic
+from benchmarks.user import User
 from tests.support.repos import try_git
 
 PUSHES, FORKS = 200, 20
@@ -63,7 +63,6 @@ def run(quick: bool = False, repo: str | None = None) -> list[Figure]:
             Figure(work, "git fsck", median_ratio(pairs), "x", must, aim, described(pairs))
             for work, pairs, must, aim in rows
         ]
-        traffic = Traffic(site.home / "traffic")
-        return figures + traffic.figures(
+        return figures + User(site.home / "user").figures(
             "a full check and a round", lambda: (check(parent, full=True), check(*family)), quick
         )

@@ -9,7 +9,7 @@ import psutil
 
 from benchmarks.figures import Figure
 from benchmarks.rig import finish, scratch
-from benchmarks.traffic import Traffic
+from benchmarks.user import User
 from tests.support.servers import Server, Site
 
 FILES, QUICK_FILES = 500_000, 2_000
@@ -55,9 +55,9 @@ def run(quick: bool = False) -> list[Figure]:
     with scratch() as site:
         make_account(site, "small", files // 10)
         make_account(site, "large", files)
-        traffic, server = Traffic(site.home / "traffic"), site.serve(GCLANE_FORGE="plain")
+        user, server = User(site.home / "user"), site.serve(GCLANE_FORGE="plain")
         small, large = purge(server, "small"), purge(server, "large")
-        figures = traffic.figures(
+        figures = user.figures(
             f"a purge of {files // 10:,} files",
             lambda: finish(server, ask(server, "small")),
             quick,

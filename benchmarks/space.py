@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmarks.figures import Figure
 from benchmarks.histories import copy, generate, push, rewound
 from benchmarks.rig import described, gclane, git, in_turns, median_ratio, scratch, timed
-from benchmarks.traffic import time_clone
+from benchmarks.user import time_clone
 from tests.scheduling.test_space import loose_copies, loose_versions, old_garbage, repeated_packs
 from tests.support.repos import GIT, GIT_ENV, add_commit, du
 
