@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gclane.git import queries
+from gclane.git.command import NO_GRAPH
 from gclane.git.formats.ids import is_id
 from gclane.git.formats.packindex import tail
 from gclane.git.formats.refs import LIST_REFS, parse_refs
@@ -44,6 +45,7 @@ COPIED = ("HEAD", "config", "shallow")
 _UNCHANGED = ("HEAD", "shallow", "info/grafts", "objects/info/alternates")
 # Arguments of one command, far below the kernel's limit.
 PACKS_AT_ONCE = 500
+_NO_INDEXES = NO_GRAPH | {"core.multiPackIndex": "false"}
 
 
 @dataclass
@@ -118,13 +120,15 @@ def _examine_contents(
     covered = record.read_json(repo.git_dir, "covered.json")
     is_in_doubt = full or listed.status or listed.stderr or read_health(repo.git_dir).damage
     needs_fsck = is_in_doubt or covered.get("basis") != basis
-    # fsck waits for a CPU and the reading for the disk, so together they take as long as fsck.
-    with repo.meanwhile(lambda: run_fsck(repo) if needs_fsck else None) as early_fsck:
+    # fsck uses one CPU. The reading, and the indexes that fsck would verify last, are done beside it.
+    with repo.meanwhile(lambda: run_fsck(repo, config=_NO_INDEXES) if needs_fsck else None) as early_fsck:
         _check_files(repo, found, files, to_read(files + borrowed + in_limbo))
         _check_ref_listing(repo, found, listed)
         if not found.damage:
             repo.begin("fsck" if needs_fsck else "check-new-objects")
-        fsck = None if found.damage else early_fsck.result()
+        fsck = None
+        if needs_fsck and not found.damage and _indexes_verify(repo, lenders, files + borrowed):
+            fsck = early_fsck.result()
     if found.damage:
         if {"lender", "alternates"}.isdisjoint(damage.code for damage in found.damage):
             found.damage += diagnosis.missing_besides(repo, found.bad_files)
@@ -136,7 +140,7 @@ def _examine_contents(
     files += (
         f"objects/pack/{name}" for name in listing(repo.objects + "/pack") if name.endswith(".promisor")
     )
-    if not (fsck or _is_sound_since(repo, covered, files, lenders)):
+    if not fsck and (needs_fsck or not _is_sound_since(repo, covered, files, lenders)):
         repo.begin("fsck")
         fsck = run_fsck(repo)
     if fsck:
@@ -224,11 +228,6 @@ def _is_sound_since(
     repo: Repository, covered: dict[str, Any], files: Sequence[str], lenders: Sequence[str]
 ) -> bool:
     """Whether Git has no complaint about the packs, refs and commits that are new since the last check."""
-
-    def passes(*arguments: str) -> bool:
-        finished = repo.git.attempt(*arguments)
-        return finished.status == 0 and not finished.stderr
-
     try:
         known = set(covered["files"])
         tips = list(filter(is_id, covered["tips"]))
@@ -238,14 +237,12 @@ def _is_sound_since(
     any_gone = not known.issubset(files)
     packs = [file for file in new if file.endswith(".pack")]
     if not all(
-        passes("verify-pack", *packs[at : at + PACKS_AT_ONCE]) for at in range(0, len(packs), PACKS_AT_ONCE)
+        _passes(repo, "verify-pack", *packs[at : at + PACKS_AT_ONCE])
+        for at in range(0, len(packs), PACKS_AT_ONCE)
     ):
         return False
-    for index, mark in (("multi-pack-index", "multi-pack-index"), ("commit-graph", "graph")):
-        suspect = any(mark in file for file in (files if any_gone else new))
-        folders = [repo.objects, *lenders] if suspect else []
-        if not all(passes(index, "verify", "--no-progress", f"--object-dir={each}") for each in folders):
-            return False
+    if not _indexes_verify(repo, lenders, files if any_gone else new):
+        return False
     if set(repo.git.attempt("for-each-ref", "--format=%(objecttype)", "refs/heads").stdout) - {b"commit\n"}:
         return False
     checked_refs = repo.git.attempt("refs", "verify")  # from Git 2.47, and a part of fsck since
@@ -257,6 +254,21 @@ def _is_sound_since(
         repo.git, *ROOTS, tips=[] if any_gone else queries.excluding(tips), missing=missing
     )
     return walk.is_complete and not walk.complaints
+
+
+def _indexes_verify(repo: Repository, lenders: Sequence[str], suspects: Sequence[str]) -> bool:
+    """Whether Git finds the multi-pack-indexes and commit-graphs right, if any is among these files."""
+    return all(
+        _passes(repo, index, "verify", "--no-progress", f"--object-dir={folder}")
+        for index, mark in (("multi-pack-index", "multi-pack-index"), ("commit-graph", "graph"))
+        if any(mark in file for file in suspects)
+        for folder in (repo.objects, *lenders)
+    )
+
+
+def _passes(repo: Repository, *arguments: str) -> bool:
+    finished = repo.git.attempt(*arguments)
+    return finished.status == 0 and not finished.stderr
 
 
 def _is_corrupt_index(repo: Repository) -> bool:
