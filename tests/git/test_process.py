@@ -15,6 +15,7 @@ from gclane.git.command import Git
 from gclane.git.failures import failure
 from gclane.git.process import POLL_SECONDS, Finished, Launcher
 from gclane.git.program import find_git
+from gclane.hosts.disk import measure
 from gclane.hosts.opening import open_repository
 from gclane.queue.kind import Context
 from gclane.repo.policy import GcPolicy
@@ -170,3 +171,31 @@ def test_progress_is_read_now_and_then_and_its_last_count_arrives(home):
     launcher.run(["sh", "-c", 'for n in $(seq 100); do echo "($n/100)" >&2; sleep 0.001; done'], idle=False)
     assert counts[-1] == (100, 100)
     assert len(counts) <= 3 + (time.monotonic() - started) / POLL_SECONDS
+
+
+@pytest.mark.idle_priority
+def test_measuring_an_account_counts_towards_the_jobs_patience(home, serving):
+    eventually(lambda: giving_way.is_wanted(None))
+    (job := Context()).pace.gave_way = 1
+    eventually(lambda: measure(str(home), job) and job.pace.gave_way > 1)
+
+
+def test_a_shell_that_becomes_git_is_seen_as_soon_as_a_process_starts(home, monkeypatch):
+    for name, seconds in {"LOOK_SECONDS": 0, "QUIET_LOOK_SECONDS": 600, "STARTING_SECONDS": 600}.items():
+        monkeypatch.setattr(giving_way, name, seconds)
+    processes, serving = {os.getpid()}, giving_way._Serving()
+    monkeypatch.setattr(giving_way, "process_ids", lambda: set(processes))  # other tests serve too
+
+    def look():
+        subprocess.run(["true"])
+        return serving.is_now(None)
+
+    assert not look()
+    command = ["sh", "-c", 'read _; exec "$@"', "sh", GIT, "upload-pack", make_repo(home / "served.git")]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as shell:
+        processes.add(shell.pid)
+        assert not any(look() for _ in range(3))
+        shell.stdin.write(b"\n")
+        shell.stdout.read(4)
+        assert look()
+        shell.communicate(b"0000")

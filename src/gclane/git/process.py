@@ -158,10 +158,11 @@ class Launcher:
         window_start, window_cpu = time.monotonic(), 0.0
         first_run = giving_way.RUN_SECONDS if self.pace.gave_way else giving_way.FIRST_RUN_SECONDS
         brake_at = window_start + first_run
+        wake_every = giving_way.LOOK_SECONDS if brake and giving_way.is_small_box() else POLL_SECONDS
         while True:
             lowered = lowered or _lower_priority(pid)
             if (now := time.monotonic()) >= brake_at:
-                brake_at = now + POLL_SECONDS
+                brake_at = now + wake_every
                 if brake and self._should_give_way(pid):
                     brake.apply()
                     self.pace.gave_way += (stopped := time.monotonic() - now)
