@@ -2,11 +2,11 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path, PurePath
 
-from gclane.git.process import Launcher
+from gclane.git.process import Launcher, Supervisor
 from gclane.repo.root.names import name_of, path_of
 from gclane.util.errors import Note, Unavailable
 from gclane.util.fs import is_within, listing
@@ -25,12 +25,16 @@ def linked_notes(usage: Usage) -> tuple[Note, ...]:
     return (Note("hard-linked", message),) if usage.linked else ()
 
 
-def measure(folder: str, check: Callable[[], None] = lambda: None, *, idle: bool = True) -> Usage:
-    """The disk usage of a folder, counted by a child process. All zero if there is no such folder."""
+def measure(folder: str, job: Supervisor | None = None) -> Usage:
+    """The disk usage of a folder, counted by a child process. All zero if there is no such folder.
+
+    Without a `job`, it cannot be cancelled and runs at normal priority.
+    """
     if not os.path.isdir(folder):
         return Usage(0, 0, 0, {})
     command = [sys.executable, "-I", "-S", str(Path(__file__).parents[1] / "util/usage.py"), folder]
-    finished = Launcher(AS_OURSELVES, check).run(command, idle=idle)
+    launcher = Launcher(AS_OURSELVES, job.check, pace=job.pace) if job else Launcher(AS_OURSELVES)
+    finished = launcher.run(command, idle=bool(job))
     if finished.status != 0:
         raise Unavailable(f"{name_of(folder)} could not be measured ({_last_line(finished.stderr)}).")
     entries, total, linked = map(int, finished.stdout.read().split())

@@ -93,7 +93,7 @@ class PlainForge(Forge):
             raise Conflict(f"{lockout.account} was moved back out of the trash, so it is left alone.")
         repos = [repo.git_dir.removesuffix("/.git") for repo in self._repos(trash)]
         paths = (*repos, trash)
-        entries_in_first = measure(paths[0], job.check).entries
+        entries_in_first = measure(paths[0], job).entries
         launcher = Launcher(AS_OURSELVES, job.check, pace=job.pace)
         job.check()
         deleting(True)
@@ -102,7 +102,7 @@ class PlainForge(Forge):
             if mounted := _mount_obstacles(trash):
                 raise Conflict(mounted[0])
             if complaint := unlink(self.root, path, launcher):
-                if done == 0 and measure(path, idle=False).entries == entries_in_first:
+                if done == 0 and measure(path).entries == entries_in_first:
                     deleting(False)
                 raise Refused(f"Deleting failed ({complaint}). Check who owns the account's files.")
         sync_folder(self.root)

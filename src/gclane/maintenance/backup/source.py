@@ -25,9 +25,9 @@ class SavedFamily(Clone):
 
     @contextmanager
     def _git(self, repo: Repository) -> Iterator[Git]:
-        with self._family.git(
-            repo.policy, Context(repo.launcher.held_fds, lambda: check_as_owner(repo))
-        ) as git:
+        job = Context(repo.launcher.held_fds, lambda: check_as_owner(repo))
+        job.pace = repo.launcher.pace
+        with self._family.git(repo.policy, job) as git:
             yield git
 
 

@@ -95,7 +95,7 @@ class Purge(Task[PurgeOrder, PurgeReport]):
             # A repository that is half deleted shows as other files.
             lockout.require_previewed(contents.repos + (() if lockout.deleting else contents.files))
             context.progress("measure", 0, len(contents.repos))
-            before = measure(contents.folder, context.check)
+            before = measure(contents.folder, context)
             removed = forge.remove(lockout, contents, context, deleting)
         except Conflict as obstacle:
             raise JobFailure(ErrorCode.BUSY, str(obstacle)) from obstacle
@@ -116,7 +116,7 @@ class Purge(Task[PurgeOrder, PurgeReport]):
         self._forget_needless_lenders()
         lockout = self._lockouts.get(account)
         contents = self._lockouts.forge(lockout).inspect(account, lockout)
-        usage = measure(contents.folder, idle=False)  # somebody is waiting for it
+        usage = measure(contents.folder)
         freed = usage.total - usage.linked
         notes = linked_notes(usage) + contents.notes + tuple(self._lfs_notes(contents.repos))
         if self.settings.backup_dir:
