@@ -1,5 +1,6 @@
 """What a check finds, what it passes, and what it remembers."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -242,3 +243,25 @@ def test_rot_is_reported_without_waiting_for_the_fsck_that_ran_beside_the_readin
     assert tools.codes(repo, to_read=lambda files: eventually(started.exists) and files) == ["pack"]
     with suppress(psutil.NoSuchProcess):
         assert psutil.Process(int(started.read_text())).status() == psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.parametrize("index", ["info/commit-graph", "pack/multi-pack-index"])
+def test_a_first_check_finds_an_index_that_is_wrong_though_its_checksum_is_right(site, tools, index):
+    packed(repo := site.repo())
+    add_commit(repo, "topic")
+    git(repo, "repack", "-dq", "--write-midx")
+    git(repo, "commit-graph", "write", "--reachable")
+    body = bytearray((file := repo / "objects" / index).read_bytes()[:-20])
+    tree = bytes.fromhex(git(repo, "rev-parse", "main^{tree}"))
+    body[body.index(tree) if "graph" in index else -1] ^= 1  # a commit's tree, or an object's offset
+    overwrite(file, body + hashlib.sha1(body).digest())
+    assert try_git(repo, "fsck").returncode and tools.codes(repo)
+
+
+def test_a_gc_of_a_repository_that_is_marked_as_damaged_is_no_all_clear(site, tools):
+    repo = site.repo()
+    site.run("gc", "alice/app", "--full")
+    rot(next(repo.glob("objects/pack/*.pack")))
+    assert tools.codes(repo)
+    site.run("gc", "alice/app")
+    assert "nothing to do" not in (said := site.run("gc", "alice/app").stdout) and "damaged" in said

@@ -43,7 +43,7 @@ class GcTask(Task[GcOrder, GcReport]):
 
     @staticmethod
     def is_good_news(report: GcReport) -> bool:
-        return all(note.code not in ("no-space", "locked") for note in report.notes)
+        return all(note.code not in ("no-space", "locked", "damaged") for note in report.notes)
 
     @staticmethod
     def tags(order: GcOrder) -> list[str]:
