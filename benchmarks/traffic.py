@@ -11,12 +11,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.figures import Figure
-from benchmarks.histories import copy, generate, push, rewound
-from benchmarks.rig import described, finish, git, median_ratio, scratch, timed
+from benchmarks.histories import copy, generate, push, rewound, tidy_repositories
+from benchmarks.rig import described, finish, gclane, git, median_ratio, scratch, timed
 from benchmarks.user import User
 from tests.support.servers import Site
 
-GCS, PUSHES_BEFORE = 10, 50
+GCS, PUSHES_BEFORE, SMALL_REPOS = 10, 50, 200
 PATIENCE, GIVE_UP = 2, 120  # seconds
 
 
@@ -68,6 +68,11 @@ def ten_at_once(site: Site, untidy: Path, quick: bool) -> list[Figure]:
     work = "Time of one full gc under traffic that never pauses"
     figures.append(Figure(work, "on the idle box", median_ratio(pairs), "x", None, None, described(pairs)))
     figures += user.figures("a share", share, quick, prepare=make_family)
+    shutil.rmtree(site.root / "alice")
+    tidy_repositories(site.root, 5 if quick else SMALL_REPOS)
+    figures += user.figures(
+        "checks of many small repositories", lambda: gclane(site, "check", "--full"), quick
+    )
     server.stop()
     return figures
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from gclane import JobKind, JobQueue
 from gclane.git import giving_way
 from gclane.git.command import Git
 from gclane.git.failures import failure
@@ -199,3 +200,33 @@ def test_a_shell_that_becomes_git_is_seen_as_soon_as_a_process_starts(home, monk
         shell.stdout.read(4)
         assert look()
         shell.communicate(b"0000")
+
+
+@pytest.mark.idle_priority
+def test_many_short_children_give_way_even_if_each_job_has_only_one(home, serving, monkeypatch):
+    for name, value in {
+        "FIRST_RUN_SECONDS": 600,
+        "RUN_SECONDS": 600,
+        "LINGER_SECONDS": 600,
+        "FEW_CHILDREN": 2,
+    }.items():
+        monkeypatch.setattr(giving_way, name, value)
+    monkeypatch.setattr(giving_way, "_SERVING", giving_way._Serving())
+    eventually(lambda: giving_way.is_wanted(None))
+    all_queued = threading.Event()
+
+    class Brief(JobKind):
+        name, order_type, report_type = "brief", int, bool
+
+        def subject(self, order):
+            return str(order)
+
+        def run(self, order, context):
+            all_queued.wait()
+            Launcher.for_job(str(home), context).run(["true"])
+            return context.pace.gave_way > 0
+
+    with JobQueue(Brief()) as queue:
+        jobs = [queue.enqueue(number) for number in range(4)]
+        all_queued.set()
+        assert [queue.wait(job.id).report for job in jobs] == [False, False, True, True]

@@ -23,6 +23,9 @@ RUN_SECONDS, STOP_SECONDS = 0.002, 0.057
 # A child that ends sooner disturbs less than one clone, and a job on a small repository has only such.
 # A job that has once given way gets no such start again.
 FIRST_RUN_SECONDS = 0.03
+# More children than a job on one repository starts. Past it, short ones follow each other, as in a sweep or a
+# backup of many small repositories, and slow a clone by a third as a long one does.
+FEW_CHILDREN = 50
 # A small clone is over in 40 ms, and would often go unseen if the looks came much less often.
 LOOK_SECONDS = 0.01
 # A look takes a third of a millisecond, so while no process starts, they come only this often.

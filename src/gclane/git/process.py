@@ -113,7 +113,9 @@ class Launcher:
         self, command: Sequence[str], stdin: BinaryIO, stdout: BinaryIO, idle: bool, env: Mapping[str, str]
     ) -> Finished:
         """Run a command once. However that ends, its whole process group is ended too."""
-        if idle and self.pace.gave_way and self._should_give_way():  # or short ones would follow each other
+        self.pace.children += idle
+        is_long_work = self.pace.gave_way or self.pace.children > giving_way.FEW_CHILDREN
+        if idle and is_long_work and self._should_give_way():
             time.sleep(giving_way.STOP_SECONDS)
             self.pace.gave_way += giving_way.STOP_SECONDS
         self.check()

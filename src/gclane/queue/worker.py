@@ -72,6 +72,7 @@ class Worker(Generic[Order, Report]):
         self._marked_at: dict[str, float] = {}  # when each job that is being cancelled was first seen so
         self._store, self._box_lock = store, box_lock
         self._changes = store.database.changes
+        self._children = 0  # see `Pace`
         self._settling = threading.RLock()
         self._extending = threading.Lock()
         self._refused: tuple[float, str] | None = None  # since when the database fails, and its last words
@@ -122,7 +123,7 @@ class Worker(Generic[Order, Report]):
         with store.database.lease(store.kind.name) as lease:
             if lease is None:
                 return TICK_SECONDS
-            keep_until = 0.0
+            keep_until, self._children = 0.0, 0
             while not self.stopping.is_set() and not lease.lost():
                 seen = self._changes.version
                 if store.has_work(self._last_number) and self._advance(lease):
@@ -203,7 +204,9 @@ class Worker(Generic[Order, Report]):
             self._refused = None
             context = Context(lock_fds + lease.held_fds, raise_if_stopped)
             job, context.retentions = started
+            context.pace.children = self._children
             outcome = self._run(job, context)
+            self._children = context.pace.children
         finally:
             for fd in lock_fds:
                 os.close(fd)
