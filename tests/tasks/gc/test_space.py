@@ -21,15 +21,24 @@ def test_a_full_gc_computes_deltas_afresh_only_where_that_wins(site):
     assert "recompressed" not in site.notes(repo, full=True)
 
 
-@pytest.mark.parametrize(("files", "is_worthwhile"), [(120, True), (12, False)])
-def test_large_files_that_gain_nothing_count_only_for_their_share_of_the_bytes(site, files, is_worthwhile):
+@pytest.mark.parametrize(
+    ("files", "lines", "versions", "films", "is_worthwhile"),
+    [(120, 200, 10, 10, True), (12, 200, 10, 10, False), (1, 1100, 200, 30, True)],
+)
+def test_large_files_that_gain_nothing_count_only_for_their_share_of_the_bytes(
+    site, files, lines, versions, films, is_worthwhile
+):
     repo, stream = site.repo(), []
-    lines = [[random.randbytes(30).hex() for _ in range(200)] for _ in range(files)]
-    for version in range(10):
+    texts = [random.randbytes(30 * lines).hex("\n", 30) for _ in range(files)]
+    for version in range(versions):
         stream.append(b"commit refs/heads/text\ncommitter T <t@example.invalid> 1 +0000\ndata 0\n")
-        texts = {f"text/{n}": "\n".join([*text, str(version)]).encode() for n, text in enumerate(lines)}
-        for path, data in (texts | {f"film/{version}": random.randbytes(MB)}).items():
-            stream.append(b"M 644 inline %s\ndata %d\n%s\n" % (path.encode(), len(data), data))
+        changed = {f"text/{number}": f"{text}{version}".encode() for number, text in enumerate(texts)}
+        if version < films:
+            changed[f"film/{version}"] = random.randbytes(12 * MB // films)
+        stream += (
+            b"M 644 inline %s\ndata %d\n%s\n" % (path.encode(), len(data), data)
+            for path, data in changed.items()
+        )
     git(repo, "fast-import", "--quiet", stdin=b"".join(stream))
     git(repo, "repack", "-adfq", "--window=0")
     before = du(repo)

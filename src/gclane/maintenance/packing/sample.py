@@ -31,10 +31,12 @@ def sample_of(listed: BinaryIO) -> Iterator[bytes]:
         if path in picks and len(versions[path]) < VERSIONS:
             versions[path].append((int(size), id + b" " + path[-200:]))
     # Each pick stands for the same share of the repository, however many bytes it brings to the sample. So
-    # only paths that bring about as many, within a factor of four, are packed and measured together.
-    groups = defaultdict[int, list[bytes]](list)
+    # only paths that bring about as many, within a factor of two, are packed and measured together. Those
+    # with one version can only be deltas on each other.
+    groups = defaultdict[tuple[int, bool], list[bytes]](list)
     for path, count in picks.items():
-        groups[(sum(size for size, _ in versions[path]) // count).bit_length() // 2].append(path)
+        per_pick = sum(size for size, _ in versions[path]) // count
+        groups[per_pick.bit_length(), len(versions[path]) == 1].append(path)
     for paths in groups.values():
         stored, lines = 0, []
         for on_disk, line in (version for path in paths for version in versions[path]):
