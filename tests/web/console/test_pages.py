@@ -8,9 +8,10 @@ from contextlib import closing
 from types import SimpleNamespace
 
 from gclane.schemas import Page
+from gclane.tasks.registry import TASKS
 from gclane.web.console.charts import with_gaps
 from gclane.web.console.pages import ROWS
-from tests.support.repos import make_repo
+from tests.support.repos import add_commit, git, make_repo
 from tests.support.waiting import eventually
 
 
@@ -101,3 +102,31 @@ def test_the_gaps_and_an_owners_jobs_make_up_the_whole_line():
         rows = with_gaps(status, Page(mine, None), is_first=True)
         spelled = [who for row in rows for who in (["theirs"] * row if isinstance(row, int) else ["mine"])]
         assert spelled == [whose for _, whose in line]
+
+
+def test_a_finished_job_of_every_kind_shows_on_every_page(site):
+    add_commit(repo := site.repo(), "topic")
+    git(site.root, "clone", "-q", "--bare", "--shared", repo, "alice/fork.git")
+    site.repo("bob/old.git")
+    server = site.serve(GCLANE_BACKUP_DIR=str(site.home / "backup"), GCLANE_FORGE="plain")
+    site.said("lost", "alice/app")
+    git(repo, "branch", "-D", "topic")
+    own = {"repo": "alice/app"}
+    requests = dict.fromkeys(("gc", "inspect", "lost-search", "check", "repair"), own) | {
+        "gc-preview": own | {"full": True},
+        "restore": own | {"ref": "topic"},
+        "detach": {"repo": "alice/fork"},
+        "find": {"path": "data"},
+        "erase": {"path": "none", "dry_run": True},
+        **{kind: {} for kind in ("share", "lfs-prune", "space", "backup", "backup-verify")},
+        "purge": {"account": "bob", "confirm": "bob"},
+        "backup-restore": {"repos": ["bob/old"]},
+    }
+    assert requests.keys() == TASKS.keys()
+    for kind, request in requests.items():
+        asked = server.http.post(f"/v1/queues/{kind}/jobs", json=request)
+        assert asked.is_success, asked.text
+        assert (job := server.wait(asked.json()))["report"], job
+        for path in ("/", "/queue", "/history", "/repo?name=alice/app.git", "/space", "/backups", "/erase"):
+            assert server.http.get(path).status_code == 200, (kind, path)
+        assert server.http.get("/job", params={"id": job["id"]}).status_code == 200, kind
