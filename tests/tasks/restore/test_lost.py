@@ -199,3 +199,13 @@ def test_the_number_of_an_event_that_was_undone_restores_no_later_loss(site):
     delete(repo, "second")
     assert site.run("restore", APP, "--event", event).returncode
     assert git(repo, "branch", "--format=%(refname:short)").split() == ["first", "main"]
+
+
+def test_an_event_that_cannot_come_back_names_the_ref_in_its_way(site):
+    add_commit(repo := site.repo(), "old/a")
+    site.run("gc")
+    delete(repo, "old/a")
+    git(repo, "branch", "old", "main")
+    assert "(refs/heads/old)" in site.said("restore", APP, "--event", "1", status=2)
+    assert "another prefix" in site.said("restore", APP, "--event", "1", "--as", "old", status=2)
+    site.said("restore", APP, "--event", "1", "--as", "restored")

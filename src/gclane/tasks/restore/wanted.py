@@ -12,6 +12,7 @@ from gclane.repo.repository import Repository
 from gclane.repo.root.names import name_of, path_of
 from gclane.tasks.restore.lost import LostWork, list_lost
 from gclane.util.errors import Conflict, NotFound, Refused
+from gclane.util.text import some_of
 
 # As Git abbreviates at the shortest.
 SHORTEST_ID = 4
@@ -74,10 +75,12 @@ def whole_event(repo: Repository, number: int, prefix: str | None) -> list[Wante
         wanted[ref] = Wanted(lost, ref, folders.get(ref) or _at_or_above(refs, ref))
     _check_name(repo, next(iter(wanted)))
     if all(each.in_the_way for each in wanted.values()):
-        message = (
-            "All those refs exist, and a restore never moves a ref. Give a prefix for them: --as restored"
+        taken = some_of(sorted({name_of(each.in_the_way or "") for each in wanted.values()}))
+        raise Conflict(
+            f"A ref that exists is in the way of each of them ({taken}), and a restore never moves a ref.",
+            "Give another prefix with --as." if prefix else "Give a prefix for them: --as restored",
+            code="ref-exists",
         )
-        raise Conflict(message, code="ref-exists")
     return list(wanted.values())
 
 
