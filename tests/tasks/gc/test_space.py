@@ -7,6 +7,8 @@ import pytest
 
 from gclane.repo.root import borrower_cache, borrowers
 from gclane.tasks.gc import actions
+from gclane.tasks.gc.order import RepoPlan
+from gclane.tasks.gc.task import GcPreview
 from tests.scheduling.test_space import loose_versions
 from tests.support.repos import add_commit, backdate, du, git, is_whole
 
@@ -145,3 +147,14 @@ def test_a_run_of_expiries_searches_the_root_once_and_misses_no_new_borrower(sit
         CHANGES[change](site, old, last)
     site.run(last)
     assert is_whole(last, tip) == bool(change)
+
+
+@pytest.mark.parametrize(
+    ("plan", "said"),
+    [
+        ({"frees": -2 * MB}, "would grow by about 2.0 MB"),
+        ({"fits": False, "room_needed": 2 * MB}, "needs 2.0 MB"),
+    ],
+)
+def test_a_previews_line_in_the_history_says_if_the_disk_would_get_fuller(plan, said):
+    assert said in GcPreview.summary(RepoPlan("alice/app.git", (), (), 0, **plan))

@@ -105,7 +105,9 @@ class GcPreview(Task[GcOrder, RepoPlan]):
 
     @staticmethod
     def summary(report: RepoPlan) -> str:
-        return f"would free about {show_size(max(0, report.frees))}" if report.fits else "would not fit"
+        if not report.fits:
+            return f"would not fit: it needs {show_size(report.room_needed)} of room"
+        return f"would {'free' if report.frees >= 0 else 'grow by'} about {show_size(abs(report.frees))}"
 
     @staticmethod
     def is_good_news(report: RepoPlan) -> bool:
