@@ -113,11 +113,8 @@ class Launcher:
         self, command: Sequence[str], stdin: BinaryIO, stdout: BinaryIO, idle: bool, env: Mapping[str, str]
     ) -> Finished:
         """Run a command once. However that ends, its whole process group is ended too."""
-        self.pace.children += idle
-        is_long_work = self.pace.gave_way or self.pace.children > giving_way.FEW_CHILDREN
-        if idle and is_long_work and self._should_give_way():
-            time.sleep(giving_way.STOP_SECONDS)
-            self.pace.gave_way += giving_way.STOP_SECONDS
+        if idle:
+            self._give_way_before_child()
         self.check()
         owner = self.owner or Owner.of(self.folder)
         switching = os.geteuid() == 0 and (owner.uid, owner.gid) != (0, os.getegid())
@@ -146,6 +143,14 @@ class Launcher:
                 _signal_group(child.pid, signal.SIGKILL, child.stderr.fileno())
         stdout.seek(0)
         return Finished(child.returncode, stdout, stderr.decode(errors="backslashreplace"))
+
+    def _give_way_before_child(self) -> None:
+        """Count a child, and in long work pause first. Short ones end before a brake could stop them."""
+        self.pace.children += 1
+        is_long_work = self.pace.gave_way or self.pace.children > giving_way.FEW_CHILDREN
+        if is_long_work and self._should_give_way():
+            time.sleep(giving_way.STOP_SECONDS)
+            self.pace.gave_way += giving_way.STOP_SECONDS
 
     def _should_give_way(self, child: int | None = None) -> bool:
         return self.pace.gave_way < self.patience and giving_way.is_wanted(child)
