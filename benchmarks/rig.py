@@ -63,11 +63,15 @@ def gclane(site: Site, *arguments: str, **env: str) -> subprocess.CompletedProce
     return subprocess.CompletedProcess(arguments, 0, stdout, stderr)
 
 
-def finish(server: Server, job: dict) -> dict:
-    """A job that did not end well gives no figure."""
+def ended(server: Server, job: dict) -> dict:
     while job["state"] in ("queued", "running"):
         job = server.wait(job)
-    if job["state"] != "done":
+    return job
+
+
+def finish(server: Server, job: dict) -> dict:
+    """A job that did not end well gives no figure."""
+    if (job := ended(server, job))["state"] != "done":
         raise RuntimeError(f"{job['id']} is {job['state']}: {job['error']}")
     return job
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.figures import Figure
 from benchmarks.histories import copy, generate, push, rewound, tidy_repositories
-from benchmarks.rig import described, finish, gclane, git, median_ratio, scratch, timed
+from benchmarks.rig import described, ended, finish, gclane, git, median_ratio, scratch, timed
 from benchmarks.user import User
 from tests.support.servers import Site
 
@@ -31,9 +31,7 @@ def ten_at_once(site: Site, untidy: Path, quick: bool) -> list[Figure]:
     def through_gclane() -> None:
         jobs[:] = [server.press(name, full=True) for name in names]
         for job in jobs:
-            while not job["finished_at"]:
-                job = server.wait(job)
-            if job["state"] == "failed":
+            if (job := ended(server, job))["state"] == "failed":
                 raise RuntimeError(job["error"])
 
     def cancel() -> None:
