@@ -261,7 +261,7 @@ def test_a_first_check_finds_an_index_that_is_wrong_though_its_checksum_is_right
 def test_a_gc_of_a_repository_that_is_marked_as_damaged_is_no_all_clear(site, tools):
     repo = site.repo()
     site.run("gc", "alice/app", "--full")
-    rot(next(repo.glob("objects/pack/*.pack")))
+    overwrite(next(repo.glob("objects/pack/*.bitmap")), b"cut")  # which a gc with nothing to do never reads
     assert tools.codes(repo)
     site.run("gc", "alice/app")
     assert "nothing to do" not in (said := site.run("gc", "alice/app").stdout) and "damaged" in said
